@@ -1,0 +1,1 @@
+//! Temper's reinforcement learning algorithms.

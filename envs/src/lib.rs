@@ -1,0 +1,1 @@
+//! Temper's task sources, environments and rewards.

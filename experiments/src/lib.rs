@@ -1,0 +1,1 @@
+//! The temper command and experiment binaries.

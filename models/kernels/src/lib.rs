@@ -1,0 +1,1 @@
+//! Temper's fused tensor operations, as burn backend extensions.

@@ -1,0 +1,1 @@
+//! Temper's decoder, LoRA, chat templates and local sampler.

@@ -1,0 +1,183 @@
+//! LoRA adapters as plain numbers, and PEFT's folder format.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use half::{bf16, f16};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{Json, bad_input, ensure_input, text};
+
+const CONFIG: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+
+/// PEFT options that change what the matrices mean.
+const UNSUPPORTED: [&str; 10] = [
+    "use_dora",
+    "use_qalora",
+    "use_bdlora",
+    "lora_bias",
+    "fan_in_fan_out",
+    "rank_pattern",
+    "alpha_pattern",
+    "layer_replication",
+    "modules_to_save",
+    "alora_invocation_tokens",
+];
+
+/// A row-major f32 matrix.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Matrix {
+    /// Rows and columns.
+    pub shape: [usize; 2],
+    /// As many as the shape holds.
+    pub values: Vec<f32>,
+}
+
+/// Matrices by name: an adapter's weights, their gradients, or optimiser moments.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Matrices(pub BTreeMap<String, Matrix>);
+
+/// A LoRA adapter. Each adapted layer computes `W x + (alpha / rank) B A x`.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Adapter {
+    /// The model that it was trained on.
+    pub base_model: String,
+    /// The inner size of `B A`.
+    pub rank: usize,
+    /// See the formula above.
+    pub alpha: f64,
+    /// Under PEFT's names: `lora_A` is `[rank, inputs]`, and `lora_B` is `[outputs, rank]`.
+    pub weights: Matrices,
+}
+
+#[derive(Deserialize)]
+struct PeftConfig {
+    peft_type: String,
+    r: usize,
+    lora_alpha: f64,
+    base_model_name_or_path: Option<String>,
+    use_rslora: Option<bool>,
+    #[serde(flatten)]
+    other: BTreeMap<String, Json>,
+}
+
+impl Matrices {
+    /// Reads a safetensors file of f32, bf16 or f16 matrices.
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = path.display();
+        let bytes =
+            std::fs::read(path).map_err(|error| bad_input!("cannot read {file}: {error}"))?;
+        let tensors = SafeTensors::deserialize(&bytes)
+            .map_err(|error| bad_input!("{file} is truncated or damaged ({error})"))?;
+        let mut matrices = BTreeMap::new();
+        for (name, view) in tensors.iter() {
+            let shape = view.shape().try_into();
+            let shape = shape.map_err(|_| bad_input!("{file}: `{name}` is not a matrix"))?;
+            let pairs = view.data().as_chunks().0.iter();
+            let values = match view.dtype() {
+                Dtype::F32 => {
+                    view.data().as_chunks().0.iter().map(|b| f32::from_le_bytes(*b)).collect()
+                }
+                Dtype::BF16 => pairs.map(|b| bf16::from_le_bytes(*b).to_f32()).collect(),
+                Dtype::F16 => pairs.map(|b| f16::from_le_bytes(*b).to_f32()).collect(),
+                other => {
+                    return Err(bad_input!("{file}: `{name}` is {other}, not f32, bf16 or f16"));
+                }
+            };
+            matrices.insert(name.into(), Matrix { shape, values });
+        }
+        Ok(Self(matrices))
+    }
+
+    /// Writes a safetensors file of f32 matrices. Equal matrices give equal bytes.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let bytes = |matrix: &Matrix| matrix.values.iter().flat_map(|v| v.to_le_bytes()).collect();
+        let data: Vec<Vec<u8>> = self.0.values().map(bytes).collect();
+        let mut views = Vec::new();
+        for ((name, matrix), data) in self.0.iter().zip(&data) {
+            views.push((name, TensorView::new(Dtype::F32, matrix.shape.into(), data)?));
+        }
+        let metadata = [("format".into(), "pt".into())].into();
+        std::fs::write(path, safetensors::serialize(views, Some(metadata))?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Whether every value is a number.
+    pub fn is_finite(&self) -> bool {
+        self.0.values().all(|matrix| matrix.values.iter().all(|value| value.is_finite()))
+    }
+}
+
+impl Adapter {
+    /// An adapter from its parts.
+    pub fn new(base_model: impl Into<String>, rank: usize, alpha: f64, weights: Matrices) -> Self {
+        Self { base_model: base_model.into(), rank, alpha, weights }
+    }
+
+    /// Reads a PEFT adapter folder, or the `adapter` folder inside a run or a checkpoint.
+    pub fn read(folder: &Path) -> Result<Self> {
+        let candidates = [folder.to_owned(), folder.join("adapter")];
+        let folder =
+            candidates.iter().find(|path| path.join(CONFIG).is_file()).ok_or_else(|| {
+                bad_input!(
+                    "{} holds no {CONFIG}. Name an adapter, a run or a checkpoint",
+                    folder.display()
+                )
+            })?;
+        let path = folder.join(CONFIG);
+        let config: PeftConfig = text::read_json(&path)?;
+        let file = path.display();
+        ensure_input!(
+            config.peft_type.eq_ignore_ascii_case("lora"),
+            "{file}: `peft_type` is {}, and only LORA is supported",
+            config.peft_type
+        );
+        ensure_input!(config.r > 0, "{file}: `r` must be at least 1");
+        for key in UNSUPPORTED {
+            let off = [Json::Null, json!(false), json!({}), json!([])];
+            ensure_input!(
+                config.other.get(key).is_none_or(|value| off.contains(value)),
+                "{file}: `{key}` is not supported. Merge this adapter into its model with PEFT"
+            );
+        }
+        let weights = Matrices::read(&folder.join(WEIGHTS))?;
+        ensure_input!(
+            weights.is_finite(),
+            "{} holds NaN or infinity",
+            folder.join(WEIGHTS).display()
+        );
+        // rsLoRA divides by the root of the rank.
+        let gain = if config.use_rslora == Some(true) { (config.r as f64).sqrt() } else { 1.0 };
+        let base_model = config.base_model_name_or_path.unwrap_or_default();
+        Ok(Self::new(base_model, config.r, config.lora_alpha * gain, weights))
+    }
+
+    /// Writes a folder that PEFT loads.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        let mut modules: Vec<_> =
+            self.weights.0.keys().filter_map(|name| name.rsplit('.').nth(2)).collect();
+        modules.sort_unstable();
+        modules.dedup();
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": self.base_model,
+            "r": self.rank,
+            "lora_alpha": self.alpha,
+            "lora_dropout": 0.0,
+            "bias": "none",
+            "target_modules": modules,
+            "inference_mode": true,
+        });
+        std::fs::create_dir_all(folder)
+            .and_then(|()| std::fs::write(folder.join(CONFIG), format!("{config:#}\n")))
+            .with_context(|| format!("cannot write {}", folder.display()))?;
+        self.weights.write(&folder.join(WEIGHTS))
+    }
+}

@@ -1,0 +1,158 @@
+//! Conversations that keep token ids as their record.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::{Request, Sampler, Sampling, Seed, Segment, Trace, Turn, Weights};
+
+/// One message of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// `system`, `user`, `assistant` or `tool`.
+    pub role: String,
+    /// The text.
+    pub content: String,
+}
+
+/// A model's tokenizer and chat template.
+pub trait Template: Send + Sync {
+    /// The ids of a whole conversation, ready for the assistant's turn.
+    fn render(&self, messages: &[Message]) -> Result<Vec<u32>>;
+
+    /// The ids to append after a reply, so that `new` follows it and the assistant is next.
+    ///
+    /// `history` ends with that reply, and `sampled` holds its tokens.
+    fn extend(&self, history: &[Message], sampled: &[u32], new: &[Message]) -> Result<Vec<u32>>;
+
+    /// The assistant's message that these tokens spell.
+    fn parse(&self, sampled: &[u32]) -> Result<Message>;
+
+    /// The ids of bare text, with no template and no added tokens.
+    fn encode(&self, text: &str) -> Result<Vec<u32>>;
+
+    /// The most tokens that the model can see.
+    fn context_len(&self) -> usize;
+}
+
+/// The only maker of turns. It appends ids and never tokenizes sampled text again, so that
+/// training sees exactly what sampling saw.
+pub struct Chat<'a> {
+    /// How the next reply is drawn. Training assumes the run's temperature, so leave that alone.
+    pub sampling: Sampling,
+    sampler: &'a dyn Sampler,
+    template: &'a dyn Template,
+    seed: Seed,
+    trace: Trace,
+    /// The messages behind the open segment's tokens.
+    history: Vec<Message>,
+}
+
+impl Message {
+    /// A message from `role`.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { role: role.into(), content: content.into() }
+    }
+
+    /// A message from the user.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self::new("user", content)
+    }
+
+    /// A message from the model.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self::new("assistant", content)
+    }
+}
+
+impl<'a> Chat<'a> {
+    /// A conversation that adds to `trace`. Envs get theirs from [`Rollout::chat`](crate::Rollout::chat).
+    pub(crate) fn new(
+        sampler: &'a dyn Sampler,
+        template: &'a dyn Template,
+        sampling: Sampling,
+        seed: Seed,
+        trace: Trace,
+    ) -> Self {
+        Self { sampling, sampler, template, seed, trace, history: Vec::new() }
+    }
+
+    /// Has the reference weights answer, and keeps the trace out of training.
+    pub fn frozen(mut self) -> Self {
+        self.trace.frozen = true;
+        self
+    }
+
+    /// Sends `new` and returns the reply.
+    ///
+    /// When the context is full the reply is empty, and the trace counts as truncated.
+    pub async fn send(&mut self, new: &[Message]) -> Result<Message> {
+        let last = self.open_segment().and_then(|segment| segment.turns.last());
+        let context = match last {
+            Some(turn) => self.template.extend(&self.history, &turn.sampled, new)?,
+            None => self.template.render(new)?,
+        };
+        self.turn(context, new).await
+    }
+
+    /// Appends bare ids, with no template, and returns what the model writes after them.
+    pub async fn complete(&mut self, ids: Vec<u32>) -> Result<Message> {
+        self.turn(ids, &[]).await
+    }
+
+    /// Forgets the history: the next [`Chat::send`] gives all of it, and starts a new segment.
+    pub fn restart(&mut self) {
+        self.history.clear();
+    }
+
+    /// The record so far.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// Ends the conversation.
+    pub fn finish(self) -> Trace {
+        self.trace
+    }
+
+    fn open_segment(&self) -> Option<&Segment> {
+        self.trace.segments.last().filter(|_| !self.history.is_empty())
+    }
+
+    async fn turn(&mut self, context: Vec<u32>, new: &[Message]) -> Result<Message> {
+        let mut ids = self.open_segment().map(Segment::tokens).unwrap_or_default();
+        ids.extend(&context);
+        let seed = self.seed.child("turn", self.trace.turns().count() as u64);
+        let mut request = Request::new(ids, self.sampling.clone(), seed);
+        request.conversation = Some(self.seed.0);
+        if self.trace.frozen {
+            request.weights = Weights::Reference;
+        }
+        let completion = self.sampler.sample(request).await?;
+        ensure!(
+            completion.ids.len() == completion.logprobs.len(),
+            "the sampler gave {} tokens but {} log-probs",
+            completion.ids.len(),
+            completion.logprobs.len()
+        );
+        let mut reply = self.template.parse(&completion.ids)?;
+        if let Some(kept) = self.sampling.cut_at_stop(&reply.content).map(str::len) {
+            reply.content.truncate(kept);
+        }
+        let turn = Turn {
+            context,
+            sampled: completion.ids,
+            logprobs: completion.logprobs,
+            policy_version: completion.policy_version,
+            stop: completion.stop,
+        };
+        match self.trace.segments.last_mut().filter(|_| !self.history.is_empty()) {
+            Some(segment) => segment.turns.push(turn),
+            None => self.trace.segments.push(Segment { turns: vec![turn] }),
+        }
+        for log in [&mut self.history, &mut self.trace.messages] {
+            log.extend(new.iter().chain([&reply]).cloned());
+        }
+        Ok(reply)
+    }
+}

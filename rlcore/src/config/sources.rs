@@ -1,0 +1,190 @@
+//! Where settings come from, and which source wins.
+
+use std::path::Path;
+
+use anyhow::Result;
+use figment::value::{Dict, Map, Value};
+use figment::{Figment, Metadata, Profile, Provider};
+
+use super::{Config, FORMAT_VERSION};
+use crate::{bad_input, ensure_input, text, unknown_name};
+
+const PREFIX: &str = "TEMPER_";
+
+/// The layers of a [`Config`]. Weakest first: built-in defaults, the file's `default` profile, each
+/// selected profile, `.env`, the environment, flags.
+#[derive(Default)]
+pub struct Sources {
+    /// The file's profiles by name.
+    profiles: Map<String, Layer>,
+    selected: Vec<String>,
+    overrides: Vec<Layer>,
+}
+
+#[derive(Clone)]
+struct Layer {
+    name: String,
+    values: Dict,
+}
+
+impl Sources {
+    /// Starts from a config file.
+    pub fn file(path: &Path) -> Result<Self> {
+        Self::text(&path.display().to_string(), &text::read(path)?)
+    }
+
+    /// Starts from the text of a config file, which messages call `name`.
+    pub fn text(name: &str, text: &str) -> Result<Self> {
+        let mut tables: Dict =
+            toml::from_str(text).map_err(|error| bad_input!("{name}: {error}"))?;
+        if let Some(version) = tables.remove("version") {
+            ensure_input!(
+                version.to_i128() == Some(FORMAT_VERSION.into()),
+                "{name}: `version` is {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
+                version.to_actual()
+            );
+        }
+        let mut profiles = Map::new();
+        for (profile, values) in tables {
+            // A setting at the top would pass for a profile that nobody selects, and be ignored.
+            let values = values.into_dict().filter(|_| !super::is_top_level_key(&profile));
+            let values = values.ok_or_else(|| {
+                bad_input!(
+                    "{name}: `{profile}` stands outside any profile. Put it under `[default]`, or \
+                     write its table as `[default.{profile}]`"
+                )
+            })?;
+            let layer = Layer { name: format!("{name} [{profile}]"), values };
+            ensure_input!(
+                profiles.insert(profile.to_lowercase(), layer).is_none(),
+                "{name}: two profiles are named `{profile}`, but for letter case. Rename one"
+            );
+        }
+        Ok(Self { profiles, ..Self::default() })
+    }
+
+    /// Replaces the `default` profile with that of another file, such as a run's `config.toml`.
+    pub fn default_from(mut self, path: &Path) -> Result<Self> {
+        self.profiles.remove("default");
+        self.profiles.extend(Self::file(path)?.profiles.remove_entry("default"));
+        Ok(self)
+    }
+
+    /// Lays a profile of the file over those selected before.
+    pub fn profile(mut self, name: &str) -> Result<Self> {
+        let key = name.to_lowercase();
+        ensure_input!(
+            key == "default" || self.profiles.contains_key(&key),
+            "{}",
+            unknown_name("profile", name, self.profiles.keys())
+        );
+        self.selected.push(key);
+        Ok(self)
+    }
+
+    /// Adds the working folder's `.env`, then this process's environment.
+    pub fn environment(mut self) -> Result<Self> {
+        let path = Path::new(".env");
+        if path.is_file() {
+            let text = text::read(path)?;
+            let mut variables = Vec::new();
+            for item in dotenvy::from_read_iter(text.as_bytes()) {
+                // The parser's own message quotes the line, which may hold a secret.
+                variables.push(item.map_err(|error| {
+                    let line = match error {
+                        dotenvy::Error::LineParse(line, _) => text.find(line.trim_end()),
+                        _ => None,
+                    };
+                    let line = line.map_or(1, |offset| text[..offset].split('\n').count());
+                    bad_input!(".env, line {line}: write KEY=VALUE, with quotes around a value that has spaces")
+                })?);
+            }
+            self = self.variables(".env", variables)?;
+        }
+        let unicode = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
+            key.into_string().ok().zip(value.into_string().ok())
+        };
+        self.variables("the environment", std::env::vars_os().filter_map(unicode).collect())
+    }
+
+    /// Adds `KEY=VALUE`, as `--set` takes it. A value that starts like a TOML list, table or quoted
+    /// string is read as one.
+    pub fn assign(self, assignment: &str) -> Result<Self> {
+        let (key, value) = assignment
+            .split_once('=')
+            .ok_or_else(|| bad_input!("`--set {assignment}` has no value. Write KEY=VALUE"))?;
+        let value = parse_value(key, value)?;
+        self.with("--set", key.trim(), value)
+    }
+
+    /// Adds one value, taken as it is, from the flag or other source called `source`.
+    pub fn set(self, source: &str, key: &str, value: impl ToString) -> Result<Self> {
+        self.with(source, key, value.to_string().into())
+    }
+
+    /// Merges the layers and checks every table.
+    pub fn resolve(self) -> Result<Config> {
+        let defaults = toml::from_str(include_str!("defaults.toml"))?;
+        let mut layers =
+            Figment::from(Layer { name: "built-in defaults".into(), values: defaults });
+        let names = std::iter::once("default").chain(self.selected.iter().map(String::as_str));
+        for layer in names.filter_map(|name| self.profiles.get(name)).chain(&self.overrides) {
+            layers = layers.merge(layer.clone());
+        }
+        let overrides = self.overrides.into_iter().fold(Figment::new(), Figment::merge);
+        Config::resolve(layers, &overrides)
+    }
+
+    fn variables(mut self, source: &str, mut variables: Vec<(String, String)>) -> Result<Self> {
+        variables.sort();
+        for (name, value) in variables {
+            let upper = name.to_uppercase();
+            let source = format!("{name} in {source}");
+            if upper == "HF_MODEL" && !value.is_empty() {
+                self = self.set(&source, "model.name", value)?;
+            } else if let Some(key) = upper.strip_prefix(PREFIX) {
+                let key = key.to_lowercase().replace("__", ".");
+                // Other names with our prefix, such as secrets, are not settings.
+                if key.contains('.') || super::is_top_level_key(&key) {
+                    self = self.with(&source, &key, parse_value(&name, &value)?)?;
+                }
+            }
+        }
+        Ok(self)
+    }
+
+    fn with(mut self, source: &str, key: &str, value: Value) -> Result<Self> {
+        ensure_input!(
+            !key.split('.').any(str::is_empty),
+            "`{key}` (from {source}) is not a key. Write it like `train.lr`"
+        );
+        let values = figment::util::nest(key, value).into_dict().unwrap_or_default();
+        self.overrides.push(Layer { name: source.into(), values });
+        Ok(self)
+    }
+}
+
+impl Provider for Layer {
+    fn metadata(&self) -> Metadata {
+        Metadata::named(self.name.clone())
+    }
+
+    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
+        Ok(Profile::Default.collect(self.values.clone()))
+    }
+}
+
+fn parse_value(key: &str, text: &str) -> Result<Value> {
+    let parsed =
+        || toml::from_str::<Dict>(&format!("value = {text}")).map(|mut d| d.remove("value"));
+    match text.trim_start().chars().next() {
+        Some('[') => parsed().ok().flatten().ok_or_else(|| {
+            bad_input!(
+                "`{key}`: {text} is not a list. Write it like [\"a\", \"b\"], or quote it as text"
+            )
+        }),
+        // `{prompt} ...` is text, not a broken table.
+        Some('{' | '"' | '\'') => Ok(parsed().ok().flatten().unwrap_or_else(|| text.into())),
+        _ => Ok(text.into()),
+    }
+}

@@ -1,0 +1,171 @@
+//! Running answers, and what that shows.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Limits, Sandbox};
+
+/// How an answer fared. A failure of ours is an error, never a status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It ran, and passed every test.
+    Ok,
+    /// It ran, and gave a wrong result.
+    WrongAnswer,
+    /// The reply held no code.
+    NoCode,
+    /// It does not compile or parse.
+    CompileError,
+    /// It crashed, or left before it had answered.
+    RuntimeError,
+    /// It ran out of time.
+    Timeout,
+    /// It ran out of memory.
+    MemoryLimit,
+    /// It printed too much.
+    OutputLimit,
+}
+
+/// The result of testing an answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// `Ok` only if every test passed.
+    pub status: Status,
+    /// Tests passed.
+    pub passed: usize,
+    /// Tests in all.
+    pub total: usize,
+    /// Whether the answer compiles or parses.
+    pub compiled: bool,
+    /// Whether it makes no attempt: nothing but comments, imports, stubs or constants.
+    pub trivial: bool,
+    /// The language that it ran as, if there was code.
+    pub language: Option<String>,
+    /// The first failure, in a few lines, for people.
+    pub detail: String,
+    /// Time spent running it, without queueing.
+    pub seconds: f64,
+}
+
+/// An answer with its tests.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Program<'a> {
+    /// The source.
+    pub code: &'a str,
+    /// What it must pass.
+    pub tests: &'a Tests,
+    /// What each run may use.
+    pub limits: &'a Limits,
+    /// How far a float may be from the expected one, absolutely or relatively.
+    pub float_tolerance: f64,
+}
+
+/// The three kinds of test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Tests {
+    /// The program reads each input, and must print its output.
+    Stdio(Vec<Case>),
+    /// A function is called with each input, a JSON array, and must return its output, as JSON.
+    Calls {
+        /// The function's name.
+        entry_point: String,
+        /// Kept as JSON text, so that numbers keep every digit.
+        cases: Vec<Case>,
+    },
+    /// Assertions in the answer's language, which count as one test.
+    Asserts(String),
+}
+
+/// One input, and the output that it must give.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Case {
+    /// Given to the answer.
+    pub input: String,
+    /// Never given to the answer.
+    pub output: String,
+}
+
+/// One run of a program, with no tests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Execution {
+    /// How it ended.
+    pub status: Status,
+    /// `None` if it was killed.
+    pub exit_code: Option<i32>,
+    /// What it printed, up to the limit.
+    pub stdout: String,
+    /// What it printed on stderr, up to the limit.
+    pub stderr: String,
+    /// How long it ran.
+    pub seconds: f64,
+    /// Its peak resident memory.
+    pub peak_mib: f64,
+}
+
+/// Knows a language, and not where it runs; listed in `executors.use`.
+#[async_trait]
+pub trait Executor: Send + Sync {
+    /// The language's name, then its aliases, in lower case.
+    fn names(&self) -> &[&str];
+
+    /// Whether `language` is one of [`Executor::names`], in any letter case.
+    fn speaks(&self, language: &str) -> bool {
+        self.names().iter().any(|name| name.eq_ignore_ascii_case(language.trim()))
+    }
+
+    /// Fails, with advice, unless the toolchain works in `sandbox`.
+    async fn check(&self, sandbox: &dyn Sandbox) -> Result<()>;
+
+    /// Tests an answer. Results are compared where the answer cannot reach.
+    async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict>;
+
+    /// Runs a whole program once.
+    async fn exec(
+        &self,
+        sandbox: &dyn Sandbox,
+        code: &str,
+        stdin: &[u8],
+        limits: &Limits,
+    ) -> Result<Execution>;
+}
+
+impl Verdict {
+    /// A verdict on an answer that did not compile, until its other fields say otherwise.
+    pub fn new(status: Status, passed: usize, total: usize) -> Self {
+        let (compiled, trivial, language, detail) = (false, false, None, String::new());
+        Self { status, passed, total, compiled, trivial, language, detail, seconds: 0.0 }
+    }
+}
+
+impl<'a> Program<'a> {
+    /// A program whose floats may be off by 1e-6.
+    pub fn new(code: &'a str, tests: &'a Tests, limits: &'a Limits) -> Self {
+        Self { code, tests, limits, float_tolerance: 1e-6 }
+    }
+}
+
+impl Tests {
+    /// How many tests a verdict counts.
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Stdio(cases) | Self::Calls { cases, .. } => cases.len(),
+            Self::Asserts(_) => 1,
+        }
+    }
+}
+
+impl Case {
+    /// A case from its parts.
+    pub fn new(input: impl Into<String>, output: impl Into<String>) -> Self {
+        Self { input: input.into(), output: output.into() }
+    }
+}

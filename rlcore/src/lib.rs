@@ -1,0 +1,38 @@
+//! Temper's data, tensor-free traits, plugin registry and config.
+//!
+//! This crate never depends on burn or on a tokenizer, so that environments and sandboxes build
+//! without them.
+//!
+//! A [`TaskSource`] yields a [`Task`]. An [`Env`] plays it as an [`Episode`], talking to a
+//! [`Sampler`] through a [`Chat`] and running code through an [`Executor`] in a [`Sandbox`]. Each
+//! [`Reward`] scores the episode, and the episodes of one task form a [`Group`].
+
+mod adapter;
+mod chat;
+pub mod config;
+mod episode;
+mod error;
+mod executor;
+pub mod registry;
+mod rollout;
+mod sampler;
+mod sandbox;
+mod seed;
+mod task;
+pub mod text;
+
+pub use adapter::{Adapter, Matrices, Matrix};
+pub use chat::{Chat, Message, Template};
+pub use config::Config;
+pub use episode::{Episode, Fault, Group, Segment, Trace, TraceId, Turn};
+pub use error::{BadInput, NotFinite, unknown_name};
+pub use executor::*;
+pub use registry::{Context, Plugin};
+pub use rollout::{Env, Reward, Rollout, Runner};
+pub use sampler::{Completion, Request, Sampler, Sampling, Stop, Weights};
+pub use sandbox::*;
+pub use seed::Seed;
+pub use task::{Stateful, Task, TaskSource};
+
+/// Any JSON value.
+pub type Json = serde_json::Value;

@@ -1,0 +1,240 @@
+//! Playing and scoring episodes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context as _, Result, ensure};
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::{
+    Chat, Config, Episode, Executor, Fault, Group, Message, NotFinite, Sampler, Sampling, Sandbox,
+    Seed, Task, Template, Trace, bad_input, ensure_input, unknown_name,
+};
+
+/// Owns the control flow of an episode; chosen with `env.use`.
+///
+/// A wrong answer is a [`Verdict`](crate::Verdict) on the trace. An error means that we failed,
+/// and becomes a [`Fault`].
+///
+/// ```
+/// use rlcore::{Env, Episode, Message, Rollout, Task};
+///
+/// struct ThinkTwice;
+///
+/// #[async_trait::async_trait]
+/// impl Env for ThinkTwice {
+///     async fn run(&self, cx: &Rollout<'_>, task: &Task) -> anyhow::Result<Episode> {
+///         let mut chat = cx.chat("solver", None);
+///         chat.send(&[Message::user(&task.prompt)]).await?;
+///         chat.send(&[Message::user("Check it, then answer again.")]).await?;
+///         Ok(Episode::new(vec![chat.finish()]))
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait Env: Send + Sync {
+    /// Plays one episode.
+    async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode>;
+
+    /// Refuses, before training, a task that this env cannot play. Returns the messages that
+    /// would open it, where they are known, to be held against the model's context.
+    fn check(&self, _cx: &Rollout<'_>, _task: &Task) -> Result<Vec<Message>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Scores a trace; turned on with `rewards.NAME.weight`.
+///
+/// ```
+/// use rlcore::{Episode, Reward, Rollout, Task};
+///
+/// struct Finished;
+///
+/// #[async_trait::async_trait]
+/// impl Reward for Finished {
+///     async fn score(
+///         &self, _: &Rollout<'_>, _: &Task, episode: &Episode, trace: usize,
+///     ) -> anyhow::Result<Option<f32>> {
+///         Ok(Some(if episode.traces[trace].truncated() { 0.0 } else { 1.0 }))
+///     }
+/// }
+/// ```
+#[async_trait]
+pub trait Reward: Send + Sync {
+    /// The score of `episode.traces[trace]`. `None` leaves the trace unscored: out of its
+    /// baseline and out of training.
+    async fn score(
+        &self,
+        cx: &Rollout<'_>,
+        task: &Task,
+        episode: &Episode,
+        trace: usize,
+    ) -> Result<Option<f32>>;
+}
+
+/// Everything that episodes need, built once for a run.
+pub struct Runner {
+    /// Plays the episodes.
+    pub env: Box<dyn Env>,
+    /// Name, weight and reward.
+    pub rewards: Vec<(String, f32, Box<dyn Reward>)>,
+    sandbox: Box<dyn Sandbox>,
+    executors: Vec<(String, Box<dyn Executor>)>,
+    sampler: Arc<dyn Sampler>,
+    template: Arc<dyn Template>,
+    concurrency: usize,
+}
+
+/// What an env or a reward may use during one episode.
+pub struct Rollout<'a> {
+    runner: &'a Runner,
+    sampling: &'a Sampling,
+    seed: Seed,
+    chats: AtomicU64,
+}
+
+impl Runner {
+    /// Builds the env, rewards, sandbox and executors that `config` names.
+    pub fn new(
+        config: &Config,
+        sampler: Arc<dyn Sampler>,
+        template: Arc<dyn Template>,
+    ) -> Result<Self> {
+        Ok(Self {
+            env: config.build()?,
+            rewards: config.rewards()?,
+            sandbox: config.build()?,
+            executors: config.executors()?,
+            sampler,
+            template,
+            concurrency: config.train.concurrency,
+        })
+    }
+
+    /// Refuses tasks that the env cannot play or the model cannot fit, and toolchains that do not
+    /// work.
+    pub async fn check(&self, tasks: &[Task]) -> Result<()> {
+        let sampling = Sampling::default();
+        let cx = self.rollout(&sampling, Seed(0));
+        let limit = self.template.context_len();
+        for task in tasks {
+            let opening =
+                self.env.check(&cx, task).with_context(|| format!("task `{}`", task.id))?;
+            let len = if opening.is_empty() { 0 } else { self.template.render(&opening)?.len() };
+            ensure_input!(
+                len < limit,
+                "task `{}`: its prompt has {len} tokens, which leaves no room for an answer in the \
+                 model's context of {limit}. Shorten or remove the task",
+                task.id
+            );
+        }
+        for (_, executor) in &self.executors {
+            executor.check(self.sandbox.as_ref()).await?;
+        }
+        Ok(())
+    }
+
+    /// Plays `sampling.group_size` episodes of each task, concurrently, and calls `finished` after
+    /// each. The result depends on the seeds, and not on the order in which episodes finish.
+    pub async fn groups(
+        &self,
+        tasks: Vec<(Task, Seed)>,
+        sampling: &Sampling,
+        finished: &(dyn Fn() + Sync),
+    ) -> Result<Vec<Group>> {
+        let size = sampling.group_size;
+        let play = async |index: usize| {
+            let (task, seed) = &tasks[index / size];
+            let seed = seed.child("episode", (index % size) as u64);
+            let episode = self.episode(task, sampling, seed).await?;
+            finished();
+            anyhow::Ok((index, episode))
+        };
+        let playing = stream::iter(0..tasks.len() * size).map(|index| play(index));
+        let mut played: Vec<_> = playing.buffer_unordered(self.concurrency).try_collect().await?;
+        played.sort_by_key(|(index, _)| *index);
+        let mut episodes = played.into_iter().map(|(_, episode)| episode);
+        let group = |(task, _)| Group::new(task, episodes.by_ref().take(size).collect());
+        Ok(tasks.into_iter().map(group).collect())
+    }
+
+    /// Plays and scores one episode. The outer error is one that no later episode would escape.
+    pub async fn episode(
+        &self,
+        task: &Task,
+        sampling: &Sampling,
+        seed: Seed,
+    ) -> Result<Result<Episode, Fault>> {
+        match self.play(&self.rollout(sampling, seed), task).await {
+            Ok(episode) => Ok(Ok(episode)),
+            Err(error) if error.is::<NotFinite>() => Err(error),
+            Err(error) => {
+                tracing::warn!("an episode of task `{}` was lost: {error:#}", task.id);
+                Ok(Err(Fault::new(format!("{error:#}"))))
+            }
+        }
+    }
+
+    fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
+        Rollout { runner: self, sampling, seed, chats: AtomicU64::new(0) }
+    }
+
+    async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+        let mut episode = self.env.run(cx, task).await?;
+        // Children first, so that a parent's reward can read theirs.
+        for index in (0..episode.traces.len()).rev() {
+            let mut total = Some(0.0);
+            for (name, weight, reward) in &self.rewards {
+                let score = reward.score(cx, task, &episode, index).await;
+                let score = score.with_context(|| format!("reward `{name}`"))?;
+                if let Some(score) = score {
+                    ensure!(score.is_finite(), "reward `{name}` gave {score}");
+                    episode.traces[index].scores.insert(name.clone(), score);
+                }
+                total = total.zip(score).map(|(total, score)| total + weight * score);
+            }
+            episode.traces[index].reward = total;
+        }
+        Ok(episode)
+    }
+}
+
+impl<'a> Rollout<'a> {
+    /// Starts a conversation. Its seed comes from how many this episode started before it.
+    pub fn chat(&self, role: &str, parent: Option<usize>) -> Chat<'a> {
+        let seed = self.seed.child("trace", self.chats.fetch_add(1, Ordering::Relaxed));
+        let trace = Trace { role: role.into(), parent, ..Trace::default() };
+        let sampler = self.runner.sampler.as_ref();
+        Chat::new(sampler, self.template(), self.sampling.clone(), seed, trace)
+    }
+
+    /// This episode's seed.
+    pub fn seed(&self) -> Seed {
+        self.seed
+    }
+
+    /// The policy's tokenizer and chat template.
+    pub fn template(&self) -> &'a dyn Template {
+        self.runner.template.as_ref()
+    }
+
+    /// Where untrusted programs run.
+    pub fn sandbox(&self) -> &'a dyn Sandbox {
+        self.runner.sandbox.as_ref()
+    }
+
+    /// The enabled languages by name, in order.
+    pub fn executors(&self) -> impl Iterator<Item = (&'a str, &'a dyn Executor)> + use<'a> {
+        self.runner.executors.iter().map(|(name, executor)| (name.as_str(), executor.as_ref()))
+    }
+
+    /// The executor of a language, by its name or an alias in any letter case.
+    pub fn executor(&self, language: &str) -> Result<&'a dyn Executor> {
+        let found = self.executors().find(|(_, executor)| executor.speaks(language));
+        found.map(|(_, executor)| executor).ok_or_else(|| {
+            let names = self.executors().map(|(name, _)| name);
+            bad_input!("{}", unknown_name("language", language, names))
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Drawing tokens from a model.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{Adapter, Context, Plugin, Seed};
+
+/// The `sampling` table. A model's own `generation_config.json` never changes these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Episodes per task.
+    pub group_size: usize,
+    /// Divides the logits; 0 takes the likeliest token.
+    pub temperature: f64,
+    /// Keeps the fewest likeliest tokens whose probability reaches this.
+    pub top_p: f64,
+    /// Keeps this many likeliest tokens, before `top_p`; 0 keeps all.
+    pub top_k: usize,
+    /// The most tokens in one turn.
+    pub max_new_tokens: usize,
+    /// A turn ends once its text holds one of these.
+    pub stop: Vec<String>,
+    /// Samples on past the model's stop tokens, for benchmarks of a fixed length.
+    pub ignore_stop_tokens: bool,
+}
+
+/// Which weights answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Weights {
+    /// The policy in training.
+    #[default]
+    Current,
+    /// The policy as the run started: the base model, with the initial adapter if there was one.
+    Reference,
+}
+
+/// One turn's worth of sampling. Dropping the future of [`Sampler::sample`] cancels it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// Everything that the model has seen so far.
+    pub ids: Vec<u32>,
+    /// How to draw.
+    pub sampling: Sampling,
+    /// With the weights and `ids`, decides the completion.
+    pub seed: Seed,
+    /// Which weights answer.
+    pub weights: Weights,
+    /// The same for all turns of a trace, so that a sampler can keep them together.
+    pub conversation: Option<u64>,
+    /// Receives the reply's text piece by piece.
+    pub stream: Option<UnboundedSender<String>>,
+}
+
+/// Why sampling ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stop {
+    /// The model sampled one of its stop tokens.
+    Token,
+    /// The text reached a stop string.
+    Text,
+    /// The token limit or the model's context was reached.
+    Length,
+}
+
+/// What a [`Request`] gave.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// Up to and including the token that ended it.
+    pub ids: Vec<u32>,
+    /// Of each token, after temperature, top-k and top-p.
+    pub logprobs: Vec<f32>,
+    /// The version last given to [`Sampler::load`].
+    pub policy_version: u64,
+    /// Why it ended.
+    pub stop: Stop,
+}
+
+/// Turns token ids into more token ids; chosen with `sampler.use`.
+///
+/// ```
+/// use rlcore::{Adapter, Completion, Request, Sampler, Stop};
+///
+/// struct Echo;
+///
+/// #[async_trait::async_trait]
+/// impl Sampler for Echo {
+///     async fn sample(&self, request: Request) -> anyhow::Result<Completion> {
+///         let logprobs = vec![0.0; request.ids.len()];
+///         Ok(Completion::new(request.ids, logprobs, 0, Stop::Length))
+///     }
+///     async fn load(&self, _: &Adapter, _: u64) -> anyhow::Result<()> { Ok(()) }
+/// }
+/// ```
+#[async_trait]
+pub trait Sampler: Send + Sync {
+    /// Samples one completion. Concurrent calls may be batched, but must not affect each other.
+    async fn sample(&self, request: Request) -> Result<Completion>;
+
+    /// Makes `adapter` the [`Weights::Current`] of all later requests.
+    async fn load(&self, adapter: &Adapter, version: u64) -> Result<()>;
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            group_size: 8,
+            temperature: 1.0,
+            top_p: 1.0,
+            top_k: 0,
+            max_new_tokens: 64,
+            stop: Vec::new(),
+            ignore_stop_tokens: false,
+        }
+    }
+}
+
+impl Sampling {
+    /// `text` up to its first stop string, if it holds one.
+    pub fn cut_at_stop<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let first = self.stop.iter().filter_map(|stop| text.find(stop.as_str())).min()?;
+        Some(&text[..first])
+    }
+}
+
+impl Request {
+    /// A request to the current weights.
+    pub fn new(ids: Vec<u32>, sampling: Sampling, seed: Seed) -> Self {
+        Self { ids, sampling, seed, weights: Weights::Current, conversation: None, stream: None }
+    }
+}
+
+impl Completion {
+    /// A completion from its parts.
+    pub fn new(ids: Vec<u32>, logprobs: Vec<f32>, policy_version: u64, stop: Stop) -> Self {
+        Self { ids, logprobs, policy_version, stop }
+    }
+}
+
+/// `sampler.use = "local"`: the policy's own sampler, which shares its base weights.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LocalConfig {}
+
+struct Local(Arc<dyn Sampler>);
+
+crate::register!(dyn Sampler, "local", LocalConfig);
+
+impl Plugin<dyn Sampler> for LocalConfig {
+    fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
+        Ok(Box::new(Local(cx.local_sampler()?)))
+    }
+}
+
+#[async_trait]
+impl Sampler for Local {
+    async fn sample(&self, request: Request) -> Result<Completion> {
+        self.0.sample(request).await
+    }
+
+    async fn load(&self, adapter: &Adapter, version: u64) -> Result<()> {
+        self.0.load(adapter, version).await
+    }
+}

@@ -1,0 +1,81 @@
+//! Tasks and where they come from.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::{Group, Json, Message, Seed};
+
+/// One problem for the model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// Unique within its source.
+    pub id: String,
+    /// Tells the env how to read `spec`.
+    pub kind: String,
+    /// The statement, before the prompt settings are applied.
+    pub prompt: String,
+    /// A ready conversation. When there is one, it is sent in place of `prompt`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Message>,
+    /// Tests and whatever else this kind of task needs. The model never sees it.
+    pub spec: Json,
+}
+
+/// What a checkpoint must hold for a plugin to go on exactly where it stopped.
+///
+/// There are no default bodies, so that state is never forgotten by accident.
+pub trait Stateful {
+    /// The state now; [`Json::Null`] when there is none.
+    fn save(&self) -> Result<Json>;
+    /// Returns to a state from [`Stateful::save`].
+    fn restore(&mut self, state: Json) -> Result<()>;
+}
+
+/// A stream of tasks, chosen with `tasks.use`.
+///
+/// ```
+/// use rlcore::{Json, Seed, Stateful, Task, TaskSource};
+///
+/// struct Squares;
+///
+/// #[async_trait::async_trait]
+/// impl TaskSource for Squares {
+///     async fn next(&mut self, seed: Seed) -> anyhow::Result<Option<Task>> {
+///         let n = seed.0 % 100;
+///         let prompt = format!("What is {n} squared?");
+///         Ok(Some(Task::new(format!("square-{n}"), "number", prompt, (n * n).into())))
+///     }
+/// }
+///
+/// impl Stateful for Squares {
+///     fn save(&self) -> anyhow::Result<Json> { Ok(Json::Null) }
+///     fn restore(&mut self, _: Json) -> anyhow::Result<()> { Ok(()) }
+/// }
+/// ```
+#[async_trait]
+pub trait TaskSource: Stateful + Send + Sync {
+    /// The next task, or `None` when the source has run dry, which ends the run.
+    async fn next(&mut self, seed: Seed) -> Result<Option<Task>>;
+
+    /// The tasks that are known ahead, in their own order. They are checked before training.
+    fn known(&self) -> &[Task] {
+        &[]
+    }
+
+    /// Sees each scored group, in the order drawn. Curricula steer by it.
+    fn observe(&mut self, _group: &Group) {}
+}
+
+impl Task {
+    /// A task with no ready conversation.
+    pub fn new(
+        id: impl Into<String>,
+        kind: impl Into<String>,
+        prompt: impl Into<String>,
+        spec: Json,
+    ) -> Self {
+        Self { id: id.into(), kind: kind.into(), prompt: prompt.into(), messages: Vec::new(), spec }
+    }
+}

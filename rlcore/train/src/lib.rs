@@ -1,0 +1,1 @@
+//! Temper's training loop, checkpoints and the traits that touch tensors.

@@ -1,0 +1,1 @@
+//! Temper's cross-crate and conformance tests.
