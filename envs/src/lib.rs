@@ -1,1 +1,16 @@
 //! Temper's task sources, environments and rewards.
+//!
+//! This crate never depends on burn or on a tokenizer. It has nothing to import: a binary links it
+//! with `use envs as _;`, and the config picks from it by name.
+//!
+//! | Table | Plugins |
+//! |---|---|
+//! | `tasks` | `dataset`, `bench` |
+//! | `env` | `single_turn`, `bench` |
+//! | `rewards` | `pass`, `compile`, `format`, `random` |
+
+mod bench;
+mod code;
+mod dataset;
+mod rewards;
+mod single_turn;

@@ -1,0 +1,178 @@
+//! Which block of a reply is the answer.
+
+use std::collections::HashSet;
+
+use super::fences::{self, Block};
+use super::is_name_char;
+
+const MODIFIERS: [&str; 8] = ["async", "const", "default", "export", "let", "pub", "static", "var"];
+const DEFINERS: [&str; 6] = ["class", "def", "fn", "func", "function", "struct"];
+const FUNCTION_VALUES: [&str; 3] = ["lambda", "function", "=>"];
+
+/// The block to grade, among those that are untagged or whose tag `speaks` accepts.
+///
+/// Defining one of `tested_names` counts most, since example calls often follow in a block of
+/// their own. Then a tag counts, since untagged blocks often show output. Then the last block
+/// wins, since earlier ones are drafts.
+pub(super) fn answer<'a>(
+    reply: &'a str,
+    speaks: impl Fn(&str) -> bool,
+    tested_names: &HashSet<&str>,
+) -> Option<Block<'a>> {
+    let usable = |block: &Block| !block.is_blank() && (block.tag.is_empty() || speaks(block.tag));
+    fences::blocks(reply).into_iter().filter(usable).max_by_key(|block| {
+        let mut names = block.lines.iter().filter_map(|line| defined_name(line));
+        (names.any(|name| tested_names.contains(name)), !block.tag.is_empty())
+    })
+}
+
+/// The function or type that `line` starts to define.
+fn defined_name(line: &str) -> Option<&str> {
+    let (mut word, mut rest) = first_word(line)?;
+    while MODIFIERS.contains(&word) {
+        (word, rest) = first_word(rest)?;
+    }
+    if DEFINERS.contains(&word) {
+        return first_word(rest).map(|(name, _)| name);
+    }
+    // An example may well say `total = total([1, 2])`, which defines nothing.
+    let value = rest.trim_start().strip_prefix('=')?;
+    let called = first_word(value).is_some_and(|(first, _)| first == word);
+    (!called && FUNCTION_VALUES.iter().any(|sign| value.contains(sign))).then_some(word)
+}
+
+fn first_word(text: &str) -> Option<(&str, &str)> {
+    let text = text.trim_start();
+    let end = text.find(|c| !is_name_char(c)).unwrap_or(text.len());
+    (end > 0).then(|| text.split_at(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    const ADD: &str = "def add(a, b):\n    return a + b\n";
+
+    fn code(reply: &str) -> Option<String> {
+        let python = |tag: &str| ["python", "py"].contains(&tag.to_lowercase().as_str());
+        answer(reply, python, &HashSet::from(["add"])).map(|block| block.code())
+    }
+
+    #[track_caller]
+    fn check(reply: &str, expected: &str) {
+        assert_eq!(code(reply).as_deref(), Some(expected), "in {reply:?}");
+    }
+
+    #[test]
+    fn fences_of_every_shape_give_the_same_code() {
+        for reply in [
+            format!("```python\n{ADD}```"),
+            format!("Sure!\n\n``` PY\n\n{ADD}\n```  \nDone."),
+            format!("```python title=\"add.py\"\n{ADD}```"),
+            format!("```{{.python}}\n{ADD}```"),
+            format!("~~~python\n{ADD}~~~"),
+            format!("`````python\n{ADD}``````"),
+            format!("```\n{ADD}```"),
+            format!("```python\n{ADD}```\n").replace('\n', "\r\n"),
+            format!("Here it is: ```python\n{ADD}```"),
+            format!("```python\n{}```\nDone.", ADD.trim_end()),
+            format!("```python\n{ADD}"),
+            format!("```python\nadd = 1\n```python\n{ADD}```"),
+            "1. Write:\n     ```python\n     def add(a, b):\n         return a + b\n     ```"
+                .into(),
+            "- ```python\n  def add(a, b):\n      return a + b\n  ```".into(),
+            format!("   ```python\n{ADD}   ```"),
+            format!("\n{ADD}\n"),
+        ] {
+            check(&reply, ADD);
+        }
+    }
+
+    #[test]
+    fn fences_inside_code_stay_code() {
+        let docstring = "def add(a, b):\n    '''\n    ```python\n    add(1, 2)\n    ```\n    '''\n";
+        check(&format!("```python\n{docstring}```"), docstring);
+        let text = "s = '''\n```\n~~~\n'''\n";
+        check(&format!("````python\n{text}````"), text);
+        check("~~~python\n# ~~~~~~\nx = 1\n~~~", "# ~~~~~~\nx = 1\n");
+        check("print('```')", "print('```')\n");
+    }
+
+    #[test]
+    fn example_usage_does_not_replace_the_definition() {
+        for usage in [
+            "```python\nprint(add(1, 2))\n```",
+            "```python\nadd = add(1, lambda: 2)\n```",
+            "```python\n# def add(a, b) is above\ndef main():\n    add(1, 2)\n```",
+            "```python\ndef add_all(xs): ...\n```",
+            "```python\nprint(add(1,",
+        ] {
+            check(&format!("```python\n{ADD}```\nUse it so:\n{usage}"), ADD);
+            check(&format!("```\n{ADD}```\nUse it so:\n{usage}"), ADD);
+        }
+        check(
+            "```py\nadd = lambda a, b: a + b\n```\n```py\nadd(1, 2)\n```",
+            "add = lambda a, b: a + b\n",
+        );
+    }
+
+    #[test]
+    fn a_later_definition_replaces_a_draft() {
+        check(&format!("```py\ndef add(): pass\n```\n```py\n{ADD}```\n```py\nadd(1, 2)\n```"), ADD);
+    }
+
+    #[test]
+    fn reasoning_is_ignored() {
+        let draft = "```python\ndef add(): pass\n```";
+        check(&format!("<think>\n{draft}\n</think>\n\n```\n{ADD}```"), ADD);
+        check(&format!("<think>```python\nnever closed</think>```python\n{ADD}```"), ADD);
+        check(&format!("<think>{draft}</think>{ADD}"), ADD);
+        check(&format!("Hmm.\n{draft}\n</think>\n{ADD}"), ADD);
+        check(&format!("Well <think>so\n{draft}\nthen</think>\n{ADD}"), ADD);
+        check(&format!("```python\n{ADD}```\n<think>\n{draft}\n</think>"), ADD);
+        assert_eq!(code(&format!("<think>\n{draft}")), None);
+    }
+
+    #[test]
+    fn reasoning_tags_in_code_stay_code() {
+        let strip = "s = s.replace('<think>', '').replace('</think>', '')\n";
+        check(strip, strip);
+        check(&format!("```python\n{strip}```"), strip);
+    }
+
+    #[test]
+    fn some_replies_hold_no_code() {
+        for reply in
+            ["", " \n", "```", "```python\n\n```", "See:\n```text\n3\n```", "```go\nx\n```"]
+        {
+            assert_eq!(code(reply), None, "in {reply:?}");
+        }
+    }
+
+    #[test]
+    fn no_mix_of_pieces_panics_or_gives_blank_code() {
+        let pieces = ["```", "~~~", "\n", "\r", " ", "é", "py", "<think>", "</think>", "\u{a0}"];
+        for mut number in 0..100_000 {
+            let mut reply = String::new();
+            for _ in 0..5 {
+                reply += pieces[number % 10];
+                number /= 10;
+            }
+            assert!(code(&reply).is_none_or(|code| !code.trim().is_empty()), "in {reply:?}");
+        }
+    }
+
+    #[test]
+    fn long_replies_take_linear_time() {
+        for piece in
+            ["`", "```\n", "```py\n", "<think></think>", "<think>", "</think>\n", "pub ", " "]
+        {
+            let reply = piece.repeat(400_000);
+            let start = Instant::now();
+            code(&reply);
+            assert!(start.elapsed() < Duration::from_secs(10), "{piece:?}");
+        }
+    }
+}

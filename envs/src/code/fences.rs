@@ -1,0 +1,142 @@
+//! The fenced blocks of a reply, found in one pass.
+//!
+//! This follows CommonMark, and forgives what small models do to it: a fence that shares its line
+//! with prose or code, and a block that is never closed.
+
+const THINK: &str = "<think>";
+const END_THINK: &str = "</think>";
+
+/// A run of lines that may be code.
+#[derive(Default)]
+pub(super) struct Block<'a> {
+    /// The first word after the opening fence; empty if there is none.
+    pub tag: &'a str,
+    pub lines: Vec<&'a str>,
+    /// Whether a closing fence ends it.
+    pub closed: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Fence<'a> {
+    /// The backticks or tildes.
+    marks: &'a str,
+    /// The bytes before them on their line, if those are blank or a list's marker.
+    indent: usize,
+    tag: &'a str,
+}
+
+/// The blocks of `reply` outside its reasoning. A reply with no fence is one untagged block.
+pub(super) fn blocks(reply: &str) -> Vec<Block<'_>> {
+    let (mut blocks, mut prose) = (Vec::new(), Vec::new());
+    let mut open: Option<(Fence, Block)> = None;
+    let mut rest = reply;
+    while !rest.is_empty() {
+        if open.is_none()
+            && let Some(after) = after_reasoning(rest)
+        {
+            rest = after;
+            continue;
+        }
+        let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
+        let mut line = line.trim_end_matches('\r');
+        rest = after;
+        if let Some((fence, mut block)) = open.take() {
+            if let Some(last) = fence.closed_by(line) {
+                block.lines.push(last);
+                blocks.push(Block { closed: true, ..block });
+                continue;
+            } else if !fence.reopened_by(line) {
+                block.lines.push(line);
+                open = Some((fence, block));
+                continue;
+            }
+            blocks.push(block);
+        } else if let Some(after) = after_unopened_reasoning(line) {
+            blocks.clear();
+            prose.clear();
+            line = after;
+        }
+        match Fence::opening(line) {
+            Some(fence) => open = Some((fence, Block { tag: fence.tag, ..Block::default() })),
+            None => prose.push(line),
+        }
+    }
+    blocks.extend(open.map(|(_, block)| block));
+    if blocks.is_empty() {
+        blocks.push(Block { lines: prose, ..Block::default() });
+    }
+    blocks
+}
+
+impl Block<'_> {
+    pub(super) fn is_blank(&self) -> bool {
+        self.lines.iter().all(|line| line.trim().is_empty())
+    }
+
+    /// The lines, moved left until the first one starts at the margin.
+    pub(super) fn code(&self) -> String {
+        let mut lines = self.lines.iter().skip_while(|line| line.trim().is_empty()).peekable();
+        let margin = lines.peek().map_or(0, |first| indent(first));
+        let lines: Vec<&str> = lines.map(|line| &line[indent(line).min(margin)..]).collect();
+        format!("{}\n", lines.join("\n").trim_end())
+    }
+}
+
+impl<'a> Fence<'a> {
+    fn opening(line: &'a str) -> Option<Self> {
+        let start = line.find("```").or_else(|| line.find("~~~"))?;
+        let (before, from) = line.split_at(start);
+        let info = from.trim_start_matches(from.chars().next()?);
+        let marks = &from[..from.len() - info.len()];
+        let mut words = info.split([' ', '\t', '{', '}', '.', ',', ':']).filter(|w| !w.is_empty());
+        let tag = words.next().unwrap_or("");
+        let leads = before.chars().all(|c| c.is_ascii_digit() || " \t-*.)".contains(c));
+        // After prose, as in "Here it is: ```python", nothing but a tag may follow.
+        let trails = marks.starts_with('`')
+            && info.trim().chars().all(|c| c.is_alphanumeric() || "+#".contains(c));
+        let indent = if leads { start } else { 0 };
+        ((leads || trails) && !info.contains('`')).then_some(Self { marks, indent, tag })
+    }
+
+    /// If `line` closes this fence, the code that stands before the closing marks.
+    fn closed_by<'l>(&self, line: &'l str) -> Option<&'l str> {
+        let mark = self.marks.chars().next()?;
+        let code = line.trim_end().strip_suffix(self.marks)?.trim_end_matches(mark);
+        let closes = match code.trim().is_empty() {
+            true => self.is_level_with(line),
+            // Comments are ruled with tildes, so only backticks may share a line with code.
+            false => mark == '`' && !code.contains(mark),
+        };
+        closes.then_some(code)
+    }
+
+    /// Whether `line` starts the next block although this one was never closed.
+    fn reopened_by(&self, line: &str) -> bool {
+        self.is_level_with(line)
+            && line.trim_start().starts_with(self.marks)
+            && Fence::opening(line).is_some()
+    }
+
+    /// A fence that is indented further belongs to the code, as in a docstring.
+    fn is_level_with(&self, line: &str) -> bool {
+        indent(line) < self.indent + 4
+    }
+}
+
+/// If `text` starts with reasoning, what follows it. Reasoning that was cut short hides the rest.
+fn after_reasoning(text: &str) -> Option<&str> {
+    let reasoning = text[indent(text)..].strip_prefix(THINK)?;
+    Some(reasoning.split_once(END_THINK).map_or("", |(_, after)| after))
+}
+
+/// Some chat templates open the reasoning themselves, so that the reply holds only its end. A tag
+/// in the middle of a line is left alone, since it may be a string in unfenced code.
+fn after_unopened_reasoning(line: &str) -> Option<&str> {
+    let (before, after) = line.split_once(END_THINK)?;
+    let ends = after.trim().is_empty() || after.trim_start().starts_with("```");
+    (before.trim().is_empty() || ends).then_some(after)
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}

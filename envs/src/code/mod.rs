@@ -1,0 +1,102 @@
+//! Tasks that are answered with code, and finding that code in a reply.
+
+mod extract;
+mod fences;
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use rlcore::{Executor, Json, Rollout, Task, Tests, bad_input, ensure_input};
+use serde::{Deserialize, Serialize};
+
+/// The [`Task::kind`] whose spec is a [`Spec`].
+pub(crate) const KIND: &str = "code";
+
+/// What a code task holds beside its statement.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spec {
+    /// `None` lets the answer choose among the enabled languages.
+    pub language: Option<String>,
+    pub tests: Tests,
+    pub solution: Option<String>,
+    /// Assertions may name their subject too, which helps to find it in a reply.
+    pub entry_point: Option<String>,
+    /// The row's other fields, for plugins of the user's own.
+    #[serde(default)]
+    pub extra: serde_json::Map<String, Json>,
+}
+
+/// The code of a reply.
+pub(crate) struct Answer<'a> {
+    pub code: String,
+    pub executor: &'a dyn Executor,
+    /// Whether it stood in a closed fence that is tagged with its language.
+    pub well_formed: bool,
+}
+
+impl Spec {
+    pub(crate) fn of(task: &Task) -> Result<Self> {
+        ensure_input!(
+            task.kind == KIND,
+            "the task is of kind `{}`, not `{KIND}`. Choose an env that suits `tasks.use`",
+            task.kind
+        );
+        let spec = Self::deserialize(&task.spec)
+            .map_err(|error| bad_input!("the spec is not that of a `{KIND}` task: {error}"))?;
+        ensure_input!(spec.tests.count() > 0, "the task has no tests. Give it at least one");
+        Ok(spec)
+    }
+
+    /// The answer that `reply` holds, if it holds code.
+    pub(crate) fn answer<'a>(&self, cx: &Rollout<'a>, reply: &str) -> Result<Option<Answer<'a>>> {
+        Answer::find(cx, reply, self.language.as_deref(), &self.tested_names())
+    }
+
+    /// Names of which the answer must define one.
+    fn tested_names(&self) -> HashSet<&str> {
+        match (&self.tests, &self.entry_point) {
+            (Tests::Calls { entry_point, .. }, _) | (_, Some(entry_point)) => {
+                HashSet::from([entry_point.as_str()])
+            }
+            (Tests::Asserts(asserts), None) => asserts.split(|c| !is_name_char(c)).collect(),
+            _ => HashSet::new(),
+        }
+    }
+}
+
+impl<'a> Answer<'a> {
+    /// The code in `reply`, in `language` or else in any enabled one.
+    pub(crate) fn find(
+        cx: &Rollout<'a>,
+        reply: &str,
+        language: Option<&str>,
+        tested_names: &HashSet<&str>,
+    ) -> Result<Option<Self>> {
+        let executors = executors(cx, language)?;
+        let speaker = |tag: &str| executors.iter().copied().find(|executor| executor.speaks(tag));
+        let block = extract::answer(reply, |tag| speaker(tag).is_some(), tested_names);
+        Ok(block.map(|block| Self {
+            executor: speaker(block.tag).unwrap_or(executors[0]),
+            well_formed: block.closed && !block.tag.is_empty(),
+            code: block.code(),
+        }))
+    }
+}
+
+/// The executor of `language`, or else all enabled ones. There is at least one.
+pub(crate) fn executors<'a>(
+    cx: &Rollout<'a>,
+    language: Option<&str>,
+) -> Result<Vec<&'a dyn Executor>> {
+    let executors: Vec<_> = match language {
+        Some(name) => vec![cx.executor(name).context("`language` is not in `executors.use`")?],
+        None => cx.executors().map(|(_, executor)| executor).collect(),
+    };
+    ensure_input!(!executors.is_empty(), "no language is enabled. List one in `executors.use`");
+    Ok(executors)
+}
+
+/// Whether `c` can be part of a function's name.
+pub(crate) fn is_name_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}

@@ -1,0 +1,184 @@
+//! JSON objects read key by key, with errors that give the key's whole path.
+//!
+//! Values stay JSON text until they are asked for, so that numbers keep every digit.
+
+use std::fmt;
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use rlcore::unknown_name;
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+/// How deep lists and objects may nest in one value. Readers downstream recurse.
+const MAX_DEPTH: usize = 100;
+
+/// The keys of one object that have not been taken yet.
+pub(super) struct Fields {
+    /// Empty for a row, or like `cases[2].`.
+    prefix: String,
+    entries: Vec<(String, Box<RawValue>)>,
+    /// The keys that mean something here, for suggestions.
+    valid: &'static [&'static str],
+}
+
+impl Fields {
+    /// Names the keys that mean something here, and refuses what could not be read faithfully.
+    pub(super) fn with_keys(mut self, valid: &'static [&'static str]) -> Result<Self> {
+        let mut seen = Vec::new();
+        for (key, value) in &mut self.entries {
+            if let Some(&name) = valid.iter().find(|name| name.eq_ignore_ascii_case(key.trim())) {
+                ensure!(!seen.contains(&name), "`{}{name}` is given twice. Keep one", self.prefix);
+                seen.push(name);
+                *key = name.into();
+            }
+            ensure!(
+                depth(value.get()) <= MAX_DEPTH,
+                "`{}{key}` nests deeper than the limit of {MAX_DEPTH} levels. Flatten it",
+                self.prefix
+            );
+        }
+        Ok(Self { valid, ..self })
+    }
+
+    /// Whether `key` has a value other than null.
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|(name, value)| name == key && value.get() != "null")
+    }
+
+    /// Takes the JSON text of `key`, null included.
+    pub(super) fn raw(&mut self, key: &str) -> Option<String> {
+        let index = self.entries.iter().position(|(name, _)| name == key)?;
+        Some(self.entries.remove(index).1.get().into())
+    }
+
+    /// Takes `key`, which must be `wanted`. Null counts as absent, since tables export it so.
+    pub(super) fn take<T: DeserializeOwned>(
+        &mut self,
+        key: &str,
+        wanted: &str,
+    ) -> Result<Option<T>> {
+        let Some(json) = self.raw(key) else { return Ok(None) };
+        serde_json::from_str(&json).map_err(|_| self.wrong(key, &json, wanted))
+    }
+
+    /// Takes a string that must be there.
+    pub(super) fn text(&mut self, key: &str, fix: &str) -> Result<String> {
+        self.take(key, "a string")?.ok_or_else(|| self.missing(key, fix))
+    }
+
+    /// Takes a list of at least one object, each with the keys `valid`.
+    pub(super) fn objects(
+        &mut self,
+        key: &str,
+        valid: &'static [&'static str],
+    ) -> Result<Option<Vec<Fields>>> {
+        let Some(items) = self.take::<Vec<Box<RawValue>>>(key, "a list of objects")? else {
+            return Ok(None);
+        };
+        ensure!(!items.is_empty(), "`{}{key}` is empty. Give at least one", self.prefix);
+        let object = |(index, item): (usize, &RawValue)| {
+            let key = format!("{key}[{index}]");
+            let fields: Fields = serde_json::from_str(item.get())
+                .map_err(|_| self.wrong(&key, item.get(), "an object"))?;
+            Fields { prefix: format!("{}{key}.", self.prefix), ..fields }.with_keys(valid)
+        };
+        items.iter().map(Box::as_ref).enumerate().map(object).collect::<Result<_>>().map(Some)
+    }
+
+    /// Other keys are welcome, so a slip in an optional one would pass unseen. This refuses keys
+    /// that are one slip from an `optional` key which the object lacks.
+    pub(super) fn refuse_slips(&self, optional: &[&str]) -> Result<()> {
+        for name in optional.iter().filter(|name| self.keys().all(|key| key != **name)) {
+            for key in self.other_keys() {
+                let lower = key.to_lowercase();
+                // Published datasets have `solutions` and the like, with meanings of their own.
+                let plural = lower.trim_end_matches('s') == name.trim_end_matches('s');
+                let near = lower.len().abs_diff(name.len()) <= 1
+                    && strsim::osa_distance(&lower, name) == 1;
+                if near && !plural {
+                    bail!("{}", unknown_name("key", key, self.valid));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Says that `key` is missing, or that it is misspelt if another key looks like it.
+    pub(super) fn missing(&self, key: &str, fix: &str) -> Error {
+        let path = format!("{}{key}", self.prefix);
+        match self.misspelling(key) {
+            Some(hint) => anyhow!("`{path}` is missing: {hint}"),
+            None => anyhow!("`{path}` is missing. {fix}"),
+        }
+    }
+
+    /// The complaint about a key that looks like `key`, if there is one.
+    pub(super) fn misspelling(&self, key: &str) -> Option<String> {
+        let near = |other: &&str| strsim::jaro_winkler(&other.to_lowercase(), key) > 0.85;
+        self.other_keys().find(near).map(|other| unknown_name("key", other, self.valid))
+    }
+
+    /// Says that `key` holds `json` in place of what is `wanted`.
+    pub(super) fn wrong(&self, key: &str, json: &str, wanted: &str) -> Error {
+        let start: String = json.chars().take(40).collect();
+        let cut = if start.len() < json.len() { "..." } else { "" };
+        anyhow!("`{}{key}` is {start}{cut}, but must be {wanted}", self.prefix)
+    }
+
+    /// What was not taken. A value that [`rlcore::Json`] cannot hold is kept as its JSON text.
+    pub(super) fn rest(self) -> serde_json::Map<String, rlcore::Json> {
+        let value = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.into());
+        self.entries.into_iter().map(|(key, json)| (key, value(json.get()))).collect()
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|(key, _)| key.as_str())
+    }
+
+    fn other_keys(&self) -> impl Iterator<Item = &str> {
+        self.keys().filter(|key| !self.valid.contains(key))
+    }
+}
+
+/// A map would drop a repeated key without a word.
+impl<'de> Deserialize<'de> for Fields {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Entries)
+    }
+}
+
+struct Entries;
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Fields;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(Fields { prefix: String::new(), entries, valid: &[] })
+    }
+}
+
+/// The deepest nesting in valid JSON text.
+fn depth(json: &str) -> usize {
+    let (mut level, mut deepest, mut in_string) = (0, 0, false);
+    let mut bytes = json.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => level += 1,
+            b']' | b'}' if !in_string => level -= 1,
+            _ => {}
+        }
+        deepest = deepest.max(level);
+    }
+    deepest
+}

@@ -1,0 +1,145 @@
+//! One row of a task file, as a task.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use rlcore::{Case, Message, Task, Tests, unknown_name};
+
+use super::fields::Fields;
+use crate::code::{self, Spec};
+
+/// The newest version of the row format, which a row may state as `version`.
+const VERSION: u64 = 1;
+
+const ROW_KEYS: &[&str] = &[
+    "id",
+    "prompt",
+    "messages",
+    "language",
+    "entry_point",
+    "cases",
+    "tests",
+    "solution",
+    "version",
+];
+const CASE_KEYS: &[&str] = &["input", "output", "args", "expected"];
+const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
+
+/// Errors name the key and the fix; the caller knows the file and the line.
+pub(super) fn parse(row: Fields) -> Result<Task> {
+    let mut row = row.with_keys(ROW_KEYS)?;
+    row.refuse_slips(&["messages", "language", "entry_point", "solution", "version"])?;
+    check_version(&mut row)?;
+    let id = id(&mut row)?;
+    let messages = messages(&mut row)?;
+    let prompt = match messages.last() {
+        Some(last) => row.take("prompt", "a string")?.unwrap_or_else(|| last.content.clone()),
+        None => row.text("prompt", "Add the task's statement")?,
+    };
+    ensure!(!prompt.trim().is_empty(), "`prompt` is empty. Write the task's statement");
+    let language = row.take::<String>("language", "a string, such as \"python\"")?;
+    let language = language.map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty());
+    let entry_point = entry_point(&mut row)?;
+    let tests = tests(&mut row, entry_point.as_deref())?;
+    let solution = row.take("solution", "a string")?;
+    let spec = Spec { language, tests, solution, entry_point, extra: row.rest() };
+    let mut task = Task::new(id, code::KIND, prompt, serde_json::to_value(spec)?);
+    task.messages = messages;
+    Ok(task)
+}
+
+fn check_version(row: &mut Fields) -> Result<()> {
+    match row.take("version", "a whole number, such as 1")? {
+        None | Some(VERSION) => Ok(()),
+        Some(0) => Err(row.wrong("version", "0", "1")),
+        Some(newer) => {
+            bail!("`version` is {newer}, and this release reads version {VERSION}. Upgrade Temper")
+        }
+    }
+}
+
+fn id(row: &mut Fields) -> Result<String> {
+    let json = row.raw("id").ok_or_else(|| row.missing("id", "Give each task a unique name"))?;
+    if json.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
+        return Ok(json);
+    }
+    let id = serde_json::from_str::<String>(&json).ok().filter(|id| !id.trim().is_empty());
+    id.ok_or_else(|| row.wrong("id", &json, "a name or a number"))
+}
+
+fn messages(row: &mut Fields) -> Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    for mut fields in row.objects("messages", &["role", "content"])?.unwrap_or_default() {
+        let role = fields.text("role", "Add who speaks, such as \"user\"")?.to_lowercase();
+        ensure!(
+            ROLES.contains(&role.as_str()),
+            "`messages[{}].role`: {}",
+            messages.len(),
+            unknown_name("role", &role, ROLES)
+        );
+        messages.push(Message::new(role, fields.text("content", "Add the message's text")?));
+    }
+    ensure!(
+        messages.last().is_none_or(|last| last.role != "assistant"),
+        "`messages` ends with the assistant's turn, which the model is to write. Remove it"
+    );
+    Ok(messages)
+}
+
+fn entry_point(row: &mut Fields) -> Result<Option<String>> {
+    let wanted = "a function's name alone, such as \"add\"";
+    let Some(name) = row.take::<String>("entry_point", wanted)? else { return Ok(None) };
+    let starts_well = name.starts_with(|first: char| !first.is_numeric());
+    match starts_well && name.chars().all(code::is_name_char) {
+        true => Ok(Some(name)),
+        false => Err(row.wrong("entry_point", &format!("{name:?}"), wanted)),
+    }
+}
+
+fn tests(row: &mut Fields, entry_point: Option<&str>) -> Result<Tests> {
+    ensure!(
+        !(row.has("cases") && row.has("tests")),
+        "`cases` and `tests` are both given. A task has one kind of test: keep one"
+    );
+    let wanted = "a string of assertions (a list of cases goes under `cases`)";
+    if let Some(asserts) = row.take::<String>("tests", wanted)? {
+        ensure!(!asserts.trim().is_empty(), "`tests` is empty. Write at least one assertion");
+        return Ok(Tests::Asserts(asserts));
+    }
+    let Some(cases) = row.objects("cases", CASE_KEYS)? else {
+        return Err(match row.misspelling("cases").or_else(|| row.misspelling("tests")) {
+            Some(hint) => anyhow!("the task has no tests: {hint}"),
+            None => anyhow!("the task has no tests. Add `cases`, or assertions as `tests`"),
+        });
+    };
+    let is_call = |case: &Fields| case.has("args") || case.has("expected");
+    let is_stdio = |case: &Fields| case.has("input") || case.has("output");
+    match (cases.iter().position(is_call), cases.iter().position(is_stdio), entry_point) {
+        (Some(call), Some(stdio), _) => bail!(
+            "`cases[{call}]` has `args` or `expected`, and `cases[{stdio}]` has `input` or \
+             `output`. A task has one kind of test: keep one pair"
+        ),
+        (Some(_), None, None) => Err(row.missing("entry_point", "Name the function to call")),
+        (None, Some(stdio), Some(_)) => bail!(
+            "`cases[{stdio}]` has `input` or `output`, but the task has an `entry_point`. Write \
+             `args` and `expected`, or remove `entry_point`"
+        ),
+        (_, _, Some(name)) => Ok(Tests::Calls {
+            entry_point: name.into(),
+            cases: cases.into_iter().map(call_case).collect::<Result<_>>()?,
+        }),
+        (_, _, None) => Ok(Tests::Stdio(cases.into_iter().map(stdio_case).collect::<Result<_>>()?)),
+    }
+}
+
+fn call_case(mut case: Fields) -> Result<Case> {
+    let args = case.raw("args").ok_or_else(|| case.missing("args", "Write [] for no arguments"))?;
+    if !args.starts_with('[') {
+        return Err(case.wrong("args", &args, "a list with one item for each argument"));
+    }
+    let fix = "Add the value that the call must return, which may be null";
+    Ok(Case::new(args, case.raw("expected").ok_or_else(|| case.missing("expected", fix))?))
+}
+
+fn stdio_case(mut case: Fields) -> Result<Case> {
+    let input = case.text("input", "Write \"\" for no input")?;
+    Ok(Case::new(input, case.text("output", "Add the text that the program must print")?))
+}

@@ -1,0 +1,111 @@
+//! Rewards for code: `pass`, `compile` and `format`. Each scores from 0 to 1.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::{Context, Episode, Plugin, Reward, Rollout, Task, Verdict};
+use serde::{Deserialize, Serialize};
+
+use crate::code::{self, Answer, Spec};
+
+/// The share of tests passed.
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Pass {
+    /// When false, only an answer that passes every test scores.
+    partial: bool,
+}
+
+/// Whether the answer is a real attempt that compiles.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Compile {}
+
+/// Whether the graded code stands in a closed fence that is tagged with its language.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Format {}
+
+rlcore::register!(dyn Reward, "pass", Pass);
+rlcore::register!(dyn Reward, "compile", Compile);
+rlcore::register!(dyn Reward, "format", Format);
+
+impl Default for Pass {
+    fn default() -> Self {
+        Self { partial: true }
+    }
+}
+
+impl Plugin<dyn Reward> for Pass {
+    fn build(self, _: &Context) -> Result<Box<dyn Reward>> {
+        Ok(Box::new(self))
+    }
+}
+
+impl Plugin<dyn Reward> for Compile {
+    fn build(self, _: &Context) -> Result<Box<dyn Reward>> {
+        Ok(Box::new(self))
+    }
+}
+
+impl Plugin<dyn Reward> for Format {
+    fn build(self, _: &Context) -> Result<Box<dyn Reward>> {
+        Ok(Box::new(self))
+    }
+}
+
+#[async_trait]
+impl Reward for Pass {
+    async fn score(
+        &self,
+        _: &Rollout<'_>,
+        _: &Task,
+        episode: &Episode,
+        trace: usize,
+    ) -> Result<Option<f32>> {
+        Ok(episode.traces[trace].verdict.as_ref().map(|verdict| match self.partial {
+            true => verdict.passed as f32 / verdict.total.max(1) as f32,
+            false => passes_all(verdict).into(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Reward for Compile {
+    async fn score(
+        &self,
+        _: &Rollout<'_>,
+        _: &Task,
+        episode: &Episode,
+        trace: usize,
+    ) -> Result<Option<f32>> {
+        // Some tasks are rightly answered with a constant, which looks trivial.
+        let earned =
+            |verdict: &Verdict| passes_all(verdict) || verdict.compiled && !verdict.trivial;
+        Ok(episode.traces[trace].verdict.as_ref().map(|verdict| earned(verdict).into()))
+    }
+}
+
+#[async_trait]
+impl Reward for Format {
+    async fn score(
+        &self,
+        cx: &Rollout<'_>,
+        task: &Task,
+        episode: &Episode,
+        trace: usize,
+    ) -> Result<Option<f32>> {
+        let reply = episode.traces[trace].messages.iter().rfind(|m| m.role == "assistant");
+        let reply = reply.map_or("", |reply| &reply.content);
+        let answer = match task.kind == code::KIND {
+            true => Spec::of(task)?.answer(cx, reply)?,
+            false => Answer::find(cx, reply, None, &HashSet::new())?,
+        };
+        Ok(Some(answer.is_some_and(|answer| answer.well_formed).into()))
+    }
+}
+
+fn passes_all(verdict: &Verdict) -> bool {
+    verdict.total > 0 && verdict.passed == verdict.total
+}

@@ -1,0 +1,98 @@
+//! `env.use = "single_turn"`: one question, one reply, one verdict.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::config::Prompt;
+use rlcore::{
+    Context, Env, Episode, Limits, Message, Plugin, Program, Rollout, Status, Task, Verdict,
+    ensure_input,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::code::{self, Spec};
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SingleTurnConfig {
+    float_tolerance: f64,
+}
+
+struct SingleTurn {
+    prompt: Prompt,
+    limits: Limits,
+    float_tolerance: f64,
+}
+
+rlcore::register!(dyn Env, "single_turn", SingleTurnConfig);
+
+impl Default for SingleTurnConfig {
+    fn default() -> Self {
+        Self { float_tolerance: 1e-6 }
+    }
+}
+
+impl Plugin<dyn Env> for SingleTurnConfig {
+    fn check(&mut self) -> Result<()> {
+        // At a relative tolerance of 1, answering 0 would pass every case.
+        ensure_input!(
+            (0.0..1.0).contains(&self.float_tolerance),
+            "`float_tolerance` is {}, but must be at least 0 and below 1",
+            self.float_tolerance
+        );
+        Ok(())
+    }
+
+    fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
+        let (prompt, limits) = (cx.config.prompt.clone(), cx.config.limits.clone());
+        Ok(Box::new(SingleTurn { prompt, limits, float_tolerance: self.float_tolerance }))
+    }
+}
+
+#[async_trait]
+impl Env for SingleTurn {
+    async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+        let spec = Spec::of(task)?;
+        let mut chat = cx.chat("solver", None);
+        let reply = chat.send(&self.opening(cx, task, &spec)?).await?;
+        let mut trace = chat.finish();
+        trace.verdict = Some(self.judge(cx, &spec, &reply.content).await?);
+        Ok(Episode::new(vec![trace]))
+    }
+
+    fn check(&self, cx: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
+        self.opening(cx, task, &Spec::of(task)?)
+    }
+}
+
+impl SingleTurn {
+    fn opening(&self, cx: &Rollout<'_>, task: &Task, spec: &Spec) -> Result<Vec<Message>> {
+        let executors = code::executors(cx, spec.language.as_deref())?;
+        let mut messages = task.messages.clone();
+        if messages.is_empty() {
+            let names = executors.iter().filter_map(|executor| executor.names().first().copied());
+            let language = names.collect::<Vec<_>>().join(" or ");
+            messages.push(Message::user(fill(&self.prompt.template, &task.prompt, &language)));
+        }
+        if !self.prompt.system.is_empty() && messages[0].role != "system" {
+            messages.insert(0, Message::new("system", &self.prompt.system));
+        }
+        Ok(messages)
+    }
+
+    async fn judge(&self, cx: &Rollout<'_>, spec: &Spec, reply: &str) -> Result<Verdict> {
+        let Some(answer) = spec.answer(cx, reply)? else {
+            let mut verdict = Verdict::new(Status::NoCode, 0, spec.tests.count());
+            verdict.detail = "the reply holds no code in the task's language".into();
+            return Ok(verdict);
+        };
+        let mut program = Program::new(&answer.code, &spec.tests, &self.limits);
+        program.float_tolerance = self.float_tolerance;
+        answer.executor.run(cx.sandbox(), &program).await
+    }
+}
+
+/// Only the template's own text is searched, so braces in a task stay as they are.
+fn fill(template: &str, prompt: &str, language: &str) -> String {
+    let parts = template.split("{prompt}").map(|part| part.replace("{language}", language));
+    parts.collect::<Vec<_>>().join(prompt)
+}
