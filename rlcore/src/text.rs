@@ -13,8 +13,8 @@ pub const MAX_FILE_MIB: u64 = 1024;
 /// The longest line of a JSON Lines file.
 pub const MAX_ROW_MIB: usize = 16;
 
-/// The file's text: UTF-8, or UTF-16 with a byte order mark. The mark is dropped, and every kind
-/// of line ending becomes `\n`.
+/// The file's text, from UTF-8 or UTF-16. A byte order mark is dropped, and every kind of line
+/// ending becomes `\n`.
 pub fn read(path: &Path) -> Result<String> {
     let name = path.display();
     let unreadable = |error| bad_input!("cannot read {name}: {error}");
@@ -89,8 +89,9 @@ fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 /// On failure, gives the number of the first line that is not text.
 fn decode(bytes: Vec<u8>) -> Result<String, usize> {
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        // Without a mark, the zero half of a first ASCII character gives the order.
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
         _ => {
             return String::from_utf8(bytes).map_err(|error| {
                 let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
@@ -99,9 +100,10 @@ fn decode(bytes: Vec<u8>) -> Result<String, usize> {
         }
     };
     let mut text = String::new();
-    for decoded in char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)) {
+    let (units, odd_byte) = bytes.as_chunks();
+    for decoded in char::decode_utf16(units.iter().copied().map(unit)) {
         let character = decoded.map_err(|_| text.split('\n').count())?;
         text.push(character);
     }
-    Ok(text)
+    if odd_byte.is_empty() { Ok(text) } else { Err(text.split('\n').count()) }
 }

@@ -3,11 +3,12 @@
 //! Each plugin has its own subtable (`algorithm.grpo`). Layers merge deeply, so beside an inline
 //! tag one plugin's keys would leak into the next profile's.
 
+mod lenient;
 mod settings;
 mod sources;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -25,8 +26,14 @@ use crate::{Executor, Json, Reward, Sampler, bad_input, ensure_input};
 /// The version of the config format, which a file may state as `version`.
 const FORMAT_VERSION: u32 = 1;
 
+/// The name of the weakest layer.
+const DEFAULTS: &str = "built-in defaults";
+
 /// The tables in which `use` names one plugin.
 const CHOICES: [&str; 6] = ["model", "algorithm", "tasks", "env", "sampler", "sandbox"];
+
+/// Name, weight and reward.
+type WeightedReward = (String, f32, Box<dyn Reward>);
 
 /// A checked config. It dereferences to its [`Settings`].
 #[derive(Clone)]
@@ -78,7 +85,7 @@ impl Config {
 
     /// The layer that set a dotted key.
     pub fn source(&self, key: &str) -> &str {
-        self.layers.find_metadata(key).map_or("built-in defaults", |metadata| &metadata.name)
+        self.layers.find_metadata(key).map_or(DEFAULTS, |metadata| &metadata.name)
     }
 
     /// A config file that resolves to this config.
@@ -87,7 +94,7 @@ impl Config {
     }
 
     /// Builds the rewards whose weight is not 0.
-    pub(crate) fn rewards(&self) -> Result<Vec<(String, f32, Box<dyn Reward>)>> {
+    pub(crate) fn rewards(&self) -> Result<Vec<WeightedReward>> {
         let mut rewards = Vec::new();
         for (name, settings) in self.plugins["rewards"].as_object().into_iter().flatten() {
             let mut settings = settings.as_object().cloned().unwrap_or_default();
@@ -136,6 +143,11 @@ impl Config {
     fn to_json(&self) -> Result<Json> {
         let mut json = serde_json::to_value(&self.settings)?;
         for (table, entries) in self.plugins.as_object().into_iter().flatten() {
+            // Such a default names a plugin that is not linked, which a file may not do.
+            if registry::names(table).is_empty() && self.source(&format!("{table}.use")) == DEFAULTS
+            {
+                continue;
+            }
             for (key, value) in entries.as_object().into_iter().flatten() {
                 json[table][key] = value.clone();
             }
@@ -171,7 +183,7 @@ fn resolve_choice(kind: &str, table: &mut Table, overrides: &Figment) -> Result<
     };
     let linked = registry::names(kind);
     // A program that links nothing of this kind hears of it only if it asks for one.
-    if linked.is_empty() && origin.contains("built-in defaults") {
+    if linked.is_empty() && origin.contains(DEFAULTS) {
         return Ok(resolved);
     }
     for name in &chosen {
@@ -202,11 +214,11 @@ fn resolve_rewards(mut table: Table) -> Result<Json> {
         let weight: f64 = settings.take("weight")?.unwrap_or(1.0);
         ensure_input!(
             (weight as f32).is_finite(),
-            "`rewards.{name}.weight` is {weight}{origin}, but must be a finite number"
+            "`rewards.{name}.weight` is {weight:?}{origin}, but must be a finite number"
         );
         resolved[&name] = match registry::find("rewards", &name) {
             Ok(entry) => (entry.parse)(&settings)?,
-            Err(_) if origin.contains("built-in defaults") => continue,
+            Err(_) if origin.contains(DEFAULTS) => continue,
             Err(error) => return Err(error.context(format!("`rewards.{name}`{origin}"))),
         };
         resolved[&name]["weight"] = weight.into();
@@ -222,8 +234,9 @@ fn drop_unset(json: &mut Json) {
     }
 }
 
-fn is_top_level_key(key: &str) -> bool {
-    CHOICES.contains(&key)
-        || ["executors", "rewards"].contains(&key)
-        || serde_json::to_value(Settings::default()).is_ok_and(|json| json.get(key).is_some())
+fn top_level_keys() -> Vec<String> {
+    let settings = serde_json::to_value(Settings::default()).unwrap_or_default();
+    let settings = settings.as_object().into_iter().flat_map(|map| map.keys().map(String::as_str));
+    let keys: BTreeSet<&str> = settings.chain(CHOICES).chain(["executors", "rewards"]).collect();
+    keys.into_iter().map(String::from).collect()
 }

@@ -232,7 +232,8 @@ impl Settings {
             ("eval.temperature", eval.temperature, heat),
         ];
         for (key, value, (holds, wanted)) in numbers {
-            rule(key, &value, value.is_finite() && holds(value), wanted)?;
+            rule(key, &value, value.is_finite(), "a finite number")?;
+            rule(key, &value, holds(value), wanted)?;
         }
         // TOML has no larger integers, and the run folder stores these.
         let stored = [

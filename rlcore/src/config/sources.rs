@@ -6,7 +6,8 @@ use anyhow::Result;
 use figment::value::{Dict, Map, Value};
 use figment::{Figment, Metadata, Profile, Provider};
 
-use super::{Config, FORMAT_VERSION};
+use super::table::describe;
+use super::{Config, DEFAULTS, FORMAT_VERSION, top_level_keys};
 use crate::{bad_input, ensure_input, text, unknown_name};
 
 const PREFIX: &str = "TEMPER_";
@@ -41,13 +42,13 @@ impl Sources {
             ensure_input!(
                 version.to_i128() == Some(FORMAT_VERSION.into()),
                 "{name}: `version` is {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
-                version.to_actual()
+                describe(&version.to_actual())
             );
         }
-        let mut profiles = Map::new();
+        let (mut profiles, keys) = (Map::new(), top_level_keys());
         for (profile, values) in tables {
             // A setting at the top would pass for a profile that nobody selects, and be ignored.
-            let values = values.into_dict().filter(|_| !super::is_top_level_key(&profile));
+            let values = values.into_dict().filter(|_| !keys.contains(&profile));
             let values = values.ok_or_else(|| {
                 bad_input!(
                     "{name}: `{profile}` stands outside any profile. Put it under `[default]`, or \
@@ -55,6 +56,7 @@ impl Sources {
                 )
             })?;
             let layer = Layer { name: format!("{name} [{profile}]"), values };
+            layer.check_profile(&profile, &keys)?;
             ensure_input!(
                 profiles.insert(profile.to_lowercase(), layer).is_none(),
                 "{name}: two profiles are named `{profile}`, but for letter case. Rename one"
@@ -86,20 +88,7 @@ impl Sources {
     pub fn environment(mut self) -> Result<Self> {
         let path = Path::new(".env");
         if path.is_file() {
-            let text = text::read(path)?;
-            let mut variables = Vec::new();
-            for item in dotenvy::from_read_iter(text.as_bytes()) {
-                // The parser's own message quotes the line, which may hold a secret.
-                variables.push(item.map_err(|error| {
-                    let line = match error {
-                        dotenvy::Error::LineParse(line, _) => text.find(line.trim_end()),
-                        _ => None,
-                    };
-                    let line = line.map_or(1, |offset| text[..offset].split('\n').count());
-                    bad_input!(".env, line {line}: write KEY=VALUE, with quotes around a value that has spaces")
-                })?);
-            }
-            self = self.variables(".env", variables)?;
+            self = self.variables(".env", parse_dotenv(&text::read(path)?)?)?;
         }
         let unicode = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
@@ -125,8 +114,7 @@ impl Sources {
     /// Merges the layers and checks every table.
     pub fn resolve(self) -> Result<Config> {
         let defaults = toml::from_str(include_str!("defaults.toml"))?;
-        let mut layers =
-            Figment::from(Layer { name: "built-in defaults".into(), values: defaults });
+        let mut layers = Figment::from(Layer { name: DEFAULTS.into(), values: defaults });
         let names = std::iter::once("default").chain(self.selected.iter().map(String::as_str));
         for layer in names.filter_map(|name| self.profiles.get(name)).chain(&self.overrides) {
             layers = layers.merge(layer.clone());
@@ -145,7 +133,7 @@ impl Sources {
             } else if let Some(key) = upper.strip_prefix(PREFIX) {
                 let key = key.to_lowercase().replace("__", ".");
                 // Other names with our prefix, such as secrets, are not settings.
-                if key.contains('.') || super::is_top_level_key(&key) {
+                if key.contains('.') || top_level_keys().contains(&key) {
                     self = self.with(&source, &key, parse_value(&name, &value)?)?;
                 }
             }
@@ -164,6 +152,24 @@ impl Sources {
     }
 }
 
+impl Layer {
+    /// Refuses slips that would turn a table into a profile that is never selected.
+    fn check_profile(&self, profile: &str, keys: &[String]) -> Result<()> {
+        ensure_input!(
+            strsim::osa_distance(&profile.to_lowercase(), "default") != 1,
+            "{}: this profile applies only when it is selected. Did you mean `[default]`? If not, \
+             give it a name less like that",
+            self.name
+        );
+        match self.values.keys().find(|key| !keys.contains(key)) {
+            Some(key) => {
+                Err(bad_input!("`{key}` (from {}): {}", self.name, unknown_name("key", key, keys)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 impl Provider for Layer {
     fn metadata(&self) -> Metadata {
         Metadata::named(self.name.clone())
@@ -172,6 +178,17 @@ impl Provider for Layer {
     fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
         Ok(Profile::Default.collect(self.values.clone()))
     }
+}
+
+fn parse_dotenv(text: &str) -> Result<Vec<(String, String)>> {
+    let parse = |text: &str| dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>();
+    // The parser's error has no line number, and quotes what may be a secret. The broken entry
+    // starts where the longest run of good lines ends.
+    parse(text).map_err(|_| {
+        let good = text.rmatch_indices('\n').find(|(end, _)| parse(&text[..*end]).is_ok());
+        let line = good.map_or(1, |(end, _)| text[..=end].split('\n').count());
+        bad_input!(".env, line {line}: write KEY=VALUE, with quotes around a value that has spaces")
+    })
 }
 
 fn parse_value(key: &str, text: &str) -> Result<Value> {

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use figment::Figment;
-use figment::error::Kind;
-use figment::providers::Serialized;
+use figment::error::{Actual, Kind};
 use figment::value::{Dict, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 
+use super::lenient::Lenient;
 use crate::{Json, bad_input, ensure_input, unknown_name};
 
 /// The merged values under one key.
@@ -32,7 +33,7 @@ impl<'a> Table<'a> {
             None => Dict::new(),
             Some(Value::Dict(_, values)) => values,
             Some(other) => {
-                let (found, origin) = (other.to_actual(), self.origin(key));
+                let (found, origin) = (describe(&other.to_actual()), self.origin(key));
                 return Err(bad_input!(
                     "`{path}` is {found}{origin}, but must be a table. Set a key in it: `{path}.KEY`"
                 ));
@@ -46,26 +47,18 @@ impl<'a> Table<'a> {
     pub(super) fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
         self.siblings.push(key.into());
         let Some(value) = self.values.remove(key) else { return Ok(None) };
-        let alone = Figment::from(Serialized::default(key, value));
-        alone.extract_inner_lossy(key).map(Some).map_err(|mut error| {
-            error.path = vec![key.into()];
-            self.explain(error)
-        })
+        self.read(Some(key), &value).map(Some)
     }
 
     /// The whole table as a `T`. Flags and variables give text, so text may stand for a number.
     pub(crate) fn extract<T: DeserializeOwned>(&self) -> Result<T> {
-        let alone = Figment::from(Serialized::defaults(&self.values));
-        alone.extract_lossy().map_err(|error| self.explain(error))
+        self.read(None, &Value::from(self.values.clone()))
     }
 
     /// `settings` as JSON. Refuses keys that it lost, in case its type accepts unknown ones.
     pub(crate) fn round_trip(&self, settings: &impl Serialize) -> Result<Json> {
         let json = serde_json::to_value(settings)?;
-        let kept: Vec<&String> = json.as_object().into_iter().flat_map(|map| map.keys()).collect();
-        for key in self.values.keys() {
-            ensure_input!(kept.contains(&key), "{}", self.unknown_key(key, &kept));
-        }
+        self.refuse_lost_keys("", &self.values, &json)?;
         Ok(json)
     }
 
@@ -90,25 +83,65 @@ impl<'a> Table<'a> {
         format!("`{}{key}`{}: {}", self.prefix, self.origin(key), unknown_name("key", name, valid))
     }
 
-    fn explain(&self, error: figment::Error) -> anyhow::Error {
-        let key = error.path.join(".");
+    fn refuse_lost_keys(&self, path: &str, given: &Dict, kept: &Json) -> Result<()> {
+        let valid: Vec<&String> = kept.as_object().into_iter().flat_map(|map| map.keys()).collect();
+        for (name, value) in given {
+            let key = format!("{path}{name}");
+            ensure_input!(valid.contains(&name), "{}", self.unknown_key(&key, &valid));
+            if let Some(table) = value.as_dict().filter(|_| kept[name].is_object()) {
+                self.refuse_lost_keys(&(key + "."), table, &kept[name])?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `value` stands at `key` in this table, or else is the whole table.
+    fn read<T: DeserializeOwned>(&self, key: Option<&str>, value: &Value) -> Result<T> {
+        serde_path_to_error::deserialize(Lenient(value)).map_err(|error| {
+            // A list is set as a whole, so the path to its source ends there.
+            let below = error.path().iter().map_while(|segment| match segment {
+                Segment::Map { key } => Some(key.as_str()),
+                _ => None,
+            });
+            let path: Vec<&str> = key.into_iter().chain(below).collect();
+            self.explain(&path.join("."), error.inner())
+        })
+    }
+
+    fn explain(&self, key: &str, error: &figment::Error) -> anyhow::Error {
         let problem = match &error.kind {
-            Kind::UnknownField(_, valid) => return bad_input!("{}", self.unknown_key(&key, valid)),
+            Kind::UnknownField(_, valid) => return bad_input!("{}", self.unknown_key(key, valid)),
             Kind::UnknownVariant(found, valid) => unknown_name("value", found, *valid),
             Kind::InvalidType(found, wanted) | Kind::InvalidValue(found, wanted) => {
                 let wanted = match wanted.as_str() {
                     "usize" | "u64" | "u32" => "a whole number, 0 or more",
                     "i64" => "a whole number",
                     "f64" | "f32" => "a number",
+                    "a boolean" => "true or false",
                     "a sequence" => "a list, such as [\"a\", \"b\"]",
                     other if other.starts_with("struct ") => "a table",
+                    other if other.starts_with("enum ") => "a name",
                     other => other,
                 };
-                format!("found {found}, but expected {wanted}")
+                format!("found {}, but expected {wanted}", describe(found))
             }
             other => other.to_string(),
         };
         let path = format!("{}{key}", self.prefix);
-        bad_input!("`{}`{}: {problem}", path.trim_end_matches('.'), self.origin(&key))
+        bad_input!("`{}`{}: {problem}", path.trim_end_matches('.'), self.origin(key))
+    }
+}
+
+/// A value in the words of a config file, not serde's.
+pub(super) fn describe(value: &Actual) -> String {
+    match value {
+        Actual::Bool(value) => value.to_string(),
+        Actual::Unsigned(value) => value.to_string(),
+        Actual::Signed(value) => value.to_string(),
+        Actual::Float(value) => format!("{value:?}"),
+        Actual::Str(value) => format!("{value:?}"),
+        Actual::Seq => "a list".into(),
+        Actual::Map => "a table".into(),
+        other => other.to_string(),
     }
 }
