@@ -1,0 +1,98 @@
+//! The order of a dataset's tasks, and resuming it.
+
+use rlcore::{Json, Seed, TaskSource};
+use serde_json::json;
+
+use crate::fakes::{config, dataset, refusal};
+
+fn rows(count: usize) -> String {
+    (0..count).map(|id| format!("{}\n", json!({"id": id, "prompt": "p", "tests": "t"}))).collect()
+}
+
+async fn draw(source: &mut Box<dyn TaskSource>, count: usize) -> Vec<usize> {
+    let mut ids = Vec::new();
+    for index in 0..count {
+        let task = source.next(Seed(index as u64)).await.unwrap().unwrap();
+        ids.push(task.id.parse().unwrap());
+    }
+    ids
+}
+
+#[tokio::test]
+async fn each_epoch_is_a_new_permutation_that_the_seed_decides() {
+    let order = async |seed| draw(&mut dataset(rows(10), &[seed]).unwrap(), 30).await;
+    let drawn = order("seed=1").await;
+    for epoch in drawn.chunks(10) {
+        let mut sorted = epoch.to_vec();
+        sorted.sort_unstable();
+        assert_eq!(sorted, Vec::from_iter(0..10));
+    }
+    assert_ne!(drawn[..10], drawn[10..20]);
+    assert_eq!(drawn, order("seed=1").await);
+    assert_ne!(drawn, order("seed=2").await);
+}
+
+#[tokio::test]
+async fn without_shuffling_the_file_repeats_in_order() {
+    let mut source = dataset(rows(3), &["tasks.dataset.shuffle=false"]).unwrap();
+    assert_eq!(draw(&mut source, 7).await, [0, 1, 2, 0, 1, 2, 0]);
+}
+
+#[tokio::test]
+async fn pitfall_12_a_resume_on_or_off_an_epoch_boundary_draws_the_same_tasks() {
+    let fresh = || dataset(rows(4), &[]).unwrap();
+    let unbroken = draw(&mut fresh(), 14).await;
+    for stop in 0..=9 {
+        let (mut before, mut after) = (fresh(), fresh());
+        let mut drawn = draw(&mut before, stop).await;
+        // The source may be in another epoch when it is restored.
+        draw(&mut after, 1).await;
+        after.restore(before.save().unwrap()).unwrap();
+        drawn.extend(draw(&mut after, 14 - stop).await);
+        assert_eq!(drawn, unbroken, "stopped after {stop}");
+    }
+}
+
+#[test]
+fn a_resume_refuses_changed_tasks_but_not_a_file_saved_another_way() {
+    let state = dataset(rows(4), &[]).unwrap().save().unwrap();
+    let restore = |text: String, state: &Json| dataset(text, &[]).unwrap().restore(state.clone());
+    restore(rows(4).replace('\n', "\r\n\r\n"), &state).unwrap();
+    for changed in [rows(5), rows(4).replace("\"t\"", "\"u\"")] {
+        let message = refusal(restore(changed, &state).unwrap_err());
+        assert!(message.contains("tasks.jsonl have changed since the checkpoint"), "{message}");
+    }
+    assert!(refusal(restore(rows(4), &Json::Null).unwrap_err()).contains("no dataset position"));
+}
+
+#[test]
+fn the_bundled_sets_share_no_task() {
+    let config = config(&[]).unwrap();
+    let train: Box<dyn TaskSource> = config.build().unwrap();
+    let heldout: Box<dyn TaskSource> =
+        config.build_named("dataset", json!({"path": "bundled:heldout"})).unwrap();
+    assert_eq!((train.known().len(), heldout.known().len()), (70, 26));
+    for task in heldout.known() {
+        assert!(train.known().iter().all(|other| other.id != task.id), "{}", task.id);
+    }
+}
+
+#[test]
+fn a_file_path_is_stored_absolute() {
+    let stored = |set| config(&[set]).unwrap().values().unwrap()["tasks.dataset.path"].clone();
+    let absolute = std::env::current_dir().unwrap().join("mine.jsonl");
+    assert_eq!(stored("tasks.dataset.path=mine.jsonl"), absolute.to_str().unwrap());
+    assert_eq!(stored("tasks.dataset.path=bundled:heldout"), "bundled:heldout");
+}
+
+#[test]
+fn bad_paths_are_refused() {
+    let message = |path: &str| {
+        let config = config(&[&format!("tasks.dataset.path={path}")]);
+        refusal(config.and_then(|config| config.build::<dyn TaskSource>()).err().unwrap())
+    };
+    insta::assert_snapshot!(message("bundled:held_out"), @"in `tasks.dataset`: unknown task set `bundled:held_out`. Did you mean `bundled:heldout`? Valid: bundled:train, bundled:heldout");
+    insta::assert_snapshot!(message(""), @"in `tasks.dataset`: `path` is empty. Name a file, or `bundled:train`");
+    assert!(message("no-such.jsonl").starts_with("cannot read "));
+    assert!(message("src").starts_with("cannot read "));
+}

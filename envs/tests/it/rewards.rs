@@ -1,0 +1,47 @@
+//! The `pass`, `compile` and `format` rewards.
+
+use rlcore::Task;
+use serde_json::json;
+
+use crate::fakes::{ADD, play, task};
+
+#[tokio::test]
+async fn each_reply_earns_what_it_should() {
+    for (reply, pass, compile, format) in [
+        ("```python\nright right\n```", 1.0, 1.0, 1.0),
+        ("```Py\nright\n```", 0.5, 1.0, 1.0),
+        ("```python\nwrong\n```", 0.0, 1.0, 1.0),
+        ("```python\nbroken\n```", 0.0, 0.0, 1.0),
+        ("```python\ntrivial right\n```", 0.5, 0.0, 1.0),
+        ("```python\ntrivial right right\n```", 1.0, 1.0, 1.0),
+        ("```python\nright right", 1.0, 1.0, 0.0),
+        ("```\nright right\n```", 1.0, 1.0, 0.0),
+        ("right right", 1.0, 1.0, 0.0),
+        ("```\ndef add(): right\n```\n```python\nadd()\n```", 0.5, 1.0, 0.0),
+        ("<think>\n```python\nright\n```\n</think>", 0.0, 0.0, 0.0),
+        ("```go\nright right\n```", 0.0, 0.0, 0.0),
+        ("```python\n \n```", 0.0, 0.0, 0.0),
+        ("", 0.0, 0.0, 0.0),
+    ] {
+        let trace = play(&[], &task(ADD), reply).await;
+        let scores = ["pass", "compile", "format"].map(|name| trace.scores[name]);
+        assert_eq!(scores, [pass, compile, format], "for {reply:?}");
+        assert!((trace.reward.unwrap() - (pass + 0.3 * compile + 0.1 * format)).abs() < 1e-6);
+    }
+}
+
+#[tokio::test]
+async fn pass_can_be_all_or_nothing() {
+    for (reply, score) in [("right", 0.0), ("right right", 1.0)] {
+        let trace = play(&["rewards.pass.partial=false"], &task(ADD), reply).await;
+        assert_eq!(trace.scores["pass"], score);
+    }
+}
+
+#[tokio::test]
+async fn a_trace_without_a_verdict_is_unscored() {
+    let task = Task::new("a", "bench", "", json!({"window": 0}));
+    let trace = play(&["env.use=bench"], &task, "```go\nx\n```").await;
+    assert_eq!(trace.scores, [("format".into(), 1.0)].into());
+    assert_eq!(trace.reward, None);
+}
