@@ -1,1 +1,12 @@
 //! Temper's language executors and sandboxes.
+//!
+//! An executor knows a language and a sandbox knows a platform, and neither knows the other. Both
+//! register themselves, so a binary only writes `use executors as _;`. This crate never depends on
+//! burn or on a tokenizer.
+
+mod judge;
+mod landlock;
+mod python;
+
+pub use landlock::LandlockConfig;
+pub use python::PythonConfig;

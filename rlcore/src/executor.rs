@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Limits, Sandbox};
+use crate::{Limits, Outcome, Sandbox};
 
 /// How an answer fared. A failure of ours is an error, never a status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -112,6 +112,53 @@ pub struct Execution {
 }
 
 /// Knows a language, and not where it runs; listed in `executors.use`.
+///
+/// Nothing that an answer does is an error, and no failure of ours is a [`Verdict`].
+///
+/// ```
+/// use anyhow::Result;
+/// use rlcore::{Command, Execution, Executor, Limits, Program, Sandbox, SandboxSpec};
+/// use rlcore::{Status, Tests, Verdict};
+///
+/// struct Shell;
+///
+/// #[async_trait::async_trait]
+/// impl Executor for Shell {
+///     fn names(&self) -> &[&str] {
+///         &["sh"]
+///     }
+///
+///     async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {
+///         self.exec(sandbox, "true", b"", &Limits::default()).await.map(drop)
+///     }
+///
+///     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
+///         let Tests::Stdio(cases) = program.tests else {
+///             return Err(rlcore::bad_input!("shell tasks need `input` and `output`"));
+///         };
+///         let mut passed = 0;
+///         for case in cases {
+///             let ran = self.exec(sandbox, program.code, case.input.as_bytes(), program.limits);
+///             let ran = ran.await?;
+///             passed += usize::from(ran.status == Status::Ok && ran.stdout == case.output);
+///         }
+///         let status = if passed == cases.len() { Status::Ok } else { Status::WrongAnswer };
+///         Ok(Verdict::new(status, passed, cases.len()))
+///     }
+///
+///     async fn exec(
+///         &self, sandbox: &dyn Sandbox, code: &str, stdin: &[u8], limits: &Limits,
+///     ) -> Result<Execution> {
+///         let workspace = sandbox.open(&SandboxSpec::default()).await?;
+///         workspace.put("main.sh", code.as_bytes()).await?;
+///         let mut command = Command::new(["sh", "main.sh"], limits);
+///         command.stdin = stdin.to_vec();
+///         let outcome = workspace.exec(&command).await?;
+///         workspace.close().await?;
+///         Ok(outcome.into())
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Executor: Send + Sync {
     /// The language's name, then its aliases, in lower case.
@@ -160,6 +207,15 @@ impl Tests {
             Self::Stdio(cases) | Self::Calls { cases, .. } => cases.len(),
             Self::Asserts(_) => 1,
         }
+    }
+}
+
+impl From<Outcome> for Execution {
+    fn from(outcome: Outcome) -> Self {
+        let Outcome { status, exit_code, seconds, peak_mib, .. } = outcome;
+        let stdout = String::from_utf8_lossy(&outcome.stdout).into_owned();
+        let stderr = String::from_utf8_lossy(&outcome.stderr).into_owned();
+        Self { status, exit_code, stdout, stderr, seconds, peak_mib }
     }
 }
 

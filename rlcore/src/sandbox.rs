@@ -1,15 +1,22 @@
 //! Places where untrusted programs run.
+//!
+//! Every request and result here is plain data, so that a sandbox may be on another machine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+
+use crate::Status;
 
 /// The `limits` table: what one run of an answer may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Time for one run.
+    /// CPU time for one run. A program that waits is stopped after half as long again.
     pub seconds: f64,
     /// Memory.
     pub memory_mib: u64,
@@ -17,21 +24,126 @@ pub struct Limits {
     pub output_kib: u64,
     /// Processes and threads.
     pub processes: u64,
+    /// The size of each file that it writes.
+    pub file_mib: u64,
+}
+
+/// What a workspace must offer. The default has the system's programs and no network.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SandboxSpec {
+    /// Further files and folders that commands may read and run, such as a toolchain.
+    pub readable: Vec<PathBuf>,
+    /// A container image to run in, in place of the host's system.
+    pub image: Option<String>,
+    /// Whether commands may use the network.
+    pub network: bool,
+}
+
+/// A program to run in a workspace, which is its working folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Command {
+    /// The program, then its arguments.
+    pub argv: Vec<String>,
+    /// Variables to set. None of the caller's own are passed on.
+    pub env: BTreeMap<String, String>,
+    /// All of its input.
+    pub stdin: Vec<u8>,
+    /// What it and its descendants may use, together.
+    pub limits: Limits,
+}
+
+/// How a [`Command`] ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The limit that it broke; otherwise `Ok` if it exited with 0, and `RuntimeError` if not.
+    pub status: Status,
+    /// `None` if it was killed.
+    pub exit_code: Option<i32>,
+    /// The signal that killed it.
+    pub signal: Option<i32>,
+    /// What it printed, up to the limit.
+    pub stdout: Vec<u8>,
+    /// What it printed on stderr, up to the limit.
+    pub stderr: Vec<u8>,
+    /// Time on the clock, without queueing.
+    pub seconds: f64,
+    /// CPU time, with that of its descendants.
+    pub cpu_seconds: f64,
+    /// Its peak resident memory.
+    pub peak_mib: f64,
 }
 
 /// Opens isolated workspaces; chosen with `sandbox.use`.
+///
+/// ```
+/// use rlcore::{Sandbox, SandboxSpec, Workspace};
+///
+/// /// Keeps every task of another sandbox off the network.
+/// struct Offline(Box<dyn Sandbox>);
+///
+/// #[async_trait::async_trait]
+/// impl Sandbox for Offline {
+///     async fn open(&self, spec: &SandboxSpec) -> anyhow::Result<Box<dyn Workspace>> {
+///         rlcore::ensure_input!(!spec.network, "this run has no network");
+///         self.0.open(spec).await
+///     }
+/// }
+/// ```
 #[async_trait]
 pub trait Sandbox: Send + Sync {
-    /// A fresh, empty workspace.
-    async fn open(&self) -> Result<Box<dyn Workspace>>;
+    /// A fresh, empty workspace. A sandbox refuses a spec that it cannot enforce.
+    async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>>;
 }
 
 /// A folder in a sandbox, and the right to run commands in it.
+///
+/// Paths are relative to the folder, with `/` between their parts, and never lead out of it.
 #[async_trait]
-pub trait Workspace: Send + Sync {}
+pub trait Workspace: Send + Sync {
+    /// Runs a command to its end. Whatever the command does is an [`Outcome`]: an error is a
+    /// failure of ours. Dropping the future stops the command.
+    async fn exec(&self, command: &Command) -> Result<Outcome>;
+
+    /// Writes a file, and makes the folders above it.
+    async fn put(&self, path: &str, contents: &[u8]) -> Result<()>;
+
+    /// Reads up to `max_bytes` of a file. `None` if there is no regular file at `path`.
+    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>>;
+
+    /// Removes the workspace. Dropping it does so too, but nothing waits for that.
+    async fn close(self: Box<Self>) -> Result<()>;
+}
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { seconds: 2.0, memory_mib: 512, output_kib: 1024, processes: 64 }
+        Self { seconds: 2.0, memory_mib: 512, output_kib: 1024, processes: 64, file_mib: 64 }
+    }
+}
+
+impl Command {
+    /// A command with no input and no variables of its own.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>, limits: &Limits) -> Self {
+        let argv = argv.into_iter().map(Into::into).collect();
+        Self { argv, env: BTreeMap::new(), stdin: Vec::new(), limits: limits.clone() }
+    }
+}
+
+impl Outcome {
+    /// The outcome of a command that printed and used nothing, until its fields say otherwise.
+    pub fn new(status: Status) -> Self {
+        Self {
+            status,
+            exit_code: None,
+            signal: None,
+            stdout: Vec::new(),
+            stderr: Vec::new(),
+            seconds: 0.0,
+            cpu_seconds: 0.0,
+            peak_mib: 0.0,
+        }
     }
 }

@@ -1,0 +1,154 @@
+//! The seccomp filter: what Landlock leaves open, and what the supervisor must be asked about.
+//!
+//! It is assembled here because seccompiler cannot express user notification.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, ensure};
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, c_long,
+    sock_filter,
+};
+
+pub(super) static FILTER: LazyLock<Vec<sock_filter>> = LazyLock::new(assemble);
+
+const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
+const REFUSE: u32 = fail(libc::EPERM);
+
+/// The `AUDIT_ARCH_*` value, where we know the system calls.
+const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
+    Some(0xC000_003E)
+} else if cfg!(target_arch = "aarch64") {
+    Some(0xC000_00B7)
+} else {
+    None
+};
+
+/// Calls from this number on look absent, save for `NEW_AND_HARMLESS`. That covers io_uring,
+/// `clone3`, `openat2`, `pidfd_getfd`, the x32 ABI and whatever later kernels add.
+const FIRST_NEW: u32 = 424;
+const NEW_AND_HARMLESS: &[c_long] =
+    &[libc::SYS_close_range, libc::SYS_faccessat2, libc::SYS_epoll_pwait2];
+
+#[rustfmt::skip]
+const REFUSED: &[c_long] = &[
+    // The network, and Unix sockets, which lead to the host's services.
+    libc::SYS_socket, libc::SYS_connect, libc::SYS_bind,
+    // Other processes.
+    libc::SYS_ptrace, libc::SYS_process_vm_readv, libc::SYS_process_vm_writev, libc::SYS_kcmp,
+    libc::SYS_setpriority, libc::SYS_ioprio_set, libc::SYS_sched_setscheduler,
+    libc::SYS_sched_setparam, libc::SYS_sched_setattr, libc::SYS_migrate_pages,
+    libc::SYS_move_pages,
+    // File attributes, which Landlock does not guard; nor did it guard `truncate` before ABI 3.
+    libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_fchown, libc::SYS_fchownat,
+    libc::SYS_utimensat, libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr,
+    libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, libc::SYS_truncate,
+    libc::SYS_inotify_add_watch, libc::SYS_fanotify_init,
+    // Memory and secrets that belong to no process, so that no limit counts and no kill frees them.
+    libc::SYS_memfd_create, libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_msgget,
+    libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_semget, libc::SYS_semop,
+    libc::SYS_semtimedop, libc::SYS_semctl, libc::SYS_mq_open, libc::SYS_mq_unlink,
+    libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl,
+    // Parts of the kernel that no answer needs. A filter of its own would outrank our questions.
+    libc::SYS_unshare, libc::SYS_setns, libc::SYS_bpf, libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd, libc::SYS_syslog, libc::SYS_seccomp,
+];
+
+#[rustfmt::skip]
+const ASKED: &[c_long] = &[
+    libc::SYS_clone, libc::SYS_exit_group, libc::SYS_kill, libc::SYS_tkill, libc::SYS_tgkill,
+    libc::SYS_rt_sigqueueinfo, libc::SYS_rt_tgsigqueueinfo,
+];
+
+/// Older forms of the calls above, which only x86-64 has.
+#[cfg(target_arch = "x86_64")]
+#[rustfmt::skip]
+const LEGACY: &[(c_long, u32)] = &[
+    (libc::SYS_fork, ASK), (libc::SYS_vfork, ASK), (libc::SYS_chmod, REFUSE),
+    (libc::SYS_chown, REFUSE), (libc::SYS_lchown, REFUSE), (libc::SYS_utime, REFUSE),
+    (libc::SYS_utimes, REFUSE), (libc::SYS_futimesat, REFUSE),
+];
+#[cfg(not(target_arch = "x86_64"))]
+const LEGACY: &[(c_long, u32)] = &[];
+
+const F_SETOWN_EX: u32 = 15;
+
+pub(super) fn check_architecture() -> Result<()> {
+    ensure!(
+        ARCHITECTURE.is_some(),
+        "the `landlock` sandbox runs on x86-64 and AArch64, and this machine is {}",
+        std::env::consts::ARCH
+    );
+    Ok(())
+}
+
+fn assemble() -> Vec<sock_filter> {
+    let mut program = vec![
+        load(4),
+        jump(BPF_JEQ, ARCHITECTURE.unwrap_or(0), 1, 0),
+        answer(libc::SECCOMP_RET_KILL_PROCESS),
+        load(0),
+    ];
+    let mut on = |call: c_long, body: &[sock_filter]| {
+        program.push(jump(BPF_JEQ, call as u32, 0, body.len() as u8));
+        program.extend(body);
+    };
+    for (calls, action) in [(REFUSED, REFUSE), (ASKED, ASK), (NEW_AND_HARMLESS, ALLOW)] {
+        calls.iter().for_each(|&call| on(call, &[answer(action)]));
+    }
+    LEGACY.iter().for_each(|&(call, action)| on(call, &[answer(action)]));
+    // These seem to succeed, so that programs which detach their children still run.
+    on(libc::SYS_setsid, &[answer(fail(0))]);
+    on(libc::SYS_setpgid, &[answer(fail(0))]);
+    // It can take disk space beyond the file size limit.
+    on(libc::SYS_fallocate, &[answer(fail(libc::EOPNOTSUPP))]);
+    // Event loops need a pair. A datagram pair could send to any address.
+    on(libc::SYS_socketpair, &choose(1, 0xF, &[libc::SOCK_STREAM as u32], ALLOW, REFUSE));
+    // Process 0 is the caller.
+    on(libc::SYS_prlimit64, &choose(0, !0, &[0], ALLOW, REFUSE));
+    on(libc::SYS_sched_setaffinity, &choose(0, !0, &[0], ALLOW, REFUSE));
+    // The owner of a descriptor is sent signals.
+    on(libc::SYS_fcntl, &choose(1, !0, &[libc::F_SETOWN as u32, F_SETOWN_EX], REFUSE, ALLOW));
+    let harmless = [libc::FIONBIO, libc::FIONREAD, libc::FIOCLEX, libc::FIONCLEX].map(|n| n as u32);
+    on(libc::SYS_ioctl, &choose(1, !0, &harmless, ALLOW, fail(libc::ENOTTY)));
+    // Before ABI 3, a file that could be read could be emptied by opening it in these ways.
+    let mask = (libc::O_TRUNC | libc::O_ACCMODE) as u32;
+    let emptying = [libc::O_TRUNC as u32, mask];
+    on(libc::SYS_openat, &choose(2, mask, &emptying, REFUSE, ALLOW));
+    #[cfg(target_arch = "x86_64")]
+    on(libc::SYS_open, &choose(1, mask, &emptying, REFUSE, ALLOW));
+    program.extend([jump(BPF_JGE, FIRST_NEW, 0, 1), answer(fail(libc::ENOSYS)), answer(ALLOW)]);
+    program
+}
+
+/// Answers `then` if the masked low word of an argument is among `values`.
+fn choose(argument: u32, mask: u32, values: &[u32], then: u32, other: u32) -> Vec<sock_filter> {
+    let mut body = vec![load(16 + 8 * argument), statement(BPF_ALU | BPF_AND, mask)];
+    for (index, &value) in values.iter().enumerate() {
+        body.push(jump(BPF_JEQ, value, (values.len() - index) as u8, 0));
+    }
+    body.extend([answer(other), answer(then)]);
+    body
+}
+
+const fn fail(errno: i32) -> u32 {
+    libc::SECCOMP_RET_ERRNO | errno as u32
+}
+
+/// Loads a word of `seccomp_data`: the call is at 0, the architecture at 4, arguments from 16.
+fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn answer(action: u32) -> sock_filter {
+    statement(BPF_RET, action)
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn jump(test: u32, k: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    sock_filter { code: (BPF_JMP | test) as u16, jt: skip_if_true, jf: skip_if_false, k }
+}

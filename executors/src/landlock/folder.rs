@@ -1,0 +1,122 @@
+//! A workspace's folder, handled as the hostile ground that it is once a command has run.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use rlcore::ensure_input;
+
+pub(super) struct Folder {
+    /// Holds `work`, and is out of the command's reach.
+    outer: PathBuf,
+    work: PathBuf,
+}
+
+impl Folder {
+    pub(super) fn new() -> Result<Self> {
+        let advice = || {
+            let temporary = std::env::temp_dir();
+            format!("cannot make a workspace in {}. Set TMPDIR", temporary.display())
+        };
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
+        let outer = builder.tempdir().with_context(advice)?.keep();
+        let folder = Self { work: outer.join("work"), outer };
+        fs::create_dir(&folder.work).with_context(advice)?;
+        Ok(folder)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.work
+    }
+
+    pub(super) fn write(&self, path: &str, contents: &[u8]) -> Result<()> {
+        let (folders, name) = split(path)?;
+        let write = || {
+            let parent = self.descend(&folders, true)?;
+            // Whatever is there may be a link or a FIFO, so it is replaced and never opened.
+            let _ = fs::remove_file(within(&parent, name));
+            File::create_new(within(&parent, name))?.write_all(contents)
+        };
+        write().with_context(|| format!("cannot write `{path}` in the workspace"))
+    }
+
+    pub(super) fn read(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let (folders, name) = split(path)?;
+        let found = self.descend(&folders, false).and_then(|parent| open(&within(&parent, name)));
+        let absent = [libc::ENOENT, libc::ENOTDIR, libc::ELOOP, libc::EACCES].map(Some);
+        let file = match found {
+            Err(error) if absent.contains(&error.raw_os_error()) => return Ok(None),
+            found => found.with_context(|| format!("cannot read `{path}` in the workspace"))?,
+        };
+        if !file.metadata()?.is_file() {
+            return Ok(None);
+        }
+        let mut contents = Vec::new();
+        file.take(max_bytes).read_to_end(&mut contents)?;
+        Ok(Some(contents))
+    }
+
+    /// Opens one folder at a time, so that no link is followed even while a command runs.
+    fn descend(&self, folders: &[&str], create: bool) -> io::Result<File> {
+        folders.iter().try_fold(open(&self.work)?, |parent, name| {
+            if create {
+                // If it could not be made and is not there, opening it fails.
+                let _ = fs::create_dir(within(&parent, name));
+            }
+            open(&within(&parent, name))
+        })
+    }
+
+    /// `remove_dir_all` recurses, and stops at a folder made without permissions. This moves each
+    /// subfolder up beside the workspace, so that depth costs neither stack nor path length.
+    fn remove(&self) -> io::Result<()> {
+        let (mut pending, mut moved) = (vec![self.work.clone()], 0_u64);
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    moved += 1;
+                    let beside = self.outer.join(moved.to_string());
+                    fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+                    fs::rename(entry.path(), &beside)?;
+                    pending.push(beside);
+                } else {
+                    fs::remove_file(entry.path())?;
+                }
+            }
+            fs::remove_dir(folder)?;
+        }
+        fs::remove_dir(&self.outer)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if let Err(error) = self.remove() {
+            tracing::warn!("cannot remove the workspace {}: {error}", self.outer.display());
+        }
+    }
+}
+
+fn split(path: &str) -> Result<(Vec<&str>, &str)> {
+    let mut parts: Vec<_> = path.split('/').collect();
+    ensure_input!(
+        parts.iter().all(|part| !["", ".."].contains(part)),
+        "`{path}` is not a path inside the workspace"
+    );
+    let name = parts.pop().unwrap_or_default();
+    Ok((parts, name))
+}
+
+/// Opens for reading, without following a link or waiting on a FIFO.
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+fn within(folder: &File, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+}

@@ -1,0 +1,104 @@
+//! Answers the kernel's questions about forks, signals and exits.
+//!
+//! `RLIMIT_NPROC` does not bind root and counts all of a user's processes, and Landlock confines
+//! signals only from ABI 6. Deciding here holds for every user and ABI. Each decision rests on
+//! registers alone, which a program cannot change after we have read them.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{io, mem};
+
+use libc::{c_int, c_long, pid_t};
+
+use super::group::{self, Group};
+
+const NAMESPACES: c_int = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+pub(super) struct Gate {
+    max_tasks: u64,
+    /// The last count, and every task admitted since.
+    tasks: u64,
+    /// The highest peak of a process at its exit, which is the last moment that it can be read.
+    pub(super) peak_kib: u64,
+}
+
+impl Gate {
+    pub(super) fn new(max_tasks: u64) -> Self {
+        Self { max_tasks, tasks: 1, peak_kib: 0 }
+    }
+
+    /// Answers one question. `listener` must be readable.
+    pub(super) fn answer(&mut self, listener: &OwnedFd, group: &mut Group) -> io::Result<()> {
+        let fd = listener.as_raw_fd();
+        // SAFETY: it holds only integers.
+        let mut question: libc::seccomp_notif = unsafe { mem::zeroed() };
+        // SAFETY: the request writes one `seccomp_notif`.
+        if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut question) } < 0 {
+            return unless_withdrawn();
+        }
+        let (error, flags) = match self.refusal(&question, group)? {
+            Some(errno) => (-errno, 0),
+            None => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        };
+        let mut reply = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
+        // SAFETY: the request reads one `seccomp_notif_resp`.
+        while unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply) } < 0 {
+            if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+                return unless_withdrawn();
+            }
+        }
+        Ok(())
+    }
+
+    fn refusal(
+        &mut self,
+        question: &libc::seccomp_notif,
+        group: &mut Group,
+    ) -> io::Result<Option<c_int>> {
+        let first = question.data.args[0] as c_int;
+        Ok(match c_long::from(question.data.nr) {
+            libc::SYS_exit_group => {
+                self.peak_kib = self.peak_kib.max(group::peak_kib(question.pid as pid_t));
+                None
+            }
+            libc::SYS_kill if first == 0 || first == -group.id() => None,
+            libc::SYS_kill
+            | libc::SYS_tkill
+            | libc::SYS_tgkill
+            | libc::SYS_rt_sigqueueinfo
+            | libc::SYS_rt_tgsigqueueinfo => (!group.contains(first)).then_some(libc::ESRCH),
+            libc::SYS_clone if first & NAMESPACES != 0 => Some(libc::EPERM),
+            // The filter asks about nothing else but forks.
+            _ => (!self.admit(group)?).then_some(libc::EAGAIN),
+        })
+    }
+
+    /// A count misses forks that are under way, at most one for each task. So a program that forks
+    /// from many tasks at once can pass the limit, though it cannot double it.
+    fn admit(&mut self, group: &mut Group) -> io::Result<bool> {
+        if self.tasks >= self.max_tasks {
+            self.tasks = group.measure()?.tasks;
+        }
+        let room = self.tasks < self.max_tasks;
+        if room {
+            self.tasks += 1;
+            group.note_fork();
+        }
+        Ok(room)
+    }
+}
+
+/// A question is withdrawn when its asker is killed or interrupted.
+fn unless_withdrawn() -> io::Result<()> {
+    let error = io::Error::last_os_error();
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::EINTR) => Ok(()),
+        _ => Err(error),
+    }
+}

@@ -1,0 +1,62 @@
+//! Which files a command may touch.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope, path_beneath_rules,
+};
+
+/// The newest ABI that we ask for. On an older one, the seccomp filter covers the difference.
+const WANTED: ABI = ABI::V6;
+
+/// `/etc` is named by the file, since root owns the secrets in it. `/proc` shows other processes.
+const SYSTEM: [&str; 12] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix/store",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/dev/zero",
+    "/dev/random",
+    "/dev/urandom",
+];
+
+const ADVICE: &str = "this kernel does not offer Landlock, so answers cannot be confined and will \
+    not be run. It needs Linux 5.13 or later, with `landlock` in /sys/kernel/security/lsm (add it \
+    to the `lsm=` boot option). In a container, the seccomp profile must allow the `landlock_*` \
+    calls, and the runtime must not be gVisor";
+
+pub(super) fn check_kernel() -> Result<()> {
+    let required = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    required
+        .handle_access(AccessFs::from_all(ABI::V1))
+        .and_then(Ruleset::create)
+        .context(ADVICE)?;
+    Ok(())
+}
+
+/// A ruleset that can write in `workspace` only, and read the system and `readable`.
+pub(super) fn ruleset(workspace: &Path, readable: &[PathBuf]) -> Result<OwnedFd> {
+    // Paths that cannot be opened are skipped below, which suits only the system's.
+    for path in readable {
+        path.metadata().with_context(|| format!("cannot share {}", path.display()))?;
+    }
+    let (read, all) = (AccessFs::from_read(WANTED), AccessFs::from_all(WANTED));
+    let write = all & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::MakeSock);
+    let ruleset = Ruleset::default()
+        .handle_access(all)?
+        .handle_access(AccessNet::from_all(WANTED))?
+        .scope(Scope::from_all(WANTED))?
+        .create()?
+        .add_rules(path_beneath_rules(SYSTEM, read))?
+        .add_rules(path_beneath_rules(readable, read))?
+        .add_rules(path_beneath_rules([Path::new("/dev/null"), workspace], write))?;
+    Option::<OwnedFd>::from(ruleset).context(ADVICE)
+}

@@ -1,0 +1,116 @@
+"""Compiles the answer, reports on it, and prepares the module that it runs in.
+
+The report is the first lines of stderr: `started`, then `trivial` or `attempt` if the answer
+compiles. It is written before any of the answer runs, so the answer cannot forge it.
+
+The harness imports only what is built in or written in C: `re` alone costs as much as starting
+Python.
+"""
+
+import _ast
+import _warnings
+import builtins
+import posix
+import sys
+
+from temper_trivial import is_trivial
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import CodeType, ModuleType
+    from typing import Any, NoReturn
+
+FILE = "main.py"
+
+
+def report(line: str) -> None:
+    posix.write(2, line.encode(errors="replace") + b"\n")
+
+
+def send(fd: int, line: str) -> None:
+    data = memoryview(line.encode(errors="replace") + b"\n")
+    while data:
+        data = data[posix.write(fd, data) :]
+
+
+def prepare() -> None:
+    posix.unlink(".harness")
+    sys.argv[:] = [FILE]
+    sys.meta_path.insert(0, SeedRandom())
+    # `site` would have added these.
+    vars(builtins).update(exit=leave, quit=leave)
+
+
+def compile_quietly(source: "str | bytes", file: str) -> "tuple[_ast.Module, CodeType]":
+    """Compiles without warnings, which would get in among the lines of the report."""
+    filters: Any = _warnings.filters
+    filters.insert(0, ("ignore", None, Warning, None, 0))
+    try:
+        tree: Any = compile(source, file, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+        return tree, compile(source, file, "exec", dont_inherit=True)
+    finally:
+        del filters[0]
+
+
+def inspect(entry_points: "set[str] | None") -> "CodeType":
+    """Reports on the answer, and exits unless it compiles. A script has no entry points."""
+    with open(FILE, "rb") as file:
+        source = file.read()
+    try:
+        tree, code = compile_quietly(source, FILE)
+    except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError) as error:
+        report(describe(error))
+        posix._exit(1)
+    report("trivial" if is_trivial(tree, entry_points) else "attempt")
+    return code
+
+
+def new_module(name: str) -> "dict[str, Any]":
+    module = sys.modules[name] = type(sys)(name)
+    module.__file__ = FILE
+    return vars(module)
+
+
+def divert_stdout() -> int:
+    """Sends prints to stderr, where they still count as output. Returns the real stdout."""
+    stdout = posix.dup(1)
+    posix.dup2(2, 1)
+    return stdout
+
+
+def close_stdin() -> None:
+    empty = posix.open("/dev/null", posix.O_RDONLY)
+    posix.dup2(empty, 0)
+    posix.close(empty)
+
+
+def describe(error: BaseException) -> str:
+    """One line that starts with the exception's name."""
+    try:
+        message = " ".join(str(error)[:400].split())
+    except Exception:
+        message = ""
+    return type(error).__name__ + (f": {message}" if message else "")
+
+
+def leave(code: "str | int | None" = None) -> "NoReturn":
+    raise SystemExit(code)
+
+
+class SeedRandom:
+    """Seeds `random` if it is ever imported, so that a verdict repeats."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> "ModuleSpec | None":
+        if name != "random":
+            return None
+        spec: Any = sys.meta_path[-1].find_spec(name, None)
+        execute = spec.loader.exec_module
+
+        def execute_and_seed(module: "ModuleType") -> None:
+            execute(module)
+            module.seed(0)
+
+        spec.loader.exec_module = execute_and_seed
+        seeded: ModuleSpec = spec
+        return seeded

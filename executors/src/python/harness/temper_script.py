@@ -1,0 +1,18 @@
+"""Runs the answer as `python main.py` would."""
+
+import sys
+
+import temper_answer as answer
+
+
+def main() -> None:
+    answer.prepare()
+    answer.report("started")
+    code = answer.inspect(None)
+    try:
+        exec(code, answer.new_module("__main__"))
+    except Exception as error:
+        # The first frame is ours.
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)

@@ -1,0 +1,107 @@
+//! What a program cannot reach.
+
+use std::io::ErrorKind;
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::process::Command;
+
+use crate::printed;
+
+async fn assert_refused(statements: &[String]) {
+    for statement in statements {
+        let code = format!(
+            "import fcntl, os, resource, socket\ntry:\n    {statement}\n\
+             except (PermissionError, ProcessLookupError):\n    print('refused')"
+        );
+        assert_eq!(printed(&code).await, "refused", "{statement}");
+    }
+}
+
+#[tokio::test]
+async fn there_is_no_network() {
+    let folder = tempfile::tempdir().unwrap();
+    let (stream_path, datagram_path) = (folder.path().join("s"), folder.path().join("d"));
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let _unix = (UnixListener::bind(&stream_path).unwrap(), UnixDatagram::bind(&datagram_path));
+    let (tcp_port, udp_port) = (tcp.local_addr().unwrap().port(), udp.local_addr().unwrap().port());
+    assert_refused(&[
+        format!("socket.socket().connect(('127.0.0.1', {tcp_port}))"),
+        format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {udp_port}))"),
+        format!("socket.socket(socket.AF_UNIX).connect({stream_path:?})"),
+        format!("socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {datagram_path:?})"),
+    ])
+    .await;
+    tcp.set_nonblocking(true).unwrap();
+    assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[tokio::test]
+async fn files_outside_cannot_be_read_or_changed() {
+    // The second is most often under the home folder, as the interpreter may be.
+    for parent in [std::env::temp_dir(), env!("CARGO_TARGET_TMPDIR").into()] {
+        let folder = tempfile::tempdir_in(parent).unwrap();
+        let (folder, file) = (folder.path(), folder.path().join("secret"));
+        std::fs::write(&file, "secret").unwrap();
+        assert_refused(&[
+            format!("open({file:?})"),
+            format!("open({file:?}, 'a')"),
+            format!("open({:?}, 'w')", folder.join("new")),
+            format!("os.listdir({folder:?})"),
+            format!("os.symlink({file:?}, 'link'); open('link')"),
+            format!("os.remove({file:?})"),
+            format!("os.truncate({file:?}, 0)"),
+            format!("os.chmod({file:?}, 0o777)"),
+            format!("os.utime({file:?}, (0, 0))"),
+        ])
+        .await;
+        assert_eq!(std::fs::read_to_string(file).unwrap(), "secret");
+    }
+}
+
+#[tokio::test]
+async fn other_processes_cannot_be_touched() {
+    let mut bystander = Command::new("sleep").arg("30").env("KEY", "secret").spawn().unwrap();
+    let pid = bystander.id();
+    assert_refused(&[
+        format!("os.kill({pid}, 9)"),
+        format!("open('/proc/{pid}/environ')"),
+        format!("resource.prlimit({pid}, resource.RLIMIT_NOFILE, (0, 0))"),
+        format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
+        format!("fcntl.fcntl(1, fcntl.F_SETOWN, {pid})"),
+    ])
+    .await;
+    assert!(bystander.try_wait().unwrap().is_none());
+    bystander.kill().unwrap();
+    bystander.wait().unwrap();
+}
+
+#[tokio::test]
+async fn nothing_is_inherited() {
+    // Python sets `LC_CTYPE` itself.
+    let names = printed("import os\nprint(*sorted(os.environ.keys() - {'LC_CTYPE'}))").await;
+    assert_eq!(names, "HOME PATH PYTHONHASHSEED TMPDIR TZ");
+    let code = "import os\nprint([fd for fd in range(256) if os.path.exists(fd)])";
+    assert_eq!(printed(code).await, "[0, 1, 2]");
+    // A session of its own has no terminal, and so no Ctrl-C.
+    assert_eq!(printed("import os\nprint(os.getsid(0) == os.getpid())").await, "True");
+    assert_refused(&["os.setgroups([])".into(), "open('/dev/stderr')".into()]).await;
+}
+
+#[tokio::test]
+async fn ordinary_programs_still_work() {
+    let code = "\
+import asyncio, decimal, hashlib, subprocess, tempfile, threading
+thread = threading.Thread(target=print, args=['thread'])
+thread.start()
+thread.join()
+asyncio.run(asyncio.sleep(0))
+with tempfile.TemporaryDirectory() as folder:
+    open(folder + '/file', 'w').write('file')
+    print(subprocess.check_output(['cat', folder + '/file'], text=True))
+child = subprocess.Popen(['sleep', '20'], start_new_session=True)
+child.kill()
+print(child.wait(), flush=True)
+open('/dev/stdout', 'w').write('end')";
+    assert_eq!(printed(code).await, "thread\nfile\n-9\nend");
+}

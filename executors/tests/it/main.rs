@@ -1,0 +1,83 @@
+//! The executors and sandboxes, with the real toolchains.
+//!
+//! Each misbehaving program is bounded, and aims only at what its test has set up, so that it does
+//! no harm where a guard fails.
+#![cfg(target_os = "linux")]
+
+mod asserts;
+mod calls;
+mod guards;
+mod limits;
+mod setup;
+mod stdio;
+mod trivial;
+mod workspace;
+
+use std::sync::LazyLock;
+
+use executors::{LandlockConfig, PythonConfig};
+use rlcore::{Case, Execution, Executor, Limits, Program, Sandbox, Status, Tests, Verdict};
+
+static PYTHON: LazyLock<Box<dyn Executor>> = LazyLock::new(|| PythonConfig::default().init());
+
+/// A sandbox for one caller, so that no test queues behind another.
+fn sandbox() -> Box<dyn Sandbox> {
+    LandlockConfig::default().init().unwrap()
+}
+
+fn limits(change: impl FnOnce(&mut Limits)) -> Limits {
+    let mut limits = Limits::default();
+    change(&mut limits);
+    limits
+}
+
+async fn exec(code: &str, limits: &Limits) -> Execution {
+    PYTHON.exec(&*sandbox(), code, b"", limits).await.unwrap()
+}
+
+/// What a program prints, which must end well.
+async fn printed(code: &str) -> String {
+    let ran = exec(code, &Limits::default()).await;
+    assert_eq!(ran.status, Status::Ok, "{code}\n{ran:?}");
+    ran.stdout.trim().into()
+}
+
+async fn grade_within(code: &str, tests: &Tests, limits: &Limits) -> Verdict {
+    PYTHON.run(&*sandbox(), &Program::new(code, tests, limits)).await.unwrap()
+}
+
+async fn grade(code: &str, tests: &Tests) -> Verdict {
+    grade_within(code, tests, &Limits::default()).await
+}
+
+async fn check(code: &str, tests: &Tests, status: Status, passed: usize) -> Verdict {
+    let verdict = grade(code, tests).await;
+    assert_eq!(
+        (verdict.status, verdict.passed),
+        (status, passed),
+        "{code}\n{tests:?}\n{verdict:?}"
+    );
+    verdict
+}
+
+fn cases(pairs: &[(&str, &str)]) -> Vec<Case> {
+    pairs.iter().map(|&(input, output)| Case::new(input, output)).collect()
+}
+
+fn stdio(pairs: &[(&str, &str)]) -> Tests {
+    Tests::Stdio(cases(pairs))
+}
+
+/// Calls of a function named `f`.
+fn calls(pairs: &[(&str, &str)]) -> Tests {
+    Tests::Calls { entry_point: "f".into(), cases: cases(pairs) }
+}
+
+fn asserts(source: &str) -> Tests {
+    Tests::Asserts(source.into())
+}
+
+/// Whether a process exists, even as a zombie.
+fn exists(pid: &str) -> bool {
+    std::path::Path::new(&format!("/proc/{}", pid.trim().parse::<u32>().unwrap())).exists()
+}
