@@ -50,7 +50,7 @@ const REFUSED: &[c_long] = &[
     libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_semget, libc::SYS_semop,
     libc::SYS_semtimedop, libc::SYS_semctl, libc::SYS_mq_open, libc::SYS_mq_unlink,
     libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl,
-    // Parts of the kernel that no answer needs. A filter of its own would outrank our questions.
+    // Parts of the kernel that no answer needs. With `seccomp` it could take our questions.
     libc::SYS_unshare, libc::SYS_setns, libc::SYS_bpf, libc::SYS_perf_event_open,
     libc::SYS_userfaultfd, libc::SYS_syslog, libc::SYS_seccomp,
 ];

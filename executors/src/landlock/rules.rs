@@ -12,20 +12,14 @@ use landlock::{
 /// The newest ABI that we ask for. On an older one, the seccomp filter covers the difference.
 const WANTED: ABI = ABI::V6;
 
-/// `/etc` is named by the file, since root owns the secrets in it. `/proc` shows other processes.
-const SYSTEM: [&str; 12] = [
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/nix/store",
-    "/etc/ld.so.cache",
-    "/etc/localtime",
-    "/dev/zero",
-    "/dev/random",
-    "/dev/urandom",
+/// `/etc` is named by the file, since root owns the secrets in it, and `/usr` by the folder, since
+/// containers keep their application in `/usr/src`. `/proc` would show other processes.
+#[rustfmt::skip]
+const SYSTEM: &[&str] = &[
+    "/bin", "/sbin", "/lib", "/lib64", "/nix/store",
+    "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share",
+    "/usr/local/bin", "/usr/local/lib", "/usr/local/lib64", "/usr/local/include",
+    "/etc/ld.so.cache", "/etc/localtime", "/dev/zero", "/dev/random", "/dev/urandom",
 ];
 
 const ADVICE: &str = "this kernel does not offer Landlock, so answers cannot be confined and will \

@@ -62,7 +62,10 @@ pub(super) fn supervise(
         }
         let overflowed = captures.iter().any(Capture::overflowed);
         if overflowed || meter.since() >= TICK {
-            let broken = meter.record(&child.group.measure()?);
+            let mut usage = child.group.measure()?;
+            // A program that waits for our answer looks asleep.
+            usage.busy |= asked & libc::POLLIN != 0;
+            let broken = meter.record(&usage);
             if overflowed || broken.is_some() {
                 break broken;
             }

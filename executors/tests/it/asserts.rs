@@ -13,7 +13,7 @@ async fn passes(code: &str, tests: &str) {
 async fn plain_data_keeps_its_types() {
     let tests = "\
 for value in [None, True, 10 ** 5000, -0.0, float('inf'), 1j, 'é\\ud800', b'\\xff', (1, [2]),
-              {1, 2}, frozenset(), {(1, 2): {'list': []}}]:
+              {1, 2}, frozenset(), range(1, 9, 2), {(1, 2): {'list': []}}]:
     assert f(value) == value and type(f(x=value)) is type(value), value";
     passes("def f(x):\n    print(x is None)\n    return x", tests).await;
 }

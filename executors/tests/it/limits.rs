@@ -52,7 +52,7 @@ else:
 async fn pitfall_32_endless_output_is_stopped_early() {
     for stream in ["stdout", "stderr"] {
         let code = format!(
-            "import sys, time\nfor _ in range(10 ** 5): sys.{stream}.write('x' * 999)\ntime.sleep(9)"
+            "import sys, time\nfor _ in range(99999): sys.{stream}.write('x' * 999)\ntime.sleep(9)"
         );
         let ran = exec(&code, &Limits::default()).await;
         assert_eq!((ran.status, ran.exit_code), (Status::OutputLimit, None));

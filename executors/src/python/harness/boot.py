@@ -7,5 +7,5 @@ with open(".harness", "rb") as file:
     modules = marshal.loads(file.read())
 for name, code in modules:
     module = sys.modules[name] = type(sys)(name)
-    exec(code, vars(module))
+    exec(code, vars(module))  # noqa: S102
 module.main()

@@ -8,6 +8,9 @@ import sys
 # The working folder may hold a `json.py`.
 sys.path[:] = [folder for folder in sys.path if folder]
 
+# Every sandbox can read these, and they hold thousands of libraries.
+SYSTEM = ("/usr/lib", "/usr/local/lib")
+
 
 def main() -> None:
     import json
@@ -19,11 +22,13 @@ def main() -> None:
     readable = {executable, *sys.path}
     # Shared libraries are named one by one: the prefix may be `~/.local`, or the home folder.
     for folder in {sysconfig.get_config_var("LIBDIR"), os.path.join(sys.base_prefix, "lib")}:
-        if folder and os.path.isdir(folder) and not os.path.realpath(folder).startswith("/usr/"):
+        if folder and os.path.isdir(folder) and not folder.startswith(SYSTEM):
             names = [name for name in os.listdir(folder) if ".so" in name]
             readable.update(os.path.join(folder, name) for name in names)
     paths = sorted({os.path.realpath(path) for path in readable if os.path.exists(path)})
-    print(json.dumps({"version": sys.version_info[:2], "executable": executable, "readable": paths}))
+    print(
+        json.dumps({"version": sys.version_info[:2], "executable": executable, "readable": paths})
+    )
 
 
 main()

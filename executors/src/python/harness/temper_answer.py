@@ -89,7 +89,7 @@ def describe(error: BaseException) -> str:
     """One line that starts with the exception's name."""
     try:
         message = " ".join(str(error)[:400].split())
-    except Exception:
+    except Exception:  # noqa: BLE001
         message = ""
     return type(error).__name__ + (f": {message}" if message else "")
 

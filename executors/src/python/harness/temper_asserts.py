@@ -59,7 +59,7 @@ def serve_answer(read: int, write: int) -> "NoReturn":
 
     def load() -> list[str]:
         with open(answer.FILE, "rb") as file:
-            exec(answer.compile_quietly(file.read(), answer.FILE)[1], names)
+            exec(answer.compile_quietly(file.read(), answer.FILE)[1], names)  # noqa: S102
         return list(names)
 
     try:
@@ -89,7 +89,7 @@ def run_tests(code: "CodeType", names: Names, peer: Peer) -> None:
     for name in sorted(names.modules):
         scope[name] = __import__(name)
     try:
-        exec(code, scope)
+        exec(code, scope)  # noqa: S102
     except SystemExit as ending:
         # Only the tests can raise this here, as `unittest.main` does.
         if ending.code:
@@ -132,6 +132,6 @@ def main() -> None:
     peer = Peer(read, write, guarded=True, lost=lambda reason: finish(CRASHED, reason))
     try:
         run_tests(code, names, peer)
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001
         finish(FAILED if isinstance(error, AssertionError) else CRASHED, explain(error, source))
     finish(PASSED, "")

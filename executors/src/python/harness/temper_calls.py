@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def call(function: "Callable[..., object]", arguments: list[object]) -> str:
     try:
         result = function(*arguments)
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001
         return "raised " + answer.describe(error)
     try:
         return "value " + plain.dumps(result)
@@ -39,10 +39,10 @@ def main() -> None:
     code = answer.inspect({entry_point})
     names = answer.new_module("main")
     try:
-        exec(code, names)
+        exec(code, names)  # noqa: S102
         if entry_point not in names:
             raise NameError(f"name {entry_point!r} is not defined")
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001
         answer.send(results, "unloaded " + answer.describe(error))
     else:
         for arguments in cases:

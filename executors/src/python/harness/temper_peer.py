@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 CONTAINERS: "dict[str, Any]" = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 BYTES: "dict[str, Any]" = {"bytes": bytes, "bytearray": bytearray}
+SPANS: "dict[str, Any]" = {"range": range, "slice": slice}
+BUILTIN_CLASSES = [value for value in vars(builtins).values() if isinstance(value, type)]
 # Passed on whatever their arguments are. `in` is left to iteration, so that it cannot just say yes.
 FORWARDED: "dict[str, Any]" = {
     **{name: getattr(builtins, name) for name in ("iter", "next", "len", "bool", "hash")},
@@ -50,7 +52,7 @@ class Peer:
         self, read: int, write: int, guarded: bool, lost: "Callable[[str], NoReturn]"
     ) -> None:
         """A `guarded` peer has secrets. `lost` is called when the other breaks off."""
-        self.reader, self.write, self.guarded, self.lost = open(read, "rb"), write, guarded, lost
+        self.reader, self.write, self.guarded, self.lost = open(read, "rb"), write, guarded, lost  # noqa: SIM115
         self.objects: dict[int, object] = {}
         self.numbers: dict[int, int] = {}
         self.proxies: dict[int, Any] = {}
@@ -66,7 +68,7 @@ class Peer:
             raised = error_class(value[0])
             error = raised.__new__(raised)
             error.args = (value[1],) if value[1] else ()
-        except Exception:
+        except Exception:  # noqa: BLE001
             self.lost("the answer sent a broken message")
         # Raised anywhere else, it would quietly cut short a loop of the tests.
         if isinstance(error, StopIteration) and operation != "next":
@@ -83,7 +85,7 @@ class Peer:
                 if self.guarded and not allowed(kind, value):
                     raise AttributeError("the answer may not look into this object of the tests")
                 self.send("return", self.operations[kind](*value))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 self.send("raise", (type(error), describe(error).partition(": ")[2]))
 
     def call(self, function: "Any", arguments: "Any", keywords: "Any") -> object:
@@ -106,7 +108,7 @@ class Peer:
             self.lost("the answer exited")
         try:
             kind, value = self.decode(plain.loads(line.decode()))
-        except Exception:
+        except Exception:  # noqa: BLE001
             self.lost("the answer sent a broken message")
         return kind, value
 
@@ -123,12 +125,14 @@ class Peer:
             return ["dict", *([self.encode(k), self.encode(v)] for k, v in kind.items(value))]
         if kind is BYTES.get(kind.__name__):
             return [kind.__name__, value.hex()]
+        if kind is SPANS.get(kind.__name__):
+            return [kind.__name__, *map(self.encode, (value.start, value.stop, value.step))]
         if kind is complex:
             return ["complex", value.real, value.imag]
         if id(value) in self.numbers:
             return ["yours", self.numbers[id(value)]]
         is_error = isinstance(value, type) and issubclass(value, Exception)
-        if is_error and getattr(builtins, value.__name__, None) is value:
+        if is_error and value in BUILTIN_CLASSES:
             return ["builtin", value.__name__]
         # Numbered by address, and kept alive so that the address is not used again.
         self.objects[id(value)] = value
@@ -147,6 +151,8 @@ class Peer:
             return {self.decode(key): self.decode(value) for key, value in rest}
         if tag in BYTES:
             return BYTES[tag].fromhex(*rest)
+        if tag in SPANS:
+            return SPANS[tag](*map(self.decode, rest))
         if tag == "complex":
             return complex(*rest)
         if tag == "yours":

@@ -10,8 +10,8 @@ def main() -> None:
     answer.report("started")
     code = answer.inspect(None)
     try:
-        exec(code, answer.new_module("__main__"))
-    except Exception as error:
+        exec(code, answer.new_module("__main__"))  # noqa: S102
+    except Exception as error:  # noqa: BLE001
         # The first frame is ours.
         frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
