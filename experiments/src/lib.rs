@@ -1,1 +1,19 @@
-//! The temper command and experiment binaries.
+//! What the `temper` command and every experiment binary share: flags, logs and exit statuses.
+//!
+//! It links Temper's own plugins. An experiment is a profile and a few lines:
+//!
+//! ```no_run
+//! use clap::Parser;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let profile = "[default.train]\nsteps = 100";
+//!     experiments::main(|| experiments::TrainArgs::parse().run(profile, |trainer| trainer))
+//! }
+//! ```
+
+mod flags;
+mod process;
+
+pub use flags::{ConfigArgs, TrainArgs};
+pub use process::{main, print};
+use {algos as _, envs as _, executors as _, models as _};

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// Valid names that a message lists.
+const MOST_LISTED: usize = 30;
+
 /// A fault in what the user gave us: usage, config or an input file. Commands exit with 2.
 #[derive(Debug)]
 pub struct BadInput(pub String);
@@ -43,8 +46,13 @@ pub fn unknown_name<S: AsRef<str>>(
         .filter(|(similarity, _)| *similarity > 0.75)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = nearest.map_or(String::new(), |(_, name)| format!("Did you mean `{name}`? "));
-    let choices = if valid.is_empty() { "none".into() } else { valid.join(", ") };
-    format!("unknown {what} `{found}`. {hint}Valid: {choices}")
+    let choices = if valid.is_empty() {
+        "none".into()
+    } else {
+        valid[..valid.len().min(MOST_LISTED)].join(", ")
+    };
+    let more = if valid.len() > MOST_LISTED { ", ..." } else { "" };
+    format!("unknown {what} `{found}`. {hint}Valid: {choices}{more}")
 }
 
 impl fmt::Display for BadInput {

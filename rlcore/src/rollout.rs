@@ -112,27 +112,29 @@ impl Runner {
         })
     }
 
-    /// Refuses tasks that the env cannot play or the model cannot fit, and toolchains that do not
-    /// work.
+    /// Refuses what [`Runner::check_task`] does, and toolchains that do not work.
     pub async fn check(&self, tasks: &[Task]) -> Result<()> {
-        let sampling = Sampling::default();
-        let cx = self.rollout(&sampling, Seed(0));
-        let limit = self.template.context_len();
-        for task in tasks {
-            let opening =
-                self.env.check(&cx, task).with_context(|| format!("task `{}`", task.id))?;
-            let len = if opening.is_empty() { 0 } else { self.template.render(&opening)?.len() };
-            ensure_input!(
-                len < limit,
-                "task `{}`: its prompt has {len} tokens, which leaves no room for an answer in the \
-                 model's context of {limit}. Shorten or remove the task",
-                task.id
-            );
-        }
+        tasks.iter().try_for_each(|task| self.check_task(task))?;
         for (_, executor) in &self.executors {
             executor.check(self.sandbox.as_ref()).await?;
         }
         Ok(())
+    }
+
+    /// Refuses a task that the env cannot play or the model cannot fit.
+    pub fn check_task(&self, task: &Task) -> Result<()> {
+        let measure = || {
+            let opening = self.env.check(&self.rollout(&Sampling::default(), Seed(0)), task)?;
+            let len = if opening.is_empty() { 0 } else { self.template.render(&opening)?.len() };
+            let limit = self.template.context_len();
+            ensure_input!(
+                len < limit,
+                "its prompt has {len} tokens, which leaves no room for an answer in the model's \
+                 context of {limit}. Shorten or remove the task"
+            );
+            Ok(())
+        };
+        measure().with_context(|| format!("task `{}`", task.id))
     }
 
     /// Plays `sampling.group_size` episodes of each task, concurrently, and calls `finished` after
@@ -151,7 +153,7 @@ impl Runner {
             finished();
             anyhow::Ok((index, episode))
         };
-        let playing = stream::iter(0..tasks.len() * size).map(|index| play(index));
+        let playing = stream::iter(0..tasks.len() * size).map(&play);
         let mut played: Vec<_> = playing.buffer_unordered(self.concurrency).try_collect().await?;
         played.sort_by_key(|(index, _)| *index);
         let mut episodes = played.into_iter().map(|(_, episode)| episode);

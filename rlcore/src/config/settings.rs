@@ -200,6 +200,7 @@ impl Settings {
             ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
             ("limits.output_kib", limits.output_kib as usize, 1 << 20),
             ("limits.processes", limits.processes as usize, 1 << 16),
+            ("limits.file_mib", limits.file_mib as usize, 1 << 24),
         ];
         for (key, value, most) in counts {
             rule(key, &value, (1..=most).contains(&value), &format!("from 1 to {most}"))?;

@@ -1,0 +1,44 @@
+//! The `temper` command. Each subcommand is a thin call into the crate that owns the job.
+
+mod eval;
+mod exec;
+mod generate;
+mod grade;
+mod options;
+mod score;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use experiments::TrainArgs;
+
+/// Makes a code model better by reinforcement learning on execution feedback.
+#[derive(Parser)]
+#[command(name = "temper", version)]
+enum Command {
+    /// Train a model; with no arguments, run the quick start
+    Train(TrainArgs),
+    /// Measure pass@k on a task file
+    Eval(eval::Args),
+    /// Stream one reply
+    Generate(generate::Args),
+    /// Give the log-probs of completions, through the trainer's forward pass
+    Score(score::Args),
+    /// Run one program in the sandbox
+    Exec(exec::Args),
+    /// Test and reward given completions, exactly as in training
+    Grade(grade::Args),
+}
+
+fn main() -> ExitCode {
+    experiments::main(|| match Command::parse() {
+        Command::Train(args) => {
+            args.run(include_str!("../../../profiles/quickstart.toml"), |trainer| trainer)
+        }
+        Command::Eval(args) => args.run(),
+        Command::Generate(args) => args.run(),
+        Command::Score(args) => args.run(),
+        Command::Exec(args) => args.run(),
+        Command::Grade(args) => args.run(),
+    })
+}

@@ -1,0 +1,90 @@
+//! The flags and the output that several subcommands have in common.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use experiments::ConfigArgs;
+use rlcore::config::Sources;
+use rlcore::{Adapter, Config};
+
+/// A flag's name, its config key, and its value if it was given.
+pub type Flag<'a> = (&'a str, &'a str, Option<String>);
+
+#[derive(Args)]
+pub struct Settings {
+    /// A config file, such as a run's config.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layers: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// A Hub id or a folder
+    #[arg(long)]
+    model: Option<String>,
+    /// A PEFT adapter, a run or a checkpoint
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// How the base weights are held
+    #[arg(long)]
+    quant: Option<String>,
+    /// auto or cpu
+    #[arg(long)]
+    device: Option<String>,
+    /// Divides the logits; when sampling, 0 takes the likeliest token
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// The value of a flag, for a [`Flag`].
+pub fn given(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+impl Settings {
+    pub fn config(&self, flags: &[Flag]) -> Result<Config> {
+        let sources =
+            self.config.as_deref().map_or_else(|| Ok(Sources::default()), Sources::file)?;
+        self.layers.resolve(sources, flags)
+    }
+}
+
+impl Model {
+    /// `--temperature` sets `temperature_key`.
+    pub fn config(&self, temperature_key: &str, flags: &[Flag]) -> Result<Config> {
+        let own = [
+            ("--model", "model.name", given(&self.model)),
+            (
+                "--adapter",
+                "model.adapter",
+                self.adapter.as_ref().map(|path| path.display().to_string()),
+            ),
+            ("--quant", "model.quant", given(&self.quant)),
+            ("--device", "device", given(&self.device)),
+            ("--temperature", temperature_key, given(&self.temperature)),
+        ];
+        let mut config = self.settings.config(&[&own, flags].concat())?;
+        if let Some(adapter) = config.model.adapter.as_deref().map(Adapter::read).transpose()? {
+            (config.model.lora.rank, config.model.lora.alpha) = (adapter.rank, adapter.alpha);
+            if config.source("model.name") == "built-in defaults" && !adapter.base_model.is_empty()
+            {
+                config.model.name = adapter.base_model;
+            }
+        }
+        Ok(config)
+    }
+}
+
+/// Text from a model or its program stays text: it must not drive a terminal.
+pub fn for_stdout(text: &str) -> String {
+    match std::io::stdout().is_terminal() {
+        true => text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}"),
+        false => text.into(),
+    }
+}

@@ -1,0 +1,169 @@
+//! The flags that make a config, and those of a training run.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Parser};
+use rlcore::config::Sources;
+use rlcore::{Adapter, Config, ensure_input};
+use rltrain::{Event, Trainer, TrainerBuilder};
+
+use crate::print;
+
+/// Flags that every command takes.
+#[derive(Args, Debug)]
+pub struct ConfigArgs {
+    /// Lay this profile of the config file over its default one; may be repeated
+    #[arg(long = "profile", value_name = "NAME")]
+    profiles: Vec<String>,
+    /// Set a config key, as in train.lr=1e-4; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    assignments: Vec<String>,
+}
+
+/// Trains a model.
+#[derive(Parser, Debug)]
+pub struct TrainArgs {
+    /// A config file; without one, the built-in experiment runs
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layers: ConfigArgs,
+    /// A Hub id or a folder
+    #[arg(long)]
+    model: Option<String>,
+    /// A JSON Lines file of tasks
+    #[arg(long, value_name = "PATH")]
+    tasks: Option<String>,
+    /// Steps in the whole run; -1 is endless
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    steps: Option<i64>,
+    /// The run folder [default: the first free runs/run-N]
+    #[arg(long, value_name = "RUN")]
+    out: Option<PathBuf>,
+    /// Go on from the run folder's newest checkpoint
+    #[arg(long, requires = "out")]
+    resume: bool,
+    /// Start a new run from the adapter of a checkpoint or a run, or from any PEFT adapter
+    #[arg(long, value_name = "CHECKPOINT")]
+    from: Option<PathBuf>,
+    /// Print every setting with its source, and stop
+    #[arg(long)]
+    show_config: bool,
+    /// Print each step's metrics and each evaluation as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl ConfigArgs {
+    /// Adds the profiles, the environment, `--set`, and then `flags`: each a flag's name, its key,
+    /// and its value if it was given.
+    pub fn resolve(
+        &self,
+        mut sources: Sources,
+        flags: &[(&str, &str, Option<String>)],
+    ) -> Result<Config> {
+        for profile in &self.profiles {
+            sources = sources.profile(profile)?;
+        }
+        sources = sources.environment()?;
+        for assignment in &self.assignments {
+            sources = sources.assign(assignment)?;
+        }
+        for (flag, key, value) in flags {
+            if let Some(value) = value {
+                sources = sources.set(flag, key, value)?;
+            }
+        }
+        sources.resolve()
+    }
+}
+
+impl TrainArgs {
+    /// Trains as the flags say. `built_in` is the text of the config file that applies when they
+    /// name none, and `adjust` may give the trainer parts of the caller's own.
+    pub fn run(
+        self,
+        built_in: &str,
+        adjust: impl FnOnce(TrainerBuilder) -> TrainerBuilder,
+    ) -> Result<()> {
+        let config = self.config(built_in)?;
+        if self.show_config {
+            return self.show(&config);
+        }
+        let json = self.json;
+        let mut trainer = Trainer::builder(&config)
+            .resume(self.resume)
+            .observer(move |event| report(event, json));
+        if let Some(out) = self.out {
+            trainer = trainer.out(out);
+        }
+        let outcome = adjust(trainer).run()?;
+        let (steps, folder) = (outcome.steps, outcome.folder.display());
+        match outcome.interrupted {
+            true => {
+                tracing::info!("stopped after step {steps}; go on with --out {folder} --resume")
+            }
+            false => tracing::info!(
+                "finished {steps} steps; the adapter is in {}",
+                outcome.folder.join("adapter").display()
+            ),
+        }
+        Ok(())
+    }
+
+    fn config(&self, built_in: &str) -> Result<Config> {
+        let stored = |folder: &Path| Some(folder.join("config.toml")).filter(|path| path.is_file());
+        let resumed = self.out.as_deref().filter(|_| self.resume).and_then(stored);
+        let mut sources = match &self.config {
+            Some(path) => Sources::file(path)?,
+            None => Sources::text("the built-in experiment", built_in)?,
+        };
+        // With no file named, a run goes on with, or starts from, the settings that it had.
+        let earlier = resumed.clone().or_else(|| stored(self.from.as_deref()?));
+        if let Some(path) = earlier.filter(|_| self.config.is_none()) {
+            sources = sources.default_from(&path)?;
+        }
+        if let Some(from) = self.from.as_ref().filter(|_| resumed.is_none()) {
+            Adapter::read(from)?;
+        }
+        ensure_input!(self.tasks.as_deref() != Some(""), "--tasks is empty. Name a task file");
+        let flags = [
+            ("--model", "model.name", self.model.clone()),
+            ("--tasks", "tasks.use", self.tasks.as_ref().map(|_| "dataset".into())),
+            ("--tasks", "tasks.dataset.path", self.tasks.clone()),
+            ("--steps", "train.steps", self.steps.map(|steps| steps.to_string())),
+            ("--from", "model.adapter", self.from.as_ref().map(|path| path.display().to_string())),
+        ];
+        self.layers.resolve(sources, &flags)
+    }
+
+    fn show(&self, config: &Config) -> Result<()> {
+        for (key, value) in config.values()? {
+            let source = config.source(&key);
+            match self.json {
+                true => print(format_args!(
+                    "{}\n",
+                    serde_json::json!({ "key": key, "value": value, "source": source })
+                ))?,
+                false => print(format_args!("{:<56} # {source}\n", format!("{key} = {value}")))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn report(event: Event<'_>, json: bool) {
+    let line = match event {
+        Event::Step(row) if json => row.to_string(),
+        Event::Eval(step, report) if json => {
+            let mut row = report.to_json();
+            row["step"] = step.into();
+            row.to_string()
+        }
+        Event::Eval(0, report) => format!("held-out before training: {report}"),
+        Event::Eval(step, report) => format!("held-out after {step} steps: {report}"),
+        _ => return,
+    };
+    // The run folder has it all, so a closed stdout is no reason to stop training.
+    let _ = print(format_args!("{line}\n"));
+}

@@ -1,0 +1,72 @@
+//! Results go to stdout, logs to stderr, and the kind of failure into the exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rlcore::BadInput;
+use rltrain::progress;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// A training step frees and takes the same large buffers over and over. The system allocator
+/// returns each to the kernel, and pays for its pages again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs a command with logging set up. The status is 0 if it did its job, 2 for bad usage, config
+/// or input, and 1 for any other failure.
+///
+/// `TEMPER_LOG` filters the log, as in `warn` or `models=debug,info`.
+pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
+    let chosen = std::env::var("TEMPER_LOG").ok().and_then(|filter| filter.parse().ok());
+    let filter = chosen.unwrap_or_else(|| {
+        Targets::new().with_default(Level::INFO).with_target("hf_hub", Level::ERROR)
+    });
+    let log =
+        tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(|| Log);
+    // A caller's own subscriber stays in place.
+    let _ = tracing_subscriber::registry().with(log).with(filter).try_init();
+    let Err(error) = command() else { return ExitCode::SUCCESS };
+    // The reader has all that it wanted, as with `| head`.
+    if error.is::<StdoutClosed>() {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(Log, "error: {error:#}");
+    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+}
+
+/// Writes to stdout at once, and unlike `print!` does not panic when that is closed.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout();
+    match progress::suspend(|| write!(stdout, "{text}").and_then(|()| stdout.flush())) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context(StdoutClosed))
+        }
+        written => Ok(written?),
+    }
+}
+
+#[derive(Debug)]
+struct StdoutClosed;
+
+impl Display for StdoutClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stdout is closed")
+    }
+}
+
+/// stderr, clear of the progress bars.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        progress::suspend(|| io::stderr().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}

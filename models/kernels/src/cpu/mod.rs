@@ -1,0 +1,217 @@
+//! The kernels on burn's CPU backend.
+
+mod attention;
+mod draw;
+mod math;
+mod operand;
+mod product;
+mod rows;
+mod scores;
+mod simd;
+mod tile;
+
+use std::borrow::Cow;
+
+use burn::backend::tensor::FloatTensor;
+use burn::backend::{Flex, TensorMetadata};
+use burn::tensor::{DType, Element, Shape, TensorData};
+use half::{bf16, f16};
+use operand::{Packed, Right, View};
+use product::product;
+use rayon::prelude::*;
+pub use simd::instruction_set;
+pub use tile::peak_gflops;
+use tile::{Format, PANEL};
+
+use crate::ops::Kernels;
+use crate::{Draw, Heads, Layout};
+
+type Floats = FloatTensor<Flex>;
+
+/// Runs `work` on one of the kernels' own threads, from which they hand out work far more cheaply.
+/// Wrap a whole pass over the model in it.
+pub fn on_all_cores<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    rayon::scope(|_| work())
+}
+
+impl Kernels for Flex {
+    fn pack(weight: Floats) -> Floats {
+        let [outputs, inputs] = weight.shape().dims();
+        let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
+        match format {
+            Format::Bf16 => tensor(operand::pack(&read::<bf16>(&weight), inputs, format), shape),
+            Format::F16 => tensor(operand::pack(&read::<f16>(&weight), inputs, format), shape),
+            _ => tensor(operand::pack(&read::<f32>(&weight), inputs, format), shape),
+        }
+    }
+
+    fn packed_rows(weight: Floats, rows: &[u32]) -> Floats {
+        let weight = packed(&weight, weight.shape()[0] * PANEL);
+        let fill = |row: usize, out: &mut [f32]| weight.row(rows[row] as usize, out);
+        tensor(rows::fill_rows(rows.len(), weight.inputs, fill), [rows.len(), weight.inputs])
+    }
+
+    fn linear(x: Floats, weight: Floats, outputs: usize) -> Floats {
+        let (x, weight) = (Matrix::of(&x), Right::Forward(packed(&weight, outputs)));
+        matrix(product(&[(x.view(), weight)]), outputs)
+    }
+
+    fn adapted_linear(x: Floats, weight: Floats, a: Floats, b: Floats, scale: f32) -> Floats {
+        let [x, a, b] = [&x, &a, &b].map(Matrix::of);
+        let low = scaled_product(x.view(), a.view(), scale);
+        let base = (x.view(), Right::Forward(packed(&weight, b.columns)));
+        matrix(product(&[base, (low.view(), Right::Plain(b.view()))]), b.columns)
+    }
+
+    fn adapted_linear_backward(
+        x: Floats,
+        weight: Floats,
+        a: Floats,
+        b: Floats,
+        scale: f32,
+        grad: Floats,
+    ) -> (Floats, Floats, Floats) {
+        let [x, a, b, grad] = [&x, &a, &b, &grad].map(Matrix::of);
+        let low = scaled_product(x.view(), a.view(), scale);
+        let grad_a = |low_grad: View| product(&[(x.view().transposed(), Right::Plain(low_grad))]);
+        let low_grad = scaled_product(grad.view(), b.view().transposed(), scale);
+        let grad_b = product(&[(low.view().transposed(), Right::Plain(grad.view()))]);
+        let base = (grad.view(), Right::Backward(packed(&weight, b.columns)));
+        let grad_x = product(&[base, (low_grad.view(), Right::Plain(a.view().transposed()))]);
+        (
+            matrix(grad_x, x.columns),
+            matrix(grad_a(low_grad.view()), a.columns),
+            matrix(grad_b, b.columns),
+        )
+    }
+
+    fn scores(
+        x: Floats,
+        weight: Floats,
+        outputs: usize,
+        targets: &[u32],
+        temperature: f32,
+    ) -> (Floats, Floats, Floats) {
+        let (x, weight) = (Matrix::of(&x), packed(&weight, outputs));
+        let rows = scores::Output { x: x.view(), weight, targets, temperature }.forward();
+        let column = |at: usize| tensor(rows.iter().map(|row| row[at]).collect(), [rows.len()]);
+        (column(0), column(1), column(2))
+    }
+
+    fn scores_backward(
+        x: Floats,
+        weight: Floats,
+        outputs: usize,
+        targets: &[u32],
+        temperature: f32,
+        rows: Floats,
+    ) -> Floats {
+        let (x, weight) = (Matrix::of(&x), packed(&weight, outputs));
+        let output = scores::Output { x: x.view(), weight, targets, temperature };
+        matrix(output.backward(read(&rows).as_chunks().0), x.columns)
+    }
+
+    fn norm(x: Floats, gain: Floats, epsilon: f32) -> Floats {
+        tensor(rows::rms_norm(&read(&x), &read(&gain), epsilon), x.shape())
+    }
+
+    fn norm_backward(x: Floats, gain: Floats, epsilon: f32, grad: Floats) -> Floats {
+        tensor(rows::rms_norm_backward(&read(&x), &read(&gain), epsilon, &read(&grad)), x.shape())
+    }
+
+    fn rotate(x: Floats, angles: Floats, sign: f32) -> Floats {
+        let [x, angles] = [&x, &angles].map(Matrix::of);
+        matrix(rows::rotate(&x.values, x.columns, &angles.values, angles.columns, sign), x.columns)
+    }
+
+    fn swiglu(gate: Floats, up: Floats) -> Floats {
+        tensor(rows::swiglu(&read(&gate), &read(&up), gate.shape()[1]), gate.shape())
+    }
+
+    fn swiglu_backward(gate: Floats, up: Floats, grad: Floats) -> (Floats, Floats) {
+        let width = gate.shape()[1];
+        let by_gate = rows::swiglu_gate_backward(&read(&gate), &read(&up), &read(&grad), width);
+        (matrix(by_gate, width), Self::swiglu(gate, grad))
+    }
+
+    fn store(mut cache: Floats, k: Floats, v: Floats, heads: Heads, layout: &Layout) -> Floats {
+        attention::store(cache.storage_mut(), &read(&k), &read(&v), heads, layout);
+        cache
+    }
+
+    fn attend(q: Floats, cache: Floats, heads: Heads, layout: &Layout) -> Floats {
+        tensor(attention::attend(&read(&q), &read(&cache), heads, layout), q.shape())
+    }
+
+    fn attend_backward(
+        q: Floats,
+        k: Floats,
+        v: Floats,
+        heads: Heads,
+        layout: &Layout,
+        grad: Floats,
+    ) -> (Floats, Floats, Floats) {
+        let [dq, dk, dv] =
+            attention::backward([&read(&q), &read(&k), &read(&v)], heads, layout, &read(&grad));
+        (tensor(dq, q.shape()), tensor(dk, k.shape()), tensor(dv, v.shape()))
+    }
+
+    fn draw(logits: Floats, draws: &[Draw]) -> Floats {
+        let logits = Matrix::of(&logits);
+        let drawn = logits
+            .values
+            .par_chunks(logits.columns)
+            .zip(draws)
+            .map(|(row, how)| draw::draw(row, how));
+        matrix(drawn.flat_map_iter(|(token, logprob)| [token as f32, logprob]).collect(), 2)
+    }
+}
+
+/// A row-major f32 matrix, borrowed from a tensor where its layout allows.
+struct Matrix<'a> {
+    values: Cow<'a, [f32]>,
+    columns: usize,
+}
+
+impl<'a> Matrix<'a> {
+    fn of(tensor: &'a Floats) -> Self {
+        Self { values: read(tensor), columns: tensor.shape()[1] }
+    }
+
+    fn view(&self) -> View<'_> {
+        View::new(&self.values, self.columns)
+    }
+}
+
+fn scaled_product(left: View, right: View, scale: f32) -> Matrix<'static> {
+    let mut values = product(&[(left, Right::Plain(right))]);
+    values.iter_mut().for_each(|value| *value *= scale);
+    Matrix { values: values.into(), columns: right.shape()[1] }
+}
+
+fn read<E: Element + bytemuck::Pod>(tensor: &Floats) -> Cow<'_, [E]> {
+    tensor
+        .as_slice()
+        .map_or_else(|| tensor.to_contiguous().storage().to_vec().into(), Cow::Borrowed)
+}
+
+fn tensor<E: Element>(values: Vec<E>, shape: impl Into<Shape>) -> Floats {
+    Floats::from_data(TensorData::new(values, shape))
+}
+
+fn matrix(values: Vec<f32>, columns: usize) -> Floats {
+    let rows = values.len() / columns;
+    tensor(values, [rows, columns])
+}
+
+fn format(weight: &Floats) -> Format {
+    match weight.dtype() {
+        DType::BF16 => Format::Bf16,
+        DType::F16 => Format::F16,
+        _ => Format::F32,
+    }
+}
+
+fn packed(weight: &Floats, outputs: usize) -> Packed<'_> {
+    Packed { bytes: weight.bytes(), format: format(weight), inputs: weight.shape()[1], outputs }
+}

@@ -1,0 +1,229 @@
+//! The innermost loop of the matrix product: some rows times one panel of 32 columns.
+//!
+//! Every output is one chain of multiply-adds in the order of the depth. So its bits do not depend
+//! on the tile's shape, on where the depth is cut, or on the vector width.
+#![allow(unsafe_code)]
+
+use std::hint::black_box;
+use std::time::Instant;
+
+#[cfg(target_arch = "x86_64")]
+use super::simd::{Avx2, Avx512, with_avx2, with_avx512};
+use super::simd::{Isa, Portable, Simd};
+
+/// Columns in a panel.
+pub(super) const PANEL: usize = 32;
+pub(super) const HALF: usize = PANEL / 2;
+
+/// How one line of a panel is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Format {
+    F32,
+    /// Only the first 16 columns exist: LoRA's usual rank.
+    NarrowF32,
+    /// Word `i` holds column `i` in its low half and column `16 + i` in its high half, so that
+    /// widening takes one shift and one mask.
+    Bf16,
+    F16,
+}
+
+/// `out = left * panel`, or `out += left * panel`.
+#[derive(Clone, Copy)]
+pub(super) struct Job {
+    pub left: *const f32,
+    /// In elements, between rows and along the depth.
+    pub left_strides: [usize; 2],
+    pub panel: *const u8,
+    /// Bytes between the panel's lines.
+    pub panel_stride: usize,
+    pub format: Format,
+    pub out: *mut f32,
+    pub out_stride: usize,
+    pub rows: usize,
+    pub depth: usize,
+    pub accumulate: bool,
+    /// Memory to pull into the cache meanwhile: its start, and its bytes per step of depth.
+    pub ahead: (*const u8, usize),
+}
+
+/// Runs the job.
+///
+/// # Safety
+/// The three pointers must be valid for the job's shape, and `out` must not be shared. It may be
+/// uninitialised unless the job accumulates. `ahead` may point anywhere.
+pub(super) unsafe fn multiply(job: &Job) {
+    // SAFETY: the caller vouches for the job, and `chosen` for the instruction set.
+    unsafe {
+        match Isa::chosen() {
+            Isa::Portable => tiles::<Portable>(job),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => tiles::<Avx2>(job),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => tiles::<Avx512>(job),
+        }
+    }
+}
+
+/// The most f32 GFLOP/s that all cores reach together on multiply-adds that touch no memory.
+pub fn peak_gflops() -> f64 {
+    let trial = |_| {
+        let start = Instant::now();
+        // SAFETY: `chosen` gives only what the CPU has.
+        let flop = rayon::broadcast(|_| unsafe {
+            match Isa::chosen() {
+                Isa::Portable => spin::<Portable>(),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2 => spin::<Avx2>(),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512 => spin::<Avx512>(),
+            }
+        });
+        flop.iter().sum::<f64>() / start.elapsed().as_secs_f64() / 1e9
+    };
+    (0..10).map(trial).fold(0.0, f64::max)
+}
+
+/// An instruction set that can compile a closure for itself.
+trait Target: Simd {
+    unsafe fn compiled<R>(work: impl FnOnce() -> R) -> R;
+}
+
+impl Target for Portable {
+    #[inline(never)]
+    unsafe fn compiled<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Target for Avx2 {
+    unsafe fn compiled<R>(work: impl FnOnce() -> R) -> R {
+        // SAFETY: the caller has checked the CPU.
+        unsafe { with_avx2(work) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Target for Avx512 {
+    unsafe fn compiled<R>(work: impl FnOnce() -> R) -> R {
+        // SAFETY: the caller has checked the CPU.
+        unsafe { with_avx512(work) }
+    }
+}
+
+/// Cuts the rows into tiles of nearly equal height, which share the prefetching.
+unsafe fn tiles<S: Target>(job: &Job) {
+    let count = job.rows.div_ceil(S::ROWS);
+    let mut tile_job = Job { ahead: (job.ahead.0, job.ahead.1.div_ceil(count.max(1))), ..*job };
+    for remaining in (1..=count).rev() {
+        let rows = tile_job.rows.div_ceil(remaining);
+        macro_rules! by_height {
+            ($($height:literal)*) => {
+                match (rows, job.format) {
+                    $(($height, format) if $height <= S::ROWS => match format {
+                        Format::F32 => tile::<S, $height, { Format::F32 as u8 }>(&tile_job),
+                        Format::NarrowF32 => tile::<S, $height, { Format::NarrowF32 as u8 }>(&tile_job),
+                        Format::Bf16 => tile::<S, $height, { Format::Bf16 as u8 }>(&tile_job),
+                        Format::F16 => tile::<S, $height, { Format::F16 as u8 }>(&tile_job),
+                    },)*
+                    _ => unreachable!("a tile has from 1 to ROWS rows"),
+                }
+            };
+        }
+        // SAFETY: the tile lies inside the job.
+        unsafe { by_height!(1 2 3 4 5 6 7 8 9 10 11 12) };
+        tile_job.rows -= rows;
+        tile_job.left = tile_job.left.wrapping_add(rows * job.left_strides[0]);
+        tile_job.out = tile_job.out.wrapping_add(rows * job.out_stride);
+        tile_job.ahead.0 = tile_job.ahead.0.wrapping_add(tile_job.ahead.1 * job.depth);
+    }
+}
+
+/// Keeps `ROWS` by two vectors of sums in registers: columns `i..` and `16 + i..`.
+// Indexed loops of constant length are what the compiler reliably keeps in registers.
+#[allow(clippy::needless_range_loop)]
+unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
+    let &Job { left_strides: [left_row, left_step], panel_stride, out_stride, depth, .. } = job;
+    // SAFETY: every access lies inside the job's shape.
+    unsafe {
+        S::compiled(
+            #[inline(always)]
+            || {
+                let halves = if FORMAT == Format::NarrowF32 as u8 { 1 } else { 2 };
+                for column in (0..HALF).step_by(S::LANES) {
+                    let out = job.out.add(column);
+                    let mut sums = [[S::splat(0.0); 2]; ROWS];
+                    for row in 0..ROWS {
+                        for half in 0..halves {
+                            let at = out.add(row * out_stride + half * HALF);
+                            match job.accumulate {
+                                true => sums[row][half] = S::load(at),
+                                false => S::prefetch(at.cast()),
+                            }
+                        }
+                    }
+                    let (mut left, mut line, (mut ahead, ahead_step)) =
+                        (job.left, job.panel, job.ahead);
+                    for _ in 0..depth {
+                        let right = load_line::<S, FORMAT>(line, column);
+                        S::prefetch(ahead);
+                        for row in 0..ROWS {
+                            let value = S::splat(*left.add(row * left_row));
+                            for half in 0..halves {
+                                sums[row][half] = S::mul_add(value, right[half], sums[row][half]);
+                            }
+                        }
+                        left = left.wrapping_add(left_step);
+                        line = line.wrapping_add(panel_stride);
+                        ahead = ahead.wrapping_add(ahead_step);
+                    }
+                    for row in 0..ROWS {
+                        for half in 0..halves {
+                            S::store(out.add(row * out_stride + half * HALF), sums[row][half]);
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn load_line<S: Simd, const FORMAT: u8>(line: *const u8, column: usize) -> [S::Vector; 2] {
+    // SAFETY: a line holds 32 values of its format, or 16 if it is narrow.
+    unsafe {
+        let (singles, halves) = (line.cast::<f32>(), line.cast::<u16>());
+        if FORMAT == Format::Bf16 as u8 {
+            S::load_bf16_pairs(line.cast::<u32>().add(column))
+        } else if FORMAT == Format::F16 as u8 {
+            [S::load_f16(halves.add(column)), S::load_f16(halves.add(column + HALF))]
+        } else if FORMAT == Format::F32 as u8 {
+            [S::load(singles.add(column)), S::load(singles.add(column + HALF))]
+        } else {
+            [S::load(singles.add(column)); 2]
+        }
+    }
+}
+
+/// Runs independent chains of multiply-adds, and returns how many operations that was.
+unsafe fn spin<S: Target>() -> f64 {
+    const CHAINS: usize = 12;
+    const STEPS: usize = 5_000_000;
+    // SAFETY: nothing here touches memory.
+    unsafe {
+        S::compiled(
+            #[inline(always)]
+            || {
+                let mut sums = black_box([S::splat(1.0); CHAINS]);
+                let [factor, addend] = black_box([S::splat(0.999), S::splat(0.001)]);
+                for _ in 0..STEPS {
+                    for sum in &mut sums {
+                        *sum = S::mul_add(*sum, factor, addend);
+                    }
+                }
+                black_box(sums);
+            },
+        );
+    }
+    (2 * S::LANES * CHAINS * STEPS) as f64
+}

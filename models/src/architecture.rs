@@ -1,0 +1,149 @@
+//! The decoder's shape, from `config.json`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use kernels::Heads;
+use rlcore::{Json, bad_input, text, unknown_name};
+use serde::Deserialize;
+
+use crate::rope::{Rope, RopeConfig};
+
+const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
+/// Sampled tokens travel as f32, which holds whole numbers up to here.
+const MAX_SIZE: usize = 1 << 24;
+
+/// A checked `config.json`. Which layers have a bias is read from the weights.
+#[derive(Clone, Debug)]
+pub(crate) struct Architecture {
+    pub layers: usize,
+    pub hidden: usize,
+    pub intermediate: usize,
+    pub vocabulary: usize,
+    pub heads: Heads,
+    pub context: usize,
+    pub epsilon: f32,
+    pub tied: bool,
+    /// Qwen3 normalises each query and key head.
+    pub head_norms: bool,
+    pub rope: Rope,
+}
+
+/// The keys under transformers' names, in both its old and new spellings.
+#[derive(Deserialize)]
+struct Stated {
+    model_type: String,
+    num_hidden_layers: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    vocab_size: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: Option<usize>,
+    head_dim: Option<usize>,
+    max_position_embeddings: usize,
+    rms_norm_eps: Option<f32>,
+    tie_word_embeddings: Option<bool>,
+    hidden_act: Option<String>,
+    use_sliding_window: Option<bool>,
+    quantization_config: Option<Json>,
+    rope_theta: Option<f64>,
+    rope_scaling: Option<RopeConfig>,
+    rope_parameters: Option<RopeConfig>,
+}
+
+impl Architecture {
+    pub fn read(path: &Path) -> Result<Self> {
+        // The family first: another family's config would fail on some key, which says less.
+        let stated: Json = text::read_json(path)?;
+        let family = stated["model_type"].as_str().unwrap_or("");
+        if !FAMILIES.contains(&family) {
+            let problem = unknown_name("`model_type`", family, FAMILIES);
+            return Err(bad_input!("{}: unsupported architecture: {problem}", path.display()));
+        }
+        Self::check(text::read_json(path)?)
+            .map_err(|error| bad_input!("{}: {error}", path.display()))
+    }
+
+    fn check(stated: Stated) -> Result<Self> {
+        let head_norms = stated.model_type == "qwen3";
+        let queries = stated.num_attention_heads;
+        let size = if head_norms { 128 } else { stated.hidden_size / queries.max(1) };
+        let (keys, size) =
+            (stated.num_key_value_heads.unwrap_or(queries), stated.head_dim.unwrap_or(size));
+        let sizes = [
+            ("num_hidden_layers", stated.num_hidden_layers),
+            ("hidden_size", stated.hidden_size),
+            ("intermediate_size", stated.intermediate_size),
+            ("vocab_size", stated.vocab_size),
+            ("num_attention_heads", queries),
+            ("num_key_value_heads", keys),
+            ("head_dim", size),
+            ("max_position_embeddings", stated.max_position_embeddings),
+        ];
+        for (key, value) in sizes {
+            ensure!(
+                (1..=MAX_SIZE).contains(&value),
+                "`{key}` is {value}, but must be from 1 to {MAX_SIZE}"
+            );
+        }
+        ensure!(
+            queries.is_multiple_of(keys),
+            "`num_key_value_heads` ({keys}) must divide `num_attention_heads` ({queries})"
+        );
+        ensure!(size.is_multiple_of(2), "`head_dim` is {size}, but must be even");
+        let activation = stated.hidden_act.as_deref().unwrap_or("silu");
+        ensure!(
+            ["silu", "swish"].contains(&activation),
+            "`hidden_act` is {activation}, and only silu is supported"
+        );
+        ensure!(stated.use_sliding_window != Some(true), "`use_sliding_window` is not supported");
+        ensure!(
+            stated.quantization_config.is_none(),
+            "quantised checkpoints (`quantization_config`) are not supported. Name the model's bf16, f16 or f32 release"
+        );
+        // Users add `rope_scaling` to a config by hand, so it wins over what was saved.
+        let saved = stated.rope_parameters.unwrap_or_default();
+        let theta = stated.rope_theta.or(saved.rope_theta).unwrap_or(10_000.0);
+        let (rope, context) = stated.rope_scaling.unwrap_or(saved).build(
+            theta,
+            size,
+            stated.max_position_embeddings,
+        )?;
+        Ok(Self {
+            layers: stated.num_hidden_layers,
+            hidden: stated.hidden_size,
+            intermediate: stated.intermediate_size,
+            vocabulary: stated.vocab_size,
+            heads: Heads { queries, keys, size },
+            context,
+            epsilon: stated.rms_norm_eps.unwrap_or(1e-6),
+            tied: stated.tie_word_embeddings.unwrap_or(false),
+            head_norms,
+            rope,
+        })
+    }
+
+    /// What changes the model's output without showing in its weights. Checkpoints hold a hash of
+    /// this text, so its form must not change.
+    pub fn identity(&self) -> String {
+        let Heads { queries, keys, size } = self.heads;
+        format!("{queries} {keys} {size} {:.3e} {}", self.epsilon, self.rope.identity)
+    }
+
+    /// The path in a block, and the outputs and inputs, of each linear layer, in the order of
+    /// [`Projection`](crate::block::Projection).
+    pub fn projections(&self) -> [(&'static str, [usize; 2]); 7] {
+        let (hidden, wide) = (self.hidden, self.intermediate);
+        let (queries, keys) =
+            (self.heads.queries * self.heads.size, self.heads.keys * self.heads.size);
+        [
+            ("self_attn.q_proj", [queries, hidden]),
+            ("self_attn.k_proj", [keys, hidden]),
+            ("self_attn.v_proj", [keys, hidden]),
+            ("self_attn.o_proj", [hidden, queries]),
+            ("mlp.gate_proj", [wide, hidden]),
+            ("mlp.up_proj", [wide, hidden]),
+            ("mlp.down_proj", [hidden, wide]),
+        ]
+    }
+}

@@ -1,0 +1,169 @@
+//! The adapter on the device, and its passage to and from PEFT's names and shapes.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use burn::tensor::{Tensor, TensorData};
+use kernels::LowRank;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
+
+use crate::architecture::Architecture;
+use crate::block::Updates;
+use crate::decoder::Decoder;
+
+/// A low-rank update of every linear layer of every block; also anything of that shape, such as a
+/// gradient or a moment.
+#[derive(Clone)]
+pub(crate) struct Lora {
+    pub blocks: Vec<Updates>,
+}
+
+/// The adapter that a run starts with. `A` is uniform, as PEFT has it, and `B` is 0.
+///
+/// It computes what `initial` does, if that is given: its matrices fill the first ranks, rescaled to
+/// the run's alpha, and layers that it leaves alone start fresh.
+pub(crate) fn initialize(
+    shape: &Architecture,
+    lora: &config::Lora,
+    seed: Seed,
+    initial: Option<&Adapter>,
+) -> Result<Matrices> {
+    let rank = lora.rank;
+    let given_rank = initial.map_or(0, |adapter| adapter.rank);
+    ensure_input!(
+        given_rank <= rank,
+        "the adapter has rank {given_rank}, more than `model.lora.rank` ({rank}). Set that to {given_rank}"
+    );
+    let rescale =
+        initial.map_or(1.0, |a| (a.alpha / a.rank as f64) / (lora.alpha / rank as f64)) as f32;
+    let mut given = initial.map(|adapter| adapter.weights.0.clone()).unwrap_or_default();
+    let mut matrices = BTreeMap::new();
+    for ([a_name, b_name], [outputs, inputs]) in names(shape) {
+        let mut random = ChaCha8Rng::seed_from_u64(seed.child(&a_name, 0).0);
+        let bound = 1.0 / (inputs as f32).sqrt();
+        let mut a: Vec<f32> =
+            (0..rank * inputs).map(|_| (2.0 * random.random::<f32>() - 1.0) * bound).collect();
+        let mut b = vec![0.0; outputs * rank];
+        if given.contains_key(&a_name) || given.contains_key(&b_name) {
+            let given_a = take(&mut given, &a_name, [given_rank, inputs])?;
+            a[..given_a.len()].copy_from_slice(&given_a);
+            let given_b = take(&mut given, &b_name, [outputs, given_rank])?;
+            for (row, given) in b.chunks_mut(rank).zip(given_b.chunks(given_rank)) {
+                row.iter_mut().zip(given).for_each(|(value, given)| *value = given * rescale);
+            }
+        }
+        matrices.insert(a_name, Matrix { shape: [rank, inputs], values: a });
+        matrices.insert(b_name, Matrix { shape: [outputs, rank], values: b });
+    }
+    refuse_rest(&given)?;
+    Ok(Matrices(matrices))
+}
+
+impl Lora {
+    /// Refuses matrices that are not exactly those of an adapter of this rank.
+    pub fn from_matrices(
+        decoder: &Decoder,
+        matrices: &Matrices,
+        rank: usize,
+        alpha: f64,
+    ) -> Result<Self> {
+        let mut rest = matrices.0.iter().map(|(name, matrix)| (name.clone(), matrix)).collect();
+        let mut transposed = |name: &str, [rows, columns]: [usize; 2]| {
+            let values = transpose(find(&mut rest, name, [rows, columns])?);
+            anyhow::Ok(Tensor::from_data(
+                TensorData::new(values.values, values.shape),
+                &decoder.device,
+            ))
+        };
+        let mut updates = Vec::new();
+        for ([a, b], [outputs, inputs]) in names(&decoder.shape) {
+            let (a, b) = (transposed(&a, [rank, inputs])?, transposed(&b, [outputs, rank])?);
+            updates.push(LowRank { a, b, scale: (alpha / rank as f64) as f32 });
+        }
+        refuse_rest(&rest)?;
+        Ok(Self { blocks: updates.as_chunks().0.to_vec() })
+    }
+
+    pub fn to_matrices(&self, shape: &Architecture) -> Result<Matrices> {
+        let mut matrices = BTreeMap::new();
+        for (name, tensor) in names(shape).flat_map(|(names, _)| names).zip(self.tensors()) {
+            matrices.insert(
+                name,
+                transpose(&Matrix { shape: tensor.dims(), values: tensor.try_to_vec_as()? }),
+            );
+        }
+        Ok(Matrices(matrices))
+    }
+
+    pub fn zeros_like(&self) -> Self {
+        let mut zeros = self.clone();
+        zeros.tensors_mut().for_each(|tensor| *tensor = tensor.zeros_like());
+        zeros
+    }
+
+    /// `a` and then `b` of each update, block by block.
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor<2>> {
+        self.blocks.iter().flatten().flat_map(|update| [&update.a, &update.b])
+    }
+
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor<2>> {
+        self.blocks.iter_mut().flatten().flat_map(|update| [&mut update.a, &mut update.b])
+    }
+}
+
+/// PEFT's names of `A` and `B`, with the layer's outputs and inputs, in the order of the updates.
+fn names(shape: &Architecture) -> impl Iterator<Item = ([String; 2], [usize; 2])> {
+    (0..shape.layers).flat_map(|block| {
+        shape.projections().map(|(path, size)| {
+            (
+                ["A", "B"].map(|factor| {
+                    format!("base_model.model.model.layers.{block}.{path}.lora_{factor}.weight")
+                }),
+                size,
+            )
+        })
+    })
+}
+
+fn find<M: std::borrow::Borrow<Matrix>>(
+    matrices: &mut BTreeMap<String, M>,
+    name: &str,
+    shape: [usize; 2],
+) -> Result<M> {
+    let matrix = matrices.remove(name).ok_or_else(|| bad_input!("the adapter has no `{name}`"))?;
+    let found = matrix.borrow();
+    ensure_input!(
+        found.shape == shape && found.values.len() == shape[0] * shape[1],
+        "the adapter's `{name}` is {:?}, but this model needs {shape:?}. Was it trained on another model?",
+        found.shape
+    );
+    Ok(matrix)
+}
+
+fn take(
+    matrices: &mut BTreeMap<String, Matrix>,
+    name: &str,
+    shape: [usize; 2],
+) -> Result<Vec<f32>> {
+    Ok(find(matrices, name, shape)?.values)
+}
+
+fn refuse_rest<M>(rest: &BTreeMap<String, M>) -> Result<()> {
+    match rest.keys().next() {
+        None => Ok(()),
+        Some(name) => {
+            Err(bad_input!("the adapter's `{name}` matches no linear layer in this model's blocks"))
+        }
+    }
+}
+
+fn transpose(matrix: &Matrix) -> Matrix {
+    let [rows, columns] = matrix.shape;
+    let mut values = Vec::with_capacity(rows * columns);
+    for column in 0..columns {
+        values.extend(matrix.values.chunks_exact(columns).map(|row| row[column]));
+    }
+    Matrix { shape: [columns, rows], values }
+}

@@ -1,0 +1,87 @@
+//! The local sampler: continuous batching over a paged KV cache, on a thread of its own.
+
+mod engine;
+mod pages;
+mod reply;
+
+use std::sync::{Arc, PoisonError, RwLock, mpsc};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input};
+use tokio::sync::oneshot;
+
+use crate::decoder::Decoder;
+use crate::lora::Lora;
+use crate::template::ChatTemplate;
+
+/// The engine's thread ends when this is dropped.
+pub(crate) struct LocalSampler {
+    decoder: Arc<Decoder>,
+    jobs: mpsc::Sender<Job>,
+    current: RwLock<Arc<Version>>,
+    reference: Arc<Version>,
+}
+
+/// Weights to sample from. A request keeps those that it started with.
+struct Version {
+    lora: Option<Lora>,
+    number: u64,
+}
+
+struct Job {
+    request: Request,
+    version: Arc<Version>,
+    /// Closed when the caller has lost interest.
+    done: oneshot::Sender<Result<Completion>>,
+}
+
+impl LocalSampler {
+    /// Until the first [`Sampler::load`], the current weights are the reference.
+    pub fn start(
+        decoder: Arc<Decoder>,
+        template: Arc<ChatTemplate>,
+        reference: Option<Lora>,
+    ) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel();
+        let shared = decoder.clone();
+        std::thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || engine::serve(&shared, &template, &queue))?;
+        let reference = Arc::new(Version { lora: reference, number: 0 });
+        Ok(Self { decoder, jobs, current: RwLock::new(reference.clone()), reference })
+    }
+}
+
+#[async_trait]
+impl Sampler for LocalSampler {
+    async fn sample(&self, mut request: Request) -> Result<Completion> {
+        ensure_input!(!request.ids.is_empty(), "the prompt has no tokens");
+        self.decoder.check_tokens(request.ids.iter().copied())?;
+        let version = match request.weights {
+            Weights::Reference => self.reference.clone(),
+            _ => self.current.read().unwrap_or_else(PoisonError::into_inner).clone(),
+        };
+        let room = self.decoder.shape.context.saturating_sub(request.ids.len());
+        request.sampling.max_new_tokens = request.sampling.max_new_tokens.min(room);
+        if request.sampling.max_new_tokens == 0 {
+            return Ok(Completion::new(Vec::new(), Vec::new(), version.number, Stop::Length));
+        }
+        let (done, completion) = oneshot::channel();
+        // If the send fails, so does the wait.
+        let _ = self.jobs.send(Job { request, version, done });
+        completion.await.context("the sampler's thread has stopped")?
+    }
+
+    async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
+        let lora = Some(Lora::from_matrices(
+            &self.decoder,
+            &adapter.weights,
+            adapter.rank,
+            adapter.alpha,
+        )?);
+        *self.current.write().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(Version { lora, number });
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Which cache pages a sequence holds. A page returns to the pool when its last holder goes.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kernels::{PAGE, Page, Run};
+
+/// Hands out the lowest free page, so that the cache stays small.
+#[derive(Clone, Default)]
+pub(super) struct Pool(Arc<Mutex<Free>>);
+
+#[derive(Default)]
+struct Free {
+    returned: BTreeSet<usize>,
+    /// No page from here on has been used.
+    fresh: usize,
+}
+
+struct Lease {
+    index: usize,
+    pool: Pool,
+}
+
+/// A sequence's pages, each with how many of its positions are the sequence's.
+#[derive(Default)]
+pub(super) struct Pages {
+    held: Vec<(Arc<Lease>, usize)>,
+    /// A borrowed page is never written: its owner may be filling the rest.
+    owns_last: bool,
+}
+
+impl Pool {
+    fn lease(&self) -> Arc<Lease> {
+        let mut free = self.free();
+        let index = free.returned.pop_first().unwrap_or(free.fresh);
+        free.fresh = free.fresh.max(index + 1);
+        Arc::new(Lease { index, pool: self.clone() })
+    }
+
+    fn free(&self) -> MutexGuard<'_, Free> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.free().returned.insert(self.index);
+    }
+}
+
+impl Pages {
+    /// The first `len` positions, for another sequence to go on from. Nothing is copied.
+    pub fn share(&self, mut len: usize) -> Self {
+        let held = self.held.iter().map_while(|(lease, filled)| {
+            let taken = len.min(*filled);
+            len -= taken;
+            (taken > 0).then(|| (lease.clone(), taken))
+        });
+        Self { held: held.collect(), owns_last: false }
+    }
+
+    /// Makes room for `len` more positions, and returns the run that fills them.
+    pub fn grow(&mut self, len: usize, pool: &Pool) -> Run {
+        for _ in 0..len {
+            match self.held.last_mut() {
+                Some((_, filled)) if self.owns_last && *filled < PAGE => *filled += 1,
+                _ => self.held.push((pool.lease(), 1)),
+            }
+            self.owns_last = true;
+        }
+        let pages =
+            self.held.iter().map(|(lease, filled)| Page { index: lease.index, filled: *filled });
+        Run { len, pages: pages.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(run: Run) -> Vec<(usize, usize)> {
+        run.pages.iter().map(|page| (page.index, page.filled)).collect()
+    }
+
+    #[test]
+    fn a_shared_page_is_never_written_and_outlives_its_owner() {
+        let (pool, mut owner) = (Pool::default(), Pages::default());
+        assert_eq!(listed(owner.grow(70, &pool)), [(0, 32), (1, 32), (2, 6)]);
+        let mut borrower = owner.share(40);
+        assert_eq!(listed(borrower.grow(1, &pool)), [(0, 32), (1, 8), (3, 1)]);
+        drop(owner);
+        assert_eq!(listed(Pages::default().grow(33, &pool)), [(2, 32), (4, 1)]);
+    }
+}

@@ -1,0 +1,65 @@
+//! Measures how long a sampler has work.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::{Adapter, Completion, Request, Sampler};
+
+/// A sampler that counts the time during which at least one request is open.
+pub(crate) struct Clocked {
+    sampler: Arc<dyn Sampler>,
+    clock: Mutex<Clock>,
+}
+
+struct Clock {
+    open: usize,
+    since: Instant,
+    busy: Duration,
+}
+
+/// Closes a request, also one that is cancelled.
+struct Open<'a>(&'a Clocked);
+
+impl Clocked {
+    pub fn new(sampler: Arc<dyn Sampler>) -> Self {
+        Self {
+            sampler,
+            clock: Mutex::new(Clock { open: 0, since: Instant::now(), busy: Duration::ZERO }),
+        }
+    }
+
+    /// The time counted since the last call.
+    pub fn take(&self) -> Duration {
+        std::mem::take(&mut self.settled().busy)
+    }
+
+    fn settled(&self) -> MutexGuard<'_, Clock> {
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let since = std::mem::replace(&mut clock.since, Instant::now());
+        if clock.open > 0 {
+            clock.busy += since.elapsed();
+        }
+        clock
+    }
+}
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.settled().open -= 1;
+    }
+}
+
+#[async_trait]
+impl Sampler for Clocked {
+    async fn sample(&self, request: Request) -> Result<Completion> {
+        self.settled().open += 1;
+        let _open = Open(self);
+        self.sampler.sample(request).await
+    }
+
+    async fn load(&self, adapter: &Adapter, version: u64) -> Result<()> {
+        self.sampler.load(adapter, version).await
+    }
+}

@@ -1,0 +1,227 @@
+//! The run folder. Whatever stands under its final name there is whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rlcore::config::Sources;
+use rlcore::{Adapter, Config, Json, bad_input, ensure_input};
+
+/// The version of checkpoints, and of the rows of every log.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+pub(crate) const CONFIG: &str = "config.toml";
+pub(crate) const METRICS: &str = "metrics.jsonl";
+pub(crate) const ROLLOUTS: &str = "rollouts.jsonl";
+pub(crate) const EVALS: &str = "eval.jsonl";
+/// A copy of `model.adapter`, which is the reference policy for as long as the run lives.
+const INITIAL_ADAPTER: &str = "initial_adapter";
+const LOCK: &str = ".lock";
+/// Holds what is being written or removed.
+const STAGING: &str = ".staging";
+
+/// Keys that a resume may change, because they leave every step's result alone. The paths are
+/// among them since the checkpoint holds a hash of what they name.
+const OPERATIONAL: [&str; 10] = [
+    "train.steps",
+    "train.save_every",
+    "train.keep_checkpoints",
+    "train.concurrency",
+    "train.max_fault_rate",
+    "eval.",
+    "device",
+    "model.name",
+    "model.revision",
+    "tasks.dataset.path",
+];
+
+/// A run folder that no other process can write while this lives.
+pub(crate) struct RunFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl RunFolder {
+    /// Refuses a folder that this run may not use, and touches nothing. Returns the config to
+    /// build the policy from.
+    pub fn admit(path: &Path, resume: bool, config: &mut Config) -> Result<Config> {
+        let name = path.display();
+        if resume && path.join(CONFIG).is_file() {
+            let stored = Sources::file(&path.join(CONFIG))?.resolve()?;
+            config.model.adapter = config.model.adapter.take().or(stored.model.adapter.clone());
+            refuse_changes(path, &stored, config)?;
+            let mut for_policy = config.clone();
+            if path.join(INITIAL_ADAPTER).is_dir() {
+                for_policy.model.adapter = Some(path.join(INITIAL_ADAPTER));
+            }
+            return Ok(for_policy);
+        }
+        ensure_input!(!path.is_file(), "{name} is a file. Name a folder with --out");
+        let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+        ensure_input!(
+            entries.all(|entry| entry.file_name() == LOCK || entry.file_name() == STAGING),
+            "{name} {}. Choose another folder with --out",
+            match path.join(CONFIG).is_file() {
+                true => "already holds a run, which --resume continues",
+                false => "is not empty, and holds no run",
+            }
+        );
+        Ok(config.clone())
+    }
+
+    /// Creates the folder if need be, and locks it.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join(LOCK)));
+        let lock =
+            lock.map_err(|error| bad_input!("cannot write to {}: {error}", path.display()))?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                Err(bad_input!("another process is writing to {}", path.display()))
+            }
+            Err(TryLockError::Error(error)) => {
+                tracing::warn!(
+                    "{} cannot be locked against a second writer: {error}",
+                    path.display()
+                );
+                Ok(Self { path: path.into(), _lock: lock })
+            }
+            Ok(()) => Ok(Self { path: path.into(), _lock: lock }),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Stores the config, and the adapter that the run starts from.
+    pub fn begin(&self, config: &Config) -> Result<()> {
+        let text = config.to_toml()?;
+        self.publish(&self.path.join(CONFIG), |staged| Ok(fs::write(staged, text)?))?;
+        let kept = self.path.join(INITIAL_ADAPTER);
+        if let Some(initial) = config.model.adapter.as_ref().filter(|_| !kept.is_dir()) {
+            self.publish(&kept, |staged| Adapter::read(initial)?.write(staged))?;
+        }
+        Ok(())
+    }
+
+    /// Replaces `adapter/`. A run's adapter config never changes, so each file may go by itself.
+    pub fn set_adapter(&self, adapter: &Adapter) -> Result<()> {
+        let folder = self.path.join("adapter");
+        if !folder.is_dir() {
+            return self.publish(&folder, |staged| adapter.write(staged));
+        }
+        let staged = self.staged()?;
+        adapter.write(&staged)?;
+        sync(&staged)?;
+        for file in fs::read_dir(&staged)? {
+            let file = file?;
+            fs::rename(file.path(), folder.join(file.file_name()))?;
+        }
+        Ok(fs::remove_dir_all(self.path.join(STAGING))?)
+    }
+
+    /// Has `write` make a file or folder out of sight, and then gives it its name.
+    pub fn publish(&self, path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let attempt = || {
+            let (staged, parent) = (self.staged()?, path.parent().unwrap_or(&self.path));
+            write(&staged)?;
+            sync(&staged)?;
+            fs::create_dir_all(parent)?;
+            fs::rename(staged, path)?;
+            sync_entry(parent)?;
+            anyhow::Ok(fs::remove_dir(self.path.join(STAGING))?)
+        };
+        attempt().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Takes a folder's name away first, and then its contents.
+    pub fn remove(&self, path: &Path) -> Result<()> {
+        fs::rename(path, self.staged()?)
+            .and_then(|()| fs::remove_dir_all(self.path.join(STAGING)))
+            .with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    pub fn append(&self, log: &str, rows: &[Json]) -> Result<()> {
+        let text: String = rows.iter().map(|row| format!("{row}\n")).collect();
+        let written = self.open(log).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| format!("cannot write {}", self.path.join(log).display()))
+    }
+
+    /// Puts the step logs on disk, and returns their lengths.
+    pub fn log_lengths(&self) -> Result<BTreeMap<String, u64>> {
+        let length = |log: &str| {
+            let file = self.open(log)?;
+            file.sync_all()?;
+            Ok((log.into(), file.metadata()?.len()))
+        };
+        [METRICS, ROLLOUTS].into_iter().map(length).collect()
+    }
+
+    /// Drops the rows of steps that will be taken again.
+    pub fn rewind_logs(&self, lengths: &BTreeMap<String, u64>) -> Result<()> {
+        for log in [METRICS, ROLLOUTS] {
+            let file = OpenOptions::new()
+                .create(true)
+                .write(true)
+                .truncate(false)
+                .open(self.path.join(log))?;
+            file.set_len(file.metadata()?.len().min(lengths.get(log).copied().unwrap_or(0)))?;
+        }
+        Ok(())
+    }
+
+    fn open(&self, log: &str) -> std::io::Result<File> {
+        OpenOptions::new().create(true).append(true).open(self.path.join(log))
+    }
+
+    /// A free name in an empty staging folder.
+    fn staged(&self) -> Result<PathBuf> {
+        let staging = self.path.join(STAGING);
+        if staging.exists() {
+            fs::remove_dir_all(&staging)?;
+        }
+        fs::create_dir(&staging)?;
+        Ok(staging.join("entry"))
+    }
+}
+
+fn refuse_changes(path: &Path, stored: &Config, config: &Config) -> Result<()> {
+    let (before, now) = (stored.values()?, config.values()?);
+    let operational = |key: &str| {
+        OPERATIONAL.iter().any(|free| key == *free || free.ends_with('.') && key.starts_with(free))
+    };
+    let show = |value: Option<&Json>| value.map_or("unset".into(), Json::to_string);
+    let keys: BTreeSet<_> = before.keys().chain(now.keys()).collect();
+    let changes: String = keys
+        .into_iter()
+        .filter(|key| before.get(*key) != now.get(*key) && !operational(key))
+        .map(|key| format!("\n  {key}: {} -> {}", show(before.get(key)), show(now.get(key))))
+        .collect();
+    ensure_input!(
+        changes.is_empty(),
+        "a resume cannot change settings that decide the result:{changes}\nLeave them as they \
+         were, or start a new run from these weights with --from {}",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Puts a file, or a folder with all that it holds, on disk.
+fn sync(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        for entry in fs::read_dir(path)? {
+            sync(&entry?.path())?;
+        }
+    }
+    sync_entry(path)
+}
+
+fn sync_entry(path: &Path) -> Result<()> {
+    // Windows cannot open a folder, and flushes only what is open for writing.
+    if cfg!(unix) || path.is_file() {
+        OpenOptions::new().read(true).write(path.is_file()).open(path)?.sync_all()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Ctrl-C and SIGTERM.
+
+use anyhow::Result;
+use tokio::runtime::Runtime;
+use tokio::sync::watch;
+
+/// Whether the user has asked the run to stop. A second request ends the process at once, which
+/// loses only the steps since the last checkpoint.
+#[derive(Clone)]
+pub(crate) struct Interrupt(watch::Receiver<bool>);
+
+impl Interrupt {
+    pub fn listen(runtime: &Runtime) -> Result<Self> {
+        let _inside = runtime.enter();
+        #[cfg(unix)]
+        let (mut first, mut second) = {
+            use tokio::signal::unix::{SignalKind, signal};
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+        };
+        #[cfg(windows)]
+        let (mut first, mut second) =
+            (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+        let (sender, receiver) = watch::channel(false);
+        runtime.spawn(async move {
+            loop {
+                tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
+                if sender.send_replace(true) {
+                    std::process::exit(1);
+                }
+                tracing::info!("saving a checkpoint and stopping; interrupt again to quit at once");
+            }
+        });
+        Ok(Self(receiver))
+    }
+
+    pub fn is_requested(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    /// The result of `work`, or `None` if the request comes first and cancels it.
+    pub async fn or_cancel<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let mut requested = self.0.clone();
+        tokio::select! {
+            biased;
+            Ok(_) = requested.wait_for(|requested| *requested) => Ok(None),
+            result = work => result.map(Some),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The rows of `metrics.jsonl` and `rollouts.jsonl`.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use rlcore::{Group, Json, TraceId};
+use serde_json::json;
+
+use crate::eval::{has_passed, is_truncated};
+use crate::folder::FORMAT_VERSION;
+use crate::{Datum, Metrics};
+
+/// Wall-clock time by phase.
+pub(crate) struct Phases {
+    /// While the sampler had work. Programs run meanwhile.
+    pub sample: Duration,
+    /// All of playing the episodes.
+    pub rollout: Duration,
+    pub learn: Duration,
+    pub total: Duration,
+}
+
+/// A value that was not measured, such as `kl` with no reference, is null.
+pub(crate) fn metrics_row(
+    step: u64,
+    groups: &[Group],
+    learned: &Metrics,
+    lr: f64,
+    phases: &Phases,
+) -> Json {
+    let episodes = || groups.iter().flat_map(|group| &group.episodes).flatten();
+    let traces = || episodes().flat_map(|episode| &episode.traces);
+    let tokens = |episode: &rlcore::Episode| {
+        episode
+            .traces
+            .iter()
+            .flat_map(|trace| trace.turns())
+            .map(|turn| turn.sampled.len() as f64)
+            .sum()
+    };
+    let share = |test: fn(&rlcore::Episode) -> bool| {
+        mean(episodes().map(|episode| f64::from(test(episode))))
+    };
+    let tested = traces().any(|trace| trace.verdict.is_some());
+    let updates = learned.grad_norms.len();
+    let mut row = json!({
+        "version": FORMAT_VERSION,
+        "step": step,
+        "reward": mean(traces().filter_map(|trace| trace.reward).map(f64::from)),
+        "pass_rate": share(has_passed).filter(|_| tested),
+        "loss": learned.loss / updates.max(1) as f64,
+        "kl": null,
+        "entropy": null,
+        "clip_fraction": null,
+        "grad_norm": mean(learned.grad_norms.iter().copied()),
+        "logprob_gap": null,
+        "completion_tokens": mean(episodes().map(tokens)),
+        "truncated": share(is_truncated),
+        "flat_groups": mean(groups.iter().map(|group| f64::from(group.is_flat()))),
+        "faults": groups.iter().flat_map(|group| &group.episodes).filter(|episode| episode.is_err()).count(),
+        "lr": lr,
+        "updates": updates,
+        "trained_rows": learned.rows,
+        "rewards": {},
+        "seconds": {
+            "sample": phases.sample.as_secs_f64(),
+            "execute": phases.rollout.saturating_sub(phases.sample).as_secs_f64(),
+            "learn": phases.learn.as_secs_f64(),
+            "total": phases.total.as_secs_f64(),
+            "reference": learned.reference_time.as_secs_f64(),
+            "optimizer": learned.optimizer_time.as_secs_f64(),
+        },
+    });
+    for (name, value) in learned.means() {
+        row[name] = value.into();
+    }
+    for name in
+        traces().flat_map(|trace| trace.scores.keys()).collect::<std::collections::BTreeSet<_>>()
+    {
+        row["rewards"][name] =
+            json!(mean(traces().filter_map(|trace| trace.scores.get(name)).map(|s| f64::from(*s))));
+    }
+    row
+}
+
+/// A row for each episode. Its first trace stands in the row itself, and any others in a list.
+pub(crate) fn rollout_rows(step: u64, groups: &[Group], data: &[Datum]) -> Result<Vec<Json>> {
+    let mut advantages = HashMap::<_, Vec<f64>>::new();
+    for datum in data {
+        let of_trace = advantages.entry((datum.segment.group, datum.segment.trace)).or_default();
+        of_trace.extend(datum.advantages.iter().map(|advantage| f64::from(*advantage)));
+    }
+    let mut rows = Vec::new();
+    for (slot, group) in groups.iter().enumerate() {
+        for (episode, result) in group.episodes.iter().enumerate() {
+            let mut row = json!({
+                "version": FORMAT_VERSION,
+                "step": step,
+                "task_id": group.task.id,
+                "group": slot,
+                "episode": episode,
+                "reward": null,
+                "advantage": null,
+                "verdict": null,
+            });
+            let mut traces = Vec::new();
+            for (trace, value) in result.iter().flat_map(|episode| &episode.traces).enumerate() {
+                let mut value = serde_json::to_value(value)?;
+                let tokens = advantages.get(&(slot, TraceId { episode, trace }));
+                value["advantage"] = json!(mean(tokens.into_iter().flatten().copied()));
+                traces.push(value);
+            }
+            if let Some((Json::Object(first), others)) = traces.split_first() {
+                first.iter().for_each(|(key, value)| row[key] = value.clone());
+                if !others.is_empty() {
+                    row["other_traces"] = others.into();
+                }
+            }
+            if let Err(fault) = result {
+                row["fault"] = fault.message.as_str().into();
+            }
+            rows.push(row);
+        }
+    }
+    Ok(rows)
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}

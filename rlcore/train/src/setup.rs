@@ -1,0 +1,163 @@
+//! Building a trainer. Everything is checked before the run folder is touched.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rlcore::{Config, Env, Reward, Runner, TaskSource, ensure_input};
+use tokio::runtime::Runtime;
+
+use crate::checkpoint::{self, Plugins};
+use crate::clock::Clocked;
+use crate::folder::RunFolder;
+use crate::interrupt::Interrupt;
+use crate::{Algorithm, Event, Outcome, Policy, Trainer, load_tasks};
+
+/// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
+#[must_use]
+pub struct TrainerBuilder {
+    config: Config,
+    out: Option<PathBuf>,
+    resume: bool,
+    policy: Option<Box<dyn Policy>>,
+    algorithm: Option<Box<dyn Algorithm>>,
+    tasks: Option<Box<dyn TaskSource>>,
+    env: Option<Box<dyn Env>>,
+    rewards: Vec<(String, f32, Box<dyn Reward>)>,
+    observer: Box<dyn FnMut(Event<'_>)>,
+}
+
+impl Trainer {
+    /// Starts to set up a run of `config`.
+    pub fn builder(config: &Config) -> TrainerBuilder {
+        TrainerBuilder {
+            config: config.clone(),
+            out: None,
+            resume: false,
+            policy: None,
+            algorithm: None,
+            tasks: None,
+            env: None,
+            rewards: Vec::new(),
+            observer: Box::new(|_| {}),
+        }
+    }
+}
+
+impl TrainerBuilder {
+    /// The run folder. By default it is the first free `runs/run-N`.
+    pub fn out(self, folder: impl Into<PathBuf>) -> Self {
+        Self { out: Some(folder.into()), ..self }
+    }
+
+    /// Goes on from the run folder's newest checkpoint, or from the start if it has none.
+    pub fn resume(self, resume: bool) -> Self {
+        Self { resume, ..self }
+    }
+
+    /// Replaces the policy that the config names.
+    pub fn policy(self, policy: Box<dyn Policy>) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// Replaces the algorithm that the config names.
+    pub fn algorithm(self, algorithm: Box<dyn Algorithm>) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// Replaces the task source that the config names.
+    pub fn tasks(self, tasks: Box<dyn TaskSource>) -> Self {
+        Self { tasks: Some(tasks), ..self }
+    }
+
+    /// Replaces the env that the config names.
+    pub fn env(self, env: Box<dyn Env>) -> Self {
+        Self { env: Some(env), ..self }
+    }
+
+    /// Adds a reward to those that the config names.
+    pub fn reward(mut self, name: &str, weight: f32, reward: Box<dyn Reward>) -> Self {
+        self.rewards.push((name.into(), weight, reward));
+        self
+    }
+
+    /// Has `observer` told of each step and evaluation.
+    pub fn observer(self, observer: impl FnMut(Event<'_>) + 'static) -> Self {
+        Self { observer: Box::new(observer), ..self }
+    }
+
+    /// Trains until `train.steps`, the last task, Ctrl-C or SIGTERM. It blocks, and brings its own
+    /// async runtime.
+    pub fn run(self) -> Result<Outcome> {
+        let runtime = Runtime::new()?;
+        let trainer = self.build(&runtime)?;
+        trainer.run(&runtime)
+    }
+
+    fn build(self, runtime: &Runtime) -> Result<Trainer> {
+        let mut config = self.config;
+        ensure_input!(
+            config.sampling.temperature > 0.0,
+            "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"
+        );
+        let free = |number| {
+            Some(PathBuf::from(format!("runs/run-{number}"))).filter(|path| !path.exists())
+        };
+        let out = self.out.or_else(|| (1..=u32::MAX).find_map(free)).unwrap_or_default();
+        let policy_config = RunFolder::admit(&out, self.resume, &mut config)?;
+
+        // What is quick to refuse comes before the weights.
+        let mut algorithm = self.algorithm.map_or_else(|| config.build(), Ok)?;
+        let mut tasks = self.tasks.map_or_else(|| config.build(), Ok)?;
+        let held_out = match config.eval.tasks.as_str() {
+            "" => Vec::new(),
+            path => load_tasks(&config, path)?,
+        };
+        let mut policy = self.policy.map_or_else(|| policy_config.build(), Ok)?;
+        let sampler = Arc::new(Clocked::new(config.sampler(policy.sampler())?));
+        let mut runner = Runner::new(&config, sampler.clone(), policy.template())?;
+        runner.env = self.env.unwrap_or(runner.env);
+        runner.rewards.extend(self.rewards);
+        ensure_input!(
+            !runner.rewards.is_empty(),
+            "every reward's weight is 0. Set `rewards.pass.weight`"
+        );
+        runtime.block_on(runner.check(&[tasks.known(), &held_out].concat()))?;
+
+        let interrupt = Interrupt::listen(runtime)?;
+        let folder = RunFolder::lock(&out)?;
+        // Another run may have come and gone while the weights loaded.
+        RunFolder::admit(&out, self.resume, &mut config)?;
+        let state = checkpoint::restore(&folder, policy.as_mut())?;
+        if let Some(state) = &state {
+            tasks.restore(state.plugins.tasks.clone())?;
+            algorithm.restore(state.plugins.algorithm.clone())?;
+            folder.set_adapter(&policy.adapter()?)?;
+            tracing::info!("resuming {} after step {}", out.display(), state.step);
+        } else if self.resume {
+            tracing::warn!("{} has no checkpoint yet, so the run starts at step 1", out.display());
+        } else {
+            tracing::info!("writing to {}", out.display());
+        }
+        folder.begin(&config)?;
+        let (done, log_lengths) =
+            state.map(|state| (state.step, state.log_lengths)).unwrap_or_default();
+        folder.rewind_logs(&log_lengths)?;
+        let plugins = Plugins { tasks: tasks.save()?, algorithm: algorithm.save()? };
+        let observer = self.observer;
+        Ok(Trainer {
+            config,
+            policy,
+            algorithm,
+            tasks,
+            held_out,
+            runner,
+            sampler,
+            folder,
+            interrupt,
+            observer,
+            done,
+            plugins,
+        })
+    }
+}

@@ -1,0 +1,206 @@
+//! The loop. It serves every kind of episode and every algorithm.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rlcore::{Config, Group, Json, NotFinite, Runner, Sampler, Seed, Task, TaskSource};
+use tokio::runtime::Runtime;
+
+use crate::checkpoint::{self, Plugins};
+use crate::clock::Clocked;
+use crate::eval::check_faults;
+use crate::folder::{EVALS, FORMAT_VERSION, METRICS, ROLLOUTS, RunFolder};
+use crate::interrupt::Interrupt;
+use crate::learner::learn;
+use crate::records::{Phases, metrics_row, rollout_rows};
+use crate::{AdamW, Algorithm, EvalReport, Policy, Step, evaluate, progress};
+
+/// A training run; see [`Trainer::builder`].
+pub struct Trainer {
+    pub(crate) config: Config,
+    pub(crate) policy: Box<dyn Policy>,
+    pub(crate) algorithm: Box<dyn Algorithm>,
+    pub(crate) tasks: Box<dyn TaskSource>,
+    pub(crate) held_out: Vec<Task>,
+    pub(crate) runner: Runner,
+    pub(crate) sampler: Arc<Clocked>,
+    pub(crate) folder: RunFolder,
+    pub(crate) interrupt: Interrupt,
+    pub(crate) observer: Box<dyn FnMut(Event<'_>)>,
+    /// Steps finished.
+    pub(crate) done: u64,
+    /// As they were when that step finished, so that a cancelled step leaves no mark.
+    pub(crate) plugins: Plugins,
+}
+
+/// What a run reports as it goes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A step's row of `metrics.jsonl`.
+    Step(&'a Json),
+    /// A held-out evaluation after this many steps.
+    Eval(u64, &'a EvalReport),
+}
+
+/// How a run ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The run folder.
+    pub folder: PathBuf,
+    /// Steps finished, those before a resume included.
+    pub steps: u64,
+    /// Whether Ctrl-C or SIGTERM ended it.
+    pub interrupted: bool,
+}
+
+impl Trainer {
+    pub(crate) fn run(mut self, runtime: &Runtime) -> Result<Outcome> {
+        runtime.block_on(self.sampler.load(&self.policy.adapter()?, self.done))?;
+        if self.done == 0 {
+            self.evaluate(runtime)?;
+        }
+        self.train(runtime).with_context(|| {
+            let (step, folder) = (self.done + 1, self.folder.path().display());
+            format!("step {step} failed, and the checkpoints in {folder} are as they were")
+        })?;
+        self.save()?;
+        checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
+        if self.done > 0 {
+            self.evaluate(runtime)?;
+        }
+        let (folder, interrupted) = (self.folder.path().into(), self.interrupt.is_requested());
+        Ok(Outcome { folder, steps: self.done, interrupted })
+    }
+
+    fn train(&mut self, runtime: &Runtime) -> Result<()> {
+        let last = u64::try_from(self.config.train.steps).ok();
+        let bar = progress::bar("training", last).with_position(self.done);
+        bar.reset_eta();
+        while last.is_none_or(|last| self.done < last) {
+            let Some(row) = self.step(runtime)? else { break };
+            let summary = summary(&row);
+            if bar.is_hidden() {
+                let of = last.map_or(String::new(), |last| format!("/{last}"));
+                tracing::info!("step {}{of}: {summary}", self.done);
+            }
+            bar.set_message(summary);
+            bar.inc(1);
+            (self.observer)(Event::Step(&row));
+            // Only a step taken from the newest checkpoint's weights shows that they are good.
+            checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
+            if self.done.is_multiple_of(self.config.train.save_every) {
+                self.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one step, and returns its metrics; `None` when it was cancelled or has no tasks.
+    fn step(&mut self, runtime: &Runtime) -> Result<Option<Json>> {
+        let start = Instant::now();
+        let seed = Seed(self.config.seed).child("step", self.done);
+        self.sampler.take();
+        let interrupt = self.interrupt.clone();
+        let played = runtime.block_on(interrupt.or_cancel(self.play(seed)))?;
+        let Some(groups) = played.filter(|groups| !groups.is_empty()) else { return Ok(None) };
+        let (rollout, sample) = (start.elapsed(), self.sampler.take());
+
+        ensure!(
+            groups.iter().any(|group| !group.peers().is_empty()),
+            "no episode was scored, so there is nothing to learn from. Check that `rewards` suit the env"
+        );
+        let data =
+            self.algorithm.credit(&Step::new(&groups, &self.config, self.policy.as_ref()))?;
+        self.folder.append(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
+        let optimizer = AdamW::at_step(&self.config.train, self.done);
+        let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
+        let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer)?;
+        let adapter = policy.adapter()?;
+        ensure!(adapter.weights.is_finite(), NotFinite("the updated adapter".into()));
+        runtime.block_on(self.sampler.load(&adapter, self.done + 1))?;
+
+        self.done += 1;
+        self.plugins = Plugins { tasks: self.tasks.save()?, algorithm: self.algorithm.save()? };
+        let total = start.elapsed();
+        let phases = Phases { sample, rollout, learn: total - rollout, total };
+        let row = metrics_row(self.done, &groups, &learned, optimizer.lr, &phases);
+        self.folder.append(METRICS, std::slice::from_ref(&row))?;
+        Ok(Some(row))
+    }
+
+    /// Draws tasks and plays their groups, until the algorithm has enough or the source is dry.
+    async fn play(&mut self, seed: Seed) -> Result<Vec<Group>> {
+        let mut groups = Vec::new();
+        let mut wanted = self.config.train.tasks_per_step();
+        while wanted > 0 {
+            let mut tasks = Vec::new();
+            for slot in (groups.len() as u64..).take(wanted) {
+                let Some(task) = self.tasks.next(seed.child("task", slot)).await? else { break };
+                tasks.push((task, seed.child("slot", slot)));
+            }
+            let dry = tasks.len() < wanted;
+            for mut group in self.runner.groups(tasks, &self.config.sampling, &|| {}).await? {
+                if self.config.train.shuffle_rewards {
+                    shuffle_rewards(&mut group, seed.child("shuffle", groups.len() as u64));
+                }
+                self.tasks.observe(&group);
+                groups.push(group);
+            }
+            check_faults(&groups, self.config.train.max_fault_rate)?;
+            if dry {
+                tracing::info!("the task source has run dry");
+                break;
+            }
+            wanted = self.algorithm.more_groups(&Step::new(
+                &groups,
+                &self.config,
+                self.policy.as_ref(),
+            ))?;
+        }
+        Ok(groups)
+    }
+
+    fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
+        let eval = &self.config.eval;
+        let greedy = (eval.greedy && eval.temperature > 0.0).then_some((1, 0.0));
+        let ways = [(eval.samples, eval.temperature)].into_iter().chain(greedy);
+        for way in ways.filter(|_| !self.held_out.is_empty()) {
+            let evaluation = evaluate(&self.runner, &self.held_out, &self.config, way, &[1]);
+            let Some(report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
+                break;
+            };
+            let mut row = report.to_json();
+            (row["version"], row["step"]) = (FORMAT_VERSION.into(), self.done.into());
+            self.folder.append(EVALS, &[row])?;
+            (self.observer)(Event::Eval(self.done, &report));
+        }
+        Ok(())
+    }
+
+    fn save(&self) -> Result<()> {
+        checkpoint::save(&self.folder, self.done, &self.plugins, self.policy.as_ref(), &self.config)
+    }
+}
+
+fn shuffle_rewards(group: &mut Group, seed: Seed) {
+    for (index, set) in (0..).zip(group.peers()) {
+        for ((id, _), donor) in set.iter().zip(seed.child("peers", index).permutation(set.len())) {
+            if let Ok(episode) = &mut group.episodes[id.episode] {
+                episode.traces[id.trace].reward = Some(set[donor].1);
+            }
+        }
+    }
+}
+
+fn summary(row: &Json) -> String {
+    let shown =
+        [("reward", "reward"), ("pass", "pass_rate"), ("kl", "kl"), ("truncated", "truncated")];
+    let parts = shown
+        .iter()
+        .filter_map(|(label, key)| Some(format!("{label} {:.3}, ", row[key].as_f64()?)));
+    format!("{}{:.1} s", parts.collect::<String>(), row["seconds"]["total"].as_f64().unwrap_or(0.0))
+}
