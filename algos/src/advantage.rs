@@ -1,17 +1,20 @@
 //! How much better an answer did than its peers.
 
-/// `(reward - mean) / (std + epsilon)`, where the deviation divides by `n - 1`.
+/// `reward - mean`.
 ///
-/// Equal rewards, and a reward with no peer, give exactly 0: f32 values sum exactly in f64 when
-/// they are equal, so no rounding error is left for the division to blow up.
+/// Equal rewards, and a reward with no peer, give exactly 0: equal f32 values sum exactly in f64,
+/// so no rounding error is left for a division to blow up.
+pub(crate) fn centred(rewards: &[f32]) -> Vec<f32> {
+    let mean = rewards.iter().map(|reward| f64::from(*reward)).sum::<f64>() / rewards.len() as f64;
+    rewards.iter().map(|reward| (f64::from(*reward) - mean) as f32).collect()
+}
+
+/// `(reward - mean) / (std + epsilon)`, where the variance divides by `n - 1`.
 pub(crate) fn standardized(rewards: &[f32], epsilon: f64) -> Vec<f32> {
-    let count = rewards.len() as f64;
-    let mean = rewards.iter().map(|reward| f64::from(*reward)).sum::<f64>() / count;
-    let centred = || rewards.iter().map(|reward| f64::from(*reward) - mean);
-    let deviation = (centred().map(|gap| gap * gap).sum::<f64>() / (count - 1.0).max(1.0)).sqrt();
-    centred()
-        .map(|gap| if gap == 0.0 { 0.0 } else { (gap / (deviation + epsilon)) as f32 })
-        .collect()
+    let gaps: Vec<f64> = centred(rewards).into_iter().map(f64::from).collect();
+    let variance = gaps.iter().map(|gap| gap * gap).sum::<f64>() / (gaps.len().max(2) - 1) as f64;
+    let scaled = |gap: f64| if gap == 0.0 { 0.0 } else { gap / (variance.sqrt() + epsilon) };
+    gaps.into_iter().map(|gap| scaled(gap) as f32).collect()
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ use crate::{advantage, objective};
 struct Grpo {
     clip_eps: f64,
     kl_coef: f64,
+    divide_by_std: bool,
     /// Added to the group's standard deviation.
     std_eps: f64,
     reduction: Reduction,
@@ -25,6 +26,7 @@ impl Default for Grpo {
         Self {
             clip_eps: 0.2,
             kl_coef: 0.04,
+            divide_by_std: true,
             std_eps: 1e-4,
             reduction: Reduction::SequenceMean,
             mask_truncated: false,
@@ -67,9 +69,11 @@ impl Algorithm for Grpo {
         let mut data = Vec::new();
         for peers in step.peers() {
             let rewards: Vec<f32> = peers.iter().map(|(_, _, reward)| *reward).collect();
-            for ((group, trace, _), advantage) in
-                peers.into_iter().zip(advantage::standardized(&rewards, self.std_eps))
-            {
+            let advantages = match self.divide_by_std {
+                true => advantage::standardized(&rewards, self.std_eps),
+                false => advantage::centred(&rewards),
+            };
+            for ((group, trace, _), advantage) in peers.into_iter().zip(advantages) {
                 if !(self.mask_truncated
                     && step.groups[group].trace(trace).is_some_and(Trace::truncated))
                 {

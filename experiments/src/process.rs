@@ -27,6 +27,7 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     });
     let log =
         tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(|| Log);
+    let log = log.with_ansi(false);
     // A caller's own subscriber stays in place.
     let _ = tracing_subscriber::registry().with(log).with(filter).try_init();
     let Err(error) = command() else { return ExitCode::SUCCESS };

@@ -1,20 +1,27 @@
 //! A model's files, from a folder or from the Hugging Face Hub.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use hf_hub::api::tokio::{ApiBuilder, ApiError};
-use hf_hub::{Cache, Repo, RepoType};
+use anyhow::{Context, Result};
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClientSync, HFError};
+use indicatif::{HumanBytes, ProgressBar};
 use rlcore::config::Model;
 use rlcore::{bad_input, ensure_input};
+use rltrain::progress;
 
-const DOWNLOAD_RETRIES: u32 = 3;
+const ADVICE: &str = "Check the name; a gated or private model also needs HF_TOKEN";
 
 /// Where a model's files come from.
 pub(crate) enum Files {
     Folder(PathBuf),
-    Hub { repo: Repo, cache: Cache },
+    Hub { id: String, revision: String, client: HFClientSync },
+}
+
+/// Shows a download, in MiB.
+struct Download {
+    file: String,
+    bar: ProgressBar,
 }
 
 impl Files {
@@ -33,65 +40,63 @@ impl Files {
                 && !Path::new(name).exists(),
             "the model `{name}` is neither a folder nor a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct"
         );
-        let cache =
-            variable("HF_HUB_CACHE").map_or_else(Cache::from_env, |path| Cache::new(path.into()));
-        let repo = Repo::with_revision(name.clone(), RepoType::Model, model.revision.clone());
-        Ok(Self::Hub { repo, cache })
+        Ok(Self::Hub {
+            id: name.clone(),
+            revision: model.revision.clone(),
+            client: HFClientSync::new()?,
+        })
     }
 
     /// A file that the model must have.
     pub fn required(&self, file: &str) -> Result<PathBuf> {
         self.optional(file)?.ok_or_else(|| match self {
             Self::Folder(_) => bad_input!("{self} has no {file}"),
-            Self::Hub { .. } => bad_input!(
-                "{self} is no folder, and the Hub gives no {file} for it. Check the name; a gated or \
-                 private model also needs HF_TOKEN"
-            ),
+            Self::Hub { .. } => {
+                bad_input!("{self} is no folder, and the Hub has no {file} for it. {ADVICE}")
+            }
         })
     }
 
-    /// A file that the model may lack. The cache remembers absences too, so that a model which has
-    /// loaded once loads with no network.
+    /// A file that the model may lack. The cache comes first and remembers absences too, so a model
+    /// that has loaded once loads the same with no network.
     pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
-        let (repo, cache) = match self {
+        let (id, revision, client) = match self {
             Self::Folder(folder) => {
                 return Ok(Some(folder.join(file)).filter(|path| path.is_file()));
             }
-            Self::Hub { repo, cache } => (repo, cache),
+            Self::Hub { id, revision, client } => (id, revision, client),
         };
-        if let Some(path) = cache.repo(repo.clone()).get(file) {
-            return Ok(Some(path));
+        let (owner, name) = hf_hub::split_id(id);
+        let repository = client.model(owner, name);
+        let request = || repository.download_file().filename(file).revision(revision);
+        let mut found = request().local_files_only(true).send();
+        if matches!(found, Err(HFError::LocalEntryNotFound { .. })) {
+            let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+            ensure_input!(
+                !["1", "true", "yes", "on"].contains(&offline.as_str()),
+                "{file} of {self} is not in the cache, and HF_HUB_OFFLINE is set"
+            );
+            found = request()
+                .progress(Download {
+                    file: file.into(),
+                    bar: progress::bar("downloading", Some(1)),
+                })
+                .send();
         }
-        // The same marker as the Hub's Python client writes.
-        let root = cache.path().join(repo.folder_name());
-        let commit = std::fs::read_to_string(root.join("refs").join(repo.revision())).ok();
-        let absent = commit.map(|commit| root.join(".no_exist").join(commit.trim()).join(file));
-        if absent.as_ref().is_some_and(|marker| marker.exists()) {
-            return Ok(None);
-        }
-        ensure_input!(
-            variable("HF_HUB_OFFLINE").is_none_or(|value| ["0", "false"].contains(&value.as_str())),
-            "{file} of {self} is not in the cache, and HF_HUB_OFFLINE is set"
-        );
-        // A thread of its own, since the caller may be inside an async runtime.
-        let fetched =
-            std::thread::scope(|scope| scope.spawn(|| download(repo, cache, file)).join());
-        let fetched = fetched.map_err(|_| anyhow!("the download failed")).flatten();
-        match fetched.with_context(|| format!("cannot download {file} of {self}"))? {
-            Fetched::File(path) => Ok(Some(path)),
-            Fetched::Absent => {
-                if let Some((marker, parent)) = absent.as_ref().and_then(|m| Some((m, m.parent()?)))
-                {
-                    // A cache that cannot be written only costs a request next time.
-                    let _ =
-                        std::fs::create_dir_all(parent).and_then(|()| std::fs::write(marker, ""));
-                }
+        match found {
+            Ok(path) => Ok(Some(path)),
+            Err(HFError::EntryNotFound { .. }) => {
+                // A cache that cannot be written only costs a request next time.
+                let _ = remember_absence(id, revision, file);
                 Ok(None)
             }
-            Fetched::Refused(status) => Err(bad_input!(
-                "{self} is no folder, and the Hub refuses its {file} ({status}). Check the name; a \
-                 gated or private model also needs HF_TOKEN"
-            )),
+            Err(
+                error @ (HFError::RepoNotFound { .. }
+                | HFError::RevisionNotFound { .. }
+                | HFError::AuthRequired { .. }
+                | HFError::Forbidden { .. }),
+            ) => Err(bad_input!("{self} is no folder, and the Hub refuses it ({error}). {ADVICE}")),
+            Err(error) => Err(error).with_context(|| format!("cannot download {file} of {self}")),
         }
     }
 }
@@ -100,44 +105,39 @@ impl std::fmt::Display for Files {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Folder(folder) => write!(f, "the model folder {}", folder.display()),
-            Self::Hub { repo, .. } => write!(f, "the model `{}`", repo.url()),
+            Self::Hub { id, .. } => write!(f, "the model `{id}`"),
         }
     }
 }
 
-enum Fetched {
-    File(PathBuf),
-    Absent,
-    Refused(reqwest::StatusCode),
-}
-
-fn download(repo: &Repo, cache: &Cache, file: &str) -> Result<Fetched> {
-    let token = variable("HF_TOKEN").or_else(|| Cache::from_env().token());
-    let builder = ApiBuilder::from_env().with_cache_dir(cache.path().clone()).with_token(token);
-    let api = builder.with_progress(std::io::stderr().is_terminal()).build()?.repo(repo.clone());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut attempt = 0;
-        loop {
-            let error = match api.download(file).await {
-                Ok(path) => {
-                    tracing::info!("downloaded {file} of {}", repo.url());
-                    return Ok(Fetched::File(path));
-                }
-                Err(error) => error,
-            };
-            let status =
-                if let ApiError::RequestError(error) = &error { error.status() } else { None };
-            match status.map(|status| (status.as_u16(), status)) {
-                Some((404, _)) => return Ok(Fetched::Absent),
-                Some((401 | 403, status)) => return Ok(Fetched::Refused(status)),
-                _ if attempt == DOWNLOAD_RETRIES => return Err(error.into()),
-                _ => tokio::time::sleep(std::time::Duration::from_secs(1 << attempt)).await,
+impl ProgressHandler for Download {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        match event {
+            DownloadEvent::Start { total_bytes, .. } => {
+                tracing::info!("downloading {} ({})", self.file, HumanBytes(*total_bytes));
+                self.bar.set_length(total_bytes >> 20);
             }
-            attempt += 1;
+            DownloadEvent::Progress { files } => {
+                files.iter().for_each(|file| self.bar.set_position(file.bytes_completed >> 20));
+            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                self.bar.set_position(bytes_completed >> 20)
+            }
+            DownloadEvent::Complete => self.bar.finish_and_clear(),
         }
-    })
+    }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+/// Writes the cache's marker for a missing file. The client does so only when the server's 404
+/// names the commit, which a mirror's may not.
+fn remember_absence(id: &str, revision: &str, file: &str) -> std::io::Result<()> {
+    let root = hf_hub::resolve_cache_dir().join(format!("models--{}", id.replace('/', "--")));
+    let commit = std::fs::read_to_string(root.join("refs").join(revision))
+        .unwrap_or_else(|_| revision.into());
+    // Nothing is remembered of a model that the cache does not hold.
+    std::fs::metadata(root.join("snapshots").join(commit.trim()))?;
+    let markers = root.join(".no_exist").join(commit.trim());
+    std::fs::create_dir_all(&markers)?;
+    std::fs::write(markers.join(file), "")
 }

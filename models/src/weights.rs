@@ -94,7 +94,9 @@ impl Weights {
             Dtype::F16 => self.read::<f16>(&path, offset, &shape),
             Dtype::F32 => self.read::<f32>(&path, offset, &shape),
             other => {
-                return Err(bad_input!("{file}: `{name}` is {other}, but must be bf16, f16 or f32"));
+                return Err(bad_input!(
+                    "{file}: `{name}` is {other}, but must be bf16, f16 or f32"
+                ));
             }
         };
         let data = data.with_context(|| format!("cannot read `{name}` from {file}"))?;

@@ -13,7 +13,7 @@ pub fn suspend<R>(write: impl FnOnce() -> R) -> R {
 }
 
 /// A bar that shows only on a terminal, and goes when it is dropped. Endless work has no `len`.
-pub(crate) fn bar(label: &'static str, len: Option<u64>) -> ProgressBar {
+pub fn bar(label: &'static str, len: Option<u64>) -> ProgressBar {
     let (bar, template) = match len {
         Some(len) => {
             (ProgressBar::new(len), "{prefix} {bar:24} {pos}/{len}, {eta} left {wide_msg}")

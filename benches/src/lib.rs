@@ -1,1 +1,0 @@
-//! Temper's benchmarks.

@@ -1,0 +1,122 @@
+//! Checks against a folder of values from transformers, PEFT and TRL.
+
+use std::path::Path;
+
+use rlcore::{Config, Episode, Group, Json, Matrices, Message, Request, Seed, Task, Weights, text};
+use rltrain::{Algorithm, Batch, Datum, Metrics, Policy, Sequence, Step, accumulate};
+use serde_json::json;
+use tests::{FAMILIES, assert_close, assert_matrices_close, config, floats, ids, rows};
+
+/// The config of a family's model with its adapter.
+pub fn adapted(family: &Path, settings: &[&str]) -> Config {
+    let adapter = format!("model.adapter={}", family.join("adapter").display());
+    let own = [&adapter, "model.lora.rank=4", "model.lora.alpha=12", "sampling.temperature=0.7"];
+    config(&family.join("model"), &[&own, settings].concat())
+}
+
+/// The log-probs of rows with `prompt_ids` and `completion_ids`, from one batch.
+pub fn score(policy: &dyn Policy, rows: &[Json], temperature: f64, weights: Weights) -> Vec<f32> {
+    let sequence =
+        |row: &Json| Sequence::new(&ids(&row["prompt_ids"]), &ids(&row["completion_ids"])).unwrap();
+    let batch = Batch::new(&rows.iter().map(sequence).collect::<Vec<_>>(), temperature);
+    batch.by_sequence(&policy.logprobs(&batch, weights).unwrap()).concat()
+}
+
+pub fn column(rows: &[Json], key: &str) -> Vec<f32> {
+    rows.iter().flat_map(|row| floats(&row[key])).collect()
+}
+
+/// One single-turn episode for each row, which may also give a `reward` and a `stop`.
+pub fn group(rows: &[Json]) -> Group {
+    let episode = |row: &Json| {
+        let turn = json!({
+            "context": row["prompt_ids"], "sampled": row["completion_ids"], "policy_version": 0,
+            "logprobs": vec![0.0; ids(&row["completion_ids"]).len()], "stop": row.get("stop").unwrap_or(&json!("token")),
+        });
+        let trace = json!({
+            "role": "solver", "segments": [{ "turns": [turn] }], "messages": [], "scores": {},
+            "reward": row.get("reward").unwrap_or(&json!(0.0)),
+        });
+        Ok(Episode::new(vec![serde_json::from_value(trace).unwrap()]))
+    };
+    Group::new(Task::default(), rows.iter().map(episode).collect())
+}
+
+/// The loss and gradient of one update, after `adjust` has had the algorithm's data.
+pub fn update(
+    config: &Config,
+    groups: &[Group],
+    adjust: impl FnOnce(&mut Vec<Datum>),
+) -> (Metrics, Matrices) {
+    let mut policy = config.build::<dyn Policy>().unwrap();
+    let mut algorithm = config.build::<dyn Algorithm>().unwrap();
+    let mut data = algorithm.credit(&Step::new(groups, config, policy.as_ref())).unwrap();
+    adjust(&mut data);
+    let mut metrics = Metrics::default();
+    accumulate(policy.as_mut(), algorithm.as_ref(), groups, &mut data, config, &mut metrics)
+        .unwrap();
+    (metrics, policy.gradients().unwrap())
+}
+
+pub fn check_logprobs(root: &Path) {
+    for family in FAMILIES.map(|family| root.join(family)) {
+        let rows = rows(&family.join("logprobs.jsonl"));
+        let base = config(&family.join("model"), &[]).build::<dyn Policy>().unwrap();
+        for weights in [Weights::Reference, Weights::Current] {
+            assert_close(&score(base.as_ref(), &rows, 1.0, weights), &column(&rows, "base"), 2e-4);
+        }
+        let policy = adapted(&family, &[]).build::<dyn Policy>().unwrap();
+        assert_close(
+            &score(policy.as_ref(), &rows, 0.7, Weights::Current),
+            &column(&rows, "adapter"),
+            2e-4,
+        );
+    }
+}
+
+pub fn check_grpo(root: &Path) {
+    for family in FAMILIES.map(|family| root.join(family)) {
+        let given: Json = text::read_json(&family.join("losses.json")).unwrap();
+        let rows = given["batch"].as_array().unwrap();
+        let groups: Vec<Group> = rows.chunks(4).map(group).collect();
+        let (metrics, gradients) = update(&adapted(&family, &[]), &groups, |data| {
+            for (datum, row) in data.iter_mut().zip(rows) {
+                datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
+                datum.old_logprobs = Some(floats(&row["old_logprobs"]));
+                datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
+            }
+        });
+        let loss = given["losses"]["grpo"]["loss"].as_f64().unwrap();
+        assert!(
+            (metrics.loss - loss).abs() <= 1e-3 * loss.abs(),
+            "{} against {loss}",
+            metrics.loss
+        );
+        assert!(metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05));
+        assert_matrices_close(
+            &gradients,
+            &Matrices::read(&family.join("grpo.gradients.safetensors")).unwrap(),
+            1e-3,
+        );
+    }
+}
+
+pub async fn check_smollm2(root: &Path) {
+    let rows = rows(&root.join("smollm2-135m.jsonl"));
+    let settings = ["sampling.temperature=0", "sampling.max_new_tokens=32"];
+    let config = config(Path::new("HuggingFaceTB/SmolLM2-135M-Instruct"), &settings);
+    let policy = config.build::<dyn Policy>().unwrap();
+    assert_close(
+        &score(policy.as_ref(), &rows, 1.0, Weights::Current),
+        &column(&rows, "base"),
+        2e-3,
+    );
+    for row in &rows {
+        let messages: Vec<Message> = serde_json::from_value(row["messages"].clone()).unwrap();
+        let prompt = policy.template().render(&messages).unwrap();
+        assert_eq!(prompt, ids(&row["prompt_ids"]));
+        let greedy =
+            policy.sampler().sample(Request::new(prompt, config.sampling.clone(), Seed(0))).await;
+        assert_eq!(greedy.unwrap().ids, ids(&row["completion_ids"]));
+    }
+}
