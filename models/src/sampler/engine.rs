@@ -182,3 +182,41 @@ impl Sequence {
         Ok(Some(stop))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use burn::tensor::Device;
+    use rlcore::{Request, Sampling, Seed};
+    use tokio::sync::oneshot;
+
+    use super::*;
+    use crate::architecture::Architecture;
+    use crate::hub::Files;
+    use crate::sampler::Version;
+    use crate::weights::Weights;
+
+    #[test]
+    fn a_group_holds_its_prompt_once_and_a_cancelled_request_leaves() {
+        let files = Files::Folder(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/llama/model").into(),
+        );
+        let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
+        let template = ChatTemplate::load(&files, shape.context).unwrap();
+        let mut weights = Weights::open(&files, &Device::flex()).unwrap();
+        let decoder = Decoder::load(&mut weights, shape, Device::flex()).unwrap();
+        let (mut engine, version) =
+            (Engine::new(&decoder, &template), Arc::new(Version { lora: None, number: 0 }));
+        let mut callers = Vec::new();
+        for seed in 0..8 {
+            let (done, completion) = oneshot::channel();
+            let request = Request::new(vec![7; 90], Sampling::default(), Seed(seed));
+            engine.admit(Job { request, version: version.clone(), done });
+            callers.push(completion);
+        }
+        let next_free = Pages::default().grow(1, &engine.pool).pages[0].index;
+        assert_eq!(next_free, 90usize.div_ceil(kernels::PAGE));
+        callers.truncate(3);
+        engine.decode();
+        assert_eq!(engine.running.len(), 3);
+    }
+}

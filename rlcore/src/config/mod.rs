@@ -125,8 +125,9 @@ impl Config {
             }
         }
         plugins["rewards"] = resolve_rewards(root.take_table("rewards")?)?;
-        let settings: Settings = root.extract()?;
+        let mut settings: Settings = root.extract()?;
         settings.check(&root)?;
+        settings.anchor_paths();
         Ok(Self { settings, plugins, layers })
     }
 

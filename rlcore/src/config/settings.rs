@@ -1,7 +1,7 @@
 //! The tables whose keys belong to no plugin.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -176,6 +176,20 @@ pub struct Eval {
 }
 
 impl Settings {
+    /// Makes paths absolute, so that a stored config means the same from any working folder.
+    pub(super) fn anchor_paths(&mut self) {
+        for name in [&mut self.model.name, &mut self.eval.tasks] {
+            // What is not on disk is a Hub id or a bundled file, or is refused when it is read.
+            let path = std::path::absolute(&name).ok().filter(|path| path.exists());
+            if let Some(path) = path.as_deref().and_then(Path::to_str) {
+                *name = path.into();
+            }
+        }
+        if let Some(adapter) = &mut self.model.adapter {
+            *adapter = std::path::absolute(&adapter).unwrap_or(adapter.clone());
+        }
+    }
+
     /// Refuses values out of range.
     pub(super) fn check(&self, root: &Table) -> Result<()> {
         let Self { model, prompt, sampling, limits, train, eval, .. } = self;

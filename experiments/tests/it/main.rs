@@ -1,0 +1,116 @@
+//! The `temper` command, as users run it.
+
+mod commands;
+mod refusals;
+#[cfg(unix)]
+mod signals;
+mod train;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use rlcore::Json;
+use tempfile::TempDir;
+
+const TASKS: &str = r#"{"id":"sum","prompt":"Read two integers and print their sum.","cases":[{"input":"1 2\n","output":"3\n"},{"input":"2 2\n","output":"4\n"}]}
+{"id":"add","prompt":"Write add(a, b).","language":"python","entry_point":"add","cases":[{"args":[1,2],"expected":3}]}
+{"id":"neg","prompt":"Write neg(x).","language":"python","tests":"assert neg(1) == -1"}
+{"id":"one","prompt":"Print 1.","cases":[{"input":"","output":"1"}]}
+"#;
+
+/// The tiny model writes no code, so the random reward gives it a gradient.
+const CONFIG: &str = r#"
+[default]
+model = { name = "model", lora = { rank = 4 } }
+tasks = { dataset = { path = "tasks.jsonl" } }
+sampling = { group_size = 3, max_new_tokens = 12 }
+rewards = { random = { weight = 1.0 } }
+train = { steps = 4, lr = 1e-2, warmup_steps = 2, decay_steps = 4, save_every = 1 }
+
+[twice.train]
+epochs = 2
+"#;
+
+/// A working folder with `model`, `tasks.jsonl` and `tiny.toml`.
+struct Project(TempDir);
+
+impl Project {
+    fn new() -> Self {
+        let project = Self(TempDir::new().unwrap());
+        fs::rename(tests::copy_of(&tests::golden("qwen2/model")).keep(), project.path("model"))
+            .unwrap();
+        project.write("tasks.jsonl", TASKS);
+        project.write("tiny.toml", CONFIG);
+        project
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// `arguments` are separated by spaces.
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_temper"));
+        command.args(arguments.split(' ')).current_dir(self.0.path()).env_remove("HF_MODEL");
+        command
+    }
+
+    /// The rows that a command prints when it succeeds.
+    #[track_caller]
+    fn run(&self, arguments: &str) -> Vec<Json> {
+        let stdout = succeeded(self.command(arguments).arg("--json").output().unwrap());
+        stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The message of a command that ends with this status.
+    #[track_caller]
+    fn fail(&self, status: i32, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");
+        let folder = format!("{}/", self.0.path().canonicalize().unwrap().display());
+        stderr.split_once("error: ").unwrap().1.trim_end().replace(&folder, "")
+    }
+
+    fn adapter(&self, run: &str) -> Vec<u8> {
+        fs::read(self.path(run).join("adapter/adapter_model.safetensors")).unwrap()
+    }
+
+    /// A log of a run, without what the clock decides.
+    fn log(&self, run: &str, name: &str) -> Vec<Json> {
+        let mut rows = tests::rows(&self.path(run).join(name));
+        for row in &mut rows {
+            for pointer in ["/seconds", "/verdict/seconds"] {
+                row.pointer_mut(pointer).map(Json::take);
+            }
+        }
+        rows
+    }
+
+    #[track_caller]
+    fn assert_same_runs(&self, a: &str, b: &str) {
+        assert!(self.adapter(a) == self.adapter(b), "the adapters of {a} and {b} differ");
+        for log in ["metrics.jsonl", "rollouts.jsonl"] {
+            assert!(self.log(a, log) == self.log(b, log), "{log} of {a} and {b} differ");
+        }
+    }
+
+    fn listing(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+#[track_caller]
+fn succeeded(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}

@@ -1,0 +1,43 @@
+//! Bad input gets status 2 and a message with the fix, before anything is written.
+
+use crate::{Project, TASKS};
+
+#[test]
+fn bad_input_is_refused_before_any_training() {
+    let project = Project::new();
+    project.write("broken.jsonl", &TASKS.replace(r#""expected":3"#, r#""expcted":3"#));
+    project.write("long.jsonl", &TASKS.replace("Print 1.", &"long ".repeat(100)));
+    project.write("ruby.jsonl", &TASKS.replace("python", "ruby"));
+    project.write("answers.jsonl", "\n{\"task_id\": \"ad\", \"completion\": \"\"}\n");
+    project.write("ids.jsonl", "{\"prompt_ids\": [1], \"completion_ids\": [272]}\n");
+    project.write("main.rb", "puts 1");
+    let cases = [
+        "train absent.toml",
+        "train tiny.toml --profile twcie",
+        "train tiny.toml --set train.learning_rate=1 --set train.lr=1",
+        "train tiny.toml --set algorithm.use=gpro",
+        "train tiny.toml --set algorithm.grpo.clip_esp=0.1",
+        "train tiny.toml --set algorithm.grpo.clip_eps=2",
+        "train tiny.toml --set sampling.top_p=1.5",
+        "train tiny.toml --set sampling.temperature=0",
+        "train tiny.toml --set sampling.group_size=1",
+        "train tiny.toml --set device=cuda",
+        "train tiny.toml --steps -2",
+        "train tiny.toml --tasks broken.jsonl",
+        "train tiny.toml --tasks long.jsonl",
+        "train tiny.toml --set eval.tasks=long.jsonl",
+        "train tiny.toml --tasks ruby.jsonl",
+        "train tiny.toml --model ./absent",
+        "train tiny.toml --from model",
+        "eval --model model --tasks tasks.jsonl --samples 2 --k 1,5",
+        "grade --tasks tasks.jsonl --completions answers.jsonl",
+        "score --model model ids.jsonl",
+        "exec main.rb",
+    ];
+    let transcript: String = cases
+        .iter()
+        .map(|case| format!("$ temper {case}\n{}\n\n", project.fail(2, case)))
+        .collect();
+    insta::assert_snapshot!(transcript);
+    assert!(!project.path("runs").exists());
+}

@@ -1,0 +1,71 @@
+//! Runs that are stopped from outside.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rlcore::Seed;
+
+use crate::Project;
+
+/// Without programs to run, most of a step goes into its checkpoint, where a kill can hurt most.
+const TRAIN: &str = "train tiny.toml --json --profile twice --set tasks.use=bench --set env.use=bench \
+    --set rewards.pass.weight=0 --set rewards.compile.weight=0 --set rewards.format.weight=0";
+
+/// Starts a run, and returns once it has finished `steps` steps or ended.
+fn start(project: &Project, arguments: &str, steps: usize) -> Child {
+    let mut command = project.command(&format!("{TRAIN} {arguments}"));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).lines().take(steps).for_each(drop);
+    child
+}
+
+#[test]
+fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
+    let project = Project::new();
+    project.run(&format!("{} --steps 40 --out whole", TRAIN.replace(" --json", "")));
+    let mut kills = 0;
+    for attempt in 0..60 {
+        // The first attempts die before their first step, and the others at any point of a later one.
+        let mut child =
+            start(&project, "--steps 40 --out killed --resume", usize::from(attempt > 10));
+        let wait =
+            Seed(0).child("kill", attempt).uniform() * if attempt % 2 == 0 { 0.008 } else { 0.06 };
+        std::thread::sleep(Duration::from_secs_f64(wait));
+        child.kill().unwrap();
+        let code = child.wait().unwrap().code();
+        assert!(matches!(code, None | Some(0)), "attempt {attempt} failed with {code:?}");
+        kills += usize::from(code.is_none());
+    }
+    assert!(kills >= 10);
+    assert!(start(&project, "--steps 40 --out killed --resume", 0).wait().unwrap().success());
+    project.assert_same_runs("whole", "killed");
+    assert_eq!(project.listing("killed/checkpoints"), ["step-000039", "step-000040"]);
+}
+
+#[test]
+fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
+    let project = Project::new();
+    for signal in ["INT", "TERM"] {
+        let mut child =
+            start(&project, &format!("--steps 2000 --set train.save_every=0 --out {signal}"), 2);
+        let second = project.command(&format!("train --out {signal} --resume")).output().unwrap();
+        let kill = Command::new("sh")
+            .args(["-c", r#"kill -s "$0" "$1""#, signal, &child.id().to_string()])
+            .status();
+        assert!(kill.unwrap().success() && child.wait().unwrap().success());
+        assert!(String::from_utf8_lossy(&second.stderr).contains("another process is writing"));
+
+        let done = project.log(signal, "metrics.jsonl").len();
+        assert!(done < 2000);
+        assert_eq!(project.listing(&format!("{signal}/checkpoints")), [format!("step-{done:06}")]);
+        project.run(&format!("train --out {signal} --resume --steps {}", done + 2));
+        assert!(
+            start(&project, &format!("--steps {} --out whole-{signal}", done + 2), 0)
+                .wait()
+                .unwrap()
+                .success()
+        );
+        project.assert_same_runs(signal, &format!("whole-{signal}"));
+    }
+}

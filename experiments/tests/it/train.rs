@@ -1,0 +1,208 @@
+//! Run folders, resuming, and starting from a checkpoint.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{Project, succeeded};
+
+#[test]
+fn a_run_folder_holds_what_the_manual_says() {
+    let project = Project::new();
+    let printed = project.run("train tiny.toml --set eval.tasks=tasks.jsonl --set eval.samples=2");
+    let run = "runs/run-1";
+    let files = [
+        ".lock",
+        "adapter",
+        "checkpoints",
+        "config.toml",
+        "eval.jsonl",
+        "metrics.jsonl",
+        "rollouts.jsonl",
+    ];
+    assert_eq!(project.listing(run), files);
+    assert_eq!(project.listing("runs/run-1/checkpoints"), ["step-000003", "step-000004"]);
+    let steps: Vec<_> = printed
+        .iter()
+        .map(|row| (row["step"].as_u64().unwrap(), row.get("pass@1").is_some()))
+        .collect();
+    assert_eq!(
+        steps,
+        [
+            (0, true),
+            (0, true),
+            (1, false),
+            (2, false),
+            (3, false),
+            (4, false),
+            (4, true),
+            (4, true)
+        ]
+    );
+
+    let numbers = "version step reward pass_rate loss kl entropy clip_fraction grad_norm logprob_gap completion_tokens \
+        truncated flat_groups faults seconds/sample seconds/execute seconds/learn seconds/total";
+    for key in numbers.split(' ') {
+        assert!(printed[3].pointer(&format!("/{key}")).unwrap().is_number(), "{key}");
+    }
+    let rollouts = project.log(run, "rollouts.jsonl");
+    assert_eq!(rollouts.len(), 4 * 2 * 3);
+    for key in "version step task_id messages/1/content segments/0/turns/0/sampled/0 verdict/status reward advantage".split(' ') {
+        assert!(!rollouts[0].pointer(&format!("/{key}")).unwrap().is_null(), "{key}");
+    }
+}
+
+#[test]
+fn a_run_repeats_from_its_own_config_whatever_the_threads_and_the_working_folder() {
+    let project = Project::new();
+    project.run("train tiny.toml --profile twice --set train.micro_batch_tokens=100 --out a");
+    let mut again = project.command("train config.toml --set train.concurrency=1 --out ../b");
+    succeeded(again.current_dir(project.path("a")).env("RAYON_NUM_THREADS", "5").output().unwrap());
+    project.assert_same_runs("a", "b");
+    project.run("train a/config.toml --set seed=1 --out c");
+    assert!(project.adapter("a") != project.adapter("c"));
+}
+
+#[test]
+fn pitfall_12_a_resume_on_an_epoch_boundary_equals_an_unbroken_run() {
+    let project = Project::new();
+    project.run("train tiny.toml --out whole");
+    project.run("train tiny.toml --steps 2 --out broken");
+    let resumed = project.run("train --out broken --resume --steps 4 --set train.save_every=3");
+    assert_eq!(resumed.iter().map(|row| &row["step"]).collect::<Vec<_>>(), [3, 4]);
+    project.assert_same_runs("whole", "broken");
+    assert!(project.run("train --out broken --resume").is_empty());
+    project.assert_same_runs("whole", "broken");
+}
+
+#[test]
+fn pitfall_14_the_starting_adapter_is_the_reference_also_after_a_resume() {
+    let project = Project::new();
+    project.run("train tiny.toml --out first");
+    let from =
+        "train --from first/checkpoints/step-000003 --set model.lora.rank=6 --set train.lr=3e-3";
+    let whole = project.run(&format!("{from} --out whole"));
+    assert!(whole[0]["kl"] == 0.0 && whole[3]["kl"].as_f64().unwrap() > 1e-4);
+    project.run(&format!("{from} --out broken --steps 2"));
+    fs::remove_dir_all(project.path("first")).unwrap();
+    project.run("train --out broken --resume --steps 4");
+    project.assert_same_runs("whole", "broken");
+}
+
+#[test]
+fn pitfall_11_the_ratio_starts_at_one_and_dropout_is_refused() {
+    let project = Project::new();
+    let mut command = project.command("train tiny.toml --steps 1 --json --from");
+    let row: rlcore::Json =
+        succeeded(command.arg(tests::golden("qwen2/adapter")).output().unwrap()).parse().unwrap();
+    assert!(
+        row["kl"] == 0.0
+            && row["clip_fraction"] == 0.0
+            && row["logprob_gap"].as_f64().unwrap() < 1e-5
+    );
+    assert!(
+        project
+            .fail(2, "train tiny.toml --set model.lora.dropout=0.1")
+            .contains("`model.lora.dropout` is 0.1")
+    );
+}
+
+#[test]
+fn a_resume_refuses_other_settings_weights_or_tasks_and_loses_nothing() {
+    let project = Project::new();
+    project.run("train tiny.toml --out whole");
+    project.run("train tiny.toml --out run --steps 2");
+    insta::assert_snapshot!(project.fail(2, "train tiny.toml --out run --resume --set train.lr=0.5 --profile twice"), @r"
+    a resume cannot change settings that decide the result:
+      train.epochs: 1 -> 2
+      train.lr: 0.01 -> 0.5
+    Leave them as they were, or start a new run from these weights with --from run
+    ");
+    project.write("other.jsonl", &crate::TASKS.replace("Print 1", "Print one"));
+    assert!(
+        project.fail(2, "train --out run --resume --tasks other.jsonl").contains("other.jsonl")
+    );
+    let config = project.path("model/config.json");
+    tests::edit_json(&config, &json!({ "rms_norm_eps": 1e-5 }));
+    assert!(
+        project
+            .fail(2, "train --out run --resume")
+            .contains("not those that run/checkpoints/step-000002 was trained with")
+    );
+    tests::edit_json(&config, &json!({ "rms_norm_eps": 1e-6 }));
+    let state = project.path("run/checkpoints/step-000002/state.json");
+    tests::edit_json(&state, &json!({ "version": 2 }));
+    assert!(project.fail(2, "train --out run --resume").contains("format version 2"));
+    tests::edit_json(&state, &json!({ "version": 1 }));
+
+    // The same files in another place are welcome.
+    fs::rename(project.path("tasks.jsonl"), project.path("moved.jsonl")).unwrap();
+    fs::rename(project.path("model"), project.path("moved")).unwrap();
+    project.run("train --out run --resume --steps 4 --tasks moved.jsonl --model moved");
+    project.assert_same_runs("whole", "run");
+}
+
+#[test]
+fn an_existing_folder_is_never_overwritten() {
+    let project = Project::new();
+    project.run("train tiny.toml --out run --steps 1");
+    let (adapter, model) = (project.adapter("run"), project.listing("model"));
+    assert!(project.fail(2, "train tiny.toml --out run").contains("already holds a run"));
+    assert!(project.fail(2, "train tiny.toml --out model --resume").contains("is not empty"));
+    assert!(project.fail(2, "train tiny.toml --out tiny.toml").contains("is a file"));
+    assert!(project.adapter("run") == adapter && project.listing("model") == model);
+}
+
+#[test]
+fn a_nan_stops_the_run_and_keeps_the_last_good_checkpoint() {
+    let project = Project::new();
+    // Weight decay multiplies the adapter by about a million each step, until it overflows.
+    let train = "train tiny.toml --set train.weight_decay=1e8 --set train.decay_steps=0 --set train.keep_checkpoints=1";
+    let message = project.fail(1, &format!("{train} --steps 20 --out run"));
+    assert!(message.contains("NaN or infinity"), "{message}");
+    let kept = project.listing("run/checkpoints");
+    assert_eq!(kept.len(), 2, "the one before the newest stays until the newest has proved itself");
+    assert_eq!(kept[1], format!("step-{:06}", project.log("run", "metrics.jsonl").len()));
+    assert_eq!(
+        project
+            .run(&format!("generate --adapter run/checkpoints/{} --max-new-tokens 2 hi", kept[0]))
+            .len(),
+        1
+    );
+}
+
+#[test]
+fn show_config_names_each_source_and_trains_nothing() {
+    let project = Project::new();
+    project.write(".env", "TEMPER_TRAIN__LR=0.5\n");
+    let rows = project.run("train tiny.toml --profile twice --steps 9 --show-config");
+    let shown = |key: &str| {
+        rows.iter()
+            .find(|row| row["key"] == key)
+            .map(|row| (row["value"].clone(), row["source"].as_str().unwrap()))
+    };
+    assert_eq!(shown("train.steps"), Some((json!(9), "--steps")));
+    assert_eq!(shown("train.epochs"), Some((json!(2), "tiny.toml [twice]")));
+    assert_eq!(shown("train.lr"), Some((json!(0.5), "TEMPER_TRAIN__LR in .env")));
+    assert_eq!(shown("algorithm.grpo.kl_coef"), Some((json!(0.04), "built-in defaults")));
+    assert!(!project.path("runs").exists());
+}
+
+#[test]
+fn the_quick_start_and_the_benchmark_run_on_the_real_model() {
+    let project = Project::new();
+    let rows =
+        project.run("train --steps 1 --set train.batch_size=2 --set eval.tasks= --out quick");
+    assert!(
+        rows[0]["reward"].as_f64().unwrap() > 0.0 && rows[0]["grad_norm"].as_f64().unwrap() > 0.0
+    );
+    assert!(rows[0]["logprob_gap"].as_f64().unwrap() < 1e-3);
+    let rows = project.run("train --profile bench --steps 1 --out bench");
+    assert!(rows[0]["completion_tokens"] == 64.0 && rows[0]["flat_groups"] == 0.0);
+    let rollouts = project.log("bench", "rollouts.jsonl");
+    let prompts: Vec<_> = rollouts
+        .iter()
+        .map(|row| tests::ids(&row["segments"][0]["turns"][0]["context"]).len())
+        .collect();
+    assert_eq!(prompts, [128; 16]);
+}

@@ -1,0 +1,81 @@
+use burn::tensor::activation::log_softmax;
+use burn::tensor::{DType, Device, Int, Tensor};
+use kernels::{LowRank, Weight};
+
+use crate::{Random, assert_close, differentiate, values};
+
+/// A packed weight, and the same values in f32.
+fn weight(random: &mut Random, shape: [usize; 2]) -> (Weight, Tensor<2>) {
+    let stored = random.tensor(shape).cast(random.pick(&[DType::BF16, DType::F16, DType::F32]));
+    (Weight::pack(stored.clone()), stored.cast(DType::F32))
+}
+
+#[test]
+fn products_and_their_gradients() {
+    for seed in 0..60 {
+        let mut random = Random::new(seed);
+        let rows = random.pick(&[1, 2, 7, 12, 13, 25, 250]);
+        let [inputs, outputs] = [(); 2].map(|()| random.pick(&[1, 5, 16, 31, 32, 48, 100, 700]));
+        let rank = random.pick(&[1, 4, 16, 17, 64]);
+        let (weight, dense) = weight(&mut random, [outputs, inputs]);
+        let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, outputs]));
+        let lora = LowRank {
+            a: random.tensor([inputs, rank]),
+            b: random.tensor([rank, outputs]),
+            scale: 0.3,
+        };
+
+        assert_close(&weight.apply(&x, None), &x.clone().matmul(dense.clone().transpose()));
+        assert_eq!(
+            values(&weight.rows(&[outputs as u32 - 1])),
+            values(&dense.clone().narrow(0, outputs - 1, 1))
+        );
+        let (expected, [by_x, by_a, by_b]) =
+            differentiate([&x, &lora.a, &lora.b], &grad, |[x, a, b]| {
+                x.clone().matmul(dense.transpose()) + x.matmul(a).matmul(b) * 0.3
+            });
+        let whole = weight.apply(&x, Some(&lora));
+        assert_close(&whole, &expected);
+        let (found, by_lora) = weight.backward(&x, &lora, &grad);
+        [(found, by_x), (by_lora.a, by_a), (by_lora.b, by_b)]
+            .iter()
+            .for_each(|(a, b)| assert_close(a, b));
+
+        let last = |tensor: Tensor<2>| tensor.narrow(0, rows - 1, 1);
+        assert_eq!(
+            values(&weight.apply(&last(x), Some(&lora))),
+            values(&last(whole)),
+            "a row must not feel its batch"
+        );
+    }
+}
+
+#[test]
+fn scores_and_their_gradients() {
+    for seed in 0..20 {
+        let mut random = Random::new(seed);
+        let (rows, inputs) = (random.pick(&[1, 5, 300]), random.pick(&[7, 64]));
+        let (vocabulary, temperature) =
+            (random.pick(&[2, 128, 129, 1000]), random.pick(&[0.1, 1.0, 1.7]));
+        let (weight, dense) = weight(&mut random, [vocabulary, inputs]);
+        let targets: Vec<u32> =
+            (0..rows).map(|row| ((vocabulary - 1 + row * 37) % vocabulary) as u32).collect();
+        let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, 2]));
+        let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
+            let all = log_softmax(x.matmul(dense.transpose()) / temperature, 1);
+            let picks =
+                Tensor::<1, Int>::from_data(targets.as_slice(), &Device::flex()).unsqueeze_dim(1);
+            Tensor::cat(
+                vec![all.clone().gather(1, picks), -(all.clone().exp() * all).sum_dim(1)],
+                1,
+            )
+        });
+        let scores = weight.scores(&x, &targets, temperature);
+        assert_close(
+            &Tensor::stack(vec![scores.logprobs.clone(), scores.entropy.clone()], 1),
+            &expected,
+        );
+        let grads = [0, 1].map(|column| grad.clone().narrow(1, column, 1).reshape([rows]));
+        assert_close(&weight.scores_backward(&x, &targets, temperature, scores, grads), &by_x);
+    }
+}
