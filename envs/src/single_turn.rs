@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use rlcore::config::Prompt;
 use rlcore::{
     Context, Env, Episode, Limits, Message, Plugin, Program, Rollout, Status, Task, Verdict,
-    ensure_input,
+    bad_input, ensure_input,
 };
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +61,25 @@ impl Env for SingleTurn {
 
     fn check(&self, cx: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
         self.opening(cx, task, &Spec::of(task)?)
+    }
+
+    async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
+        let specs = tasks.iter().map(Spec::of).collect::<Result<Vec<_>>>()?;
+        let alone = cx.executors().count() == 1;
+        for (_, executor) in cx.executors().collect::<Vec<_>>() {
+            let is_own =
+                |spec: &Spec| spec.language.as_deref().map_or(alone, |name| executor.speaks(name));
+            let own = tasks.iter().zip(&specs).filter(|(_, spec)| is_own(spec));
+            let (ids, tests): (Vec<_>, Vec<_>) =
+                own.map(|(task, spec)| (&task.id, &spec.tests)).unzip();
+            if let Some((index, reason)) = executor.find_broken(cx.sandbox(), &tests).await? {
+                return Err(bad_input!(
+                    "task `{}`: {reason}. Correct or remove the task",
+                    ids[index]
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

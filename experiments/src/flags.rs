@@ -2,13 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use rlcore::config::Sources;
 use rlcore::{Adapter, Config, ensure_input};
 use rltrain::{Event, Trainer, TrainerBuilder};
 
 use crate::print;
+
+const STORED: &str = "config.toml";
+/// The settings of a run that its adapter is used with.
+const WITH_ADAPTER: [&str; 7] = [
+    "model.name",
+    "model.revision",
+    "model.quant",
+    "prompt",
+    "limits",
+    "sampling.max_new_tokens",
+    "sampling.stop",
+];
 
 /// Flags that every command takes.
 #[derive(Args, Debug)]
@@ -52,6 +64,15 @@ pub struct TrainArgs {
     /// Print each step's metrics and each evaluation as a line of JSON
     #[arg(long)]
     json: bool,
+}
+
+/// The defaults for using an adapter: its model, and if a run made it, that run's prompt and limits.
+pub fn adapter_sources(adapter: &Path) -> Result<Sources> {
+    let sources = suggest_model(Sources::default(), adapter)?;
+    match stored_config(adapter) {
+        Some(stored) => sources.inherit(&stored, &WITH_ADAPTER),
+        None => Ok(sources),
+    }
 }
 
 impl ConfigArgs {
@@ -112,19 +133,39 @@ impl TrainArgs {
     }
 
     fn config(&self, built_in: &str) -> Result<Config> {
-        let stored = |folder: &Path| Some(folder.join("config.toml")).filter(|path| path.is_file());
-        let resumed = self.out.as_deref().filter(|_| self.resume).and_then(stored);
+        let resumed = self
+            .out
+            .iter()
+            .filter(|_| self.resume)
+            .map(|out| out.join(STORED))
+            .find(|path| path.is_file());
         let mut sources = match &self.config {
             Some(path) => Sources::file(path)?,
             None => Sources::text("the built-in experiment", built_in)?,
         };
         // With no file named, a run goes on with, or starts from, the settings that it had.
-        let earlier = resumed.clone().or_else(|| stored(self.from.as_deref()?));
-        if let Some(path) = earlier.filter(|_| self.config.is_none()) {
-            sources = sources.default_from(&path)?;
+        match (&self.config, &resumed, &self.from) {
+            (None, Some(stored), _) => sources = sources.default_from(stored)?,
+            (None, None, Some(from)) => {
+                sources = match stored_config(from) {
+                    Some(stored) => sources.default_from(&stored)?,
+                    None => suggest_model(sources, from)?,
+                };
+            }
+            _ => {}
         }
-        if let Some(from) = self.from.as_ref().filter(|_| resumed.is_none()) {
-            Adapter::read(from)?;
+        if let Some(out) = self.out.as_ref().filter(|_| self.resume && resumed.is_none()) {
+            // A command that says what to train may start it; one that does not has a slip in it.
+            let ConfigArgs { profiles, assignments } = &self.layers;
+            let named = self.config.is_some()
+                || self.from.is_some()
+                || self.model.is_some()
+                || self.tasks.is_some();
+            ensure_input!(
+                named || !profiles.is_empty() || !assignments.is_empty(),
+                "{} holds no run to resume. Check the name, or leave out --resume to start one",
+                out.display()
+            );
         }
         ensure_input!(self.tasks.as_deref() != Some(""), "--tasks is empty. Name a task file");
         let flags = [
@@ -134,7 +175,13 @@ impl TrainArgs {
             ("--steps", "train.steps", self.steps.map(|steps| steps.to_string())),
             ("--from", "model.adapter", self.from.as_ref().map(|path| path.display().to_string())),
         ];
-        self.layers.resolve(sources, &flags)
+        let config = self.layers.resolve(sources, &flags);
+        match resumed.filter(|_| self.config.is_none() && !self.layers.profiles.is_empty()) {
+            Some(_) => config.context(
+                "a run's stored config already includes its profiles, so --resume needs none",
+            ),
+            None => config,
+        }
     }
 
     fn show(&self, config: &Config) -> Result<()> {
@@ -150,6 +197,24 @@ impl TrainArgs {
         }
         Ok(())
     }
+}
+
+/// The config of the run or checkpoint that `folder` is, or is the adapter of.
+fn stored_config(folder: &Path) -> Option<PathBuf> {
+    let parent = folder.parent().filter(|_| folder.ends_with("adapter"));
+    [folder].into_iter().chain(parent).map(|folder| folder.join(STORED)).find(|path| path.is_file())
+}
+
+fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
+    let (adapter, source) = (Adapter::read(folder)?, folder.display().to_string());
+    if !adapter.base_model.is_empty() {
+        sources = sources.suggest(&source, "model.name", adapter.base_model)?;
+    }
+    sources.suggest(&source, "model.lora.rank", adapter.rank)?.suggest(
+        &source,
+        "model.lora.alpha",
+        adapter.alpha,
+    )
 }
 
 fn report(event: Event<'_>, json: bool) {

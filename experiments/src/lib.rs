@@ -14,6 +14,6 @@
 mod flags;
 mod process;
 
-pub use flags::{ConfigArgs, TrainArgs};
+pub use flags::{ConfigArgs, TrainArgs, adapter_sources};
 pub use process::{main, print};
 use {algos as _, envs as _, executors as _, models as _};

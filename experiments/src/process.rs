@@ -11,6 +11,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
+
 /// A training step frees and takes the same large buffers over and over. The system allocator
 /// returns each to the kernel, and pays for its pages again.
 #[global_allocator]
@@ -21,6 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 ///
 /// `TEMPER_LOG` filters the log, as in `warn` or `models=debug,info`.
 pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
+    export_dotenv();
     let chosen = std::env::var("TEMPER_LOG").ok().and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| {
         Targets::new().with_default(Level::INFO).with_target("hf_hub", Level::ERROR)
@@ -37,6 +40,20 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     }
     let _ = writeln!(Log, "error: {error:#}");
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+}
+
+/// Puts `.env`'s variables that are not settings, such as `HF_TOKEN`, where libraries look for
+/// them. The config reads the rest, and reports what is wrong with the file.
+fn export_dotenv() {
+    let text = rlcore::text::read(".env".as_ref()).unwrap_or_default();
+    let is_exported = |line: &&str| {
+        let name =
+            line.trim_start().trim_start_matches("export ").split('=').next().unwrap_or("").trim();
+        (name.starts_with("HF_") && name != "HF_MODEL") || EXPORTED.contains(&name)
+    };
+    // The first of a repeated name wins here, and the environment wins over all.
+    let lines: Vec<_> = text.lines().rev().filter(is_exported).collect();
+    let _ = dotenvy::from_read(lines.join("\n").as_bytes());
 }
 
 /// Writes to stdout at once, and unlike `print!` does not panic when that is closed.

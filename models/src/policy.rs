@@ -76,7 +76,17 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let identity =
             format!("{} {} {}", weights.finish()?, template.hash, decoder.shape.identity());
         let fingerprint = blake3::hash(identity.as_bytes()).to_string();
-        tracing::info!("loaded {} on the CPU ({})", model.name, kernels::instruction_set());
+        let adapter =
+            model.adapter.as_ref().map_or("no adapter".into(), |path| path.display().to_string());
+        tracing::info!(
+            "loaded {} with {adapter} on the CPU ({})",
+            model.name,
+            kernels::instruction_set()
+        );
+        let base = initial.as_ref().map_or("", |adapter| &adapter.base_model);
+        if !base.is_empty() && Path::new(base).file_name() != Path::new(&model.name).file_name() {
+            tracing::warn!("the adapter was trained on {base}, which may be another model");
+        }
 
         let seed = Seed(cx.config.seed).child("lora", 0);
         let matrices = lora::initialize(&decoder.shape, &model.lora, seed, initial.as_ref())?;

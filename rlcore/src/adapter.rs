@@ -138,7 +138,18 @@ impl Adapter {
             "{file}: `peft_type` is {}, and only LORA is supported",
             config.peft_type
         );
-        ensure_input!(config.r > 0, "{file}: `r` must be at least 1");
+        ensure_input!(
+            config.r > 0 && config.lora_alpha > 0.0,
+            "{file}: `r` and `lora_alpha` must be above 0"
+        );
+        // The other ways to start move part of the base weights into the adapter.
+        let start =
+            config.other.get("init_lora_weights").and_then(Json::as_str).unwrap_or("gaussian");
+        ensure_input!(
+            ["gaussian", "eva", "orthogonal"].contains(&start.to_lowercase().as_str()),
+            "{file}: `init_lora_weights` is {start}, so the adapter fits only changed base weights. \
+             Convert it to plain LoRA with PEFT"
+        );
         for key in UNSUPPORTED {
             let off = [Json::Null, json!(false), json!({}), json!([])];
             ensure_input!(

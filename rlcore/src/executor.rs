@@ -172,6 +172,16 @@ pub trait Executor: Send + Sync {
     /// Fails, with advice, unless the toolchain works in `sandbox`.
     async fn check(&self, sandbox: &dyn Sandbox) -> Result<()>;
 
+    /// Looks over tasks' tests before any answer meets them. Returns the index of the first that
+    /// could never run, with the reason.
+    async fn find_broken(
+        &self,
+        _sandbox: &dyn Sandbox,
+        _tests: &[&Tests],
+    ) -> Result<Option<(usize, String)>> {
+        Ok(None)
+    }
+
     /// Tests an answer. Results are compared where the answer cannot reach.
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict>;
 

@@ -12,6 +12,9 @@ use crate::{
     Seed, Task, Template, Trace, bad_input, ensure_input, unknown_name,
 };
 
+/// Tasks in one call of [`Env::check_all`].
+const CHECKED_AT_ONCE: usize = 1024;
+
 /// Owns the control flow of an episode; chosen with `env.use`.
 ///
 /// A wrong answer is a [`Verdict`](crate::Verdict) on the trace. An error means that we failed,
@@ -41,6 +44,12 @@ pub trait Env: Send + Sync {
     /// would open it, where they are known, to be held against the model's context.
     fn check(&self, _cx: &Rollout<'_>, _task: &Task) -> Result<Vec<Message>> {
         Ok(Vec::new())
+    }
+
+    /// Refuses, before training, what only a toolchain can find, such as tests that do not parse.
+    /// It gets many tasks at once, since starting a toolchain for each would be slow.
+    async fn check_all(&self, _cx: &Rollout<'_>, _tasks: &[Task]) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -112,11 +121,15 @@ impl Runner {
         })
     }
 
-    /// Refuses what [`Runner::check_task`] does, and toolchains that do not work.
+    /// Refuses toolchains that do not work, and tasks that are broken or too long.
     pub async fn check(&self, tasks: &[Task]) -> Result<()> {
         tasks.iter().try_for_each(|task| self.check_task(task))?;
         for (_, executor) in &self.executors {
             executor.check(self.sandbox.as_ref()).await?;
+        }
+        let sampling = Sampling::default();
+        for tasks in tasks.chunks(CHECKED_AT_ONCE) {
+            self.env.check_all(&self.rollout(&sampling, Seed(0)), tasks).await?;
         }
         Ok(())
     }

@@ -87,6 +87,37 @@ impl Executor for Python {
         Ok(())
     }
 
+    async fn find_broken(
+        &self,
+        sandbox: &dyn Sandbox,
+        tests: &[&Tests],
+    ) -> Result<Option<(usize, String)>> {
+        let sources: Vec<&str> = tests
+            .iter()
+            .map(|tests| if let Tests::Asserts(source) = tests { source } else { "" })
+            .collect();
+        if sources.iter().all(|source| source.is_empty()) {
+            return Ok(None);
+        }
+        let mut limits = Limits::default();
+        (limits.seconds, limits.memory_mib) = (600.0, 8192);
+        let ran = self
+            .exec(
+                sandbox,
+                include_str!("harness/syntax.py"),
+                &serde_json::to_vec(&sources)?,
+                &limits,
+            )
+            .await?;
+        ensure!(
+            ran.status == Status::Ok,
+            "Python could not read the tasks' tests: {}",
+            ran.stderr.trim()
+        );
+        let Some((index, error)) = ran.stdout.trim().split_once(' ') else { return Ok(None) };
+        Ok(Some((index.parse()?, format!("`tests` is not valid Python: {error}"))))
+    }
+
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
         ensure_input!(program.tests.count() > 0, "the task has no cases, so anything would pass");
         let grader = Grader::new(self.harness(sandbox).await?, sandbox, program);

@@ -10,6 +10,8 @@ fn bad_input_is_refused_before_any_training() {
     project.write("ruby.jsonl", &TASKS.replace("python", "ruby"));
     project.write("answers.jsonl", "\n{\"task_id\": \"ad\", \"completion\": \"\"}\n");
     project.write("ids.jsonl", "{\"prompt_ids\": [1], \"completion_ids\": [272]}\n");
+    project.write("syntax.jsonl", &TASKS.replace("== -1", "== = -1"));
+    project.write("empty.jsonl", "\n");
     project.write("main.rb", "puts 1");
     let cases = [
         "train absent.toml",
@@ -24,6 +26,8 @@ fn bad_input_is_refused_before_any_training() {
         "train tiny.toml --set device=cuda",
         "train tiny.toml --steps -2",
         "train tiny.toml --tasks broken.jsonl",
+        "train tiny.toml --tasks syntax.jsonl",
+        "train tiny.toml --set prompt.template={prompt}{langauge}",
         "train tiny.toml --tasks long.jsonl",
         "train tiny.toml --set eval.tasks=long.jsonl",
         "train tiny.toml --tasks ruby.jsonl",
@@ -32,6 +36,7 @@ fn bad_input_is_refused_before_any_training() {
         "eval --model model --tasks tasks.jsonl --samples 2 --k 1,5",
         "grade --tasks tasks.jsonl --completions answers.jsonl",
         "score --model model ids.jsonl",
+        "score --model model empty.jsonl",
         "exec main.rb",
     ];
     let transcript: String = cases
@@ -40,4 +45,16 @@ fn bad_input_is_refused_before_any_training() {
         .collect();
     insta::assert_snapshot!(transcript);
     assert!(!project.path("runs").exists());
+}
+
+#[test]
+fn the_hubs_variables_may_stand_in_dotenv() {
+    let project = Project::new();
+    project.write(".env", "HF_HUB_OFFLINE=1\nHF_HUB_CACHE=empty\n");
+    let mut command = project.command("generate hi");
+    let output = command.env_remove("HF_HUB_CACHE").env_remove("HF_HUB_OFFLINE").output().unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stderr)
+            .contains("is not in the cache, and HF_HUB_OFFLINE is set")
+    );
 }

@@ -23,24 +23,24 @@ fn start(project: &Project, arguments: &str, steps: usize) -> Child {
 #[test]
 fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
     let project = Project::new();
-    project.run(&format!("{} --steps 40 --out whole", TRAIN.replace(" --json", "")));
+    project.run(&format!("{} --steps 150 --out whole", TRAIN.replace(" --json", "")));
     let mut kills = 0;
     for attempt in 0..60 {
         // The first attempts die before their first step, and the others at any point of a later one.
         let mut child =
-            start(&project, "--steps 40 --out killed --resume", usize::from(attempt > 10));
+            start(&project, "--steps 150 --out killed --resume", usize::from(attempt > 10));
         let wait =
             Seed(0).child("kill", attempt).uniform() * if attempt % 2 == 0 { 0.008 } else { 0.06 };
         std::thread::sleep(Duration::from_secs_f64(wait));
         child.kill().unwrap();
         let code = child.wait().unwrap().code();
         assert!(matches!(code, None | Some(0)), "attempt {attempt} failed with {code:?}");
-        kills += usize::from(code.is_none());
+        kills += usize::from(attempt > 10 && code.is_none());
     }
-    assert!(kills >= 10);
-    assert!(start(&project, "--steps 40 --out killed --resume", 0).wait().unwrap().success());
+    assert!(kills >= 5, "only {kills} runs were killed after their first step");
+    assert!(start(&project, "--steps 150 --out killed --resume", 0).wait().unwrap().success());
     project.assert_same_runs("whole", "killed");
-    assert_eq!(project.listing("killed/checkpoints"), ["step-000039", "step-000040"]);
+    assert_eq!(project.listing("killed/checkpoints"), ["step-000149", "step-000150"]);
 }
 
 #[test]

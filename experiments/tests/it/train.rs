@@ -87,6 +87,8 @@ fn pitfall_14_the_starting_adapter_is_the_reference_also_after_a_resume() {
     fs::remove_dir_all(project.path("first")).unwrap();
     project.run("train --out broken --resume --steps 4");
     project.assert_same_runs("whole", "broken");
+    project.run("train whole/config.toml --out again");
+    project.assert_same_runs("whole", "again");
 }
 
 #[test]
@@ -156,25 +158,64 @@ fn an_existing_folder_is_never_overwritten() {
 #[test]
 fn a_nan_stops_the_run_and_keeps_the_last_good_checkpoint() {
     let project = Project::new();
-    // Weight decay multiplies the adapter by about a million each step, until it overflows.
-    let train = "train tiny.toml --set train.weight_decay=1e8 --set train.decay_steps=0 --set train.keep_checkpoints=1";
-    let message = project.fail(1, &format!("{train} --steps 20 --out run"));
-    assert!(message.contains("NaN or infinity"), "{message}");
-    let kept = project.listing("run/checkpoints");
-    assert_eq!(kept.len(), 2, "the one before the newest stays until the newest has proved itself");
-    assert_eq!(kept[1], format!("step-{:06}", project.log("run", "metrics.jsonl").len()));
-    assert_eq!(
-        project
-            .run(&format!("generate --adapter run/checkpoints/{} --max-new-tokens 2 hi", kept[0]))
-            .len(),
-        1
+    // Weight decay multiplies the adapter by about a million each step, until the model overflows.
+    let train = "train tiny.toml --set train.weight_decay=1e8 --set train.keep_checkpoints=1";
+    for (run, steps, lr) in [("slowly", 20, 1e-2), ("at-the-last-step", 1, 1e25)] {
+        project.run(&format!("{train} --set train.lr={lr:e} --steps 0 --out {run}"));
+        let message = project.fail(1, &format!("train --out {run} --resume --steps {steps}"));
+        assert!(message.contains("NaN or infinity"), "{message}");
+        assert_eq!(project.listing(&format!("{run}/checkpoints")).len(), 1);
+        assert_eq!(
+            project.run(&format!("generate --adapter {run} --max-new-tokens 2 hi")).len(),
+            1
+        );
+    }
+}
+
+#[test]
+fn a_resume_never_starts_over_on_top_of_a_trained_adapter_or_in_a_mistyped_folder() {
+    let project = Project::new();
+    project.run(
+        "train tiny.toml --out run --steps 1 --set eval.tasks=tasks.jsonl --set eval.samples=1",
     );
+    project.run("train --out run --resume");
+    assert_eq!(project.log("run", "eval.jsonl").len(), 4);
+    let adapter = project.adapter("run");
+    fs::remove_dir_all(project.path("run/checkpoints")).unwrap();
+    assert!(
+        project.fail(2, "train --out run --resume").contains("has an adapter but no checkpoint")
+    );
+    assert!(project.adapter("run") == adapter && project.log("run", "metrics.jsonl").len() == 1);
+    assert!(
+        project.fail(2, "train --out rnu --resume --steps 9").contains("holds no run to resume")
+    );
+}
+
+#[test]
+fn an_adapter_brings_its_model_and_its_runs_prompt() {
+    let project = Project::new();
+    project.run("train tiny.toml --out run --steps 1 --set prompt.system=Brief.");
+    let explicit =
+        "generate --model model --adapter bare --set prompt.system=Brief. --max-new-tokens 12 hi";
+    fs::rename(tests::copy_of(&project.path("run/adapter")).keep(), project.path("bare")).unwrap();
+    for adapter in ["run", "run/adapter", "run/checkpoints/step-000001"] {
+        assert_eq!(project.run(&format!("generate --adapter {adapter} hi")), project.run(explicit));
+    }
+    let shown = project.run("train --from bare --show-config");
+    let value = |key: &str| &shown.iter().find(|row| row["key"] == key).unwrap()["value"];
+    assert!(
+        value("model.name").as_str().unwrap().ends_with("/model") && value("model.lora.rank") == 4
+    );
+    for (key, value) in [("init_lora_weights", json!("pissa")), ("lora_alpha", json!(0))] {
+        tests::edit_json(&project.path("bare/adapter_config.json"), &json!({ key: value }));
+        assert!(project.fail(2, explicit).contains(key));
+    }
 }
 
 #[test]
 fn show_config_names_each_source_and_trains_nothing() {
     let project = Project::new();
-    project.write(".env", "TEMPER_TRAIN__LR=0.5\n");
+    project.write(".env", "TEMPER_TRAIN__LR=0.9\nTEMPER_TRAIN__LR=0.5\n");
     let rows = project.run("train tiny.toml --profile twice --steps 9 --show-config");
     let shown = |key: &str| {
         rows.iter()

@@ -271,6 +271,10 @@ impl Settings {
         let stops = !sampling.stop.iter().any(String::is_empty);
         rule("sampling.stop", &format!("{:?}", sampling.stop), stops, "free of empty strings")?;
         let template = format!("{:?}", prompt.template);
+        let mut names =
+            template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let slip = names.any(|name| (1..=2).contains(&strsim::osa_distance(name, "language")));
+        rule("prompt.template", &template, !slip, "a text that spells {language} exactly")?;
         rule(
             "prompt.template",
             &template,

@@ -18,6 +18,8 @@ const PREFIX: &str = "TEMPER_";
 pub struct Sources {
     /// The file's profiles by name.
     profiles: Map<String, Layer>,
+    /// Between the `default` profile and the selected ones.
+    inherited: Vec<Layer>,
     selected: Vec<String>,
     overrides: Vec<Layer>,
 }
@@ -72,6 +74,23 @@ impl Sources {
         Ok(self)
     }
 
+    /// Lays some keys or tables of another file's `default` profile over this one's.
+    pub fn inherit(mut self, path: &Path, keys: &[&str]) -> Result<Self> {
+        if let Some(Layer { name, values }) = Self::file(path)?.profiles.remove("default") {
+            let values = Value::from(values);
+            for (key, value) in keys.iter().filter_map(|key| Some((key, values.find_ref(key)?))) {
+                self.inherited.push(Layer::of(&name, key, value.clone())?);
+            }
+        }
+        Ok(self)
+    }
+
+    /// Lays one value over the `default` profile, where profiles, variables and flags still win.
+    pub fn suggest(mut self, source: &str, key: &str, value: impl ToString) -> Result<Self> {
+        self.inherited.push(Layer::of(source, key, value.to_string().into())?);
+        Ok(self)
+    }
+
     /// Lays a profile of the file over those selected before.
     pub fn profile(mut self, name: &str) -> Result<Self> {
         let key = name.to_lowercase();
@@ -85,15 +104,14 @@ impl Sources {
     }
 
     /// Adds the working folder's `.env`, then this process's environment.
-    pub fn environment(mut self) -> Result<Self> {
+    pub fn environment(self) -> Result<Self> {
         let path = Path::new(".env");
-        if path.is_file() {
-            self = self.variables(".env", parse_dotenv(&text::read(path)?)?)?;
-        }
+        let file = if path.is_file() { parse_dotenv(&text::read(path)?)? } else { Vec::new() };
         let unicode = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
         };
-        self.variables("the environment", std::env::vars_os().filter_map(unicode).collect())
+        let process = std::env::vars_os().filter_map(unicode).collect();
+        self.variables(".env", file)?.variables("the environment", process)
     }
 
     /// Adds `KEY=VALUE`, as `--set` takes it. A value that starts like a TOML list, table or quoted
@@ -115,8 +133,9 @@ impl Sources {
     pub fn resolve(self) -> Result<Config> {
         let defaults = toml::from_str(include_str!("defaults.toml"))?;
         let mut layers = Figment::from(Layer { name: DEFAULTS.into(), values: defaults });
-        let names = std::iter::once("default").chain(self.selected.iter().map(String::as_str));
-        for layer in names.filter_map(|name| self.profiles.get(name)).chain(&self.overrides) {
+        let selected = self.selected.iter().filter_map(|name| self.profiles.get(name));
+        let default = self.profiles.get("default").into_iter().chain(&self.inherited);
+        for layer in default.chain(selected).chain(&self.overrides) {
             layers = layers.merge(layer.clone());
         }
         let overrides = self.overrides.into_iter().fold(Figment::new(), Figment::merge);
@@ -124,7 +143,8 @@ impl Sources {
     }
 
     fn variables(mut self, source: &str, mut variables: Vec<(String, String)>) -> Result<Self> {
-        variables.sort();
+        // By name alone, so that the last of a repeated name wins.
+        variables.sort_by_key(|(name, _)| name.to_uppercase());
         for (name, value) in variables {
             let upper = name.to_uppercase();
             let source = format!("{name} in {source}");
@@ -135,6 +155,12 @@ impl Sources {
                 // Other names with our prefix, such as secrets, are not settings.
                 if key.contains('.') || top_level_keys().contains(&key) {
                     self = self.with(&source, &key, parse_value(&name, &value)?)?;
+                } else if key
+                    .split_once('_')
+                    .is_some_and(|(table, _)| top_level_keys().contains(&table.into()))
+                {
+                    let meant = key.to_uppercase().replacen('_', "__", 1);
+                    tracing::warn!("{source} is no setting. Did you mean {PREFIX}{meant}?");
                 }
             }
         }
@@ -142,17 +168,21 @@ impl Sources {
     }
 
     fn with(mut self, source: &str, key: &str, value: Value) -> Result<Self> {
-        ensure_input!(
-            !key.split('.').any(str::is_empty),
-            "`{key}` (from {source}) is not a key. Write it like `train.lr`"
-        );
-        let values = figment::util::nest(key, value).into_dict().unwrap_or_default();
-        self.overrides.push(Layer { name: source.into(), values });
+        self.overrides.push(Layer::of(source, key, value)?);
         Ok(self)
     }
 }
 
 impl Layer {
+    fn of(source: &str, key: &str, value: Value) -> Result<Self> {
+        ensure_input!(
+            !key.split('.').any(str::is_empty),
+            "`{key}` (from {source}) is not a key. Write it like `train.lr`"
+        );
+        let values = figment::util::nest(key, value).into_dict().unwrap_or_default();
+        Ok(Self { name: source.into(), values })
+    }
+
     /// Refuses slips that would turn a table into a profile that is never selected.
     fn check_profile(&self, profile: &str, keys: &[String]) -> Result<()> {
         ensure_input!(
@@ -187,7 +217,7 @@ fn parse_dotenv(text: &str) -> Result<Vec<(String, String)>> {
     parse(text).map_err(|_| {
         let good = text.rmatch_indices('\n').find(|(end, _)| parse(&text[..*end]).is_ok());
         let line = good.map_or(1, |(end, _)| text[..=end].split('\n').count());
-        bad_input!(".env, line {line}: write KEY=VALUE, with quotes around a value that has spaces")
+        bad_input!(".env, line {line}: write KEY=VALUE, with single quotes around a value that has spaces or a $")
     })
 }
 

@@ -97,7 +97,7 @@ fn adapters_that_would_be_misread_are_refused() {
     DIR holds no adapter_config.json. Name an adapter, a run or a checkpoint
     DIR/adapter_model.safetensors is truncated or damaged (incomplete metadata, file not fully covered)
     DIR/adapter_config.json: `peft_type` is IA3, and only LORA is supported
-    DIR/adapter_config.json: `r` must be at least 1
+    DIR/adapter_config.json: `r` and `lora_alpha` must be above 0
     DIR/adapter_config.json: `use_dora` is not supported. Merge this adapter into its model with PEFT
     DIR/adapter_config.json: `rank_pattern` is not supported. Merge this adapter into its model with PEFT
     DIR/adapter_model.safetensors: `w` is not a matrix

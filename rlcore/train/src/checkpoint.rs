@@ -58,15 +58,25 @@ pub(crate) fn save(
 
 /// Returns the policy to the newest checkpoint, if there is one, and gives the rest of its state.
 pub(crate) fn restore(folder: &RunFolder, policy: &mut dyn Policy) -> Result<Option<State>> {
-    let Some(path) = list(folder)?.pop() else { return Ok(None) };
-    let stated: Json = text::read_json(&path.join(STATE))?;
+    let Some(path) = list(folder)?.pop() else {
+        // A checkpoint is written before its adapter, so this one has been removed since.
+        ensure_input!(
+            !folder.path().join("adapter").exists(),
+            "{0} has an adapter but no checkpoint, and a resume would overwrite it. Start a new run with --from {0}",
+            folder.path().display()
+        );
+        return Ok(None);
+    };
+    let advice =
+        || format!("cannot resume from {}; remove it to use the one before", path.display());
+    let stated: Json = text::read_json(&path.join(STATE)).with_context(advice)?;
     ensure_input!(
         stated["version"] == FORMAT_VERSION,
         "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
         path.display(),
         stated["version"]
     );
-    let state: State = text::read_json(&path.join(STATE))?;
+    let state: State = text::read_json(&path.join(STATE)).with_context(advice)?;
     ensure_input!(
         state.model == policy.fingerprint(),
         "the model's weights, tokenizer or chat template are not those that {} was trained with. \
@@ -75,9 +85,7 @@ pub(crate) fn restore(folder: &RunFolder, policy: &mut dyn Policy) -> Result<Opt
     );
     let restored =
         Adapter::read(&path.join("adapter")).and_then(|adapter| policy.restore(&adapter, &path));
-    restored.with_context(|| {
-        format!("cannot resume from {}; remove it to use the one before", path.display())
-    })?;
+    restored.with_context(advice)?;
     Ok(Some(state))
 }
 

@@ -9,6 +9,8 @@ use anyhow::{Context, Result};
 use rlcore::config::Sources;
 use rlcore::{Adapter, Config, Json, bad_input, ensure_input};
 
+use crate::Policy;
+
 /// The version of checkpoints, and of the rows of every log.
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
@@ -22,10 +24,12 @@ const LOCK: &str = ".lock";
 /// Holds what is being written or removed.
 const STAGING: &str = ".staging";
 
-/// Keys that a resume may change, because they leave every step's result alone. The paths are
-/// among them since the checkpoint holds a hash of what they name.
-const OPERATIONAL: [&str; 10] = [
+/// Keys that a resume may change, because they leave every step's result alone, or in the case of
+/// `micro_batch_tokens` change only its rounding. The paths are among them since the checkpoint
+/// holds a hash of what they name.
+const OPERATIONAL: [&str; 11] = [
     "train.steps",
+    "train.micro_batch_tokens",
     "train.save_every",
     "train.keep_checkpoints",
     "train.concurrency",
@@ -44,19 +48,18 @@ pub(crate) struct RunFolder {
 }
 
 impl RunFolder {
-    /// Refuses a folder that this run may not use, and touches nothing. Returns the config to
-    /// build the policy from.
-    pub fn admit(path: &Path, resume: bool, config: &mut Config) -> Result<Config> {
+    /// Refuses a folder that this run may not use, and touches nothing. A run that is resumed gets
+    /// its own copy of the initial adapter, wherever the original has gone.
+    pub fn admit(path: &Path, resume: bool, config: &mut Config) -> Result<()> {
         let name = path.display();
         if resume && path.join(CONFIG).is_file() {
-            let stored = Sources::file(&path.join(CONFIG))?.resolve()?;
-            config.model.adapter = config.model.adapter.take().or(stored.model.adapter.clone());
-            refuse_changes(path, &stored, config)?;
-            let mut for_policy = config.clone();
+            let mut stored = Sources::file(&path.join(CONFIG))?.resolve()?;
             if path.join(INITIAL_ADAPTER).is_dir() {
-                for_policy.model.adapter = Some(path.join(INITIAL_ADAPTER));
+                stored.model.adapter = Some(std::path::absolute(path.join(INITIAL_ADAPTER))?);
+                config.model.adapter = None;
             }
-            return Ok(for_policy);
+            config.model.adapter = config.model.adapter.take().or(stored.model.adapter.clone());
+            return refuse_changes(path, &stored, config);
         }
         ensure_input!(!path.is_file(), "{name} is a file. Name a folder with --out");
         let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
@@ -68,7 +71,25 @@ impl RunFolder {
                 false => "is not empty, and holds no run",
             }
         );
-        Ok(config.clone())
+        Ok(())
+    }
+
+    /// Creates the first `runs/run-N` that no other process has.
+    pub fn claim() -> Result<PathBuf> {
+        let mut number = 1;
+        loop {
+            let path = Path::new("runs").join(format!("run-{number}"));
+            match fs::create_dir_all("runs").and_then(|()| fs::create_dir(&path)) {
+                Ok(()) => return Ok(path),
+                Err(_) if path.exists() => number += 1,
+                Err(error) => {
+                    return Err(bad_input!(
+                        "cannot create {}: {error}. Name a folder with --out",
+                        path.display()
+                    ));
+                }
+            }
+        }
     }
 
     /// Creates the folder if need be, and locks it.
@@ -95,13 +116,20 @@ impl RunFolder {
         &self.path
     }
 
-    /// Stores the config, and the adapter that the run starts from.
-    pub fn begin(&self, config: &Config) -> Result<()> {
-        let text = config.to_toml()?;
-        self.publish(&self.path.join(CONFIG), |staged| Ok(fs::write(staged, text)?))?;
+    /// Stores the config. If that starts from an adapter, the run keeps a copy and names it instead.
+    pub fn begin(&self, config: &mut Config, policy: &dyn Policy) -> Result<()> {
+        let store = |config: &Config| {
+            self.publish(&self.path.join(CONFIG), |staged| {
+                Ok(fs::write(staged, config.to_toml()?)?)
+            })
+        };
+        // The config first, since a folder without one is no run.
+        store(config)?;
         let kept = self.path.join(INITIAL_ADAPTER);
-        if let Some(initial) = config.model.adapter.as_ref().filter(|_| !kept.is_dir()) {
-            self.publish(&kept, |staged| Adapter::read(initial)?.write(staged))?;
+        if config.model.adapter.is_some() && !kept.is_dir() {
+            self.publish(&kept, |staged| policy.adapter()?.write(staged))?;
+            config.model.adapter = Some(std::path::absolute(kept)?);
+            store(config)?;
         }
         Ok(())
     }
@@ -147,6 +175,13 @@ impl RunFolder {
         let text: String = rows.iter().map(|row| format!("{row}\n")).collect();
         let written = self.open(log).and_then(|mut file| file.write_all(text.as_bytes()));
         written.with_context(|| format!("cannot write {}", self.path.join(log).display()))
+    }
+
+    /// Appends a row that the log does not hold yet.
+    pub fn append_once(&self, log: &str, row: Json) -> Result<()> {
+        let held = fs::read_to_string(self.path.join(log)).unwrap_or_default();
+        let line = row.to_string();
+        if held.lines().any(|held| held == line) { Ok(()) } else { self.append(log, &[row]) }
     }
 
     /// Puts the step logs on disk, and returns their lengths.

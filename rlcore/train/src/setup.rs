@@ -100,11 +100,9 @@ impl TrainerBuilder {
             config.sampling.temperature > 0.0,
             "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"
         );
-        let free = |number| {
-            Some(PathBuf::from(format!("runs/run-{number}"))).filter(|path| !path.exists())
-        };
-        let out = self.out.or_else(|| (1..=u32::MAX).find_map(free)).unwrap_or_default();
-        let policy_config = RunFolder::admit(&out, self.resume, &mut config)?;
+        if let Some(out) = &self.out {
+            RunFolder::admit(out, self.resume, &mut config)?;
+        }
 
         // What is quick to refuse comes before the weights.
         let mut algorithm = self.algorithm.map_or_else(|| config.build(), Ok)?;
@@ -113,7 +111,7 @@ impl TrainerBuilder {
             "" => Vec::new(),
             path => load_tasks(&config, path)?,
         };
-        let mut policy = self.policy.map_or_else(|| policy_config.build(), Ok)?;
+        let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
         let sampler = Arc::new(Clocked::new(config.sampler(policy.sampler())?));
         let mut runner = Runner::new(&config, sampler.clone(), policy.template())?;
         runner.env = self.env.unwrap_or(runner.env);
@@ -122,9 +120,12 @@ impl TrainerBuilder {
             !runner.rewards.is_empty(),
             "every reward's weight is 0. Set `rewards.pass.weight`"
         );
-        runtime.block_on(runner.check(&[tasks.known(), &held_out].concat()))?;
+        for known in [tasks.known(), &held_out] {
+            runtime.block_on(runner.check(known))?;
+        }
 
         let interrupt = Interrupt::listen(runtime)?;
+        let out = self.out.map_or_else(RunFolder::claim, Ok)?;
         let folder = RunFolder::lock(&out)?;
         // Another run may have come and gone while the weights loaded.
         RunFolder::admit(&out, self.resume, &mut config)?;
@@ -139,7 +140,7 @@ impl TrainerBuilder {
         } else {
             tracing::info!("writing to {}", out.display());
         }
-        folder.begin(&config)?;
+        folder.begin(&mut config, policy.as_ref())?;
         let (done, log_lengths) =
             state.map(|state| (state.step, state.log_lengths)).unwrap_or_default();
         folder.rewind_logs(&log_lengths)?;
@@ -158,6 +159,8 @@ impl TrainerBuilder {
             observer,
             done,
             plugins,
+            probe: None,
+            updating: false,
         })
     }
 }

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use rlcore::{Config, Group, Json, NotFinite, Runner, Sampler, Seed, Task, TaskSource};
+use anyhow::{Result, ensure};
+use rlcore::{
+    Config, Group, Json, NotFinite, Runner, Sampler, Seed, Segment, Task, TaskSource, Weights,
+};
 use tokio::runtime::Runtime;
 
 use crate::checkpoint::{self, Plugins};
@@ -15,7 +17,9 @@ use crate::folder::{EVALS, FORMAT_VERSION, METRICS, ROLLOUTS, RunFolder};
 use crate::interrupt::Interrupt;
 use crate::learner::learn;
 use crate::records::{Phases, metrics_row, rollout_rows};
-use crate::{AdamW, Algorithm, EvalReport, Policy, Step, evaluate, progress};
+use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, evaluate, progress};
+
+const PROBE_TOKENS: usize = 32;
 
 /// A training run; see [`Trainer::builder`].
 pub struct Trainer {
@@ -33,6 +37,10 @@ pub struct Trainer {
     pub(crate) done: u64,
     /// As they were when that step finished, so that a cancelled step leaves no mark.
     pub(crate) plugins: Plugins,
+    /// Some tokens of the last step, on which new weights are tried before they are saved.
+    pub(crate) probe: Option<Batch>,
+    /// Whether the policy or the logs may have moved past the last finished step.
+    pub(crate) updating: bool,
 }
 
 /// What a run reports as it goes.
@@ -63,11 +71,15 @@ impl Trainer {
         if self.done == 0 {
             self.evaluate(runtime)?;
         }
-        self.train(runtime).with_context(|| {
-            let (step, folder) = (self.done + 1, self.folder.path().display());
-            format!("step {step} failed, and the checkpoints in {folder} are as they were")
-        })?;
-        self.save()?;
+        let trained = self.train(runtime).and_then(|()| self.save());
+        if let Err(error) = trained {
+            // The steps before a failure are kept, unless the weights themselves are in doubt.
+            let saved = !self.updating && !error.is::<NotFinite>() && self.save().is_ok();
+            let kept = if saved { "a checkpoint of that step" } else { "its earlier checkpoints" };
+            let (done, folder) = (self.done, self.folder.path().display());
+            return Err(error
+                .context(format!("the run failed after step {done}, and {folder} keeps {kept}")));
+        }
         checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
         if self.done > 0 {
             self.evaluate(runtime)?;
@@ -115,8 +127,11 @@ impl Trainer {
         );
         let data =
             self.algorithm.credit(&Step::new(&groups, &self.config, self.policy.as_ref()))?;
-        self.folder.append(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
+
         let optimizer = AdamW::at_step(&self.config.train, self.done);
+        self.probe = data.first().map(|datum| probe(datum.segment.find(&groups)?)).transpose()?;
+        self.updating = true;
+        self.folder.append(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
         let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
         let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer)?;
         let adapter = policy.adapter()?;
@@ -129,6 +144,7 @@ impl Trainer {
         let phases = Phases { sample, rollout, learn: total - rollout, total };
         let row = metrics_row(self.done, &groups, &learned, optimizer.lr, &phases);
         self.folder.append(METRICS, std::slice::from_ref(&row))?;
+        self.updating = false;
         Ok(Some(row))
     }
 
@@ -175,15 +191,26 @@ impl Trainer {
             };
             let mut row = report.to_json();
             (row["version"], row["step"]) = (FORMAT_VERSION.into(), self.done.into());
-            self.folder.append(EVALS, &[row])?;
+            self.folder.append_once(EVALS, row)?;
             (self.observer)(Event::Eval(self.done, &report));
         }
         Ok(())
     }
 
     fn save(&self) -> Result<()> {
+        // Weights can be finite and still so large that the model overflows.
+        self.probe
+            .as_ref()
+            .map(|probe| self.policy.logprobs(probe, Weights::Current))
+            .transpose()?;
         checkpoint::save(&self.folder, self.done, &self.plugins, self.policy.as_ref(), &self.config)
     }
+}
+
+fn probe(segment: &Segment) -> Result<Batch> {
+    let tokens = segment.tokens();
+    let (first, rest) = tokens[..tokens.len().min(PROBE_TOKENS)].split_at(tokens.len().min(1));
+    Ok(Batch::new(&[Sequence::new(first, rest)?], 1.0))
 }
 
 fn shuffle_rewards(group: &mut Group, seed: Seed) {

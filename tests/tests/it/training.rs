@@ -196,7 +196,14 @@ fn pitfall_03_faults_are_logged_and_too_many_end_the_run() {
     );
     assert_eq!(3.0 * mean(&rows(&out.path().join("metrics.jsonl")), "faults"), lost.len() as f64);
 
-    let error = trainer(&toy(&[]), Shape::Faulty(0.9), &TempDir::new().unwrap()).run().unwrap_err();
+    // Some step soon loses more than this share. The steps before it are kept.
+    let (out, strict) = (TempDir::new().unwrap(), toy(&["train.max_fault_rate=0.2", "seed=1"]));
+    let error = trainer(&strict, Shape::Faulty(0.1), &out).run().unwrap_err();
+    let done = rows(&out.path().join("metrics.jsonl")).len();
+    assert!(
+        done > 0 && out.path().join(format!("checkpoints/step-{done:06}")).is_dir(),
+        "{error:#}"
+    );
     let message = format!("{error:#}");
     assert!(
         message.contains("`train.max_fault_rate`") && message.contains("the sandbox is down"),

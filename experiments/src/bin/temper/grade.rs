@@ -1,6 +1,6 @@
 //! `temper grade`. It plays the real env and rewards, with a given text in place of the model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -55,6 +55,7 @@ impl Args {
         let by_id: HashMap<&str, &Task> =
             tasks.iter().map(|task| (task.id.as_str(), task)).collect();
         let rows = text::read_rows::<Row>(&self.completions)?;
+        rlcore::ensure_input!(!rows.is_empty(), "{} has no rows", self.completions.display());
         let runner = Runner::new(&config, Arc::new(Replay), Arc::new(Replay))?;
         let place = |line: &usize| format!("{}, line {line}", self.completions.display());
         tokio::runtime::Runtime::new()?.block_on(async {
@@ -63,7 +64,9 @@ impl Args {
                     .and_then(|task| runner.check_task(&task))
                     .with_context(|| place(line))?;
             }
-            runner.check(&[]).await?;
+            let asked: HashSet<String> = rows.iter().map(|(_, row)| row.id()).collect();
+            let asked = tasks.iter().filter(|task| asked.contains(&task.id));
+            runner.check(&asked.cloned().collect::<Vec<_>>()).await?;
             let grade = async |(line, row): &(usize, Row)| {
                 let (task, seed) =
                     (row.task(&by_id)?, Seed(config.seed).child("row", *line as u64));
@@ -83,15 +86,24 @@ impl Args {
 }
 
 impl Row {
+    fn id(&self) -> String {
+        self.task_id.as_str().map_or_else(|| self.task_id.to_string(), str::to_owned)
+    }
+
     fn task(&self, by_id: &HashMap<&str, &Task>) -> Result<Task> {
-        let id = self.task_id.as_str().map_or_else(|| self.task_id.to_string(), str::to_owned);
+        let id = self.id();
         let Some(&task) = by_id.get(id.as_str()) else {
             let mut ids: Vec<_> = by_id.keys().collect();
             ids.sort_unstable();
             return Err(bad_input!("{}", unknown_name("task", &id, ids)));
         };
         let mut task = task.clone();
-        if let Some((language, spec)) = self.language.as_deref().zip(task.spec.as_object_mut()) {
+        // As in training, a task that names its language is answered in that one.
+        let language = self
+            .language
+            .as_deref()
+            .filter(|name| !name.trim().is_empty() && task.spec["language"].is_null());
+        if let Some((language, spec)) = language.zip(task.spec.as_object_mut()) {
             spec.insert("language".into(), language.into());
         }
         Ok(task)

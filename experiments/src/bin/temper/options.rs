@@ -1,7 +1,7 @@
 //! The flags and the output that several subcommands have in common.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -14,7 +14,7 @@ pub type Flag<'a> = (&'a str, &'a str, Option<String>);
 
 #[derive(Args)]
 pub struct Settings {
-    /// A config file, such as a run's config.toml
+    /// A config file. A run's config.toml gives its settings, and --adapter its weights
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -49,8 +49,15 @@ pub fn given(value: &Option<impl ToString>) -> Option<String> {
 
 impl Settings {
     pub fn config(&self, flags: &[Flag]) -> Result<Config> {
-        let sources =
-            self.config.as_deref().map_or_else(|| Ok(Sources::default()), Sources::file)?;
+        self.resolve(None, flags)
+    }
+
+    fn resolve(&self, adapter: Option<&Path>, flags: &[Flag]) -> Result<Config> {
+        let sources = match (&self.config, adapter) {
+            (Some(file), _) => Sources::file(file)?,
+            (None, Some(adapter)) => experiments::adapter_sources(adapter)?,
+            (None, None) => Sources::default(),
+        };
         self.layers.resolve(sources, flags)
     }
 }
@@ -69,13 +76,9 @@ impl Model {
             ("--device", "device", given(&self.device)),
             ("--temperature", temperature_key, given(&self.temperature)),
         ];
-        let mut config = self.settings.config(&[&own, flags].concat())?;
+        let mut config = self.settings.resolve(self.adapter.as_deref(), &[&own, flags].concat())?;
         if let Some(adapter) = config.model.adapter.as_deref().map(Adapter::read).transpose()? {
             (config.model.lora.rank, config.model.lora.alpha) = (adapter.rank, adapter.alpha);
-            if config.source("model.name") == "built-in defaults" && !adapter.base_model.is_empty()
-            {
-                config.model.name = adapter.base_model;
-            }
         }
         Ok(config)
     }

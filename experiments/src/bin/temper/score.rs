@@ -35,6 +35,7 @@ impl Args {
         let temperature = config.sampling.temperature;
         ensure_input!(temperature > 0.0, "log-probs need a temperature above 0");
         let rows = text::read_rows::<Row>(&self.file)?;
+        ensure_input!(!rows.is_empty(), "{} has no rows", self.file.display());
         let policy = config.build::<dyn Policy>()?;
         let template = policy.template();
         let place = |line: usize| format!("{}, line {line}", self.file.display());
@@ -68,7 +69,12 @@ impl Row {
     fn prompt(&self, template: &dyn Template) -> Result<Vec<u32>> {
         let ids = match (&self.messages, &self.prompt_ids) {
             (_, Some(ids)) => ids.clone(),
-            (Some(messages), None) => template.render(messages)?,
+            (Some(messages), None) => {
+                let clean = |message: &Message| {
+                    Message::new(message.role.trim().to_lowercase(), &message.content)
+                };
+                template.render(&messages.iter().map(clean).collect::<Vec<_>>())?
+            }
             (None, None) => return Err(bad_input!("the row needs `prompt_ids` or `messages`")),
         };
         ensure_input!(!ids.is_empty(), "the prompt needs at least one token");

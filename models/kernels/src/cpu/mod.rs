@@ -8,6 +8,7 @@ mod product;
 mod rows;
 mod scores;
 mod simd;
+mod threads;
 mod tile;
 
 use std::borrow::Cow;
@@ -20,6 +21,7 @@ use operand::{Packed, Right, View};
 use product::product;
 use rayon::prelude::*;
 pub use simd::instruction_set;
+pub use threads::on_all_cores;
 pub use tile::peak_gflops;
 use tile::{Format, PANEL};
 
@@ -27,12 +29,6 @@ use crate::ops::Kernels;
 use crate::{Draw, Heads, Layout};
 
 type Floats = FloatTensor<Flex>;
-
-/// Runs `work` on one of the kernels' own threads, from which they hand out work far more cheaply.
-/// Wrap a whole pass over the model in it.
-pub fn on_all_cores<R: Send>(work: impl FnOnce() -> R + Send) -> R {
-    rayon::scope(|_| work())
-}
 
 impl Kernels for Flex {
     fn pack(weight: Floats) -> Floats {

@@ -1,7 +1,8 @@
 //! The innermost loop of the matrix product: some rows times one panel of 32 columns.
 //!
 //! Every output is one chain of multiply-adds in the order of the depth. So its bits do not depend
-//! on the tile's shape, on where the depth is cut, or on the vector width.
+//! on the tile's shape, on where the depth is cut, or on the vector width. Only the portable kernel
+//! on x86, whose multiply-add rounds twice, gives other bits.
 #![allow(unsafe_code)]
 
 use std::hint::black_box;
