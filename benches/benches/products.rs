@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use burn::tensor::{DType, Device, Distribution, Tensor};
 use criterion::{Criterion, Throughput};
-use kernels::{LowRank, Weight, on_all_cores};
+use kernels::{LowRank, Nf4, Weight, on_all_cores};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -52,6 +52,13 @@ fn main() {
         let (base, low) = (2 * rows * inputs * outputs, 2 * rows * RANK * (inputs + outputs));
         bench.time(&shape, "frozen", base, || next().apply(&x, None));
         if outputs < 49152 {
+            let quantized = Nf4::quantize(&stored.to_data());
+            let packed: Vec<_> =
+                (0..4 * copies).map(|_| Weight::pack_nf4(&quantized, &Device::flex())).collect();
+            let mut packed = packed.iter().cycle();
+            bench.time(&shape, "frozen, NF4", base, || {
+                packed.next().expect("a cycle has no end").apply(&x, None)
+            });
             bench.time(&shape, "with LoRA", base + low, || next().apply(&x, Some(&lora)));
         }
         if rows > 16 {

@@ -98,8 +98,10 @@ impl Architecture {
         );
         ensure!(stated.use_sliding_window != Some(true), "`use_sliding_window` is not supported");
         ensure!(
-            stated.quantization_config.is_none(),
-            "quantised checkpoints (`quantization_config`) are not supported. Name the model's bf16, f16 or f32 release"
+            stated.quantization_config.is_none_or(
+                |how| how["load_in_4bit"] == true && how["bnb_4bit_quant_type"] == "nf4"
+            ),
+            "`quantization_config` is not bitsandbytes' NF4, the only quantised form that is read. Name the model's bf16, f16 or f32 release"
         );
         // Users add `rope_scaling` to a config by hand, so it wins over what was saved.
         let saved = stated.rope_parameters.unwrap_or_default();

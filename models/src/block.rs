@@ -81,7 +81,7 @@ impl Block {
         let path = |name: &str| format!("model.layers.{index}.{name}");
         let mut linears = Vec::new();
         for (name, size) in shape.projections() {
-            let weight = Weight::pack(weights.take(&path(&format!("{name}.weight")), size)?);
+            let weight = weights.linear(&path(&format!("{name}.weight")), size)?;
             let bias = path(&format!("{name}.bias"));
             let bias = weights.has(&bias).then(|| weights.vector(&bias, size[0])).transpose()?;
             linears.push((weight, bias.map(Tensor::unsqueeze)));

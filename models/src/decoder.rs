@@ -36,10 +36,10 @@ pub(crate) struct Pass {
 impl Decoder {
     pub fn load(weights: &mut Weights, shape: Architecture, device: Device) -> Result<Self> {
         let size = [shape.vocabulary, shape.hidden];
-        let embedding = Weight::pack(weights.take("model.embed_tokens.weight", size)?);
+        let embedding = weights.matrix("model.embed_tokens.weight", size)?;
         let head = match shape.tied {
             true => embedding.clone(),
-            false => Weight::pack(weights.take("lm_head.weight", size)?),
+            false => weights.matrix("lm_head.weight", size)?,
         };
         let blocks = (0..shape.layers)
             .map(|index| Block::load(weights, &shape, index))

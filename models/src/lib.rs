@@ -5,6 +5,7 @@
 
 mod adamw;
 mod architecture;
+mod bitsandbytes;
 mod block;
 mod decoder;
 mod hub;

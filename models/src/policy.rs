@@ -71,7 +71,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
         };
         let (files, shape, template) = describe(&model)?;
         let initial = model.adapter.as_deref().map(Adapter::read).transpose()?;
-        let mut weights = weights::Weights::open(&files, &device)?;
+        let mut weights = weights::Weights::open(&files, &device, model.quant)?;
         let decoder = Arc::new(Decoder::load(&mut weights, shape, device)?);
         let identity =
             format!("{} {} {}", weights.finish()?, template.hash, decoder.shape.identity());

@@ -6,24 +6,31 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::{DType, Device, Element, Tensor, TensorData};
+use burn::tensor::{DType, Device, Tensor, TensorData};
 use half::{bf16, f16};
+use kernels::{Nf4, Weight};
+use rlcore::config::Quant;
 use rlcore::{bad_input, ensure_input, text};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
+use crate::bitsandbytes::{self, STATE};
 use crate::hub::Files;
 
 /// The limit that the format itself sets.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
+/// A tensor's file, where that file's data starts, and its place there.
+type Entry = (PathBuf, u64, TensorInfo);
+
 /// The tensors of a model that have not been taken yet.
 pub(crate) struct Weights {
-    /// By name: the file, where its data starts, and the tensor's entry.
-    entries: BTreeMap<String, (PathBuf, u64, TensorInfo)>,
+    entries: BTreeMap<String, Entry>,
     hasher: blake3::Hasher,
     device: Device,
+    /// Whether linear layers that are stored dense are quantised.
+    quantize: bool,
 }
 
 #[derive(Deserialize)]
@@ -33,7 +40,7 @@ struct Index {
 
 impl Weights {
     /// Reads the header of every shard, and refuses one that is not whole.
-    pub fn open(files: &Files, device: &Device) -> Result<Self> {
+    pub fn open(files: &Files, device: &Device, quant: Quant) -> Result<Self> {
         let shards = match files.optional("model.safetensors")? {
             Some(single) => vec![single],
             None => {
@@ -69,44 +76,64 @@ impl Weights {
                     .map(|(name, info)| (name, (path.clone(), start, info.clone()))),
             );
         }
-        Ok(Self { entries, hasher: blake3::Hasher::new(), device: device.clone() })
+        // What a quantised checkpoint leaves dense, its maker chose to.
+        let quantize = quant == Quant::Nf4 && !entries.keys().any(|name| name.ends_with(STATE));
+        Ok(Self { entries, hasher: blake3::Hasher::new(), device: device.clone(), quantize })
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.entries.contains_key(name)
     }
 
-    /// A tensor in its stored precision.
-    pub fn take<const D: usize>(&mut self, name: &str, shape: [usize; D]) -> Result<Tensor<D>> {
-        let entry = self.entries.remove(name);
-        let (path, start, info) = entry.ok_or_else(|| {
-            bad_input!("the weights have no `{name}`, which config.json calls for")
-        })?;
-        let file = path.display();
+    /// An embedding or an output layer, as it is stored.
+    pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
+        if self.has(&format!("{name}{STATE}")) {
+            return Ok(Weight::pack_nf4(&bitsandbytes::read(self, name, shape)?, &self.device));
+        }
+        let data = self.floats(name, &shape)?;
+        let dtype = data.dtype();
+        Ok(Weight::pack(Tensor::from_data(data, (&self.device, dtype))))
+    }
+
+    /// A block's linear layer, quantised if the run asks for that.
+    pub fn linear(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
+        if !self.quantize {
+            return self.matrix(name, shape);
+        }
+        let quantized = Nf4::quantize(&self.floats(name, &shape)?).with_nested_scales();
+        Ok(Weight::pack_nf4(&quantized, &self.device))
+    }
+
+    /// A gain or a bias, in f32.
+    pub fn vector(&mut self, name: &str, len: usize) -> Result<Tensor<1>> {
+        Ok(Tensor::from_data(self.floats(name, &[len])?, (&self.device, DType::F32)))
+    }
+
+    /// A tensor of bf16, f16 or f32.
+    pub fn floats(&mut self, name: &str, shape: &[usize]) -> Result<TensorData> {
+        let entry = self.take(name)?;
+        let (file, info) = (entry.0.display(), &entry.2);
         ensure_input!(
             info.shape == shape,
             "{file}: `{name}` is {:?}, but config.json calls for {shape:?}",
             info.shape
         );
-        let offset = start + info.data_offsets.0 as u64;
-        let data = match info.dtype {
-            Dtype::BF16 => self.read::<bf16>(&path, offset, &shape),
-            Dtype::F16 => self.read::<f16>(&path, offset, &shape),
-            Dtype::F32 => self.read::<f32>(&path, offset, &shape),
+        Ok(match info.dtype {
+            Dtype::BF16 => TensorData::new(self.read::<bf16>(&entry)?, shape.to_vec()),
+            Dtype::F16 => TensorData::new(self.read::<f16>(&entry)?, shape.to_vec()),
+            Dtype::F32 => TensorData::new(self.read::<f32>(&entry)?, shape.to_vec()),
             other => {
                 return Err(bad_input!(
                     "{file}: `{name}` is {other}, but must be bf16, f16 or f32"
                 ));
             }
-        };
-        let data = data.with_context(|| format!("cannot read `{name}` from {file}"))?;
-        let dtype = data.dtype();
-        Ok(Tensor::from_data(data, (&self.device, dtype)))
+        })
     }
 
-    /// A gain or a bias, in f32.
-    pub fn vector(&mut self, name: &str, len: usize) -> Result<Tensor<1>> {
-        Ok(self.take(name, [len])?.cast(DType::F32))
+    /// A tensor's bytes, whatever its type and shape.
+    pub fn bytes(&mut self, name: &str) -> Result<Vec<u8>> {
+        let entry = self.take(name)?;
+        self.read(&entry)
     }
 
     /// The hash of all that was taken. Refuses weights that the decoder would have ignored.
@@ -123,18 +150,22 @@ impl Weights {
         }
     }
 
-    fn read<E: Element + bytemuck::Pod>(
-        &mut self,
-        path: &Path,
-        offset: u64,
-        shape: &[usize],
-    ) -> Result<TensorData> {
-        let mut values = vec![E::zeroed(); shape.iter().product()];
-        let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(bytemuck::cast_slice_mut(&mut values))?;
+    fn take(&mut self, name: &str) -> Result<Entry> {
+        self.entries
+            .remove(name)
+            .ok_or_else(|| bad_input!("the weights have no `{name}`, which config.json calls for"))
+    }
+
+    fn read<E: bytemuck::Pod>(&mut self, (path, start, info): &Entry) -> Result<Vec<E>> {
+        let (first, end) = info.data_offsets;
+        let mut values = vec![E::zeroed(); (end - first) / size_of::<E>()];
+        let read = File::open(path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(start + first as u64))?;
+            file.read_exact(bytemuck::cast_slice_mut(&mut values))
+        });
+        read.with_context(|| format!("cannot read {}", path.display()))?;
         self.hasher.update(bytemuck::cast_slice(&values));
-        Ok(TensorData::new(values, shape.to_vec()))
+        Ok(values)
     }
 }
 

@@ -12,10 +12,12 @@
 
 mod cpu;
 mod layout;
+mod nf4;
 mod ops;
 
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
 pub use layout::{Layout, PAGE, Page, Run};
+pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
 pub use ops::{
     Draw, Heads, KvCache, LowRank, Scores, Weight, attention, attention_backward, rms_norm,
     rms_norm_backward, rope, rope_backward, sample, swiglu, swiglu_backward,

@@ -1,16 +1,25 @@
 //! The backend extension, and the typed calls into it.
 
-use burn::backend::tensor::FloatTensor;
-use burn::backend::{Backend, Dispatch, backend_extension};
+use burn::backend::tensor::{FloatTensor, IntTensor};
+use burn::backend::{Backend, Dispatch, ExtensionType, backend_extension};
 use burn::tensor::{Device, Tensor};
 
-use crate::{Layout, PAGE};
+use crate::{Layout, Nf4, PAGE};
 
-/// A frozen matrix of `outputs` by `inputs`, packed once for its device in its stored precision.
+/// A frozen matrix of `outputs` by `inputs`, packed once for its device in its stored precision or
+/// in NF4.
 #[derive(Clone, Debug)]
 pub struct Weight {
-    packed: Tensor<3>,
+    packed: Frozen<Dispatch>,
+    inputs: usize,
     outputs: usize,
+}
+
+/// A [`Weight`]'s data, in whatever order its backend likes.
+#[derive(Clone, Debug, ExtensionType)]
+pub(crate) enum Frozen<B: Backend> {
+    Dense(FloatTensor<B>),
+    Nf4 { codes: IntTensor<B>, scales: FloatTensor<B> },
 }
 
 /// The update `scale * (x a) b` that LoRA adds to a product.
@@ -70,19 +79,24 @@ pub struct Draw {
 #[backend_extension(Flex)]
 pub(crate) trait Kernels: Backend {
     fn pack(weight: FloatTensor<Self>) -> FloatTensor<Self>;
-    fn packed_rows(weight: FloatTensor<Self>, rows: &[u32]) -> FloatTensor<Self>;
-    fn linear(x: FloatTensor<Self>, weight: FloatTensor<Self>, outputs: usize)
-    -> FloatTensor<Self>;
+    /// `like` only says which device is meant.
+    fn pack_nf4(like: FloatTensor<Self>, matrix: &Nf4) -> (IntTensor<Self>, FloatTensor<Self>);
+    fn packed_rows(#[extension_type] weight: Frozen<Self>, rows: &[u32]) -> FloatTensor<Self>;
+    fn linear(
+        x: FloatTensor<Self>,
+        #[extension_type] weight: Frozen<Self>,
+        outputs: usize,
+    ) -> FloatTensor<Self>;
     fn adapted_linear(
         x: FloatTensor<Self>,
-        weight: FloatTensor<Self>,
+        #[extension_type] weight: Frozen<Self>,
         a: FloatTensor<Self>,
         b: FloatTensor<Self>,
         scale: f32,
     ) -> FloatTensor<Self>;
     fn adapted_linear_backward(
         x: FloatTensor<Self>,
-        weight: FloatTensor<Self>,
+        #[extension_type] weight: Frozen<Self>,
         a: FloatTensor<Self>,
         b: FloatTensor<Self>,
         scale: f32,
@@ -90,7 +104,7 @@ pub(crate) trait Kernels: Backend {
     ) -> (FloatTensor<Self>, FloatTensor<Self>, FloatTensor<Self>);
     fn scores(
         x: FloatTensor<Self>,
-        weight: FloatTensor<Self>,
+        #[extension_type] weight: Frozen<Self>,
         outputs: usize,
         targets: &[u32],
         temperature: f32,
@@ -98,7 +112,7 @@ pub(crate) trait Kernels: Backend {
     /// Each row of `rows` holds the log-sum, the entropy, and the two gradients.
     fn scores_backward(
         x: FloatTensor<Self>,
-        weight: FloatTensor<Self>,
+        #[extension_type] weight: Frozen<Self>,
         outputs: usize,
         targets: &[u32],
         temperature: f32,
@@ -146,23 +160,30 @@ pub(crate) trait Kernels: Backend {
 impl Weight {
     /// Packs an `[outputs, inputs]` matrix of bf16, f16 or f32.
     pub fn pack(weight: Tensor<2>) -> Self {
-        let outputs = weight.dims()[0];
-        Self { packed: wrap(Dispatch::pack(raw(&weight))), outputs }
+        let [outputs, inputs] = weight.dims();
+        Self { packed: Frozen::Dense(Dispatch::pack(raw(&weight))), inputs, outputs }
+    }
+
+    /// Packs a quantised matrix. It is never dequantised whole: products decode it as they go.
+    pub fn pack_nf4(matrix: &Nf4, device: &Device) -> Self {
+        let [outputs, inputs] = matrix.shape;
+        let (codes, scales) = Dispatch::pack_nf4(raw(&Tensor::<1>::zeros([1], device)), matrix);
+        Self { packed: Frozen::Nf4 { codes, scales }, inputs, outputs }
     }
 
     /// Its rows and columns.
     pub fn shape(&self) -> [usize; 2] {
-        [self.outputs, self.packed.dims()[1]]
+        [self.outputs, self.inputs]
     }
 
     /// The given rows, as f32: an embedding look-up.
     pub fn rows(&self, rows: &[u32]) -> Tensor<2> {
-        wrap(Dispatch::packed_rows(raw(&self.packed), rows))
+        wrap(Dispatch::packed_rows(self.packed.clone(), rows))
     }
 
     /// `x` times the transposed matrix, plus the update if there is one, summed in f32.
     pub fn apply(&self, x: &Tensor<2>, update: Option<&LowRank>) -> Tensor<2> {
-        let (x, weight) = (raw(x), raw(&self.packed));
+        let (x, weight) = (raw(x), self.packed.clone());
         wrap(match update {
             None => <Dispatch as Kernels>::linear(x, weight, self.outputs),
             Some(u) => Dispatch::adapted_linear(x, weight, raw(&u.a), raw(&u.b), u.scale),
@@ -171,7 +192,7 @@ impl Weight {
 
     /// The gradients of [`Weight::apply`]: of `x`, and of the update's two factors.
     pub fn backward(&self, x: &Tensor<2>, u: &LowRank, grad: &Tensor<2>) -> (Tensor<2>, LowRank) {
-        let (weight, a, b) = (raw(&self.packed), raw(&u.a), raw(&u.b));
+        let (weight, a, b) = (self.packed.clone(), raw(&u.a), raw(&u.b));
         let (x, a, b) = Dispatch::adapted_linear_backward(raw(x), weight, a, b, u.scale, raw(grad));
         (wrap(x), LowRank { a: wrap(a), b: wrap(b), scale: u.scale })
     }
@@ -180,7 +201,7 @@ impl Weight {
     /// only for a small slice of the vocabulary at a time.
     pub fn scores(&self, x: &Tensor<2>, targets: &[u32], temperature: f32) -> Scores {
         let (logprobs, entropy, log_sums) =
-            Dispatch::scores(raw(x), raw(&self.packed), self.outputs, targets, temperature);
+            Dispatch::scores(raw(x), self.packed.clone(), self.outputs, targets, temperature);
         Scores { logprobs: wrap(logprobs), entropy: wrap(entropy), log_sums: wrap(log_sums) }
     }
 
@@ -194,7 +215,7 @@ impl Weight {
         [logprobs, entropy]: [Tensor<1>; 2],
     ) -> Tensor<2> {
         let rows = Tensor::stack::<2>(vec![scores.log_sums, scores.entropy, logprobs, entropy], 1);
-        let (weight, rows) = (raw(&self.packed), raw(&rows));
+        let (weight, rows) = (self.packed.clone(), raw(&rows));
         wrap(Dispatch::scores_backward(raw(x), weight, self.outputs, targets, temperature, rows))
     }
 }

@@ -202,7 +202,7 @@ mod tests {
         );
         let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
         let template = ChatTemplate::load(&files, shape.context).unwrap();
-        let mut weights = Weights::open(&files, &Device::flex()).unwrap();
+        let mut weights = Weights::open(&files, &Device::flex(), Default::default()).unwrap();
         let decoder = Decoder::load(&mut weights, shape, Device::flex()).unwrap();
         let (mut engine, version) =
             (Engine::new(&decoder, &template), Arc::new(Version { lora: None, number: 0 }));

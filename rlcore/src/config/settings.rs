@@ -73,6 +73,8 @@ pub enum Quant {
     /// In the precision that they are stored in.
     #[default]
     None,
+    /// The blocks' linear layers in 4-bit NormalFloat, with double quantisation.
+    Nf4,
 }
 
 /// The `model.lora` table.

@@ -50,6 +50,11 @@ fn grpo_loss_and_gradients_match_trl() {
     reference::check_grpo(&shared("golden"));
 }
 
+#[test]
+fn nf4_bytes_match_bitsandbytes() {
+    reference::check_nf4_bytes(&shared("golden"));
+}
+
 #[tokio::test]
 async fn smollm2_matches_transformers() {
     reference::check_smollm2(&shared("golden")).await;

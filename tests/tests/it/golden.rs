@@ -17,6 +17,28 @@ fn grpo_loss_and_gradients_match_trl() {
     reference::check_grpo(&golden(""));
 }
 
+#[test]
+fn nf4_bytes_match_bitsandbytes() {
+    reference::check_nf4_bytes(&golden(""));
+}
+
+#[test]
+fn checkpoints_saved_by_bitsandbytes_load() {
+    for (name, quant) in [("nested", "model.quant=none"), ("plain", "model.quant=nf4")] {
+        let model = copy_of(&golden("llama/model"));
+        let saved = golden(&format!("bitsandbytes/{name}"));
+        for file in ["config.json", "model.safetensors"] {
+            std::fs::copy(saved.join(file), model.path().join(file)).unwrap();
+        }
+        let (rows, policy) = (
+            rows(&saved.join("logprobs.jsonl")),
+            config(model.path(), &[quant]).build::<dyn Policy>().unwrap(),
+        );
+        let found = reference::score(policy.as_ref(), &rows, 1.0, Weights::Current);
+        assert_close(&found, &reference::column(&rows, "base"), 2e-4);
+    }
+}
+
 #[tokio::test]
 async fn smollm2_from_the_hub_matches_transformers() {
     reference::check_smollm2(&golden("")).await;

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use burn::tensor::{Device, TensorData};
+use kernels::{NF4_LEVELS, NestedScales, Nf4, Weight};
 use rlcore::{Config, Episode, Group, Json, Matrices, Message, Request, Seed, Task, Weights, text};
 use rltrain::{Algorithm, Batch, Datum, Metrics, Policy, Sequence, Step, accumulate};
+use safetensors::SafeTensors;
 use serde_json::json;
 use tests::{FAMILIES, assert_close, assert_matrices_close, config, floats, ids, rows};
 
@@ -71,15 +74,23 @@ pub fn check_logprobs(root: &Path) {
             &column(&rows, "adapter"),
             2e-4,
         );
+        let policy = adapted(&family, &["model.quant=nf4"]).build::<dyn Policy>().unwrap();
+        assert_close(
+            &score(policy.as_ref(), &rows, 0.7, Weights::Current),
+            &column(&rows, "nf4_adapter"),
+            2e-4,
+        );
     }
 }
 
 pub fn check_grpo(root: &Path) {
-    for family in FAMILIES.map(|family| root.join(family)) {
-        let given: Json = text::read_json(&family.join("losses.json")).unwrap();
+    let dense = FAMILIES.map(|family| (family, "", "model.quant=none"));
+    for (family, prefix, quant) in dense.into_iter().chain([("qwen2", "nf4.", "model.quant=nf4")]) {
+        let family = root.join(family);
+        let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
         let rows = given["batch"].as_array().unwrap();
         let groups: Vec<Group> = rows.chunks(4).map(group).collect();
-        let (metrics, gradients) = update(&adapted(&family, &[]), &groups, |data| {
+        let (metrics, gradients) = update(&adapted(&family, &[quant]), &groups, |data| {
             for (datum, row) in data.iter_mut().zip(rows) {
                 datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
                 datum.old_logprobs = Some(floats(&row["old_logprobs"]));
@@ -95,10 +106,35 @@ pub fn check_grpo(root: &Path) {
         assert!(metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05));
         assert_matrices_close(
             &gradients,
-            &Matrices::read(&family.join("grpo.gradients.safetensors")).unwrap(),
+            &Matrices::read(&family.join(format!("{prefix}grpo.gradients.safetensors"))).unwrap(),
             1e-3,
         );
     }
+}
+
+pub fn check_nf4_bytes(root: &Path) {
+    let file = std::fs::read(root.join("nf4.safetensors")).unwrap();
+    let tensors = SafeTensors::deserialize(&file).unwrap();
+    let bytes = |name: &str| tensors.tensor(name).unwrap().data();
+    let floats = |name: &str| {
+        bytes(name).as_chunks().0.iter().map(|b| f32::from_le_bytes(*b)).collect::<Vec<_>>()
+    };
+    let plain = Nf4::quantize(&TensorData::new(floats("weight"), [100, 320]));
+    assert_eq!(floats("code"), NF4_LEVELS);
+    assert!(plain.codes == bytes("packed") && plain.scales == floats("absmax"));
+    let nested = NestedScales::quantize(&plain.scales);
+    assert!(
+        nested.codes == bytes("nested.absmax_codes") && nested.levels[..] == floats("nested.code")
+    );
+    // The offset is a mean, whose last bit depends on the order of the sum.
+    assert_close(&[nested.offset], &floats("nested.offset"), 1e-8);
+    assert_close(&nested.scales, &floats("nested.absmax"), 1e-6);
+    let decoded = |matrix: &Nf4| {
+        let rows = Weight::pack_nf4(matrix, &Device::flex()).rows(&(0..100).collect::<Vec<_>>());
+        rows.try_into_vec_as::<f32>().unwrap()
+    };
+    assert!(decoded(&plain) == floats("dequantized"));
+    assert_close(&decoded(&plain.with_nested_scales()), &floats("nested.dequantized"), 1e-6);
 }
 
 pub async fn check_smollm2(root: &Path) {

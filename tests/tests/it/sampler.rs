@@ -117,8 +117,12 @@ async fn pitfall_09_every_stop_token_ends_a_completion() {
 
 #[tokio::test]
 async fn a_completion_is_the_same_alone_as_in_a_crowd_and_the_trainer_agrees() {
-    for family in FAMILIES {
-        let config = adapted(&golden(family), &["sampling.max_new_tokens=70"]);
+    for (family, quant) in FAMILIES
+        .map(|family| (family, "model.quant=none"))
+        .into_iter()
+        .chain([("qwen3", "model.quant=nf4")])
+    {
+        let config = adapted(&golden(family), &["sampling.max_new_tokens=70", quant]);
         let policy = config.build::<dyn Policy>().unwrap();
         let sampler = policy.sampler();
         // Prompts that are equal, that extend each other, and that part ways inside a page.

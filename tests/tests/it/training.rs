@@ -22,7 +22,9 @@ enum Shape {
 struct LowTokens;
 
 /// GRPO, which asks for one more group, and notes the groups and total weight of each update.
-struct Watched(Box<dyn Algorithm>, Arc<Mutex<Vec<(Vec<usize>, f32)>>>);
+struct Watched(Box<dyn Algorithm>, Arc<Mutex<Updates>>);
+
+type Updates = Vec<(Vec<usize>, f32)>;
 
 #[async_trait]
 impl Env for Shape {

@@ -29,7 +29,7 @@ pub struct Model {
     /// A PEFT adapter, a run or a checkpoint
     #[arg(long, value_name = "DIR")]
     adapter: Option<PathBuf>,
-    /// How the base weights are held
+    /// How the base weights are held: none or nf4
     #[arg(long)]
     quant: Option<String>,
     /// auto or cpu

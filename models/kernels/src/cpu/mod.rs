@@ -4,6 +4,7 @@ mod attention;
 mod draw;
 mod math;
 mod operand;
+mod packed;
 mod product;
 mod rows;
 mod scores;
@@ -17,16 +18,18 @@ use burn::backend::tensor::FloatTensor;
 use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::{DType, Element, Shape, TensorData};
 use half::{bf16, f16};
-use operand::{Packed, Right, View};
+use operand::{Right, View};
+use packed::Packed;
 use product::product;
 use rayon::prelude::*;
 pub use simd::instruction_set;
+pub(crate) use simd::vectorized;
 pub use threads::on_all_cores;
 pub use tile::peak_gflops;
-use tile::{Format, PANEL};
+use tile::{Format, HALF, PANEL};
 
-use crate::ops::Kernels;
-use crate::{Draw, Heads, Layout};
+use crate::ops::{Frozen, Kernels};
+use crate::{Draw, Heads, Layout, Nf4};
 
 type Floats = FloatTensor<Flex>;
 
@@ -35,33 +38,47 @@ impl Kernels for Flex {
         let [outputs, inputs] = weight.shape().dims();
         let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
         match format {
-            Format::Bf16 => tensor(operand::pack(&read::<bf16>(&weight), inputs, format), shape),
-            Format::F16 => tensor(operand::pack(&read::<f16>(&weight), inputs, format), shape),
-            _ => tensor(operand::pack(&read::<f32>(&weight), inputs, format), shape),
+            Format::Bf16 => tensor(packed::pack(&read::<bf16>(&weight), inputs, format), shape),
+            Format::F16 => tensor(packed::pack(&read::<f16>(&weight), inputs, format), shape),
+            _ => tensor(packed::pack(&read::<f32>(&weight), inputs, format), shape),
         }
     }
 
-    fn packed_rows(weight: Floats, rows: &[u32]) -> Floats {
-        let weight = packed(&weight, weight.shape()[0] * PANEL);
-        let fill = |row: usize, out: &mut [f32]| weight.row(rows[row] as usize, out);
-        tensor(rows::fill_rows(rows.len(), weight.inputs, fill), [rows.len(), weight.inputs])
+    fn pack_nf4(_: Floats, matrix: &Nf4) -> (Floats, Floats) {
+        let ([outputs, inputs], (codes, scales)) = (matrix.shape, packed::pack_nf4(matrix));
+        let panels = outputs.div_ceil(PANEL);
+        (
+            tensor(codes, [panels, inputs, HALF]),
+            tensor(scales, [panels, inputs / packed::run(inputs), PANEL]),
+        )
     }
 
-    fn linear(x: Floats, weight: Floats, outputs: usize) -> Floats {
-        let (x, weight) = (Matrix::of(&x), Right::Forward(packed(&weight, outputs)));
+    fn packed_rows(weight: Frozen<Self>, rows: &[u32]) -> Floats {
+        let weight = view(&weight, rows.iter().max().map_or(0, |last| *last as usize + 1));
+        let values = rows::fill_rows(
+            rows.len(),
+            weight.inputs,
+            #[inline(always)]
+            |row, out| weight.row(rows[row] as usize, out),
+        );
+        matrix(values, weight.inputs)
+    }
+
+    fn linear(x: Floats, weight: Frozen<Self>, outputs: usize) -> Floats {
+        let (x, weight) = (Matrix::of(&x), Right::Forward(view(&weight, outputs)));
         matrix(product(&[(x.view(), weight)]), outputs)
     }
 
-    fn adapted_linear(x: Floats, weight: Floats, a: Floats, b: Floats, scale: f32) -> Floats {
+    fn adapted_linear(x: Floats, weight: Frozen<Self>, a: Floats, b: Floats, scale: f32) -> Floats {
         let [x, a, b] = [&x, &a, &b].map(Matrix::of);
         let low = scaled_product(x.view(), a.view(), scale);
-        let base = (x.view(), Right::Forward(packed(&weight, b.columns)));
+        let base = (x.view(), Right::Forward(view(&weight, b.columns)));
         matrix(product(&[base, (low.view(), Right::Plain(b.view()))]), b.columns)
     }
 
     fn adapted_linear_backward(
         x: Floats,
-        weight: Floats,
+        weight: Frozen<Self>,
         a: Floats,
         b: Floats,
         scale: f32,
@@ -72,7 +89,7 @@ impl Kernels for Flex {
         let grad_a = |low_grad: View| product(&[(x.view().transposed(), Right::Plain(low_grad))]);
         let low_grad = scaled_product(grad.view(), b.view().transposed(), scale);
         let grad_b = product(&[(low.view().transposed(), Right::Plain(grad.view()))]);
-        let base = (grad.view(), Right::Backward(packed(&weight, b.columns)));
+        let base = (grad.view(), Right::Backward(view(&weight, b.columns)));
         let grad_x = product(&[base, (low_grad.view(), Right::Plain(a.view().transposed()))]);
         (
             matrix(grad_x, x.columns),
@@ -83,12 +100,12 @@ impl Kernels for Flex {
 
     fn scores(
         x: Floats,
-        weight: Floats,
+        weight: Frozen<Self>,
         outputs: usize,
         targets: &[u32],
         temperature: f32,
     ) -> (Floats, Floats, Floats) {
-        let (x, weight) = (Matrix::of(&x), packed(&weight, outputs));
+        let (x, weight) = (Matrix::of(&x), view(&weight, outputs));
         let rows = scores::Output { x: x.view(), weight, targets, temperature }.forward();
         let column = |at: usize| tensor(rows.iter().map(|row| row[at]).collect(), [rows.len()]);
         (column(0), column(1), column(2))
@@ -96,13 +113,13 @@ impl Kernels for Flex {
 
     fn scores_backward(
         x: Floats,
-        weight: Floats,
+        weight: Frozen<Self>,
         outputs: usize,
         targets: &[u32],
         temperature: f32,
         rows: Floats,
     ) -> Floats {
-        let (x, weight) = (Matrix::of(&x), packed(&weight, outputs));
+        let (x, weight) = (Matrix::of(&x), view(&weight, outputs));
         let output = scores::Output { x: x.view(), weight, targets, temperature };
         matrix(output.backward(read(&rows).as_chunks().0), x.columns)
     }
@@ -208,6 +225,10 @@ fn format(weight: &Floats) -> Format {
     }
 }
 
-fn packed(weight: &Floats, outputs: usize) -> Packed<'_> {
-    Packed { bytes: weight.bytes(), format: format(weight), inputs: weight.shape()[1], outputs }
+fn view(weight: &Frozen<Flex>, outputs: usize) -> Packed<'_> {
+    let (values, format, scales) = match weight {
+        Frozen::Dense(values) => (values, format(values), &[][..]),
+        Frozen::Nf4 { codes, scales } => (codes, Format::Nf4, scales.storage().as_chunks().0),
+    };
+    Packed { bytes: values.bytes(), scales, format, inputs: values.shape()[1], outputs }
 }

@@ -3,12 +3,10 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
-use rayon::prelude::*;
 
+use super::packed::Packed;
 use super::simd::{Isa, transpose_8x8, vectorized};
-use super::tile::{Format, HALF, PANEL};
+use super::tile::{FUSED_NF4_ROWS, Format, HALF, PANEL, Scales};
 
 /// An f32 matrix with any strides. Its constructors keep it inside its data.
 #[derive(Clone, Copy)]
@@ -16,15 +14,6 @@ pub(super) struct View<'a> {
     data: &'a [f32],
     shape: [usize; 2],
     strides: [usize; 2],
-}
-
-/// A frozen weight as `[outputs / 32][inputs][32]`, its last panel padded with zeros.
-#[derive(Clone, Copy)]
-pub(super) struct Packed<'a> {
-    pub bytes: &'a [u8],
-    pub format: Format,
-    pub inputs: usize,
-    pub outputs: usize,
 }
 
 /// The right side of a product.
@@ -42,6 +31,7 @@ pub(super) struct Panel<'a> {
     pub bytes: &'a [u8],
     pub stride: usize,
     pub format: Format,
+    pub scales: Scales<'a>,
     /// The start of what the next panel will read, and its bytes per line.
     pub ahead: (*const u8, usize),
 }
@@ -49,20 +39,7 @@ pub(super) struct Panel<'a> {
 /// One line of a staged panel, aligned to the cache.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Line([f32; PANEL]);
-
-/// Rearranges a row-major `[outputs, inputs]` matrix as [`Packed`] holds it.
-pub(super) fn pack<T: Pod + Send + Sync>(matrix: &[T], inputs: usize, format: Format) -> Vec<T> {
-    let mut packed = vec![T::zeroed(); matrix.len().next_multiple_of(PANEL * inputs)];
-    let panels = packed.par_chunks_mut(PANEL * inputs).zip(matrix.par_chunks(PANEL * inputs));
-    panels.for_each(|(panel, rows)| {
-        for (column, row) in rows.chunks(inputs).enumerate() {
-            let lane = lane(format, column);
-            panel.chunks_exact_mut(PANEL).zip(row).for_each(|(line, value)| line[lane] = *value);
-        }
-    });
-    packed
-}
+pub(super) struct Line(pub [f32; PANEL]);
 
 impl<'a> View<'a> {
     /// All of `data`, in rows of `columns`.
@@ -100,59 +77,6 @@ impl<'a> View<'a> {
     }
 }
 
-impl<'a> Packed<'a> {
-    /// Some of the outputs, from a multiple of 32 on.
-    pub fn slice(self, outputs: Range<usize>) -> Self {
-        assert!(outputs.start.is_multiple_of(PANEL) && outputs.end <= self.outputs);
-        Self { bytes: self.lines(outputs.start / PANEL, 0), outputs: outputs.len(), ..self }
-    }
-
-    /// Widens the weights of one output.
-    pub fn row(&self, output: usize, row: &mut [f32]) {
-        let (lines, lane) = (self.lines(output / PANEL, 0), lane(self.format, output % PANEL));
-        for (value, line) in row.iter_mut().zip(lines.chunks_exact(self.line_bytes())) {
-            *value = match self.format {
-                Format::Bf16 => cast_slice::<_, half::bf16>(line)[lane].to_f32(),
-                Format::F16 => cast_slice::<_, f16>(line)[lane].to_f32(),
-                Format::F32 | Format::NarrowF32 => cast_slice(line)[lane],
-            };
-        }
-    }
-
-    fn line_bytes(&self) -> usize {
-        PANEL * if self.format == Format::F32 { 4 } else { 2 }
-    }
-
-    /// Everything from one input of one panel on.
-    fn lines(&self, panel: usize, input: usize) -> &'a [u8] {
-        &self.bytes[(panel * self.inputs + input) * self.line_bytes()..]
-    }
-
-    /// Stages `inputs` as the columns, and whole panels of outputs from `first` on as the lines.
-    #[inline(always)]
-    fn transpose(&self, first: usize, inputs: Range<usize>, staged: &mut [Line]) {
-        let isa = Isa::chosen();
-        let mut block = [Line::zeroed(); PANEL];
-        for (panel, staged) in (first / PANEL..).zip(staged.chunks_exact_mut(PANEL)) {
-            let lines = self.lines(panel, inputs.start).chunks_exact(self.line_bytes());
-            for (Line(wide), line) in block.iter_mut().zip(lines.take(inputs.len())) {
-                match self.format {
-                    Format::Bf16 => {
-                        let words: [u32; HALF] = bytemuck::pod_read_unaligned(line);
-                        for i in 0..HALF {
-                            wide[i] = f32::from_bits(words[i] << 16);
-                            wide[HALF + i] = f32::from_bits(words[i] & !0xffff);
-                        }
-                    }
-                    Format::F16 => cast_slice::<_, f16>(line).convert_to_f32_slice(wide),
-                    Format::F32 | Format::NarrowF32 => wide.copy_from_slice(cast_slice(line)),
-                }
-            }
-            transpose(isa, View::new(cast_slice(&block), PANEL), staged);
-        }
-    }
-}
-
 impl<'a> Right<'a> {
     /// Its depth and its columns.
     pub fn shape(&self) -> [usize; 2] {
@@ -163,10 +87,11 @@ impl<'a> Right<'a> {
         }
     }
 
-    /// One panel, cut to `depth`. Both ranges start at a multiple of 32. What cannot be read where
-    /// it lies is staged in `scratch`.
+    /// One panel for `rows` rows, cut to `depth`, which starts at a multiple of 64. What cannot be
+    /// read where it lies is staged in `scratch`.
     pub fn panel<'s>(
         &self,
+        rows: usize,
         depth: Range<usize>,
         columns: Range<usize>,
         scratch: &'s mut Vec<Line>,
@@ -176,18 +101,23 @@ impl<'a> Right<'a> {
     {
         let format = if columns.len() <= HALF { Format::NarrowF32 } else { Format::F32 };
         let lines = depth.len().next_multiple_of(PANEL);
+        let mut ahead = (std::ptr::from_ref(self).cast(), 0);
         match *self {
             Self::Forward(packed) => {
-                let (bytes, stride) =
-                    (packed.lines(columns.start / PANEL, depth.start), packed.line_bytes());
-                let ahead = (bytes.as_ptr().wrapping_add(packed.inputs * stride), stride);
-                return Panel { bytes, stride, format: packed.format, ahead };
+                let (bytes, scales) = packed.lines(columns.start / PANEL, depth.start);
+                let stride = packed.format.line_bytes();
+                ahead = (bytes.as_ptr().wrapping_add(packed.inputs * stride), stride);
+                if packed.format != Format::Nf4 || rows <= FUSED_NF4_ROWS {
+                    return Panel { bytes, stride, format: packed.format, scales, ahead };
+                }
+                scratch.resize(lines, Line::zeroed());
+                packed.widen(columns.start / PANEL, depth.start, &mut scratch[..depth.len()]);
             }
             Self::Plain(view) if view.strides[1] == 1 && columns.len().is_multiple_of(HALF) => {
                 let bytes: &[u8] = cast_slice(view.rows(depth).columns(columns).data);
                 let stride = 4 * view.strides[0];
                 let ahead = (bytes.as_ptr().wrapping_add(size_of::<Line>()), stride);
-                return Panel { bytes, stride, format, ahead };
+                return Panel { bytes, stride, format, scales: Scales::NONE, ahead };
             }
             Self::Plain(view) => {
                 scratch.resize(lines, Line::zeroed());
@@ -201,19 +131,23 @@ impl<'a> Right<'a> {
                 scratch.resize(lines, Line::zeroed());
                 vectorized(
                     #[inline(always)]
-                    || packed.transpose(depth.start, columns, scratch),
+                    || transpose_packed(&packed, depth.start, columns, scratch),
                 );
             }
         }
         let bytes: &[u8] = cast_slice(scratch);
-        Panel { bytes, stride: size_of::<Line>(), format, ahead: (bytes.as_ptr(), 0) }
+        Panel { bytes, stride: size_of::<Line>(), format, scales: Scales::NONE, ahead }
     }
 }
 
-/// Where a column stands in a packed line.
-fn lane(format: Format, column: usize) -> usize {
-    let in_high_half = usize::from((column >= HALF) == cfg!(target_endian = "little"));
-    if format == Format::Bf16 { 2 * (column % HALF) + in_high_half } else { column }
+/// Stages `inputs` as the columns, and whole panels of outputs from `first` on as the lines.
+#[inline(always)]
+fn transpose_packed(packed: &Packed, first: usize, inputs: Range<usize>, staged: &mut [Line]) {
+    let mut block = [Line::zeroed(); PANEL];
+    for (panel, staged) in (first / PANEL..).zip(staged.chunks_exact_mut(PANEL)) {
+        packed.widen(panel, inputs.start, &mut block[..inputs.len()]);
+        transpose(Isa::chosen(), View::new(cast_slice(&block), PANEL), staged);
+    }
 }
 
 /// Writes each column of `from`, which has at most 32 rows, to a line.

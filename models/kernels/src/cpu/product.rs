@@ -8,6 +8,8 @@ use rayon::prelude::*;
 use super::operand::{Right, View};
 use super::tile::{Format, HALF, Job, PANEL, multiply};
 
+use crate::NF4_BLOCK;
+
 /// The most rows that meet one panel at a time.
 const BLOCK_ROWS: usize = 240;
 /// The most values of the left side that are reused across panels; they must stay in the L2 cache.
@@ -98,15 +100,16 @@ unsafe fn block(
     for (left, right) in terms {
         let whole = left.shape()[1];
         let cuts = (whole * rows.len().max(PANEL)).div_ceil(BLOCK_VALUES);
-        let step = whole.div_ceil(cuts).next_multiple_of(PANEL);
+        let step = whole.div_ceil(cuts).next_multiple_of(NF4_BLOCK);
         for start in (0..whole).step_by(step) {
             let depth = start..whole.min(start + step);
             let (left, left_strides) = left.rows(rows.clone()).columns(depth.clone()).raw();
             for column in columns.clone().step_by(PANEL) {
                 let width = PANEL.min(columns.end - column);
-                let panel = right.panel(depth.clone(), column..column + width, &mut scratch);
+                let panel =
+                    right.panel(rows.len(), depth.clone(), column..column + width, &mut scratch);
                 let full = if panel.format == Format::NarrowF32 { HALF } else { PANEL };
-                let line_bytes = if panel.format == Format::F32 { 4 * PANEL } else { 2 * PANEL };
+                let line_bytes = panel.format.line_bytes();
                 assert!((depth.len() - 1) * panel.stride + line_bytes <= panel.bytes.len());
                 let job = Job {
                     left,
@@ -114,6 +117,7 @@ unsafe fn block(
                     panel: panel.bytes.as_ptr(),
                     panel_stride: panel.stride,
                     format: panel.format,
+                    scales: panel.scales,
                     out: out.start.wrapping_add(rows.start * out.stride + column),
                     out_stride: out.stride,
                     rows: rows.len(),

@@ -5,7 +5,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::math::{dot, exp, max, sum};
-use super::operand::{Packed, Right, View};
+use super::operand::{Right, View};
+use super::packed::Packed;
 use super::product::{add_product, set_product, split};
 use super::simd::vectorized;
 

@@ -5,6 +5,8 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
+use crate::NF4_LEVELS;
+
 /// The instruction sets that have kernels, weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Isa {
@@ -33,6 +35,9 @@ pub(super) trait Simd {
     /// Widens the low and the high halves of `LANES` words.
     unsafe fn load_bf16_pairs(from: *const u32) -> [Self::Vector; 2];
     unsafe fn load_f16(from: *const u16) -> Self::Vector;
+    /// The levels of the low and the high halves of `LANES` bytes.
+    unsafe fn load_nf4_pairs(from: *const u8) -> [Self::Vector; 2];
+    unsafe fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn prefetch(_line: *const u8) {}
 }
 
@@ -51,7 +56,7 @@ pub fn instruction_set() -> &'static str {
 /// Runs `work` compiled for the chosen instruction set. Mark the closure and all that it calls
 /// `#[inline(always)]`, and the compiler vectorises their loops.
 #[inline(always)]
-pub(super) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     match Isa::chosen() {
         Isa::Portable => work(),
         // SAFETY: `chosen` gives only what the CPU has.
@@ -176,6 +181,11 @@ impl Simd for Portable {
             let words = from.cast::<[u32; 4]>().read_unaligned();
             [words.map(|w| f32::from_bits(w << 16)), words.map(|w| f32::from_bits(w & !0xffff))]
         }
+        fn load_nf4_pairs(from: *const u8) -> [[f32; 4]; 2] {
+            let bytes = from.cast::<[u8; 4]>().read();
+            [0, 4].map(|shift| bytes.map(|byte| NF4_LEVELS[usize::from(byte >> shift & 0xf)]))
+        }
+        fn mul(a: [f32; 4], b: [f32; 4]) -> [f32; 4] { std::array::from_fn(|i| a[i] * b[i]) }
         fn load_f16(from: *const u16) -> [f32; 4] {
             from.cast::<[u16; 4]>().read().map(|bits| half::f16::from_bits(bits).to_f32())
         }
@@ -198,6 +208,11 @@ impl Simd for Avx2 {
             let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
             [_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words)), _mm256_castsi256_ps(high)]
         }
+        fn load_nf4_pairs(from: *const u8) -> [__m256; 2] {
+            let bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()));
+            [levels_avx2(bytes), levels_avx2(_mm256_srli_epi32::<4>(bytes))]
+        }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn load_f16(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         fn prefetch(line: *const u8) { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
     }
@@ -219,7 +234,26 @@ impl Simd for Avx512 {
             let high = _mm512_and_si512(words, _mm512_set1_epi32(!0xffff));
             [_mm512_castsi512_ps(_mm512_slli_epi32::<16>(words)), _mm512_castsi512_ps(high)]
         }
+        fn load_nf4_pairs(from: *const u8) -> [__m512; 2] {
+            // A permutation reads only the low four bits of each index.
+            let bytes = _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()));
+            let levels = _mm512_loadu_ps(NF4_LEVELS.as_ptr());
+            [_mm512_permutexvar_ps(bytes, levels), _mm512_permutexvar_ps(_mm512_srli_epi32::<4>(bytes), levels)]
+        }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn load_f16(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         fn prefetch(line: *const u8) { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
+    }
+}
+
+/// The low three bits of each code pick from both halves of the table, and the fourth picks a half.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn levels_avx2(codes: __m256i) -> __m256 {
+    // SAFETY: the caller has AVX2, and the table has 16 values.
+    unsafe {
+        let low = _mm256_permutevar8x32_ps(_mm256_loadu_ps(NF4_LEVELS.as_ptr()), codes);
+        let high = _mm256_permutevar8x32_ps(_mm256_loadu_ps(NF4_LEVELS.as_ptr().add(8)), codes);
+        _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes)))
     }
 }

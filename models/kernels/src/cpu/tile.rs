@@ -8,6 +8,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
+use super::operand::Line;
 #[cfg(target_arch = "x86_64")]
 use super::simd::{Avx2, Avx512, with_avx2, with_avx512};
 use super::simd::{Isa, Portable, Simd};
@@ -15,6 +16,8 @@ use super::simd::{Isa, Portable, Simd};
 /// Columns in a panel.
 pub(super) const PANEL: usize = 32;
 pub(super) const HALF: usize = PANEL / 2;
+/// Up to this many rows decode NF4 in registers. More share a panel that is decoded once.
+pub(super) const FUSED_NF4_ROWS: usize = 4;
 
 /// How one line of a panel is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +29,20 @@ pub(super) enum Format {
     /// widening takes one shift and one mask.
     Bf16,
     F16,
+    /// Byte `i` holds the code of column `i` in its low half, and of `16 + i` in its high half.
+    Nf4,
+}
+
+/// The scales of NF4 columns: one line of them for each `run` lines of codes.
+#[derive(Clone, Copy)]
+pub(super) struct Scales<'a> {
+    pub lines: &'a [[f32; PANEL]],
+    pub run: usize,
 }
 
 /// `out = left * panel`, or `out += left * panel`.
 #[derive(Clone, Copy)]
-pub(super) struct Job {
+pub(super) struct Job<'a> {
     pub left: *const f32,
     /// In elements, between rows and along the depth.
     pub left_strides: [usize; 2],
@@ -38,6 +50,7 @@ pub(super) struct Job {
     /// Bytes between the panel's lines.
     pub panel_stride: usize,
     pub format: Format,
+    pub scales: Scales<'a>,
     pub out: *mut f32,
     pub out_stride: usize,
     pub rows: usize,
@@ -47,6 +60,33 @@ pub(super) struct Job {
     pub ahead: (*const u8, usize),
 }
 
+/// Calls a function that is generic over the instruction set with the chosen one.
+macro_rules! dispatch {
+    ($function:ident($($argument:expr),*)) => {
+        match Isa::chosen() {
+            Isa::Portable => $function::<Portable>($($argument),*),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => $function::<Avx2>($($argument),*),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => $function::<Avx512>($($argument),*),
+        }
+    };
+}
+
+impl Format {
+    pub fn line_bytes(self) -> usize {
+        match self {
+            Self::F32 => 4 * PANEL,
+            Self::NarrowF32 | Self::Bf16 | Self::F16 => 2 * PANEL,
+            Self::Nf4 => HALF,
+        }
+    }
+}
+
+impl Scales<'_> {
+    pub const NONE: Self = Self { lines: &[], run: 1 };
+}
+
 /// Runs the job.
 ///
 /// # Safety
@@ -54,15 +94,13 @@ pub(super) struct Job {
 /// uninitialised unless the job accumulates. `ahead` may point anywhere.
 pub(super) unsafe fn multiply(job: &Job) {
     // SAFETY: the caller vouches for the job, and `chosen` for the instruction set.
-    unsafe {
-        match Isa::chosen() {
-            Isa::Portable => tiles::<Portable>(job),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => tiles::<Avx2>(job),
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => tiles::<Avx512>(job),
-        }
-    }
+    unsafe { dispatch!(tiles(job)) }
+}
+
+/// Decodes as many NF4 lines as `wide` holds, to the very values that the fused product uses.
+pub(super) fn dequantize(codes: &[u8], scales: Scales, wide: &mut [Line]) {
+    // SAFETY: `chosen` gives only what the CPU has.
+    unsafe { dispatch!(decode(&codes[..wide.len() * HALF], scales, wide)) }
 }
 
 /// The most f32 GFLOP/s that all cores reach together on multiply-adds that touch no memory.
@@ -70,15 +108,7 @@ pub fn peak_gflops() -> f64 {
     let trial = |_| {
         let start = Instant::now();
         // SAFETY: `chosen` gives only what the CPU has.
-        let flop = rayon::broadcast(|_| unsafe {
-            match Isa::chosen() {
-                Isa::Portable => spin::<Portable>(),
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 => spin::<Avx2>(),
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 => spin::<Avx512>(),
-            }
-        });
+        let flop = rayon::broadcast(|_| unsafe { dispatch!(spin()) });
         flop.iter().sum::<f64>() / start.elapsed().as_secs_f64() / 1e9
     };
     (0..10).map(trial).fold(0.0, f64::max)
@@ -126,6 +156,8 @@ unsafe fn tiles<S: Target>(job: &Job) {
                         Format::NarrowF32 => tile::<S, $height, { Format::NarrowF32 as u8 }>(&tile_job),
                         Format::Bf16 => tile::<S, $height, { Format::Bf16 as u8 }>(&tile_job),
                         Format::F16 => tile::<S, $height, { Format::F16 as u8 }>(&tile_job),
+                        Format::Nf4 if $height <= FUSED_NF4_ROWS => tile::<S, $height, { Format::Nf4 as u8 }>(&tile_job),
+                        Format::Nf4 => unreachable!("more rows get a decoded panel"),
                     },)*
                     _ => unreachable!("a tile has from 1 to ROWS rows"),
                 }
@@ -165,18 +197,26 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                     }
                     let (mut left, mut line, (mut ahead, ahead_step)) =
                         (job.left, job.panel, job.ahead);
-                    for _ in 0..depth {
-                        let right = load_line::<S, FORMAT>(line, column);
-                        S::prefetch(ahead);
-                        for row in 0..ROWS {
-                            let value = S::splat(*left.add(row * left_row));
-                            for half in 0..halves {
-                                sums[row][half] = S::mul_add(value, right[half], sums[row][half]);
+                    let run = if FORMAT == Format::Nf4 as u8 { job.scales.run } else { depth };
+                    for (index, start) in (0..depth).step_by(run).enumerate() {
+                        let scales = match FORMAT == Format::Nf4 as u8 {
+                            true => load_scales::<S>(&job.scales.lines[index], column),
+                            false => [S::splat(1.0); 2],
+                        };
+                        for _ in start..depth.min(start + run) {
+                            let right = load_line::<S, FORMAT>(line, column, scales);
+                            S::prefetch(ahead);
+                            for row in 0..ROWS {
+                                let value = S::splat(*left.add(row * left_row));
+                                for half in 0..halves {
+                                    sums[row][half] =
+                                        S::mul_add(value, right[half], sums[row][half]);
+                                }
                             }
+                            left = left.wrapping_add(left_step);
+                            line = line.wrapping_add(panel_stride);
+                            ahead = ahead.wrapping_add(ahead_step);
                         }
-                        left = left.wrapping_add(left_step);
-                        line = line.wrapping_add(panel_stride);
-                        ahead = ahead.wrapping_add(ahead_step);
                     }
                     for row in 0..ROWS {
                         for half in 0..halves {
@@ -189,12 +229,57 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
     }
 }
 
+unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
+    // SAFETY: each access stays inside the line that the iterators give.
+    unsafe {
+        S::compiled(
+            #[inline(always)]
+            || {
+                let runs = wide.chunks_mut(scales.run).zip(codes.chunks(scales.run * HALF));
+                for (index, (wide, codes)) in runs.enumerate() {
+                    for column in (0..HALF).step_by(S::LANES) {
+                        let scales = load_scales::<S>(&scales.lines[index], column);
+                        for (Line(wide), line) in wide.iter_mut().zip(codes.chunks_exact(HALF)) {
+                            let [low, high] = load_line::<S, { Format::Nf4 as u8 }>(
+                                line.as_ptr(),
+                                column,
+                                scales,
+                            );
+                            S::store(wide.as_mut_ptr().add(column), low);
+                            S::store(wide.as_mut_ptr().add(HALF + column), high);
+                        }
+                    }
+                }
+            },
+        );
+    }
+}
+
 #[inline(always)]
-unsafe fn load_line<S: Simd, const FORMAT: u8>(line: *const u8, column: usize) -> [S::Vector; 2] {
+unsafe fn load_scales<S: Simd>(line: &[f32; PANEL], column: usize) -> [S::Vector; 2] {
+    // SAFETY: `column` leaves room for a vector in each half.
+    unsafe {
+        // Scales come too seldom for the CPU to see a stream in them.
+        S::prefetch(line.as_ptr().wrapping_add(8 * PANEL).cast());
+        S::prefetch(line.as_ptr().wrapping_add(8 * PANEL + HALF).cast());
+        [S::load(line.as_ptr().add(column)), S::load(line.as_ptr().add(HALF + column))]
+    }
+}
+
+/// Only NF4 uses `scales`.
+#[inline(always)]
+unsafe fn load_line<S: Simd, const FORMAT: u8>(
+    line: *const u8,
+    column: usize,
+    scales: [S::Vector; 2],
+) -> [S::Vector; 2] {
     // SAFETY: a line holds 32 values of its format, or 16 if it is narrow.
     unsafe {
         let (singles, halves) = (line.cast::<f32>(), line.cast::<u16>());
-        if FORMAT == Format::Bf16 as u8 {
+        if FORMAT == Format::Nf4 as u8 {
+            let [low, high] = S::load_nf4_pairs(line.add(column));
+            [S::mul(low, scales[0]), S::mul(high, scales[1])]
+        } else if FORMAT == Format::Bf16 as u8 {
             S::load_bf16_pairs(line.cast::<u32>().add(column))
         } else if FORMAT == Format::F16 as u8 {
             [S::load_f16(halves.add(column)), S::load_f16(halves.add(column + HALF))]

@@ -1,21 +1,29 @@
 use burn::tensor::activation::log_softmax;
 use burn::tensor::{DType, Device, Int, Tensor};
-use kernels::{LowRank, Weight};
+use kernels::{LowRank, Nf4, Weight};
 
 use crate::{Random, assert_close, differentiate, values};
 
 /// A packed weight, and the same values in f32.
 fn weight(random: &mut Random, shape: [usize; 2]) -> (Weight, Tensor<2>) {
     let stored = random.tensor(shape).cast(random.pick(&[DType::BF16, DType::F16, DType::F32]));
+    if random.pick(&[true, false]) {
+        let quantized = Nf4::quantize(&stored.into_data()).with_nested_scales();
+        return (
+            Weight::pack_nf4(&quantized, &Device::flex()),
+            crate::nf4::dequantized(&quantized),
+        );
+    }
     (Weight::pack(stored.clone()), stored.cast(DType::F32))
 }
 
 #[test]
 fn products_and_their_gradients() {
-    for seed in 0..60 {
+    for seed in 0..120 {
         let mut random = Random::new(seed);
-        let rows = random.pick(&[1, 2, 7, 12, 13, 25, 250]);
-        let [inputs, outputs] = [(); 2].map(|()| random.pick(&[1, 5, 16, 31, 32, 48, 100, 700]));
+        let rows = random.pick(&[1, 2, 4, 7, 12, 13, 25, 250]);
+        let [inputs, outputs] =
+            [(); 2].map(|()| random.pick(&[1, 5, 16, 31, 32, 48, 100, 700, 768]));
         let rank = random.pick(&[1, 4, 16, 17, 64]);
         let (weight, dense) = weight(&mut random, [outputs, inputs]);
         let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, outputs]));

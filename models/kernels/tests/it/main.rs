@@ -2,6 +2,7 @@
 
 mod attention;
 mod linear;
+mod nf4;
 mod rows;
 
 use std::process::Command;
