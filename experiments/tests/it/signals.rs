@@ -50,8 +50,14 @@ fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
         let mut child =
             start(&project, &format!("--steps 2000 --set train.save_every=0 --out {signal}"), 2);
         let second = project.command(&format!("train --out {signal} --resume")).output().unwrap();
+        // Twice, as `timeout` does.
         let kill = Command::new("sh")
-            .args(["-c", r#"kill -s "$0" "$1""#, signal, &child.id().to_string()])
+            .args([
+                "-c",
+                r#"kill -s "$0" "$1"; sleep 0.002; kill -s "$0" "$1"; true"#,
+                signal,
+                &child.id().to_string(),
+            ])
             .status();
         assert!(kill.unwrap().success() && child.wait().unwrap().success());
         assert!(String::from_utf8_lossy(&second.stderr).contains("another process is writing"));

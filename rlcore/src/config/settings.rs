@@ -209,7 +209,7 @@ impl Settings {
             ("train.grad_accum", train.grad_accum, 1 << 16),
             ("train.micro_batch_tokens", train.micro_batch_tokens, 1 << 30),
             ("train.epochs", train.epochs, 1 << 10),
-            ("train.minibatches", train.minibatches, train.tasks_per_step()),
+            ("train.minibatches", train.minibatches, 1 << 16),
             ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
             ("train.concurrency", train.concurrency, 1 << 16),
             ("eval.samples", eval.samples, 1 << 16),

@@ -1,8 +1,13 @@
 //! Ctrl-C and SIGTERM.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
+
+/// Signals this close together are one request: `timeout` sends to the process and to its group.
+const ECHO: Duration = Duration::from_millis(500);
 
 /// Whether the user has asked the run to stop. A second request ends the process at once, which
 /// loses only the steps since the last checkpoint.
@@ -22,12 +27,17 @@ impl Interrupt {
             (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
         let (sender, receiver) = watch::channel(false);
         runtime.spawn(async move {
+            let mut asked: Option<Instant> = None;
             loop {
                 tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
-                if sender.send_replace(true) {
+                if !sender.send_replace(true) {
+                    tracing::info!(
+                        "saving a checkpoint and stopping; interrupt again to quit at once"
+                    );
+                }
+                if asked.get_or_insert_with(Instant::now).elapsed() > ECHO {
                     std::process::exit(1);
                 }
-                tracing::info!("saving a checkpoint and stopping; interrupt again to quit at once");
             }
         });
         Ok(Self(receiver))
