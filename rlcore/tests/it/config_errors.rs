@@ -84,7 +84,7 @@ fn values_out_of_range_are_refused() {
         "train.lr=nan",
         "train.lr=1e999",
         "train.steps=-2",
-        "train.minibatches=3",
+        "train.minibatches=0",
         "limits.seconds=0",
         "seed=18446744073709551615",
         "prompt.template=Solve it.",
@@ -100,7 +100,7 @@ fn values_out_of_range_are_refused() {
     `train.lr` is NaN (from --set), but must be a finite number
     `train.lr` is inf (from --set), but must be a finite number
     `train.steps` is -2 (from --set), but must be 0 or more, or -1 for an endless run
-    `train.minibatches` is 3 (from --set), but must be from 1 to 2
+    `train.minibatches` is 0 (from --set), but must be from 1 to 65536
     `limits.seconds` is 0 (from --set), but must be above 0 and at most 86400
     `seed` is 18446744073709551615 (from --set), but must be below 2^63
     `prompt.template` is "Solve it." (from --set), but must be a text that holds {prompt}
