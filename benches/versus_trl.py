@@ -74,7 +74,7 @@ def main() -> None:
     train = [str(TARGET.resolve() / "debug" / "temper"), "train", "--profile", "bench", "--json"]
     for _ in range(flags.rounds):
         with tempfile.TemporaryDirectory() as folder:
-            temper.run([*train, "--steps", flags.steps], folder)
+            temper.run([*train, "--set", "device=cpu", "--steps", flags.steps], folder)
             trl.run([python, str(HERE / "trl_step.py"), flags.steps], folder)
 
     speed = trl.seconds() / temper.seconds()

@@ -16,7 +16,8 @@ const ROUNDS: usize = 7;
 async fn main() -> Result<()> {
     let mut sides = Vec::new();
     for quant in ["none", "nf4"] {
-        let sources = Sources::default().set("the benchmark", "model.quant", quant)?;
+        let sources =
+            Sources::default().assign("device=cpu")?.set("the benchmark", "model.quant", quant)?;
         let mut config =
             sources.assign("model.name=HuggingFaceTB/SmolLM2-360M-Instruct")?.resolve()?;
         (config.sampling.max_new_tokens, config.sampling.ignore_stop_tokens) = (TOKENS, true);

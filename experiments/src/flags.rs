@@ -60,10 +60,10 @@ pub struct TrainArgs {
     from: Option<PathBuf>,
     /// Print every setting with its source, and stop
     #[arg(long)]
-    show_config: bool,
-    /// Print each step's metrics and each evaluation as a line of JSON
+    pub show_config: bool,
+    /// Print each result as a line of JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 /// The defaults for using an adapter: its model, and if a run made it, that run's prompt and limits.
@@ -132,7 +132,8 @@ impl TrainArgs {
         Ok(())
     }
 
-    fn config(&self, built_in: &str) -> Result<Config> {
+    /// The config that the flags describe.
+    pub fn config(&self, built_in: &str) -> Result<Config> {
         let resumed = self
             .out
             .iter()
@@ -184,7 +185,8 @@ impl TrainArgs {
         }
     }
 
-    fn show(&self, config: &Config) -> Result<()> {
+    /// Prints every setting with its source.
+    pub fn show(&self, config: &Config) -> Result<()> {
         for (key, value) in config.values()? {
             let source = config.source(&key);
             match self.json {

@@ -23,14 +23,12 @@ impl Moments {
 
     /// Returns the gradient's norm before clipping. If that is not finite, nothing changes.
     pub fn update(&mut self, weights: &mut Lora, gradient: &Lora, settings: &AdamW) -> Result<f64> {
-        let squares =
+        let squares: Vec<_> =
             gradient.tensors().map(|tensor| (tensor.clone() * tensor.clone()).sum()).collect();
-        let norm = Tensor::cat(squares, 0)
-            .try_into_vec_as::<f32>()?
-            .into_iter()
-            .map(f64::from)
-            .sum::<f64>()
-            .sqrt();
+        // Joining them would hide the failure of any but the last.
+        kernels::check(&squares)?;
+        let norm =
+            kernels::read(&Tensor::cat(squares, 0))?.into_iter().map(f64::from).sum::<f64>().sqrt();
         ensure!(norm.is_finite(), NotFinite("the gradient".into()));
         let clip = match settings.max_grad_norm {
             0.0 => 1.0,
@@ -51,6 +49,7 @@ impl Moments {
             let change = mean.clone() * (settings.lr / unbias1) / spread;
             weight.inplace(|weight| weight * (1.0 - settings.lr * settings.weight_decay) - change);
         }
+        kernels::check(weights.tensors())?;
         Ok(norm)
     }
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use burn::tensor::DType;
 use kernels::Heads;
 use rlcore::{Json, bad_input, text, unknown_name};
 use serde::Deserialize;
@@ -27,6 +28,11 @@ pub(crate) struct Architecture {
     /// Qwen3 normalises each query and key head.
     pub head_norms: bool,
     pub rope: Rope,
+    /// Qwen2 has biases on its queries, keys and values.
+    pub qkv_biases: bool,
+    /// How the config says that the weights are stored. Only plans and random weights rely on it.
+    pub stored: DType,
+    pub quantized: bool,
 }
 
 /// The keys under transformers' names, in both its old and new spellings.
@@ -46,6 +52,8 @@ struct Stated {
     hidden_act: Option<String>,
     use_sliding_window: Option<bool>,
     quantization_config: Option<Json>,
+    dtype: Option<Json>,
+    torch_dtype: Option<Json>,
     rope_theta: Option<f64>,
     rope_scaling: Option<RopeConfig>,
     rope_parameters: Option<RopeConfig>,
@@ -66,6 +74,7 @@ impl Architecture {
 
     fn check(stated: Stated) -> Result<Self> {
         let head_norms = stated.model_type == "qwen3";
+        let quantized = stated.quantization_config.is_some();
         let queries = stated.num_attention_heads;
         let size = if head_norms { 128 } else { stated.hidden_size / queries.max(1) };
         let (keys, size) =
@@ -89,6 +98,10 @@ impl Architecture {
         ensure!(
             queries.is_multiple_of(keys),
             "`num_key_value_heads` ({keys}) must divide `num_attention_heads` ({queries})"
+        );
+        ensure!(
+            stated.max_position_embeddings > 1,
+            "`max_position_embeddings` is 1, which leaves no room for an answer"
         );
         ensure!(size.is_multiple_of(2), "`head_dim` is {size}, but must be even");
         let activation = stated.hidden_act.as_deref().unwrap_or("silu");
@@ -122,6 +135,13 @@ impl Architecture {
             tied: stated.tie_word_embeddings.unwrap_or(false),
             head_norms,
             rope,
+            qkv_biases: stated.model_type == "qwen2",
+            stored: match stated.dtype.or(stated.torch_dtype).unwrap_or_default().as_str() {
+                Some("bfloat16") => DType::BF16,
+                Some("float16") => DType::F16,
+                _ => DType::F32,
+            },
+            quantized,
         })
     }
 

@@ -1,7 +1,9 @@
 //! One transformer block, forwards and backwards. Activations are `[tokens, features]`.
+//!
+//! Each tensor is dropped after its last use, and the memory plan counts on that.
 
 use anyhow::Result;
-use burn::tensor::Tensor;
+use burn::tensor::{DType, Tensor};
 use kernels::{Heads, KvCache, Layout, LowRank, Weight};
 
 use self::Projection::{Down, Gate, Key, Out, Query, Up, Value};
@@ -27,6 +29,8 @@ pub(crate) type Updates = [LowRank; 7];
 pub(crate) struct Placement {
     pub layout: Layout,
     pub angles: Tensor<2>,
+    /// Rows that go through the MLP at a time.
+    pub chunk: usize,
 }
 
 /// RMS normalisation with its gain.
@@ -48,8 +52,8 @@ pub(crate) struct Block {
 /// What the backward pass needs of the attention half.
 struct Attention {
     input: Tensor<2>,
-    /// Queries and keys before their norm.
-    projected: [Tensor<2>; 2],
+    /// Queries and keys before their norm, if they have one.
+    projected: [Option<Tensor<2>>; 2],
     qkv: [Tensor<2>; 3],
     mixed: Tensor<2>,
 }
@@ -64,7 +68,7 @@ struct Mlp {
 
 impl Norm {
     pub fn load(weights: &mut Weights, path: &str, len: usize, epsilon: f32) -> Result<Self> {
-        Ok(Self { gain: weights.vector(&format!("{path}.weight"), len)?, epsilon })
+        Ok(Self { gain: weights.vector(&format!("{path}.weight"), len, DType::F32)?, epsilon })
     }
 
     pub fn forward(&self, x: &Tensor<2>) -> Tensor<2> {
@@ -79,11 +83,12 @@ impl Norm {
 impl Block {
     pub fn load(weights: &mut Weights, shape: &Architecture, index: usize) -> Result<Self> {
         let path = |name: &str| format!("model.layers.{index}.{name}");
-        let mut linears = Vec::new();
+        let (mut linears, dtype) = (Vec::new(), weights.processor.dtype());
         for (name, size) in shape.projections() {
             let weight = weights.linear(&path(&format!("{name}.weight")), size)?;
             let bias = path(&format!("{name}.bias"));
-            let bias = weights.has(&bias).then(|| weights.vector(&bias, size[0])).transpose()?;
+            let bias =
+                weights.has(&bias).then(|| weights.vector(&bias, size[0], dtype)).transpose()?;
             linears.push((weight, bias.map(Tensor::unsqueeze)));
         }
         let mut norm =
@@ -110,53 +115,61 @@ impl Block {
     ) -> Tensor<2> {
         let mixed = self.attention(&x, lora, at, cache).mixed;
         let x = self.linear(Out, &mixed, lora) + x;
-        self.linear(Down, &self.mlp(&x, lora).gated, lora) + x
+        drop(mixed);
+        kernels::in_chunks(x, at.chunk, |_, x| {
+            let gated = self.mlp(&x, lora).gated;
+            self.linear(Down, &gated, lora) + x
+        })
     }
 
     /// Replays the block from its input, all but the last product, whose result no gradient needs.
-    /// Returns the gradients of the input and of the updates.
+    /// Adds the gradients of the updates to `sums`, and returns that of the input.
     pub fn backward(
         &self,
         x: Tensor<2>,
         lora: &Updates,
         at: &Placement,
         grad: Tensor<2>,
-    ) -> (Tensor<2>, Updates) {
-        let attention = self.attention(&x, Some(lora), at, None);
-        let middle = self.linear(Out, &attention.mixed, Some(lora)) + x.clone();
-        let back = |which: Projection, x: &Tensor<2>, grad: &Tensor<2>| {
-            self.linears[which as usize].0.backward(x, &lora[which as usize], grad)
+        sums: &mut Updates,
+    ) -> Tensor<2> {
+        let mut back = |which: Projection, x: &Tensor<2>, grad: Tensor<2>| {
+            let (weight, sum) = (&self.linears[which as usize].0, &mut sums[which as usize]);
+            let (by_x, LowRank { a, b, .. }) = weight.backward(x, &lora[which as usize], &grad);
+            sum.a.inplace(|sum| sum + a);
+            sum.b.inplace(|sum| sum + b);
+            by_x
         };
+        let Attention { input, projected, qkv, mixed } = self.attention(&x, Some(lora), at, None);
+        let middle = self.linear(Out, &mixed, Some(lora)) + x.clone();
 
-        let (grad, [gate, up, down]) = {
-            let mlp = self.mlp(&middle, Some(lora));
-            let (by_gated, down) = back(Down, &mlp.gated, &grad);
-            let [by_gate, by_up] = kernels::swiglu_backward(&mlp.gate, &mlp.up, &by_gated);
-            let (through_gate, gate) = back(Gate, &mlp.input, &by_gate);
-            let (through_up, up) = back(Up, &mlp.input, &by_up);
-            (self.mlp_norm.backward(&middle, &(through_gate + through_up)) + grad, [gate, up, down])
-        };
+        let grad = kernels::in_chunks(grad, at.chunk, |rows, grad| {
+            let middle = middle.clone().narrow(0, rows.start, rows.len());
+            let Mlp { input, gate, up, gated } = self.mlp(&middle, Some(lora));
+            let by_gated = back(Down, &gated, grad.clone());
+            drop(gated);
+            let [by_gate, by_up] = kernels::swiglu_backward(&gate, &up, &by_gated);
+            drop([gate, up, by_gated]);
+            let by_input = back(Gate, &input, by_gate) + back(Up, &input, by_up);
+            self.mlp_norm.backward(&middle, &by_input) + grad
+        });
+        drop(middle);
 
-        let (by_mixed, out) = back(Out, &attention.mixed, &grad);
-        let by_qkv = kernels::attention_backward(
-            attention.qkv.each_ref(),
-            self.heads,
-            &at.layout,
-            &by_mixed,
-        );
-        let [by_query, by_key] = [0, 1].map(|which| {
-            let grad = kernels::rope_backward(&by_qkv[which], &at.angles);
-            match &self.head_norms[which] {
-                Some(norm) => norm.backward(&attention.projected[which], &grad),
+        let by_mixed = back(Out, &mixed, grad.clone());
+        drop(mixed);
+        let [by_query, by_key, by_value] =
+            kernels::attention_backward(qkv.each_ref(), self.heads, &at.layout, &by_mixed);
+        drop((qkv, by_mixed));
+        let [by_query, by_key] = [(0, by_query), (1, by_key)].map(|(which, grad)| {
+            let grad = kernels::rope_backward(&grad, &at.angles);
+            match self.head_norms[which].as_ref().zip(projected[which].as_ref()) {
+                Some((norm, projected)) => norm.backward(projected, &grad),
                 None => grad,
             }
         });
-        let (through_query, query) = back(Query, &attention.input, &by_query);
-        let (through_key, key) = back(Key, &attention.input, &by_key);
-        let (through_value, value) = back(Value, &attention.input, &by_qkv[2]);
-        let grad =
-            self.attention_norm.backward(&x, &(through_query + through_key + through_value)) + grad;
-        (grad, [query, key, value, out, gate, up, down])
+        let by_input = back(Query, &input, by_query)
+            + back(Key, &input, by_key)
+            + back(Value, &input, by_value);
+        self.attention_norm.backward(&x, &by_input) + grad
     }
 
     fn attention(
@@ -166,12 +179,13 @@ impl Block {
         at: &Placement,
         cache: Option<&mut KvCache>,
     ) -> Attention {
-        let input = self.attention_norm.forward(x);
-        let projected = [Query, Key].map(|which| self.linear(which, &input, lora));
-        let [query, key] = [0, 1].map(|which| {
-            let normed =
-                self.head_norms[which].as_ref().map(|norm| norm.forward(&projected[which]));
-            kernels::rope(normed.as_ref().unwrap_or(&projected[which]), &at.angles)
+        let (input, mut projected) = (self.attention_norm.forward(x), [None, None]);
+        let [query, key] = [Query, Key].map(|which| {
+            let mut rows = self.linear(which, &input, lora);
+            if let Some(norm) = &self.head_norms[which as usize] {
+                rows = norm.forward(projected[which as usize].insert(rows));
+            }
+            kernels::rope(&rows, &at.angles)
         });
         let qkv = [query, key, self.linear(Value, &input, lora)];
         let mixed = match cache {

@@ -1,51 +1,69 @@
 //! The frozen model. Sampling and learning share one copy of it.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use anyhow::Result;
-use burn::tensor::{Device, IndexingUpdateOp, Int, Tensor, TensorData};
-use kernels::{KvCache, Layout, Weight};
+use burn::tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
+use kernels::{KvCache, Layout, Processor, Targets, Weight};
 use rlcore::ensure_input;
-use rltrain::{Batch, Scores};
+use rltrain::Batch;
 
 use crate::architecture::Architecture;
 use crate::block::{Block, Norm, Placement};
 use crate::lora::Lora;
+use crate::plan::{LEAST_CHUNK, piece};
 use crate::weights::Weights;
 
 pub(crate) struct Decoder {
     pub shape: Architecture,
-    pub device: Device,
+    pub processor: Processor,
+    /// Always on the host: a pass reads few of its rows.
     embedding: Weight,
     blocks: Vec<Block>,
     norm: Norm,
-    /// The same memory as `embedding` when the two are tied.
+    /// The same memory as `embedding` when the two are tied, on the CPU.
     head: Weight,
+    chunk: AtomicUsize,
 }
 
 /// A forward pass over a [`Batch`]. Of each block it keeps at most the input.
 pub(crate) struct Pass {
-    pub scores: kernels::Scores,
+    /// As [`Weight::scores`] gives them.
+    pub scores: Tensor<2>,
     at: Placement,
     inputs: Vec<Tensor<2>>,
     /// The last block's output at each target's row.
     picked: Tensor<2>,
     rows: Tensor<1, Int>,
-    targets: Vec<u32>,
-    temperature: f32,
+    targets: Targets,
 }
 
 impl Decoder {
-    pub fn load(weights: &mut Weights, shape: Architecture, device: Device) -> Result<Self> {
-        let size = [shape.vocabulary, shape.hidden];
-        let embedding = weights.matrix("model.embed_tokens.weight", size)?;
+    pub fn load(weights: &mut Weights, shape: Architecture, chunk: usize) -> Result<Self> {
+        let (size, processor) = ([shape.vocabulary, shape.hidden], weights.processor.clone());
+        let stored = weights.matrix("model.embed_tokens.weight", size)?;
+        let tied = (shape.tied && processor.is_gpu()).then(|| stored.clone().pack(&processor));
+        let embedding = stored.pack(&Processor::cpu())?;
         let head = match shape.tied {
-            true => embedding.clone(),
-            false => weights.matrix("lm_head.weight", size)?,
+            true => tied.unwrap_or_else(|| Ok(embedding.clone()))?,
+            false => weights.matrix("lm_head.weight", size)?.pack(&processor)?,
         };
         let blocks = (0..shape.layers)
             .map(|index| Block::load(weights, &shape, index))
             .collect::<Result<_>>()?;
         let norm = Norm::load(weights, "model.norm", shape.hidden, shape.epsilon)?;
-        Ok(Self { shape, device, embedding, blocks, norm, head })
+        Ok(Self { shape, processor, embedding, blocks, norm, head, chunk: chunk.into() })
+    }
+
+    /// The rows in a prefill pass, and in the MLP.
+    pub fn chunk(&self) -> usize {
+        self.chunk.load(Ordering::Relaxed)
+    }
+
+    /// Halves the chunk, unless it is as small as it gets.
+    pub fn shrink(&self) -> bool {
+        let halved = |chunk: usize| (chunk > LEAST_CHUNK).then_some(chunk / 2);
+        self.chunk.fetch_update(Ordering::Relaxed, Ordering::Relaxed, halved).is_ok()
     }
 
     /// Refuses ids that the model does not have.
@@ -63,6 +81,14 @@ impl Decoder {
         self.blocks.iter().map(|_| KvCache::new(self.shape.heads)).collect()
     }
 
+    /// Gives each cache room for `pages`.
+    pub fn reserve(&self, caches: &mut [KvCache], pages: usize) {
+        self.processor.pass(|| {
+            let like = self.embed(&[0]);
+            caches.iter_mut().for_each(|cache| cache.reserve(pages, &like));
+        });
+    }
+
     /// Adds tokens to the caches, and returns the last block's output for each.
     pub fn extend(
         &self,
@@ -72,7 +98,7 @@ impl Decoder {
         caches: &mut [KvCache],
     ) -> Tensor<2> {
         let at = self.place(layout);
-        let mut x = self.embedding.rows(tokens);
+        let mut x = self.embed(tokens);
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
             x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, Some(cache));
         }
@@ -81,7 +107,7 @@ impl Decoder {
 
     /// The next token's logits for rows that [`Decoder::extend`] gave.
     pub fn logits(&self, x: &Tensor<2>) -> Tensor<2> {
-        self.head.apply(&self.norm.forward(x), None)
+        self.head.logits(&self.norm.forward(x))
     }
 
     /// Scores a batch that has targets. Only a pass that is `replayable` can go backwards.
@@ -99,35 +125,41 @@ impl Decoder {
         );
 
         let at = self.place(layout);
-        let (mut x, mut inputs) = (self.embedding.rows(&batch.tokens), Vec::new());
+        let (mut x, mut inputs) = (self.embed(&batch.tokens), Vec::new());
         for (index, block) in self.blocks.iter().enumerate() {
             inputs.extend(replayable.then(|| x.clone()));
             x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
         }
-        let rows = Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.device);
+        let rows =
+            Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
         let picked = x.select(0, rows.clone());
-        let scores = self.head.scores(&self.norm.forward(&picked), &targets, batch.temperature);
-        Ok(Pass { scores, at, inputs, picked, rows, targets, temperature: batch.temperature })
+        let targets =
+            Targets { tokens: targets, temperature: batch.temperature, piece: piece(at.chunk) };
+        let scores = self.head.scores(&self.norm.forward(&picked), &targets);
+        Ok(Pass { scores, at, inputs, picked, rows, targets })
     }
 
-    /// The gradient of `lora`, from that of the pass's scores. It replays one block at a time.
-    pub fn backward(&self, pass: Pass, lora: &Lora, grad: Scores) -> Lora {
-        let Pass { scores, at, inputs, picked, rows, targets, temperature } = pass;
-        let (normed, grad) = (self.norm.forward(&picked), [grad.logprobs, grad.entropy]);
-        let grad = self.head.scores_backward(&normed, &targets, temperature, scores, grad);
-        let grad = self.norm.backward(&picked, &grad);
-        let mut grad = inputs[0].zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
-        let mut blocks = Vec::new();
-        for ((block, updates), x) in self.blocks.iter().zip(&lora.blocks).zip(inputs).rev() {
-            let (earlier, updates) = block.backward(x, updates, &at, grad);
-            blocks.push(updates);
-            grad = earlier;
+    /// Adds the gradient of `lora` to `sum`, from that of the pass's scores. It replays one block at
+    /// a time.
+    pub fn backward(&self, pass: Pass, lora: &Lora, mut grad: Tensor<2>, sum: &mut Lora) {
+        let Pass { scores, at, inputs, picked, rows, targets } = pass;
+        grad = self.head.scores_backward(&self.norm.forward(&picked), &targets, &scores, &grad);
+        grad = self.norm.backward(&picked, &grad);
+        drop(picked);
+        grad = inputs[0].zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
+        let blocks = self.blocks.iter().zip(&lora.blocks).zip(&mut sum.blocks);
+        for (((block, updates), sums), x) in blocks.zip(inputs).rev() {
+            grad = block.backward(x, updates, &at, grad, sums);
         }
-        blocks.reverse();
-        Lora { blocks }
+    }
+
+    fn embed(&self, tokens: &[u32]) -> Tensor<2> {
+        self.processor.upload(self.embedding.rows(tokens).into_data(), self.processor.dtype())
     }
 
     fn place(&self, layout: Layout) -> Placement {
-        Placement { angles: self.shape.rope.angles(layout.positions(), &self.device), layout }
+        let (angles, chunk) =
+            (self.shape.rope.angles(layout.positions(), &self.processor), self.chunk());
+        Placement { angles, layout: layout.in_pieces_of(piece(chunk)), chunk }
     }
 }

@@ -1,19 +1,24 @@
 //! Llama, Qwen2 and Qwen3 in one decoder, with LoRA, the chat template and the local sampler.
 //!
-//! This crate knows no task, reward or algorithm. It registers the policy `decoder`, and all of it
-//! is reached through [`rltrain::Policy`].
+//! This crate knows no task, reward or algorithm. It registers the policy `decoder`, and the model
+//! is reached through [`rltrain::Policy`] alone.
 
 mod adamw;
 mod architecture;
 mod bitsandbytes;
 mod block;
 mod decoder;
+mod device;
 mod hub;
 mod lora;
+mod plan;
 mod policy;
+mod random;
 mod rope;
 mod sampler;
 mod template;
 mod weights;
 
+pub use device::processor;
+pub use plan::{Parts, Phases, Plan, Sizes, plan};
 pub use policy::template;

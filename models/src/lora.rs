@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use burn::tensor::{Tensor, TensorData};
-use kernels::LowRank;
+use burn::tensor::{DType, Tensor, TensorData};
+use kernels::{LowRank, Processor};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
 
 use crate::architecture::Architecture;
 use crate::block::Updates;
-use crate::decoder::Decoder;
 
 /// A low-rank update of every linear layer of every block; also anything of that shape, such as a
 /// gradient or a moment.
@@ -61,29 +60,56 @@ pub(crate) fn initialize(
     Ok(Matrices(matrices))
 }
 
+/// `A` and `B` of each update. Refuses matrices that are not exactly those of an adapter of this rank.
+pub(crate) fn check<'a>(
+    shape: &Architecture,
+    matrices: &'a Matrices,
+    rank: usize,
+) -> Result<Vec<[&'a Matrix; 2]>> {
+    let mut rest = matrices.0.iter().map(|(name, matrix)| (name.clone(), matrix)).collect();
+    let pair = |([a, b], [outputs, inputs]): ([String; 2], [usize; 2])| {
+        Ok([find(&mut rest, &a, [rank, inputs])?, find(&mut rest, &b, [outputs, rank])?])
+    };
+    let pairs = names(shape).map(pair).collect::<Result<_>>()?;
+    refuse_rest(&rest)?;
+    Ok(pairs)
+}
+
 impl Lora {
-    /// Refuses matrices that are not exactly those of an adapter of this rank.
-    pub fn from_matrices(
-        decoder: &Decoder,
-        matrices: &Matrices,
-        rank: usize,
-        alpha: f64,
-    ) -> Result<Self> {
-        let mut rest = matrices.0.iter().map(|(name, matrix)| (name.clone(), matrix)).collect();
-        let mut transposed = |name: &str, [rows, columns]: [usize; 2]| {
-            let values = transpose(find(&mut rest, name, [rows, columns])?);
-            anyhow::Ok(Tensor::from_data(
-                TensorData::new(values.values, values.shape),
-                &decoder.device,
-            ))
-        };
-        let mut updates = Vec::new();
-        for ([a, b], [outputs, inputs]) in names(&decoder.shape) {
-            let (a, b) = (transposed(&a, [rank, inputs])?, transposed(&b, [outputs, rank])?);
-            updates.push(LowRank { a, b, scale: (alpha / rank as f64) as f32 });
+    /// In f32, to be trained.
+    pub fn new(processor: &Processor, pairs: &[[&Matrix; 2]], alpha: f64) -> Result<Self> {
+        Self::build(processor, pairs, alpha, |matrix| {
+            let Matrix { shape, values } = transpose(matrix);
+            processor.upload(TensorData::new(values, shape), DType::F32)
+        })
+    }
+
+    /// As the products want it. On a GPU that is the activations' type, and PEFT's order in memory.
+    pub fn frozen(processor: &Processor, pairs: &[[&Matrix; 2]], alpha: f64) -> Result<Self> {
+        if !processor.is_gpu() {
+            return Self::new(processor, pairs, alpha);
         }
-        refuse_rest(&rest)?;
-        Ok(Self { blocks: updates.as_chunks().0.to_vec() })
+        Self::build(processor, pairs, alpha, |matrix| {
+            let data = TensorData::new(matrix.values.clone(), matrix.shape);
+            processor.upload::<2>(data, processor.dtype()).transpose()
+        })
+    }
+
+    fn build(
+        processor: &Processor,
+        pairs: &[[&Matrix; 2]],
+        alpha: f64,
+        upload: impl Fn(&Matrix) -> Tensor<2> + Sync,
+    ) -> Result<Self> {
+        let update = |[a, b]: &[&Matrix; 2]| LowRank {
+            a: upload(a),
+            b: upload(b),
+            scale: (alpha / a.shape[0] as f64) as f32,
+        };
+        let updates: Vec<_> = processor.lasting(|| pairs.iter().map(update).collect());
+        let lora = Self { blocks: updates.as_chunks().0.to_vec() };
+        kernels::check(lora.tensors())?;
+        Ok(lora)
     }
 
     pub fn to_matrices(&self, shape: &Architecture) -> Result<Matrices> {
@@ -91,7 +117,7 @@ impl Lora {
         for (name, tensor) in names(shape).flat_map(|(names, _)| names).zip(self.tensors()) {
             matrices.insert(
                 name,
-                transpose(&Matrix { shape: tensor.dims(), values: tensor.try_to_vec_as()? }),
+                transpose(&Matrix { shape: tensor.dims(), values: kernels::read(tensor)? }),
             );
         }
         Ok(Matrices(matrices))

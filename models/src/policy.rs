@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use burn::tensor::Device;
-use kernels::on_all_cores;
-use rlcore::config::{self, Model};
+use burn::tensor::{DType, Device, Tensor, TensorData};
+use kernels::Processor;
+use rlcore::config::Model;
 use rlcore::{
     Adapter, Context, Matrices, NotFinite, Plugin, Sampler, Seed, Template, Weights, bad_input,
     text,
@@ -17,8 +17,10 @@ use serde::{Deserialize, Serialize};
 use crate::adamw::Moments;
 use crate::architecture::Architecture;
 use crate::decoder::Decoder;
+use crate::device::{self, retriable};
 use crate::hub::Files;
 use crate::lora::{self, Lora};
+use crate::plan::{LEAST_CHUNK, Plan, Target};
 use crate::sampler::LocalSampler;
 use crate::template::ChatTemplate;
 use crate::weights;
@@ -29,13 +31,17 @@ const VARIANCE: &str = "optimizer_variance.safetensors";
 
 /// A model's tokenizer and chat template, without its weights.
 pub fn template(model: &Model) -> Result<Arc<dyn Template>> {
-    Ok(Arc::new(describe(model)?.2))
+    let (files, shape) = describe(model)?;
+    Ok(Arc::new(ChatTemplate::load(&files, shape.context)?))
 }
 
 /// The `model.decoder` table. The model's settings stand in `model` itself.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct DecoderConfig {}
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct DecoderConfig {
+    /// Makes the weights up from the seed, to measure time and memory.
+    random_weights: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 struct OptimizerState {
@@ -54,6 +60,7 @@ struct DecoderPolicy {
     gradient: Option<Lora>,
     /// Made at the first update, so that a model which only samples does not pay for them.
     moments: Option<Moments>,
+    micro_batch_tokens: usize,
 }
 
 rlcore::register!(dyn Policy, "decoder", DecoderConfig);
@@ -61,28 +68,30 @@ rlcore::register!(dyn Policy, "decoder", DecoderConfig);
 impl Plugin<dyn Policy> for DecoderConfig {
     fn build(self, cx: &Context) -> Result<Box<dyn Policy>> {
         let model = cx.config.model.clone();
-        let device = match cx.config.device {
-            config::Device::Auto | config::Device::Cpu => Device::flex(),
-            _ => {
-                return Err(bad_input!(
-                    "this build runs only on the CPU. Set `device` to `cpu` or `auto`"
-                ));
-            }
-        };
-        let (files, shape, template) = describe(&model)?;
+        let (files, shape) = describe(&model)?;
+        let (processor, why) = device::processor(cx.config)?;
+        let plan = Plan::new(&shape, cx.config, &Target::of(&processor, cx.config));
+        if let Some(refusal) = plan.refusal() {
+            return Err(bad_input!("{refusal}"));
+        }
+        announce(&processor, &why, &plan, cx.config);
+        let template = ChatTemplate::load(&files, shape.context)?;
         let initial = model.adapter.as_deref().map(Adapter::read).transpose()?;
-        let mut weights = weights::Weights::open(&files, &device, model.quant)?;
-        let decoder = Arc::new(Decoder::load(&mut weights, shape, device)?);
+        let mut weights = match self.random_weights {
+            true => weights::Weights::random(&shape, Seed(cx.config.seed), &processor, model.quant),
+            false => weights::Weights::open(&files, &processor, model.quant)?,
+        };
+        let decoder =
+            processor.lasting(|| Decoder::load(&mut weights, shape, plan.sizes.chunk_tokens));
+        let decoder = Arc::new(decoder?);
+        processor.release();
         let identity =
             format!("{} {} {}", weights.finish()?, template.hash, decoder.shape.identity());
         let fingerprint = blake3::hash(identity.as_bytes()).to_string();
         let adapter =
             model.adapter.as_ref().map_or("no adapter".into(), |path| path.display().to_string());
-        tracing::info!(
-            "loaded {} with {adapter} on the CPU ({})",
-            model.name,
-            kernels::instruction_set()
-        );
+        let origin = if self.random_weights { "random weights in the shape of " } else { "" };
+        tracing::info!("loaded {origin}{} with {adapter}", model.name);
         let base = initial.as_ref().map_or("", |adapter| &adapter.base_model);
         if !base.is_empty() && Path::new(base).file_name() != Path::new(&model.name).file_name() {
             tracing::warn!("the adapter was trained on {base}, which may be another model");
@@ -90,21 +99,28 @@ impl Plugin<dyn Policy> for DecoderConfig {
 
         let seed = Seed(cx.config.seed).child("lora", 0);
         let matrices = lora::initialize(&decoder.shape, &model.lora, seed, initial.as_ref())?;
-        let lora = Lora::from_matrices(&decoder, &matrices, model.lora.rank, model.lora.alpha)?;
-        let reference = initial.map(|_| lora.clone());
+        let pairs = lora::check(&decoder.shape, &matrices, model.lora.rank)?;
+        let lora = Lora::new(&processor, &pairs, model.lora.alpha)?;
+        let reference =
+            initial.map(|_| Lora::frozen(&processor, &pairs, model.lora.alpha)).transpose()?;
         let template = Arc::new(template);
-        let sampler =
-            Arc::new(LocalSampler::start(decoder.clone(), template.clone(), reference.clone())?);
+        let sampler = LocalSampler::start(
+            decoder.clone(),
+            template.clone(),
+            reference.clone(),
+            plan.sizes.cache_tokens,
+        );
         Ok(Box::new(DecoderPolicy {
             model,
             decoder,
             template,
-            sampler,
+            sampler: Arc::new(sampler?),
             fingerprint,
             lora,
             reference,
             gradient: None,
             moments: None,
+            micro_batch_tokens: plan.sizes.micro_batch_tokens,
         }))
     }
 }
@@ -116,8 +132,8 @@ impl Policy for DecoderPolicy {
         }
         let lora =
             if weights == Weights::Reference { self.reference.as_ref() } else { Some(&self.lora) };
-        let pass = on_all_cores(|| self.decoder.forward(batch, lora, false))?;
-        let logprobs: Vec<f32> = pass.scores.logprobs.try_into_vec_as()?;
+        let pass = self.decoder.processor.pass(|| self.decoder.forward(batch, lora, false))?;
+        let logprobs = column(&kernels::read(&pass.scores).map_err(retriable)?, 0);
         ensure!(
             logprobs.iter().all(|value| value.is_finite()),
             NotFinite("the model's log-probs".into())
@@ -133,19 +149,41 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(());
         }
-        let pass = on_all_cores(|| self.decoder.forward(batch, Some(&self.lora), true))?;
-        let grad = loss(Scores {
-            logprobs: pass.scores.logprobs.clone(),
-            entropy: pass.scores.entropy.clone(),
-        })?;
-        let mut gradient = on_all_cores(|| self.decoder.backward(pass, &self.lora, grad));
-        if let Some(earlier) = self.gradient.take() {
-            for (sum, earlier) in gradient.tensors_mut().zip(earlier.tensors()) {
-                sum.inplace(|sum| sum + earlier.clone());
-            }
-        }
-        self.gradient = Some(gradient);
-        Ok(())
+        let (decoder, lora) = (&self.decoder, &self.lora);
+        let pass = decoder.processor.pass(|| decoder.forward(batch, Some(lora), true))?;
+        // The loss has a few numbers for each token, so the host computes it.
+        let scores = kernels::read(&pass.scores).map_err(retriable)?;
+        let [logprobs, entropy] =
+            [0, 1].map(|at| Tensor::from_floats(column(&scores, at).as_slice(), &Device::flex()));
+        let Scores { logprobs, entropy } = loss(Scores { logprobs, entropy })?;
+        let grad = kernels::read(&logprobs)?.into_iter().zip(kernels::read(&entropy)?);
+        let grad: Vec<f32> = grad.flat_map(|(logprob, entropy)| [logprob, entropy, 0.0]).collect();
+        ensure!(
+            grad.len() == scores.len(),
+            "the loss gave {} gradients for {} targets",
+            grad.len() / 3,
+            scores.len() / 3
+        );
+        let checked = decoder.processor.pass(|| {
+            let grad =
+                decoder.processor.upload(TensorData::new(grad, [scores.len() / 3, 3]), DType::F32);
+            let sum = self.gradient.get_or_insert_with(|| lora.zeros_like());
+            decoder.backward(pass, lora, grad, sum);
+            kernels::check(sum.tensors())
+        });
+        checked.map_err(retriable)
+    }
+
+    fn micro_batch_tokens(&self) -> usize {
+        self.micro_batch_tokens
+    }
+
+    fn shrink(&mut self) -> bool {
+        self.gradient = None;
+        self.decoder.processor.release();
+        let before = self.micro_batch_tokens;
+        self.micro_batch_tokens = (before / 2).max(before.min(LEAST_CHUNK));
+        self.decoder.shrink() || self.micro_batch_tokens < before
     }
 
     fn gradients(&self) -> Result<Matrices> {
@@ -161,9 +199,11 @@ impl Policy for DecoderPolicy {
     }
 
     fn step(&mut self, optimizer: &AdamW) -> Result<f64> {
-        let gradient = self.gradient.take().unwrap_or_else(|| self.lora.zeros_like());
-        let moments = self.moments.get_or_insert_with(|| Moments::new(&self.lora));
-        moments.update(&mut self.lora, &gradient, optimizer)
+        self.decoder.processor.lasting(|| {
+            let gradient = self.gradient.take().unwrap_or_else(|| self.lora.zeros_like());
+            let moments = self.moments.get_or_insert_with(|| Moments::new(&self.lora));
+            moments.update(&mut self.lora, &gradient, optimizer)
+        })
     }
 
     fn adapter(&self) -> Result<Adapter> {
@@ -207,13 +247,38 @@ impl Policy for DecoderPolicy {
 
 impl DecoderPolicy {
     fn shaped(&self, matrices: &Matrices) -> Result<Lora> {
-        Lora::from_matrices(&self.decoder, matrices, self.model.lora.rank, self.model.lora.alpha)
+        let pairs = lora::check(&self.decoder.shape, matrices, self.model.lora.rank)?;
+        Lora::new(&self.decoder.processor, &pairs, self.model.lora.alpha)
     }
 }
 
-fn describe(model: &Model) -> Result<(Files, Architecture, ChatTemplate)> {
+fn describe(model: &Model) -> Result<(Files, Architecture)> {
     let files = Files::open(model)?;
     let shape = Architecture::read(&files.required("config.json")?)?;
-    let template = ChatTemplate::load(&files, shape.context)?;
-    Ok((files, shape, template))
+    Ok((files, shape))
+}
+
+fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Config) {
+    tracing::info!("running on {processor}, since {why}");
+    if !config.memory.learns {
+        return;
+    }
+    tracing::info!("{}", plan.verdict());
+    let tokens = plan.sizes.micro_batch_tokens;
+    if tokens < config.train.micro_batch_tokens {
+        tracing::warn!(
+            "to fit, a micro-batch has at most {tokens} tokens, and a chunk {}",
+            plan.sizes.chunk_tokens
+        );
+    }
+    if processor.dtype() == DType::F16 {
+        tracing::warn!(
+            "`model.precision` is f16, in which small gradients are lost. bf16 and f32 keep them"
+        );
+    }
+}
+
+/// One of the three numbers that each target has in a pass's scores.
+fn column(scores: &[f32], at: usize) -> Vec<f32> {
+    scores.iter().skip(at).step_by(3).copied().collect()
 }

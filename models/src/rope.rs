@@ -3,7 +3,8 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, bail, ensure};
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::{DType, Tensor, TensorData};
+use kernels::Processor;
 use rlcore::unknown_name;
 use serde::Deserialize;
 
@@ -98,7 +99,7 @@ impl RopeConfig {
 
 impl Rope {
     /// The table that [`kernels::rope`] takes, with a row for each position.
-    pub fn angles(&self, positions: &[usize], device: &Device) -> Tensor<2> {
+    pub fn angles(&self, positions: &[usize], processor: &Processor) -> Tensor<2> {
         let mut table = Vec::with_capacity(positions.len() * 2 * self.frequencies.len());
         for position in positions {
             let angles = || self.frequencies.iter().map(|frequency| *position as f32 * frequency);
@@ -106,9 +107,9 @@ impl Rope {
                 angles().map(f32::cos).chain(angles().map(f32::sin)).map(|value| value * self.gain),
             );
         }
-        Tensor::from_data(
+        processor.upload(
             TensorData::new(table, [positions.len(), 2 * self.frequencies.len()]),
-            device,
+            DType::F32,
         )
     }
 }

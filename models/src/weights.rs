@@ -6,17 +6,19 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn::tensor::{DType, Tensor, TensorData};
 use half::{bf16, f16};
-use kernels::{Nf4, Weight};
+use kernels::{Nf4, Processor, Weight};
 use rlcore::config::Quant;
-use rlcore::{bad_input, ensure_input, text};
+use rlcore::{Seed, bad_input, ensure_input, text};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
+use crate::architecture::Architecture;
 use crate::bitsandbytes::{self, STATE};
 use crate::hub::Files;
+use crate::random;
 
 /// The limit that the format itself sets.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -28,9 +30,18 @@ type Entry = (PathBuf, u64, TensorInfo);
 pub(crate) struct Weights {
     entries: BTreeMap<String, Entry>,
     hasher: blake3::Hasher,
-    device: Device,
+    pub processor: Processor,
     /// Whether linear layers that are stored dense are quantised.
     quantize: bool,
+    /// Stands in for the files.
+    random: Option<(Seed, Architecture)>,
+}
+
+/// A matrix on the host, as its file has it.
+#[derive(Clone)]
+pub(crate) enum Stored {
+    Dense(TensorData),
+    Nf4(Nf4),
 }
 
 #[derive(Deserialize)]
@@ -40,7 +51,7 @@ struct Index {
 
 impl Weights {
     /// Reads the header of every shard, and refuses one that is not whole.
-    pub fn open(files: &Files, device: &Device, quant: Quant) -> Result<Self> {
+    pub fn open(files: &Files, processor: &Processor, quant: Quant) -> Result<Self> {
         let shards = match files.optional("model.safetensors")? {
             Some(single) => vec![single],
             None => {
@@ -78,39 +89,61 @@ impl Weights {
         }
         // What a quantised checkpoint leaves dense, its maker chose to.
         let quantize = quant == Quant::Nf4 && !entries.keys().any(|name| name.ends_with(STATE));
-        Ok(Self { entries, hasher: blake3::Hasher::new(), device: device.clone(), quantize })
+        Ok(Self {
+            entries,
+            hasher: blake3::Hasher::new(),
+            processor: processor.clone(),
+            quantize,
+            random: None,
+        })
+    }
+
+    /// Weights of this shape that come from a seed.
+    pub fn random(shape: &Architecture, seed: Seed, processor: &Processor, quant: Quant) -> Self {
+        let (mut hasher, quantize) =
+            (blake3::Hasher::new(), quant == Quant::Nf4 || shape.quantized);
+        hasher.update(&seed.0.to_le_bytes());
+        let random = Some((seed, shape.clone()));
+        Self { entries: BTreeMap::new(), hasher, processor: processor.clone(), quantize, random }
     }
 
     pub fn has(&self, name: &str) -> bool {
+        let qkv =
+            || ["q", "k", "v"].iter().any(|which| name.ends_with(&format!("{which}_proj.bias")));
         self.entries.contains_key(name)
+            || self.random.as_ref().is_some_and(|(_, shape)| shape.qkv_biases && qkv())
     }
 
-    /// An embedding or an output layer, as it is stored.
-    pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
-        if self.has(&format!("{name}{STATE}")) {
-            return Ok(Weight::pack_nf4(&bitsandbytes::read(self, name, shape)?, &self.device));
-        }
-        let data = self.floats(name, &shape)?;
-        let dtype = data.dtype();
-        Ok(Weight::pack(Tensor::from_data(data, (&self.device, dtype))))
+    /// Any matrix.
+    pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
+        Ok(match self.has(&format!("{name}{STATE}")) {
+            true => Stored::Nf4(bitsandbytes::read(self, name, shape)?),
+            false => Stored::Dense(self.floats(name, &shape)?),
+        })
     }
 
     /// A block's linear layer, quantised if the run asks for that.
     pub fn linear(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
-        if !self.quantize {
-            return self.matrix(name, shape);
-        }
-        let quantized = Nf4::quantize(&self.floats(name, &shape)?).with_nested_scales();
-        Ok(Weight::pack_nf4(&quantized, &self.device))
+        let stored = match self.matrix(name, shape)? {
+            Stored::Dense(data) if self.quantize => {
+                Stored::Nf4(Nf4::quantize_on(data, &self.processor)?.with_nested_scales())
+            }
+            stored => stored,
+        };
+        stored.pack(&self.processor)
     }
 
-    /// A gain or a bias, in f32.
-    pub fn vector(&mut self, name: &str, len: usize) -> Result<Tensor<1>> {
-        Ok(Tensor::from_data(self.floats(name, &[len])?, (&self.device, DType::F32)))
+    /// A gain or a bias.
+    pub fn vector(&mut self, name: &str, len: usize, dtype: DType) -> Result<Tensor<1>> {
+        let data = self.floats(name, &[len])?;
+        Ok(self.processor.upload(data, dtype))
     }
 
     /// A tensor of bf16, f16 or f32.
     pub fn floats(&mut self, name: &str, shape: &[usize]) -> Result<TensorData> {
+        if let Some((seed, model)) = &self.random {
+            return Ok(random::tensor(*seed, name, shape, model.stored));
+        }
         let entry = self.take(name)?;
         let (file, info) = (entry.0.display(), &entry.2);
         ensure_input!(
@@ -166,6 +199,21 @@ impl Weights {
         read.with_context(|| format!("cannot read {}", path.display()))?;
         self.hasher.update(bytemuck::cast_slice(&values));
         Ok(values)
+    }
+}
+
+impl Stored {
+    /// The CPU keeps a dense matrix's precision, and a GPU gives it the activations'.
+    pub fn pack(self, processor: &Processor) -> Result<Weight> {
+        let weight = match self {
+            Self::Nf4(matrix) => Weight::pack_nf4(&matrix, &processor.device),
+            Self::Dense(data) => {
+                let dtype = if processor.is_gpu() { processor.dtype() } else { data.dtype() };
+                Weight::pack(processor.upload(data, dtype))
+            }
+        };
+        weight.check()?;
+        Ok(weight)
     }
 }
 

@@ -1,11 +1,13 @@
 //! LoRA adapters as plain numbers, and PEFT's folder format.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use half::{bf16, f16};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::json;
@@ -97,15 +99,29 @@ impl Matrices {
 
     /// Writes a safetensors file of f32 matrices. Equal matrices give equal bytes.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let bytes = |matrix: &Matrix| matrix.values.iter().flat_map(|v| v.to_le_bytes()).collect();
-        let data: Vec<Vec<u8>> = self.0.values().map(bytes).collect();
-        let mut views = Vec::new();
-        for ((name, matrix), data) in self.0.iter().zip(&data) {
-            views.push((name, TensorView::new(Dtype::F32, matrix.shape.into(), data)?));
-        }
-        let metadata = [("format".into(), "pt".into())].into();
-        std::fs::write(path, safetensors::serialize(views, Some(metadata))?)
-            .with_context(|| format!("cannot write {}", path.display()))
+        let mut end = 0;
+        let place = |(name, matrix): (&String, &Matrix)| {
+            let data_offsets = (end, end + 4 * matrix.values.len());
+            end = data_offsets.1;
+            (
+                name.clone(),
+                TensorInfo { dtype: Dtype::F32, shape: matrix.shape.into(), data_offsets },
+            )
+        };
+        let format = [("format".into(), "pt".into())].into();
+        let mut header =
+            serde_json::to_vec(&Metadata::new(Some(format), self.0.iter().map(place).collect())?)?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+        // A matrix at a time, since a large adapter has no room for a second copy.
+        let written = File::create(path).and_then(|mut file| {
+            file.write_all(&[&(header.len() as u64).to_le_bytes(), &header[..]].concat())?;
+            self.0.values().try_for_each(|matrix| {
+                file.write_all(
+                    &matrix.values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>(),
+                )
+            })
+        });
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Whether every value is a number.

@@ -122,9 +122,9 @@ impl Trace {
         self.segments.iter().flat_map(|segment| &segment.turns)
     }
 
-    /// Whether the last turn was cut at a token limit.
+    /// Whether the last turn was cut, at a token limit or for repeating itself.
     pub fn truncated(&self) -> bool {
-        self.turns().last().is_some_and(|turn| turn.stop == Stop::Length)
+        self.turns().last().is_some_and(|turn| turn.stop.is_cut())
     }
 }
 

@@ -29,7 +29,7 @@ pub use error::{BadInput, NotFinite, unknown_name};
 pub use executor::*;
 pub use registry::{Context, Plugin};
 pub use rollout::{Env, Reward, Rollout, Runner};
-pub use sampler::{Completion, Request, Sampler, Sampling, Stop, Weights};
+pub use sampler::{Budget, Completion, Request, Sampler, Sampling, Stop, Weights};
 pub use sandbox::*;
 pub use seed::Seed;
 pub use task::{Stateful, Task, TaskSource};

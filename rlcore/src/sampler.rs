@@ -1,6 +1,7 @@
 //! Drawing tokens from a model.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -24,6 +25,8 @@ pub struct Sampling {
     pub top_k: usize,
     /// The most tokens in one turn.
     pub max_new_tokens: usize,
+    /// A turn ends once this many of its last tokens are one pattern over and over; 0 is no limit.
+    pub max_repeated_tokens: usize,
     /// A turn ends once its text holds one of these.
     pub stop: Vec<String>,
     /// Samples on past the model's stop tokens, for benchmarks of a fixed length.
@@ -57,6 +60,19 @@ pub struct Request {
     pub conversation: Option<u64>,
     /// Receives the reply's text piece by piece.
     pub stream: Option<UnboundedSender<String>>,
+    /// Shared with the other requests of a training step.
+    pub budget: Option<Arc<Budget>>,
+}
+
+/// The tokens that some requests may sample together.
+///
+/// Once they are spent, each completion ends at its even share. So only long ones are cut, and one
+/// that starts late is not starved.
+#[derive(Debug)]
+pub struct Budget {
+    total: usize,
+    share: usize,
+    spent: AtomicUsize,
 }
 
 /// Why sampling ended.
@@ -68,8 +84,10 @@ pub enum Stop {
     Token,
     /// The text reached a stop string.
     Text,
-    /// The token limit or the model's context was reached.
+    /// The token limit, the step's budget or the model's context was reached.
     Length,
+    /// The model was stuck on one pattern.
+    Repetition,
 }
 
 /// What a [`Request`] gave.
@@ -119,6 +137,7 @@ impl Default for Sampling {
             top_p: 1.0,
             top_k: 0,
             max_new_tokens: 64,
+            max_repeated_tokens: 1024,
             stop: Vec::new(),
             ignore_stop_tokens: false,
         }
@@ -136,7 +155,39 @@ impl Sampling {
 impl Request {
     /// A request to the current weights.
     pub fn new(ids: Vec<u32>, sampling: Sampling, seed: Seed) -> Self {
-        Self { ids, sampling, seed, weights: Weights::Current, conversation: None, stream: None }
+        Self {
+            ids,
+            sampling,
+            seed,
+            weights: Weights::Current,
+            conversation: None,
+            stream: None,
+            budget: None,
+        }
+    }
+}
+
+impl Budget {
+    /// `total` tokens for this many episodes.
+    pub fn new(total: usize, episodes: usize) -> Self {
+        Self { total, share: total / episodes.max(1), spent: AtomicUsize::new(0) }
+    }
+
+    /// Counts one token of a completion that now has `len`, and says whether that may go on.
+    pub fn spend(&self, len: usize) -> bool {
+        self.spent.fetch_add(1, Ordering::Relaxed) + 1 < self.total || len < self.share
+    }
+
+    /// Whether the total has been reached.
+    pub fn is_spent(&self) -> bool {
+        self.spent.load(Ordering::Relaxed) >= self.total
+    }
+}
+
+impl Stop {
+    /// Whether the completion was cut before the model had finished.
+    pub fn is_cut(self) -> bool {
+        matches!(self, Self::Length | Self::Repetition)
     }
 }
 

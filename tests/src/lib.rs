@@ -17,9 +17,10 @@ pub fn golden(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(path)
 }
 
-/// The config of the model in `folder`, with more `KEY=VALUE` settings.
+/// The config of the model in `folder` on the CPU, with more `KEY=VALUE` settings.
 pub fn config(folder: &Path, settings: &[&str]) -> Config {
     let sources = Sources::default().set("the test", "model.name", folder.display()).unwrap();
+    let sources = sources.assign("device=cpu").unwrap();
     settings
         .iter()
         .fold(sources, |sources, setting| sources.assign(setting).unwrap())

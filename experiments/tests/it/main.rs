@@ -1,10 +1,15 @@
 //! The `temper` command, as users run it.
 
 mod commands;
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+mod cuda;
+mod plan;
 mod refusals;
 #[cfg(unix)]
 mod signals;
 mod train;
+#[cfg(feature = "gpu")]
+mod wgpu;
 
 use std::fs;
 use std::path::PathBuf;
@@ -22,6 +27,7 @@ const TASKS: &str = r#"{"id":"sum","prompt":"Read two integers and print their s
 /// The tiny model writes no code, so the random reward gives it a gradient.
 const CONFIG: &str = r#"
 [default]
+device = "cpu"
 model = { name = "model", lora = { rank = 4 } }
 tasks = { dataset = { path = "tasks.jsonl" } }
 sampling = { group_size = 3, max_new_tokens = 12 }
@@ -63,8 +69,9 @@ impl Project {
     /// The rows that a command prints when it succeeds.
     #[track_caller]
     fn run(&self, arguments: &str) -> Vec<Json> {
-        let stdout = succeeded(self.command(arguments).arg("--json").output().unwrap());
-        stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let output = self.command(arguments).arg("--json").output().unwrap();
+        succeeded(output.clone());
+        findings(&output)
     }
 
     /// The message of a command that ends with this status.
@@ -107,6 +114,14 @@ impl Project {
         names.sort();
         names
     }
+}
+
+/// The rows that a command printed, whatever its status.
+fn findings(output: &Output) -> Vec<Json> {
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 #[track_caller]

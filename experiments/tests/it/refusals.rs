@@ -23,7 +23,10 @@ fn bad_input_is_refused_before_any_training() {
         "train tiny.toml --set sampling.top_p=1.5",
         "train tiny.toml --set sampling.temperature=0",
         "train tiny.toml --set sampling.group_size=1",
-        "train tiny.toml --set device=cuda",
+        "train tiny.toml --set device=gpu",
+        "train tiny.toml --set memory.chunk_tokens=1",
+        "plan tiny.toml --memory-gib 0",
+        "doctor --gpu --device cpu",
         "train tiny.toml --steps -2",
         "train tiny.toml --tasks broken.jsonl",
         "train tiny.toml --tasks syntax.jsonl",
@@ -45,6 +48,24 @@ fn bad_input_is_refused_before_any_training() {
         .collect();
     insta::assert_snapshot!(transcript);
     assert!(!project.path("runs").exists());
+}
+
+/// On a machine with a card, the driver is told to show none.
+#[test]
+fn a_missing_card_or_precision_gets_advice_and_auto_says_why() {
+    let project = Project::new();
+    let run = |arguments: &str| {
+        let mut command = project.command(&format!("train tiny.toml --steps 0 --set {arguments}"));
+        let output = command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let (status, said) = run("device=cuda");
+    assert!(status == Some(2) && said.contains("Or set `device` to `cpu`"), "{said}");
+    let (status, said) = run("model.precision=bf16");
+    assert!(status == Some(2) && said.contains("lacks. Set it to `auto`"), "{said}");
+    let (status, said) = run("device=auto");
+    let why = if cfg!(feature = "gpu") { "NVIDIA driver" } else { "for the CPU alone" };
+    assert!(status == Some(0) && said.contains("running on") && said.contains(why), "{said}");
 }
 
 #[test]

@@ -247,3 +247,14 @@ fn the_quick_start_and_the_benchmark_run_on_the_real_model() {
         .collect();
     assert_eq!(prompts, [128; 16]);
 }
+
+#[test]
+fn a_step_keeps_to_its_token_budget() {
+    let project = Project::new();
+    let settings = "--set sampling.ignore_stop_tokens=true --set sampling.max_new_tokens=200 --set train.step_tokens=60";
+    let rows = project.run(&format!("train tiny.toml --steps 2 {settings}"));
+    for row in rows {
+        assert!((10.0..20.0).contains(&row["completion_tokens"].as_f64().unwrap()), "{row}");
+        assert_eq!(row["truncated"], 1.0);
+    }
+}

@@ -27,10 +27,15 @@ pub struct Run {
 /// The runs of a batch, in the order of its rows. Attention is causal within each sequence.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    runs: Vec<Run>,
+    pub(crate) runs: Vec<Run>,
     positions: Vec<usize>,
     /// For each row, its page and its offset there.
     pub(crate) slots: Vec<(usize, usize)>,
+    /// On a GPU, this many rows have attention scores at a time.
+    pub(crate) piece: usize,
+    /// The runs on the device. They go there once for all layers.
+    #[cfg(feature = "gpu")]
+    pub(crate) tables: std::sync::OnceLock<cubes::Tables>,
 }
 
 /// Some rows of one run, which are worked on together.
@@ -55,7 +60,19 @@ impl Layout {
             slots.extend(backwards.take(run.len));
             slots[start..].reverse();
         }
-        Self { runs, positions, slots }
+        Self {
+            runs,
+            positions,
+            slots,
+            piece: 256,
+            #[cfg(feature = "gpu")]
+            tables: Default::default(),
+        }
+    }
+
+    /// On a GPU, lets about this many rows have attention scores at a time.
+    pub fn in_pieces_of(self, piece: usize) -> Self {
+        Self { piece, ..self }
     }
 
     /// The layout of a prefix tree. Each span is a length and, unless it is a root, the index of

@@ -1,24 +1,36 @@
-//! Temper's fused tensor operations, as a burn backend extension.
+//! Temper's fused tensor operations, as a burn backend extension for the CPU, CUDA and wgpu.
 //!
 //! This crate knows tensors and nothing of models, tasks or config. Each differentiable operation
-//! comes with its backward half, which the caller runs when it replays a block.
+//! works under burn's autodiff, and also comes with its backward half, for a caller that replays a
+//! block and wants to say what stays in memory.
 //!
-//! Every operation keeps one promise: **a row's result depends neither on the other rows in the
-//! batch nor on the number of threads**, bit for bit. Each sum runs in one fixed order, however the
-//! work is tiled. Continuous batching and exact resume rest on that.
+//! On the CPU every operation keeps one promise: **a row's result depends neither on the other rows in
+//! the batch nor on the number of threads**, bit for bit. Each sum runs in one fixed order, however
+//! the work is tiled. Continuous batching and exact resume rest on that.
 //!
-//! Activations are f32 matrices with a row per token. Shapes that do not fit are a bug in the
-//! caller, and panic.
+//! Activations are matrices with a row per token, of the [`Processor`]'s type. Shapes that do not fit
+//! are a bug in the caller, and panic.
 
+mod attention;
+mod autodiff;
+mod backend;
+pub mod checks;
 mod cpu;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod layout;
 mod nf4;
-mod ops;
+mod processor;
+mod rows;
+mod weight;
 
+pub use attention::{Heads, KvCache, attention, attention_backward};
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
 pub use layout::{Layout, PAGE, Page, Run};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
-pub use ops::{
-    Draw, Heads, KvCache, LowRank, Scores, Weight, attention, attention_backward, rms_norm,
-    rms_norm_backward, rope, rope_backward, sample, swiglu, swiglu_backward,
+pub use processor::{Failure, Processor, check, read};
+pub use rows::{
+    Draw, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample, swiglu,
+    swiglu_backward,
 };
+pub use weight::{LowRank, Targets, Weight};

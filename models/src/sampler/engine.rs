@@ -1,191 +1,243 @@
 //! The decoding loop. Requests join and leave between any two tokens.
+//!
+//! A request waits until the cache has room for it. When the running ones outgrow the cache, the
+//! shortest gives up its pages, and is computed again later from the tokens that it has.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use burn::tensor::Tensor;
-use kernels::{Draw, KvCache, Layout, on_all_cores};
-use rlcore::{Completion, NotFinite, Stop};
+use kernels::{Failure, KvCache, Layout, PAGE, Run};
+use rlcore::Stop;
 
-use super::Job;
-use super::pages::{Pages, Pool};
-use super::reply::Reply;
+use super::pages::Pool;
+use super::sequence::Sequence;
+use super::{Job, MAX_SEQUENCES};
 use crate::decoder::Decoder;
+use crate::plan::cache_room;
 use crate::template::ChatTemplate;
 
-/// Sequences that are decoded together; more wait.
-const MAX_SEQUENCES: usize = 256;
-/// Prompt tokens in one pass, which bounds its activations.
-const PREFILL_TOKENS: usize = 1024;
+/// With more rows, a GPU's products take large buffers.
+const QUICK_ROWS: usize = 32;
 
 struct Engine<'a> {
     decoder: &'a Decoder,
     template: &'a ChatTemplate,
     caches: Vec<KvCache>,
+    /// The pages that the caches have room for, and the most that they may have. One sequence by
+    /// itself is never held back.
+    room: usize,
+    limit: usize,
     pool: Pool,
+    waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,
+    ended: Vec<(Sequence, Result<Stop>)>,
 }
 
-struct Sequence {
-    job: Job,
-    pages: Pages,
-    /// The last block's output at the prompt's end, for other requests with this prompt.
-    after_prompt: Tensor<2>,
-    /// The same at the sequence's end: the next token is drawn from it.
-    latest: Tensor<2>,
-    ids: Vec<u32>,
-    logprobs: Vec<f32>,
-    reply: Reply,
-}
-
-/// Answers jobs until their sender is dropped. The cache is freed whenever there is no work, so
+/// Answers jobs until their sender is dropped. The cache is freed before the last answer goes out, so
 /// that learning has its memory.
-pub(super) fn serve(decoder: &Decoder, template: &ChatTemplate, queue: &Receiver<Job>) {
+pub(super) fn serve(
+    decoder: &Decoder,
+    template: &ChatTemplate,
+    limit: usize,
+    queue: &Receiver<Job>,
+) {
     while let Ok(first) = queue.recv() {
-        let mut engine = Engine::new(decoder, template);
-        let mut waiting = VecDeque::from([first]);
-        while !(waiting.is_empty() && engine.running.is_empty()) {
-            let room = engine.running.len() < MAX_SEQUENCES;
-            match waiting.pop_front_if(|_| room) {
-                Some(job) => on_all_cores(|| engine.admit(job)),
-                None => on_all_cores(|| engine.decode()),
-            }
-            waiting.extend(queue.try_iter());
+        let mut engine = Engine::new(decoder, template, limit);
+        engine.waiting.push_back(Sequence::new(first));
+        while !(engine.waiting.is_empty() && engine.running.is_empty()) {
+            engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
+            engine.advance();
+            engine.waiting.extend(queue.try_iter().map(Sequence::new));
         }
+        engine.free_cache();
+        engine.ended.into_iter().for_each(|(sequence, stop)| sequence.finish(stop));
     }
 }
 
 impl<'a> Engine<'a> {
-    fn new(decoder: &'a Decoder, template: &'a ChatTemplate) -> Self {
+    fn new(decoder: &'a Decoder, template: &'a ChatTemplate, limit: usize) -> Self {
+        let (waiting, running, ended, pool) = Default::default();
         Self {
             decoder,
             template,
             caches: decoder.caches(),
-            pool: Pool::default(),
-            running: Vec::new(),
+            room: 0,
+            limit,
+            pool,
+            waiting,
+            running,
+            ended,
         }
     }
 
-    /// Computes the part of the prompt that no running sequence has: nothing, for the rest of a group.
-    fn admit(&mut self, job: Job) {
-        if job.done.is_closed() {
-            return;
+    /// Starts one request, or else draws a token for each that runs.
+    fn advance(&mut self) {
+        let is_wanted = |sequence: &Sequence| !sequence.job.done.is_closed();
+        self.running.retain(is_wanted);
+        self.waiting.retain(is_wanted);
+        let done = match self.admit() {
+            Some(missing) => self.start(&missing),
+            None => self.decode(),
+        };
+        if let Err(failure) = done {
+            self.recover(failure);
         }
-        let prompt = &job.request.ids;
+    }
+
+    /// Lets the first in line run, if there is room, on whatever part of its prompt a running sequence
+    /// has. Returns the tokens that are left to compute: none, for the rest of a group.
+    fn admit(&mut self) -> Option<Vec<u32>> {
+        let next = self.waiting.front().filter(|_| self.running.len() < MAX_SEQUENCES)?;
+        let prompt = &next.job.request.ids;
         let donors =
-            self.running.iter().filter(|other| Arc::ptr_eq(&other.job.version, &job.version));
+            self.running.iter().filter(|other| Arc::ptr_eq(&other.job.version, &next.job.version));
         let shared = |other: &Sequence| {
             other.job.request.ids.iter().zip(prompt).take_while(|(a, b)| a == b).count()
         };
-        let donor = donors.max_by_key(|other| (shared(other), other.job.request.ids == *prompt));
-        let (pages, after_prompt) = match donor {
-            Some(twin) if twin.job.request.ids == *prompt => {
-                (twin.pages.share(prompt.len()), twin.after_prompt.clone())
-            }
-            _ => {
-                let known = donor.map_or(0, shared).min(prompt.len() - 1);
-                let mut pages = donor.map(|donor| donor.pages.share(known)).unwrap_or_default();
-                let mut last = None;
-                for tokens in prompt[known..].chunks(PREFILL_TOKENS) {
-                    let layout = Layout::new(vec![pages.grow(tokens.len(), &self.pool)]);
-                    let rows = self.decoder.extend(
-                        tokens,
-                        layout,
-                        job.version.lora.as_ref(),
-                        &mut self.caches,
-                    );
-                    last = Some(rows.narrow(0, tokens.len() - 1, 1));
-                }
-                let Some(last) = last else { return };
-                (pages, last)
-            }
+        let logits = |other: &Sequence| {
+            other.after_prompt.clone().filter(|_| other.job.request.ids == *prompt)
         };
-        let (latest, ids, logprobs, reply) =
-            (after_prompt.clone(), Vec::new(), Vec::new(), Reply::default());
-        self.running.push(Sequence { job, pages, after_prompt, latest, ids, logprobs, reply });
+        let donor = donors.max_by_key(|other| (shared(other), logits(other).is_some()));
+        let after_prompt = donor.and_then(logits);
+        let needs_logits = after_prompt.is_none() && next.ids.is_empty();
+        let known = donor.map_or(0, shared).min(prompt.len() - usize::from(needs_logits));
+        let len = prompt.len() + next.ids.len() - known;
+        // Each sequence may need a page for its very next token.
+        let needed = self.pool.used() + len.div_ceil(PAGE) + self.running.len() + 1;
+        if needed > self.limit && !self.running.is_empty() {
+            return None;
+        }
+        let pages = donor.map(|donor| donor.pages.share(known)).unwrap_or_default();
+        let mut sequence = self.waiting.pop_front()?;
+        (sequence.pages, sequence.after_prompt) = (pages, after_prompt);
+        let missing = sequence.cached_tokens().split_off(known);
+        self.running.push(sequence);
+        Some(missing)
     }
 
-    /// Draws one token for every sequence, and moves on those that are not finished.
-    fn decode(&mut self) {
-        self.running.retain(|sequence| !sequence.job.done.is_closed());
-        if self.running.is_empty() {
-            return;
+    /// Prefills the newest sequence, and draws its first token unless it has one.
+    fn start(&mut self, missing: &[u32]) -> Result<(), Failure> {
+        let (decoder, newest) = (self.decoder, self.running.len() - 1);
+        let (version, mut last) = (self.running[newest].job.version.clone(), None);
+        for tokens in missing.chunks(decoder.chunk()) {
+            let run = self.running[newest].pages.grow(tokens.len(), &self.pool);
+            let layout = self.layout(vec![run]);
+            let rows = decoder
+                .processor
+                .pass(|| decoder.extend(tokens, layout, version.lora.as_ref(), &mut self.caches));
+            kernels::check([&rows])?;
+            last = Some(rows.narrow(0, tokens.len() - 1, 1));
         }
-        let rows =
-            Tensor::cat(self.running.iter().map(|sequence| sequence.latest.clone()).collect(), 0);
-        let draws: Vec<Draw> = self.running.iter().map(Sequence::draw).collect();
-        let drawn = kernels::sample(&self.decoder.logits(&rows), &draws);
-        for (mut sequence, (token, logprob)) in
-            std::mem::take(&mut self.running).into_iter().zip(drawn)
+        let sequence = &mut self.running[newest];
+        if sequence.ids.is_empty() {
+            let computed = last.map(|row| decoder.processor.quick_pass(|| decoder.logits(&row)));
+            sequence.after_prompt = computed.or(sequence.after_prompt.take());
+            let logits: &Tensor<2> =
+                sequence.after_prompt.as_ref().expect("`admit` leaves a token to compute");
+            let drawn = kernels::sample(logits, &[sequence.draw()])?;
+            self.push(newest, drawn);
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self) -> Result<(), Failure> {
+        let is_full = |sequence: &&Sequence| sequence.pages.is_full();
+        while self.running.len() > 1
+            && self.pool.used() + self.running.iter().filter(is_full).count() > self.limit
+        {
+            let shortest = (0..self.running.len()).min_by_key(|at| self.running[*at].ids.len());
+            let mut sequence = self.running.remove(shortest.unwrap_or(0));
+            tracing::debug!(
+                "the cache is full; an answer waits after {} tokens",
+                sequence.ids.len()
+            );
+            sequence.evict();
+            self.waiting.push_front(sequence);
+        }
+        self.running.sort_by_key(|sequence| Arc::as_ptr(&sequence.job.version));
+        let (decoder, mut drawn) = (self.decoder, Vec::new());
+        while let Some(version) =
+            self.running.get(drawn.len()).map(|first| first.job.version.clone())
+        {
+            let batch = self.running[drawn.len()..].iter_mut();
+            let (mut tokens, mut draws, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+            for sequence in
+                batch.take_while(|sequence| Arc::ptr_eq(&sequence.job.version, &version))
+            {
+                tokens.extend(sequence.ids.last());
+                draws.push(sequence.draw());
+                runs.push(sequence.pages.grow(1, &self.pool));
+            }
+            let layout = self.layout(runs);
+            let step = || {
+                let rows = decoder.extend(&tokens, layout, version.lora.as_ref(), &mut self.caches);
+                kernels::sample(&decoder.logits(&rows), &draws)
+            };
+            let on = &decoder.processor;
+            drawn.extend(if draws.len() <= QUICK_ROWS {
+                on.quick_pass(step)
+            } else {
+                on.pass(step)
+            }?);
+        }
+        self.push(0, drawn);
+        Ok(())
+    }
+
+    /// The layout of these runs, with room in the caches for them.
+    fn layout(&mut self, runs: Vec<Run>) -> Layout {
+        let layout = Layout::new(runs);
+        if layout.page_count() > self.room {
+            self.room = cache_room(layout.page_count(), self.limit);
+            self.decoder.reserve(&mut self.caches, self.room);
+        }
+        layout
+    }
+
+    /// Gives a token to each running sequence from `first` on.
+    fn push(&mut self, first: usize, drawn: Vec<(u32, f32)>) {
+        for (mut sequence, (token, logprob)) in self.running.split_off(first).into_iter().zip(drawn)
         {
             match sequence.push(token, logprob, self.template).transpose() {
                 None => self.running.push(sequence),
                 Some(stop) => {
-                    let Sequence { job, ids, logprobs, .. } = sequence;
-                    let _ = job.done.send(
-                        stop.map(|stop| Completion::new(ids, logprobs, job.version.number, stop)),
-                    );
+                    sequence.evict();
+                    self.ended.push((sequence, stop));
                 }
             }
         }
-        self.running.sort_by_key(|sequence| Arc::as_ptr(&sequence.job.version));
-        for batch in self.running.chunk_by_mut(|a, b| Arc::ptr_eq(&a.job.version, &b.job.version)) {
-            let tokens: Vec<u32> =
-                batch.iter().filter_map(|sequence| sequence.ids.last().copied()).collect();
-            let layout = Layout::new(
-                batch.iter_mut().map(|sequence| sequence.pages.grow(1, &self.pool)).collect(),
-            );
-            let rows = self.decoder.extend(
-                &tokens,
-                layout,
-                batch[0].job.version.lora.as_ref(),
-                &mut self.caches,
-            );
-            for (row, sequence) in batch.iter_mut().enumerate() {
-                sequence.latest = rows.clone().narrow(0, row, 1);
+    }
+
+    /// The cache is in doubt after any failure. If less at a time may help, all start again on that.
+    fn recover(&mut self, failure: Failure) {
+        let crowded = self.running.len() > 1;
+        let retry = failure == Failure::OutOfMemory && (crowded || self.decoder.shrink());
+        if retry {
+            self.limit = self.limit.min(self.pool.used()) * 3 / 4;
+            tracing::warn!("{failure} while sampling, which goes on with less at a time");
+        }
+        for mut sequence in self.running.drain(..).rev() {
+            sequence.evict();
+            match retry {
+                true => self.waiting.push_front(sequence),
+                false => self.ended.push((sequence, Err(failure.clone().into()))),
             }
         }
-    }
-}
-
-impl Sequence {
-    /// Each token's random number comes from the request's seed and the token's place alone.
-    fn draw(&self) -> Draw {
-        let (sampling, seed) = (&self.job.request.sampling, self.job.request.seed);
-        Draw {
-            temperature: sampling.temperature as f32,
-            top_k: sampling.top_k,
-            top_p: sampling.top_p,
-            uniform: seed.child("token", self.ids.len() as u64).uniform(),
-        }
+        self.free_cache();
     }
 
-    /// Adds a token, and says why the sequence ends with it, if it does.
-    fn push(&mut self, token: u32, logprob: f32, template: &ChatTemplate) -> Result<Option<Stop>> {
-        ensure!(logprob.is_finite(), NotFinite("the model's logits".into()));
-        self.ids.push(token);
-        self.logprobs.push(logprob);
-        let request = &self.job.request;
-        let stop = if !request.sampling.ignore_stop_tokens && template.stop_tokens.contains(&token)
-        {
-            Stop::Token
-        } else if self.reply.push(token, request, template)? {
-            Stop::Text
-        } else if self.ids.len() >= request.sampling.max_new_tokens {
-            Stop::Length
-        } else {
-            return Ok(None);
-        };
-        self.reply.finish(&self.ids, request, template)?;
-        Ok(Some(stop))
+    fn free_cache(&mut self) {
+        (self.caches, self.room) = (self.decoder.caches(), 0);
+        self.decoder.processor.release();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::Device;
+    use kernels::Processor;
     use rlcore::{Request, Sampling, Seed};
     use tokio::sync::oneshot;
 
@@ -195,28 +247,57 @@ mod tests {
     use crate::sampler::Version;
     use crate::weights::Weights;
 
-    #[test]
-    fn a_group_holds_its_prompt_once_and_a_cancelled_request_leaves() {
+    /// Gives `test` an engine in which 8 requests with one prompt wait, and their callers.
+    fn with_group(
+        limit: usize,
+        test: impl FnOnce(Engine, Vec<oneshot::Receiver<Result<rlcore::Completion>>>),
+    ) {
         let files = Files::Folder(
             concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/llama/model").into(),
         );
         let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
         let template = ChatTemplate::load(&files, shape.context).unwrap();
-        let mut weights = Weights::open(&files, &Device::flex(), Default::default()).unwrap();
-        let decoder = Decoder::load(&mut weights, shape, Device::flex()).unwrap();
+        let mut weights = Weights::open(&files, &Processor::cpu(), Default::default()).unwrap();
+        let decoder = Decoder::load(&mut weights, shape, 64).unwrap();
         let (mut engine, version) =
-            (Engine::new(&decoder, &template), Arc::new(Version { lora: None, number: 0 }));
-        let mut callers = Vec::new();
-        for seed in 0..8 {
+            (Engine::new(&decoder, &template, limit), Arc::new(Version { lora: None, number: 0 }));
+        let mut sampling = Sampling::default();
+        (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 100);
+        let enter = |seed| {
             let (done, completion) = oneshot::channel();
-            let request = Request::new(vec![7; 90], Sampling::default(), Seed(seed));
-            engine.admit(Job { request, version: version.clone(), done });
-            callers.push(completion);
-        }
-        let next_free = Pages::default().grow(1, &engine.pool).pages[0].index;
-        assert_eq!(next_free, 90usize.div_ceil(kernels::PAGE));
-        callers.truncate(3);
-        engine.decode();
-        assert_eq!(engine.running.len(), 3);
+            let request = Request::new(vec![7; 90], sampling.clone(), Seed(seed));
+            engine.waiting.push_back(Sequence::new(Job {
+                request,
+                version: version.clone(),
+                done,
+            }));
+            completion
+        };
+        let callers = (0..8).map(enter).collect();
+        test(engine, callers);
+    }
+
+    #[test]
+    fn a_group_holds_its_prompt_once_and_a_cancelled_request_leaves() {
+        with_group(usize::MAX, |mut engine, mut callers| {
+            (0..8).for_each(|_| engine.advance());
+            assert_eq!((engine.running.len(), engine.pool.used()), (8, 90usize.div_ceil(PAGE)));
+            callers.truncate(3);
+            engine.advance();
+            assert_eq!(engine.running.len(), 3);
+        });
+    }
+
+    #[test]
+    fn the_cache_stays_within_its_limit() {
+        with_group(12, |mut engine, _callers| {
+            let mut evicted = false;
+            while engine.ended.len() < 8 {
+                engine.advance();
+                evicted |= engine.waiting.iter().any(|sequence| !sequence.ids.is_empty());
+                assert!(engine.room <= 12);
+            }
+            assert!(evicted && engine.ended.iter().all(|(sequence, _)| sequence.ids.len() == 100));
+        });
     }
 }

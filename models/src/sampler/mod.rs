@@ -3,6 +3,7 @@
 mod engine;
 mod pages;
 mod reply;
+mod sequence;
 
 use std::sync::{Arc, PoisonError, RwLock, mpsc};
 
@@ -12,8 +13,11 @@ use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input}
 use tokio::sync::oneshot;
 
 use crate::decoder::Decoder;
-use crate::lora::Lora;
+use crate::lora::{self, Lora};
 use crate::template::ChatTemplate;
+
+/// Sequences that are decoded together; more wait.
+pub(crate) const MAX_SEQUENCES: usize = 256;
 
 /// The engine's thread ends when this is dropped.
 pub(crate) struct LocalSampler {
@@ -42,12 +46,14 @@ impl LocalSampler {
         decoder: Arc<Decoder>,
         template: Arc<ChatTemplate>,
         reference: Option<Lora>,
+        cache_tokens: Option<usize>,
     ) -> Result<Self> {
+        let limit = cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE));
         let (jobs, queue) = mpsc::channel();
         let shared = decoder.clone();
         std::thread::Builder::new()
             .name("sampler".into())
-            .spawn(move || engine::serve(&shared, &template, &queue))?;
+            .spawn(move || engine::serve(&shared, &template, limit, &queue))?;
         let reference = Arc::new(Version { lora: reference, number: 0 });
         Ok(Self { decoder, jobs, current: RwLock::new(reference.clone()), reference })
     }
@@ -74,14 +80,13 @@ impl Sampler for LocalSampler {
     }
 
     async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
-        let lora = Some(Lora::from_matrices(
-            &self.decoder,
-            &adapter.weights,
-            adapter.rank,
-            adapter.alpha,
-        )?);
-        *self.current.write().unwrap_or_else(PoisonError::into_inner) =
-            Arc::new(Version { lora, number });
+        let Adapter { weights, rank, alpha, .. } = adapter;
+        let checked = lora::check(&self.decoder.shape, weights, *rank)?;
+        // The old weights go first, and no request starts in between.
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        *current = self.reference.clone();
+        let lora = Some(Lora::frozen(&self.decoder.processor, &checked, *alpha)?);
+        *current = Arc::new(Version { lora, number });
         Ok(())
     }
 }

@@ -30,6 +30,12 @@ pub(super) struct Pages {
 }
 
 impl Pool {
+    /// How many pages are held.
+    pub fn used(&self) -> usize {
+        let free = self.free();
+        free.fresh - free.returned.len()
+    }
+
     fn lease(&self) -> Arc<Lease> {
         let mut free = self.free();
         let index = free.returned.pop_first().unwrap_or(free.fresh);
@@ -57,6 +63,11 @@ impl Pages {
             (taken > 0).then(|| (lease.clone(), taken))
         });
         Self { held: held.collect(), owns_last: false }
+    }
+
+    /// Whether the next position takes a new page.
+    pub fn is_full(&self) -> bool {
+        !self.owns_last || self.held.last().is_none_or(|(_, filled)| *filled == PAGE)
     }
 
     /// Makes room for `len` more positions, and returns the run that fills them.

@@ -4,6 +4,7 @@
 //! tag one plugin's keys would leak into the next profile's.
 
 mod lenient;
+mod ranges;
 mod settings;
 mod sources;
 mod table;
@@ -16,7 +17,9 @@ use anyhow::{Context as _, Result};
 use figment::Figment;
 use figment::value::Value;
 use serde_json::json;
-pub use settings::{Decay, Device, Eval, Lora, Model, Prompt, Quant, Settings, Train};
+pub use settings::{
+    Decay, Device, Eval, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Train,
+};
 pub use sources::Sources;
 pub(crate) use table::Table;
 

@@ -1,13 +1,10 @@
 //! The tables whose keys belong to no plugin.
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Table;
-use crate::{Limits, Sampling, bad_input};
+use crate::{Limits, Sampling};
 
 /// Every setting outside the plugins' own tables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,6 +27,8 @@ pub struct Settings {
     pub train: Train,
     /// Evaluation before and after training.
     pub eval: Eval,
+    /// What the memory plan assumes and chooses.
+    pub memory: Memory,
 }
 
 /// The `device` key.
@@ -59,6 +58,8 @@ pub struct Model {
     pub revision: String,
     /// How the base weights are held.
     pub quant: Quant,
+    /// The type of activations.
+    pub precision: Precision,
     /// An adapter to start from. It is then the reference policy too.
     pub adapter: Option<PathBuf>,
     /// The shape of the trained adapter.
@@ -75,6 +76,22 @@ pub enum Quant {
     None,
     /// The blocks' linear layers in 4-bit NormalFloat, with double quantisation.
     Nf4,
+}
+
+/// The `model.precision` key. Adapters, sums and logits are f32 whatever it says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Precision {
+    /// bf16 on a card whose tensor cores take it, and otherwise f32.
+    #[default]
+    Auto,
+    /// On any device.
+    F32,
+    /// On NVIDIA cards from sm_80 on.
+    Bf16,
+    /// On most cards. Small gradients are lost in it.
+    F16,
 }
 
 /// The `model.lora` table.
@@ -114,6 +131,8 @@ pub struct Train {
     pub grad_accum: usize,
     /// A micro-batch with more tokens than this, after sharing, is split further.
     pub micro_batch_tokens: usize,
+    /// The tokens that a step may sample; 0 is 4096 for each episode.
+    pub step_tokens: usize,
     /// Passes over each rollout.
     pub epochs: usize,
     /// Optimiser updates in each pass, among which the groups are divided.
@@ -177,6 +196,24 @@ pub struct Eval {
     pub greedy: bool,
 }
 
+/// The `memory` table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Memory {
+    /// What the run may take; 0 is what is free.
+    pub limit_gib: f64,
+    /// The length of prompt that the plan assumes.
+    pub prompt_tokens: usize,
+    /// The limit on the KV cache; 0 is what fits.
+    pub cache_tokens: usize,
+    /// Rows in a prefill pass and in the MLP; 0 leaves it to the plan.
+    pub chunk_tokens: usize,
+    /// Whether the model will be trained. It is no key: the trainer sets it.
+    #[serde(skip)]
+    pub learns: bool,
+}
+
 impl Settings {
     /// Makes paths absolute, so that a stored config means the same from any working folder.
     pub(super) fn anchor_paths(&mut self) {
@@ -190,99 +227,6 @@ impl Settings {
         if let Some(adapter) = &mut self.model.adapter {
             *adapter = std::path::absolute(&adapter).unwrap_or(adapter.clone());
         }
-    }
-
-    /// Refuses values out of range.
-    pub(super) fn check(&self, root: &Table) -> Result<()> {
-        let Self { model, prompt, sampling, limits, train, eval, .. } = self;
-        let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| match holds {
-            true => Ok(()),
-            false => {
-                Err(bad_input!("`{key}` is {value}{}, but must be {wanted}", root.origin(key)))
-            }
-        };
-        let counts = [
-            ("model.lora.rank", model.lora.rank, 1 << 12),
-            ("sampling.group_size", sampling.group_size, 1 << 16),
-            ("sampling.max_new_tokens", sampling.max_new_tokens, 1 << 30),
-            ("train.batch_size", train.batch_size, 1 << 16),
-            ("train.grad_accum", train.grad_accum, 1 << 16),
-            ("train.micro_batch_tokens", train.micro_batch_tokens, 1 << 30),
-            ("train.epochs", train.epochs, 1 << 10),
-            ("train.minibatches", train.minibatches, 1 << 16),
-            ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
-            ("train.concurrency", train.concurrency, 1 << 16),
-            ("eval.samples", eval.samples, 1 << 16),
-            ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
-            ("limits.output_kib", limits.output_kib as usize, 1 << 20),
-            ("limits.processes", limits.processes as usize, 1 << 16),
-            ("limits.file_mib", limits.file_mib as usize, 1 << 24),
-        ];
-        for (key, value, most) in counts {
-            rule(key, &value, (1..=most).contains(&value), &format!("from 1 to {most}"))?;
-        }
-        type Range = (fn(f64) -> bool, &'static str);
-        let positive: Range = (|v| v > 0.0, "above 0");
-        let unsigned: Range = (|v| v >= 0.0, "0 or more");
-        let share: Range = (|v| (0.0..=1.0).contains(&v), "from 0 to 1");
-        let beta: Range = (|v| (0.0..1.0).contains(&v), "at least 0 and below 1");
-        let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
-        let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
-        let numbers: [(&str, f64, Range); 14] = [
-            ("model.lora.alpha", model.lora.alpha, positive),
-            ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
-            ("sampling.temperature", sampling.temperature, heat),
-            ("sampling.top_p", sampling.top_p, (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1")),
-            (
-                "limits.seconds",
-                limits.seconds,
-                (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400"),
-            ),
-            ("train.lr", train.lr, unsigned),
-            ("train.final_lr_fraction", train.final_lr_fraction, share),
-            ("train.beta1", train.beta1, beta),
-            ("train.beta2", train.beta2, beta),
-            ("train.epsilon", train.epsilon, (|v| v >= 1e-30, "1e-30 or more")),
-            ("train.weight_decay", train.weight_decay, unsigned),
-            ("train.max_grad_norm", train.max_grad_norm, unsigned),
-            ("train.max_fault_rate", train.max_fault_rate, share),
-            ("eval.temperature", eval.temperature, heat),
-        ];
-        for (key, value, (holds, wanted)) in numbers {
-            rule(key, &value, value.is_finite(), "a finite number")?;
-            rule(key, &value, holds(value), wanted)?;
-        }
-        // TOML has no larger integers, and the run folder stores these.
-        let stored = [
-            ("seed", self.seed),
-            ("sampling.top_k", sampling.top_k as u64),
-            ("train.warmup_steps", train.warmup_steps),
-            ("train.decay_steps", train.decay_steps),
-            ("train.save_every", train.save_every),
-        ];
-        for (key, value) in stored {
-            rule(key, &value, i64::try_from(value).is_ok(), "below 2^63")?;
-        }
-        rule(
-            "train.steps",
-            &train.steps,
-            train.steps >= -1,
-            "0 or more, or -1 for an endless run",
-        )?;
-        rule("model.name", &"empty", !model.name.trim().is_empty(), "a Hub id or a folder")?;
-        let stops = !sampling.stop.iter().any(String::is_empty);
-        rule("sampling.stop", &format!("{:?}", sampling.stop), stops, "free of empty strings")?;
-        let template = format!("{:?}", prompt.template);
-        let mut names =
-            template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let slip = names.any(|name| (1..=2).contains(&strsim::osa_distance(name, "language")));
-        rule("prompt.template", &template, !slip, "a text that spells {language} exactly")?;
-        rule(
-            "prompt.template",
-            &template,
-            template.contains("{prompt}"),
-            "a text that holds {prompt}",
-        )
     }
 }
 
@@ -299,6 +243,7 @@ impl Default for Model {
             name: "HuggingFaceTB/SmolLM2-135M-Instruct".into(),
             revision: "main".into(),
             quant: Quant::None,
+            precision: Precision::Auto,
             adapter: None,
             lora: Lora::default(),
         }
@@ -324,6 +269,7 @@ impl Default for Train {
             batch_size: 2,
             grad_accum: 1,
             micro_batch_tokens: 2048,
+            step_tokens: 0,
             epochs: 1,
             minibatches: 1,
             lr: 1e-4,
@@ -342,6 +288,12 @@ impl Default for Train {
             max_fault_rate: 0.5,
             shuffle_rewards: false,
         }
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { limit_gib: 0.0, prompt_tokens: 256, cache_tokens: 0, chunk_tokens: 0, learns: false }
     }
 }
 

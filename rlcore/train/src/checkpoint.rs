@@ -43,17 +43,16 @@ pub(crate) fn save(
     if path.is_dir() {
         return Ok(());
     }
-    let adapter = policy.adapter()?;
     let (model, plugins, log_lengths) =
         (policy.fingerprint(), plugins.clone(), folder.log_lengths()?);
     let state = State { version: FORMAT_VERSION, step, model, plugins, log_lengths };
     folder.publish(&path, |staged| {
-        adapter.write(&staged.join("adapter"))?;
+        policy.adapter()?.write(&staged.join("adapter"))?;
         policy.save(staged)?;
         fs::write(staged.join(CONFIG), config.to_toml()?)?;
         Ok(fs::write(staged.join(STATE), serde_json::to_string_pretty(&state)?)?)
     })?;
-    folder.set_adapter(&adapter)
+    folder.set_adapter(&policy.adapter()?)
 }
 
 /// Returns the policy to the newest checkpoint, if there is one, and gives the rest of its state.

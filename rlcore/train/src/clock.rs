@@ -1,11 +1,11 @@
-//! Measures how long a sampler has work.
+//! Measures how long a sampler has work, and holds its requests to the step's budget.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Adapter, Completion, Request, Sampler};
+use rlcore::{Adapter, Budget, Completion, Request, Sampler};
 
 /// A sampler that counts the time during which at least one request is open.
 pub(crate) struct Clocked {
@@ -17,6 +17,7 @@ struct Clock {
     open: usize,
     since: Instant,
     busy: Duration,
+    budget: Option<Arc<Budget>>,
 }
 
 /// Closes a request, also one that is cancelled.
@@ -26,13 +27,23 @@ impl Clocked {
     pub fn new(sampler: Arc<dyn Sampler>) -> Self {
         Self {
             sampler,
-            clock: Mutex::new(Clock { open: 0, since: Instant::now(), busy: Duration::ZERO }),
+            clock: Mutex::new(Clock {
+                open: 0,
+                since: Instant::now(),
+                busy: Duration::ZERO,
+                budget: None,
+            }),
         }
     }
 
     /// The time counted since the last call.
     pub fn take(&self) -> Duration {
         std::mem::take(&mut self.settled().busy)
+    }
+
+    /// Gives later requests this budget.
+    pub fn ration(&self, budget: Option<Arc<Budget>>) {
+        self.settled().budget = budget;
     }
 
     fn settled(&self) -> MutexGuard<'_, Clock> {
@@ -53,7 +64,8 @@ impl Drop for Open<'_> {
 
 #[async_trait]
 impl Sampler for Clocked {
-    async fn sample(&self, request: Request) -> Result<Completion> {
+    async fn sample(&self, mut request: Request) -> Result<Completion> {
+        request.budget = self.settled().budget.clone();
         self.settled().open += 1;
         let _open = Open(self);
         self.sampler.sample(request).await

@@ -25,9 +25,9 @@ const LOCK: &str = ".lock";
 const STAGING: &str = ".staging";
 
 /// Keys that a resume may change, because they leave every step's result alone, or in the case of
-/// `micro_batch_tokens` change only its rounding. The paths are among them since the checkpoint
+/// sizes and precision change only its rounding. The paths are among them since the checkpoint
 /// holds a hash of what they name.
-const OPERATIONAL: [&str; 11] = [
+const OPERATIONAL: [&str; 13] = [
     "train.steps",
     "train.micro_batch_tokens",
     "train.save_every",
@@ -35,7 +35,9 @@ const OPERATIONAL: [&str; 11] = [
     "train.concurrency",
     "train.max_fault_rate",
     "eval.",
+    "memory.",
     "device",
+    "model.precision",
     "model.name",
     "model.revision",
     "tasks.dataset.path",

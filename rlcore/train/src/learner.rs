@@ -9,7 +9,9 @@ use burn::tensor::{Int, Tensor, TensorData};
 use rlcore::config::Settings;
 use rlcore::{Group, NotFinite, Weights};
 
-use crate::{AdamW, Algorithm, Batch, Datum, LossInputs, Policy, Scores, SegmentId, Sequence};
+use crate::{
+    AdamW, Algorithm, Batch, Datum, LossInputs, OutOfMemory, Policy, Scores, SegmentId, Sequence,
+};
 
 /// What learning showed, summed over micro-batches and updates.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +50,7 @@ pub fn accumulate(
     let mut pairs: Vec<_> = data.iter_mut().zip(weighted).collect();
     pairs.retain(|(_, datum)| is_trained(algorithm, datum));
     let segments: Vec<_> = pairs.iter().map(|(_, datum)| datum.segment).collect();
-    for (range, batch) in micro_batches(groups, &segments, settings)? {
+    for (range, batch) in micro_batches(policy, groups, &segments, settings)? {
         let (mut stored, mut data): (Vec<_>, Vec<_>) =
             pairs[range].iter_mut().map(|(stored, datum)| (stored, datum)).unzip();
         if algorithm.needs().reference
@@ -95,12 +97,17 @@ pub(crate) fn learn(
         .filter(|datum| datum.old_logprobs.is_none() && is_trained(algorithm, datum))
         .collect();
     let segments: Vec<_> = later.iter().map(|datum| datum.segment).collect();
-    let old = logprobs(policy, groups, &segments, Weights::Current, settings)?;
+    let old =
+        fitting(policy, |policy| logprobs(policy, groups, &segments, Weights::Current, settings))?;
     later.into_iter().zip(old).for_each(|(datum, old)| datum.old_logprobs = Some(old));
 
     let mut metrics = Metrics::default();
     for part in (0..settings.train.epochs).flat_map(|_| &parts) {
-        accumulate(policy, algorithm, groups, &mut data[part.clone()], settings, &mut metrics)?;
+        metrics = fitting(policy, |policy| {
+            let mut metrics = metrics.clone();
+            accumulate(policy, algorithm, groups, &mut data[part.clone()], settings, &mut metrics)?;
+            Ok(metrics)
+        })?;
         let start = Instant::now();
         metrics.grad_norms.push(policy.step(optimizer)?);
         metrics.optimizer_time += start.elapsed();
@@ -117,10 +124,31 @@ pub(crate) fn logprobs(
     settings: &Settings,
 ) -> Result<Vec<Vec<f32>>> {
     let mut all = Vec::new();
-    for (_, batch) in micro_batches(groups, segments, settings)? {
+    for (_, batch) in micro_batches(policy, groups, segments, settings)? {
         all.extend(batch.by_sequence(&policy.logprobs(&batch, weights)?));
     }
     Ok(all)
+}
+
+/// Starts `work` over with less at a time, for as long as it runs out of memory and that is possible.
+pub(crate) fn fitting<T>(
+    policy: &mut dyn Policy,
+    mut work: impl FnMut(&mut dyn Policy) -> Result<T>,
+) -> Result<T> {
+    loop {
+        match work(policy) {
+            Err(error) if error.is::<OutOfMemory>() => {
+                if !policy.shrink() {
+                    return Err(error.context("even one answer is too much. Lower `sampling.max_new_tokens` or `model.lora.rank`"));
+                }
+                tracing::warn!(
+                    "{error}; trying again with micro-batches of {} tokens",
+                    policy.micro_batch_tokens()
+                );
+            }
+            result => return result,
+        }
+    }
 }
 
 fn is_trained(algorithm: &dyn Algorithm, datum: &Datum) -> bool {
@@ -143,12 +171,14 @@ fn minibatches(data: &[Datum], count: usize) -> Vec<Range<usize>> {
 /// Cuts the segments into batches of at most `batch_size` groups and `micro_batch_tokens` rows. A
 /// segment that is longer than that stands alone.
 fn micro_batches(
+    policy: &dyn Policy,
     groups: &[Group],
     segments: &[SegmentId],
     settings: &Settings,
 ) -> Result<Vec<(Range<usize>, Batch)>> {
     let sequences = segments.iter().map(|id| Sequence::of(id.find(groups)?));
     let sequences = sequences.collect::<Result<Vec<_>>>()?;
+    let most = settings.train.micro_batch_tokens.min(policy.micro_batch_tokens());
     let mut batches = Vec::new();
     let mut start = 0;
     while start < segments.len() {
@@ -156,7 +186,7 @@ fn micro_batches(
         while end < segments.len() {
             rows += sequences[end].rows_beyond(Some(&sequences[end - 1]));
             tasks += usize::from(segments[end].group != segments[end - 1].group);
-            if rows > settings.train.micro_batch_tokens || tasks > settings.train.batch_size {
+            if rows > most || tasks > settings.train.batch_size {
                 break;
             }
             end += 1;

@@ -21,6 +21,6 @@ pub use algorithm::{Algorithm, Datum, Loss, LossInputs, Needs, SegmentId, Step};
 pub use batch::{Batch, Sequence, Span};
 pub use eval::{EvalReport, PassRate, evaluate, load_tasks};
 pub use learner::{Metrics, accumulate};
-pub use policy::{AdamW, Policy, Scores};
+pub use policy::{AdamW, OutOfMemory, Policy, Scores};
 pub use setup::TrainerBuilder;
 pub use trainer::{Event, Outcome, Trainer};

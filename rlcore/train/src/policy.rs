@@ -1,5 +1,6 @@
 //! The model in training.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,6 +20,10 @@ pub struct Scores {
     /// The entropy of the distribution that it belongs to.
     pub entropy: Tensor<1>,
 }
+
+/// A pass did not fit on the device. The learner then tries [`Policy::shrink`].
+#[derive(Debug)]
+pub struct OutOfMemory;
 
 /// The settings of one optimiser update.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +68,17 @@ pub trait Policy: Send {
         loss: &mut dyn FnMut(Scores) -> Result<Scores>,
     ) -> Result<()>;
 
+    /// The most rows that it wants in a batch, whatever `train.micro_batch_tokens` allows.
+    fn micro_batch_tokens(&self) -> usize {
+        usize::MAX
+    }
+
+    /// After [`OutOfMemory`]: discards the accumulated gradient, and works on less at a time from now
+    /// on. Returns false if it cannot.
+    fn shrink(&mut self) -> bool {
+        false
+    }
+
     /// The accumulated gradient, under the adapter's names.
     fn gradients(&self) -> Result<Matrices>;
 
@@ -95,6 +111,14 @@ pub trait Policy: Send {
 impl Kind for dyn Policy {
     const TABLE: &'static str = "model";
 }
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the device ran out of memory")
+    }
+}
+
+impl std::error::Error for OutOfMemory {}
 
 impl AdamW {
     /// The settings after `done` steps. They do not depend on `train.steps`, so that a run can be

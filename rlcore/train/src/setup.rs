@@ -96,6 +96,7 @@ impl TrainerBuilder {
 
     fn build(self, runtime: &Runtime) -> Result<Trainer> {
         let mut config = self.config;
+        config.memory.learns = true;
         ensure_input!(
             config.sampling.temperature > 0.0,
             "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use rlcore::{
-    Config, Group, Json, NotFinite, Runner, Sampler, Seed, Segment, Task, TaskSource, Weights,
+    Budget, Config, Group, Json, NotFinite, Runner, Sampler, Seed, Segment, Task, TaskSource,
+    Weights,
 };
 use tokio::runtime::Runtime;
 
@@ -15,11 +16,13 @@ use crate::clock::Clocked;
 use crate::eval::check_faults;
 use crate::folder::{EVALS, FORMAT_VERSION, METRICS, ROLLOUTS, RunFolder};
 use crate::interrupt::Interrupt;
-use crate::learner::learn;
+use crate::learner::{fitting, learn};
 use crate::records::{Phases, metrics_row, rollout_rows};
 use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, evaluate, progress};
 
 const PROBE_TOKENS: usize = 32;
+/// A step's budget for each episode, unless `train.step_tokens` is set.
+const EPISODE_TOKENS: usize = 4096;
 
 /// A training run; see [`Trainer::builder`].
 pub struct Trainer {
@@ -117,7 +120,14 @@ impl Trainer {
         let seed = Seed(self.config.seed).child("step", self.done);
         self.sampler.take();
         let interrupt = self.interrupt.clone();
-        let played = runtime.block_on(interrupt.or_cancel(self.play(seed)))?;
+        let budget = Arc::new(budget(&self.config));
+        self.sampler.ration(Some(budget.clone()));
+        let played = runtime.block_on(interrupt.or_cancel(self.play(seed)));
+        self.sampler.ration(None);
+        let played = played?;
+        if budget.is_spent() {
+            tracing::warn!("the step reached `train.step_tokens`, so its longest answers were cut");
+        }
         let Some(groups) = played.filter(|groups| !groups.is_empty()) else { return Ok(None) };
         let (rollout, sample) = (start.elapsed(), self.sampler.take());
 
@@ -125,8 +135,9 @@ impl Trainer {
             groups.iter().any(|group| !group.peers().is_empty()),
             "no episode was scored, so there is nothing to learn from. Check that `rewards` suit the env"
         );
-        let data =
-            self.algorithm.credit(&Step::new(&groups, &self.config, self.policy.as_ref()))?;
+        let data = fitting(self.policy.as_mut(), |policy| {
+            self.algorithm.credit(&Step::new(&groups, &self.config, policy))
+        })?;
 
         let optimizer = AdamW::at_step(&self.config.train, self.done);
         self.probe = data.first().map(|datum| probe(datum.segment.find(&groups)?)).transpose()?;
@@ -204,6 +215,14 @@ impl Trainer {
             .map(|probe| self.policy.logprobs(probe, Weights::Current))
             .transpose()?;
         checkpoint::save(&self.folder, self.done, &self.plugins, self.policy.as_ref(), &self.config)
+    }
+}
+
+fn budget(config: &Config) -> Budget {
+    let episodes = config.train.tasks_per_step().saturating_mul(config.sampling.group_size);
+    match config.train.step_tokens {
+        0 => Budget::new(episodes.saturating_mul(EPISODE_TOKENS), episodes),
+        stated => Budget::new(stated, episodes),
     }
 }
 

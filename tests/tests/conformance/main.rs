@@ -42,12 +42,12 @@ fn qwen(name: &str) -> Arc<dyn Template> {
 
 #[test]
 fn logprobs_match_transformers_and_peft() {
-    reference::check_logprobs(&shared("golden"));
+    reference::check_logprobs(&shared("golden"), &[]);
 }
 
 #[test]
 fn grpo_loss_and_gradients_match_trl() {
-    reference::check_grpo(&shared("golden"));
+    reference::check_grpo(&shared("golden"), &[]);
 }
 
 #[test]

@@ -9,12 +9,12 @@ use crate::reference;
 
 #[test]
 fn logprobs_match_transformers_and_peft() {
-    reference::check_logprobs(&golden(""));
+    reference::check_logprobs(&golden(""), &[]);
 }
 
 #[test]
 fn grpo_loss_and_gradients_match_trl() {
-    reference::check_grpo(&golden(""));
+    reference::check_grpo(&golden(""), &[]);
 }
 
 #[test]
@@ -55,4 +55,18 @@ fn rope_scalings_in_the_older_spelling_match_transformers() {
             reference::score(policy.as_ref(), std::slice::from_ref(&row), 1.0, Weights::Current);
         assert_close(&found, &floats(&row["base"]), 2e-4);
     }
+}
+
+#[test]
+fn chunks_change_neither_logprobs_nor_gradients() {
+    reference::check_logprobs(&golden(""), &["memory.chunk_tokens=16"]);
+    reference::check_grpo(&golden(""), &["memory.chunk_tokens=16"]);
+}
+
+#[test]
+#[cfg(feature = "gpu")]
+#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+fn the_gpu_kernels_match_transformers_peft_and_trl() {
+    reference::check_logprobs(&golden(""), &["device=wgpu"]);
+    reference::check_grpo(&golden(""), &["device=wgpu"]);
 }

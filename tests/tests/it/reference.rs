@@ -61,20 +61,22 @@ pub fn update(
     (metrics, policy.gradients().unwrap())
 }
 
-pub fn check_logprobs(root: &Path) {
+pub fn check_logprobs(root: &Path, settings: &[&str]) {
     for family in FAMILIES.map(|family| root.join(family)) {
         let rows = rows(&family.join("logprobs.jsonl"));
-        let base = config(&family.join("model"), &[]).build::<dyn Policy>().unwrap();
+        let base = config(&family.join("model"), settings).build::<dyn Policy>().unwrap();
         for weights in [Weights::Reference, Weights::Current] {
             assert_close(&score(base.as_ref(), &rows, 1.0, weights), &column(&rows, "base"), 2e-4);
         }
-        let policy = adapted(&family, &[]).build::<dyn Policy>().unwrap();
+        let policy = adapted(&family, settings).build::<dyn Policy>().unwrap();
         assert_close(
             &score(policy.as_ref(), &rows, 0.7, Weights::Current),
             &column(&rows, "adapter"),
             2e-4,
         );
-        let policy = adapted(&family, &["model.quant=nf4"]).build::<dyn Policy>().unwrap();
+        let policy = adapted(&family, &[settings, &["model.quant=nf4"]].concat())
+            .build::<dyn Policy>()
+            .unwrap();
         assert_close(
             &score(policy.as_ref(), &rows, 0.7, Weights::Current),
             &column(&rows, "nf4_adapter"),
@@ -83,20 +85,21 @@ pub fn check_logprobs(root: &Path) {
     }
 }
 
-pub fn check_grpo(root: &Path) {
+pub fn check_grpo(root: &Path, settings: &[&str]) {
     let dense = FAMILIES.map(|family| (family, "", "model.quant=none"));
     for (family, prefix, quant) in dense.into_iter().chain([("qwen2", "nf4.", "model.quant=nf4")]) {
         let family = root.join(family);
         let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
         let rows = given["batch"].as_array().unwrap();
         let groups: Vec<Group> = rows.chunks(4).map(group).collect();
-        let (metrics, gradients) = update(&adapted(&family, &[quant]), &groups, |data| {
-            for (datum, row) in data.iter_mut().zip(rows) {
-                datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
-                datum.old_logprobs = Some(floats(&row["old_logprobs"]));
-                datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
-            }
-        });
+        let (metrics, gradients) =
+            update(&adapted(&family, &[settings, &[quant]].concat()), &groups, |data| {
+                for (datum, row) in data.iter_mut().zip(rows) {
+                    datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
+                    datum.old_logprobs = Some(floats(&row["old_logprobs"]));
+                    datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
+                }
+            });
         let loss = given["losses"]["grpo"]["loss"].as_f64().unwrap();
         assert!(
             (metrics.loss - loss).abs() <= 1e-3 * loss.abs(),

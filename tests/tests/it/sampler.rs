@@ -1,9 +1,10 @@
 //! The local sampler.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use futures::future::join_all;
-use rlcore::{Completion, Config, Request, Seed, Stop, Weights};
+use rlcore::{Budget, Completion, Config, Request, Seed, Stop, Weights};
 use rltrain::Policy;
 use serde_json::json;
 use tests::{FAMILIES, assert_close, config, edit_json, golden};
@@ -197,5 +198,59 @@ async fn a_completion_ends_at_the_context() {
         let settings = ["sampling.ignore_stop_tokens=true"];
         let drawn = sample(&golden("llama/model"), &settings, &vec![1; prompt], 1).await.remove(0);
         assert_eq!((drawn.ids.len(), drawn.stop), (room, Stop::Length));
+    }
+}
+
+#[tokio::test]
+async fn a_group_that_outgrows_the_cache_gives_the_same_bits() {
+    let run = async |cache: &str| {
+        let settings = [
+            cache,
+            "sampling.ignore_stop_tokens=true",
+            "sampling.max_new_tokens=100",
+            "memory.chunk_tokens=16",
+        ];
+        sample(&golden("qwen3/model"), &settings, &[5; 40], 6).await
+    };
+    let roomy = run("memory.cache_tokens=0").await;
+    // The last holds less than one sequence.
+    for cache in ["memory.cache_tokens=400", "memory.cache_tokens=32"] {
+        assert_eq!(run(cache).await, roomy, "{cache}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_stuck_in_a_loop_is_cut_short() {
+    // 9 leads into the loop 10, 11, 12.
+    let model = scripted::model(
+        272,
+        &[
+            (8, &[(9, 0.0)]),
+            (9, &[(10, 0.0)]),
+            (10, &[(11, 0.0)]),
+            (11, &[(12, 0.0)]),
+            (12, &[(10, 0.0)]),
+        ],
+    );
+    for (limit, len, stop) in [(40, 41, Stop::Repetition), (0, 100, Stop::Length)] {
+        let settings =
+            ["sampling.max_new_tokens=100", &format!("sampling.max_repeated_tokens={limit}")];
+        let drawn = sample(model.path(), &settings, &[8], 1).await.remove(0);
+        assert_eq!((drawn.ids.len(), drawn.stop, drawn.stop.is_cut()), (len, stop, true));
+    }
+    let varied = scripted::model(272, &[10, 11].map(|token| (token, &[(10, 0.0), (11, 0.0)][..])));
+    let settings = ["sampling.max_new_tokens=400", "sampling.max_repeated_tokens=40"];
+    assert_eq!(sample(varied.path(), &settings, &[10], 1).await[0].stop, Stop::Length);
+}
+
+#[tokio::test]
+async fn a_budget_cuts_the_runaway_and_spares_a_late_start() {
+    let config = config(&golden("llama/model"), &["sampling.ignore_stop_tokens=true"]);
+    let (sampler, budget) =
+        (config.build::<dyn Policy>().unwrap().sampler(), Arc::new(Budget::new(100, 4)));
+    for (wanted, given) in [(10, 10), (400, 90), (20, 20), (400, 25)] {
+        let mut request = request(&config, &[1], 0);
+        (request.sampling.max_new_tokens, request.budget) = (wanted, Some(budget.clone()));
+        assert_eq!(sampler.sample(request).await.unwrap().ids.len(), given);
     }
 }

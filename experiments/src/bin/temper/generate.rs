@@ -84,6 +84,10 @@ impl Args {
                 "the reply was cut after {} tokens; --max-new-tokens allows more",
                 reply.ids.len()
             );
+        } else if reply.stop == Stop::Repetition {
+            tracing::info!(
+                "the reply was cut for repeating itself; see `sampling.max_repeated_tokens`"
+            );
         }
         Ok(())
     }

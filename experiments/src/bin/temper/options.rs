@@ -32,7 +32,7 @@ pub struct Model {
     /// How the base weights are held: none or nf4
     #[arg(long)]
     quant: Option<String>,
-    /// auto or cpu
+    /// auto, cpu, cuda or wgpu
     #[arg(long)]
     device: Option<String>,
     /// Divides the logits; when sampling, 0 takes the likeliest token

@@ -58,7 +58,7 @@ fn walk(items: impl Iterator<Item = (usize, f64)>, mut point: f64) -> (usize, f6
     found
 }
 
-/// The tokens that top-k and then top-p keep, likeliest first.
+/// The tokens that top-k and then top-p keep, in their own order, as a GPU walks them.
 fn likeliest(masses: &[f32], mut total: f64, draw: &Draw) -> Vec<usize> {
     let by_mass = |a: &usize, b: &usize| masses[*b].total_cmp(&masses[*a]).then(a.cmp(b));
     let mut kept: Vec<usize> = (0..masses.len()).collect();
@@ -77,5 +77,6 @@ fn likeliest(masses: &[f32], mut total: f64, draw: &Draw) -> Vec<usize> {
         before += f64::from(masses[*token]);
         needed
     });
+    kept.sort_unstable();
     kept
 }

@@ -28,43 +28,13 @@ pub use threads::on_all_cores;
 pub use tile::peak_gflops;
 use tile::{Format, HALF, PANEL};
 
-use crate::ops::{Frozen, Kernels};
-use crate::{Draw, Heads, Layout, Nf4};
+use crate::backend::{Embedding, Forward, Frozen, Kernels, attend_once};
+use crate::{Draw, Heads, Layout, Nf4, Targets};
 
 type Floats = FloatTensor<Flex>;
 
-impl Kernels for Flex {
-    fn pack(weight: Floats) -> Floats {
-        let [outputs, inputs] = weight.shape().dims();
-        let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
-        match format {
-            Format::Bf16 => tensor(packed::pack(&read::<bf16>(&weight), inputs, format), shape),
-            Format::F16 => tensor(packed::pack(&read::<f16>(&weight), inputs, format), shape),
-            _ => tensor(packed::pack(&read::<f32>(&weight), inputs, format), shape),
-        }
-    }
-
-    fn pack_nf4(_: Floats, matrix: &Nf4) -> (Floats, Floats) {
-        let ([outputs, inputs], (codes, scales)) = (matrix.shape, packed::pack_nf4(matrix));
-        let panels = outputs.div_ceil(PANEL);
-        (
-            tensor(codes, [panels, inputs, HALF]),
-            tensor(scales, [panels, inputs / packed::run(inputs), PANEL]),
-        )
-    }
-
-    fn packed_rows(weight: Frozen<Self>, rows: &[u32]) -> Floats {
-        let weight = view(&weight, rows.iter().max().map_or(0, |last| *last as usize + 1));
-        let values = rows::fill_rows(
-            rows.len(),
-            weight.inputs,
-            #[inline(always)]
-            |row, out| weight.row(rows[row] as usize, out),
-        );
-        matrix(values, weight.inputs)
-    }
-
-    fn linear(x: Floats, weight: Frozen<Self>, outputs: usize) -> Floats {
+impl Forward for Flex {
+    fn frozen_linear(x: Floats, weight: Frozen<Self>, outputs: usize, _: bool) -> Floats {
         let (x, weight) = (Matrix::of(&x), Right::Forward(view(&weight, outputs)));
         matrix(product(&[(x.view(), weight)]), outputs)
     }
@@ -74,6 +44,38 @@ impl Kernels for Flex {
         let low = scaled_product(x.view(), a.view(), scale);
         let base = (x.view(), Right::Forward(view(&weight, b.columns)));
         matrix(product(&[base, (low.view(), Right::Plain(b.view()))]), b.columns)
+    }
+
+    fn scores(x: Floats, weight: Frozen<Self>, outputs: usize, targets: &Targets) -> Floats {
+        let x = Matrix::of(&x);
+        matrix(output(&x, view(&weight, outputs), targets).forward().into_flattened(), 3)
+    }
+
+    fn norm(x: Floats, gain: Floats, epsilon: f32) -> Floats {
+        tensor(rows::rms_norm(&read(&x), &read(&gain), epsilon), x.shape())
+    }
+
+    fn rotate(x: Floats, angles: Floats, sign: f32) -> Floats {
+        let [x, angles] = [&x, &angles].map(Matrix::of);
+        matrix(rows::rotate(&x.values, x.columns, &angles.values, angles.columns, sign), x.columns)
+    }
+
+    fn swiglu(gate: Floats, up: Floats) -> Floats {
+        tensor(rows::swiglu(&read(&gate), &read(&up), gate.shape()[1]), gate.shape())
+    }
+
+    fn attend(q: Floats, k: Floats, v: Floats, heads: Heads, layout: &Layout) -> Floats {
+        attend_once::<Self>([q, k, v], heads, layout)
+    }
+}
+
+impl Kernels for Flex {
+    fn frozen_linear_backward(x: Floats, weight: Frozen<Self>, grad: Floats) -> Floats {
+        let grad = Matrix::of(&grad);
+        matrix(
+            product(&[(grad.view(), Right::Backward(view(&weight, grad.columns)))]),
+            x.shape()[1],
+        )
     }
 
     fn adapted_linear_backward(
@@ -98,62 +100,26 @@ impl Kernels for Flex {
         )
     }
 
-    fn scores(
-        x: Floats,
-        weight: Frozen<Self>,
-        outputs: usize,
-        targets: &[u32],
-        temperature: f32,
-    ) -> (Floats, Floats, Floats) {
-        let (x, weight) = (Matrix::of(&x), view(&weight, outputs));
-        let rows = scores::Output { x: x.view(), weight, targets, temperature }.forward();
-        let column = |at: usize| tensor(rows.iter().map(|row| row[at]).collect(), [rows.len()]);
-        (column(0), column(1), column(2))
-    }
-
     fn scores_backward(
         x: Floats,
         weight: Frozen<Self>,
         outputs: usize,
-        targets: &[u32],
-        temperature: f32,
-        rows: Floats,
+        targets: &Targets,
+        scores: Floats,
+        grad: Floats,
     ) -> Floats {
-        let (x, weight) = (Matrix::of(&x), view(&weight, outputs));
-        let output = scores::Output { x: x.view(), weight, targets, temperature };
-        matrix(output.backward(read(&rows).as_chunks().0), x.columns)
-    }
-
-    fn norm(x: Floats, gain: Floats, epsilon: f32) -> Floats {
-        tensor(rows::rms_norm(&read(&x), &read(&gain), epsilon), x.shape())
+        let (x, scores, grad) = (Matrix::of(&x), read(&scores), read(&grad));
+        let output = output(&x, view(&weight, outputs), targets);
+        matrix(output.backward(scores.as_chunks().0, grad.as_chunks().0), x.columns)
     }
 
     fn norm_backward(x: Floats, gain: Floats, epsilon: f32, grad: Floats) -> Floats {
         tensor(rows::rms_norm_backward(&read(&x), &read(&gain), epsilon, &read(&grad)), x.shape())
     }
 
-    fn rotate(x: Floats, angles: Floats, sign: f32) -> Floats {
-        let [x, angles] = [&x, &angles].map(Matrix::of);
-        matrix(rows::rotate(&x.values, x.columns, &angles.values, angles.columns, sign), x.columns)
-    }
-
-    fn swiglu(gate: Floats, up: Floats) -> Floats {
-        tensor(rows::swiglu(&read(&gate), &read(&up), gate.shape()[1]), gate.shape())
-    }
-
-    fn swiglu_backward(gate: Floats, up: Floats, grad: Floats) -> (Floats, Floats) {
+    fn swiglu_backward(gate: Floats, up: Floats, grad: Floats) -> Floats {
         let width = gate.shape()[1];
-        let by_gate = rows::swiglu_gate_backward(&read(&gate), &read(&up), &read(&grad), width);
-        (matrix(by_gate, width), Self::swiglu(gate, grad))
-    }
-
-    fn store(mut cache: Floats, k: Floats, v: Floats, heads: Heads, layout: &Layout) -> Floats {
-        attention::store(cache.storage_mut(), &read(&k), &read(&v), heads, layout);
-        cache
-    }
-
-    fn attend(q: Floats, cache: Floats, heads: Heads, layout: &Layout) -> Floats {
-        tensor(attention::attend(&read(&q), &read(&cache), heads, layout), q.shape())
+        matrix(rows::swiglu_gate_backward(&read(&gate), &read(&up), &read(&grad), width), width)
     }
 
     fn attend_backward(
@@ -169,6 +135,54 @@ impl Kernels for Flex {
         (tensor(dq, q.shape()), tensor(dk, k.shape()), tensor(dv, v.shape()))
     }
 
+    fn quantize_nf4(matrix: Floats) -> (Floats, Floats) {
+        let Nf4 { codes, scales, .. } = Nf4::quantize(&matrix.into_data());
+        let (bytes, blocks) = (codes.len(), scales.len());
+        (tensor(codes, [bytes]), tensor(scales, [blocks]))
+    }
+
+    fn pack(weight: Floats) -> Floats {
+        let [outputs, inputs] = weight.shape().dims();
+        let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
+        match format {
+            Format::Bf16 => tensor(packed::pack(&read::<bf16>(&weight), inputs, format), shape),
+            Format::F16 => tensor(packed::pack(&read::<f16>(&weight), inputs, format), shape),
+            _ => tensor(packed::pack(&read::<f32>(&weight), inputs, format), shape),
+        }
+    }
+
+    fn pack_nf4(_: Floats, matrix: &Nf4) -> (Floats, Floats) {
+        let ([outputs, inputs], (codes, scales)) = (matrix.shape, packed::pack_nf4(matrix));
+        let panels = outputs.div_ceil(PANEL);
+        (
+            tensor(codes, [panels, inputs, HALF]),
+            tensor(scales, [panels, inputs / packed::run(inputs), PANEL]),
+        )
+    }
+
+    fn blank(_: Floats, [rows, columns]: [usize; 2]) -> Floats {
+        tensor(vec![0.0f32; rows * columns], [rows, columns])
+    }
+
+    fn set_rows(mut whole: Floats, first: usize, rows: Floats) -> Floats {
+        let (rows, columns) = (read::<f32>(&rows), whole.shape()[1]);
+        if whole.as_slice::<f32>().is_none_or(|values| values.len() != whole.storage::<f32>().len())
+        {
+            whole = matrix(read(&whole).into_owned(), columns);
+        }
+        whole.storage_mut()[first * columns..][..rows.len()].copy_from_slice(&rows);
+        whole
+    }
+
+    fn store(mut cache: Floats, k: Floats, v: Floats, heads: Heads, layout: &Layout) -> Floats {
+        attention::store(cache.storage_mut(), &read(&k), &read(&v), heads, layout);
+        cache
+    }
+
+    fn attend_cached(q: Floats, cache: Floats, heads: Heads, layout: &Layout) -> Floats {
+        tensor(attention::attend(&read(&q), &read(&cache), heads, layout), q.shape())
+    }
+
     fn draw(logits: Floats, draws: &[Draw]) -> Floats {
         let logits = Matrix::of(&logits);
         let drawn = logits
@@ -177,6 +191,19 @@ impl Kernels for Flex {
             .zip(draws)
             .map(|(row, how)| draw::draw(row, how));
         matrix(drawn.flat_map_iter(|(token, logprob)| [token as f32, logprob]).collect(), 2)
+    }
+}
+
+impl Embedding for Flex {
+    fn packed_rows(weight: Frozen<Self>, rows: &[u32]) -> Floats {
+        let weight = view(&weight, rows.iter().max().map_or(0, |last| *last as usize + 1));
+        let values = rows::fill_rows(
+            rows.len(),
+            weight.inputs,
+            #[inline(always)]
+            |row, out| weight.row(rows[row] as usize, out),
+        );
+        matrix(values, weight.inputs)
     }
 }
 
@@ -193,6 +220,15 @@ impl<'a> Matrix<'a> {
 
     fn view(&self) -> View<'_> {
         View::new(&self.values, self.columns)
+    }
+}
+
+fn output<'a>(x: &'a Matrix, weight: Packed<'a>, targets: &'a Targets) -> scores::Output<'a> {
+    scores::Output {
+        x: x.view(),
+        weight,
+        targets: &targets.tokens,
+        temperature: targets.temperature,
     }
 }
 

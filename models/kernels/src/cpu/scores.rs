@@ -56,9 +56,8 @@ impl Output<'_> {
         self.blocks().into_par_iter().flat_map_iter(block).collect()
     }
 
-    /// The gradient of `x`. Each of `given` holds a row's log-sum and entropy, and the gradients of
-    /// its log-probability and its entropy.
-    pub fn backward(&self, given: &[[f32; 4]]) -> Vec<f32> {
+    /// The gradient of `x`, from what [`Output::forward`] gave and the gradient of that.
+    pub fn backward(&self, scores: &[[f32; 3]], by_scores: &[[f32; 3]]) -> Vec<f32> {
         let (width, cool) = (self.weight.inputs, 1.0 / self.temperature);
         let block = |rows: Range<usize>| {
             let mut grad = vec![0.0; rows.len() * width];
@@ -68,10 +67,12 @@ impl Output<'_> {
                     || {
                         for (row, logits) in rows.clone().zip(logits.chunks_exact_mut(tokens.len()))
                         {
-                            let [log_sum, entropy, by_logprob, by_entropy] = given[row];
+                            let [_, entropy, log_sum] = scores[row];
+                            let [by_logprob, by_entropy, by_log_sum] = by_scores[row];
                             for logit in logits.iter_mut() {
                                 let logprob = *logit - log_sum;
-                                let pull = by_logprob + by_entropy * (logprob + entropy);
+                                let pull =
+                                    by_logprob + by_entropy * (logprob + entropy) - by_log_sum;
                                 // Tiny shares would make the products crawl through subnormal numbers.
                                 *logit =
                                     if logprob < -50.0 { 0.0 } else { -exp(logprob) * pull * cool };

@@ -2,7 +2,7 @@ use burn::tensor::activation::softmax;
 use burn::tensor::{Device, Tensor, TensorData};
 use kernels::{Heads, KvCache, Layout, PAGE, Page, Run};
 
-use crate::{Random, assert_close, differentiate, values};
+use crate::{Random, assert_close, assert_tracked, differentiate, values};
 
 fn heads(random: &mut Random) -> Heads {
     let keys = random.pick(&[1, 2]);
@@ -55,6 +55,8 @@ fn attention_over_a_tree_and_its_gradients() {
             Tensor::cat((0..heads.queries).map(one_head).collect(), 1)
         });
         assert_close(&kernels::attention(qkv.each_ref(), heads, &layout), &expected);
+        let fused = |qkv: [Tensor<2>; 3]| kernels::attention(qkv.each_ref(), heads, &layout);
+        assert_tracked(qkv.each_ref(), &grad, fused, gradients.each_ref());
         let found = kernels::attention_backward(qkv.each_ref(), heads, &layout, &grad);
         found.iter().zip(&gradients).for_each(|(found, expected)| assert_close(found, expected));
     }

@@ -1,8 +1,8 @@
 use burn::tensor::activation::log_softmax;
 use burn::tensor::{DType, Device, Int, Tensor};
-use kernels::{LowRank, Nf4, Weight};
+use kernels::{LowRank, Nf4, Targets, Weight};
 
-use crate::{Random, assert_close, differentiate, values};
+use crate::{Random, assert_close, assert_tracked, differentiate, values};
 
 /// A packed weight, and the same values in f32.
 fn weight(random: &mut Random, shape: [usize; 2]) -> (Weight, Tensor<2>) {
@@ -40,10 +40,14 @@ fn products_and_their_gradients() {
         );
         let (expected, [by_x, by_a, by_b]) =
             differentiate([&x, &lora.a, &lora.b], &grad, |[x, a, b]| {
-                x.clone().matmul(dense.transpose()) + x.matmul(a).matmul(b) * 0.3
+                x.clone().matmul(dense.clone().transpose()) + x.matmul(a).matmul(b) * 0.3
             });
         let whole = weight.apply(&x, Some(&lora));
         assert_close(&whole, &expected);
+        let adapted =
+            |[x, a, b]: [Tensor<2>; 3]| weight.apply(&x, Some(&LowRank { a, b, scale: 0.3 }));
+        assert_tracked([&x, &lora.a, &lora.b], &grad, adapted, [&by_x, &by_a, &by_b]);
+        assert_tracked([&x], &grad, |[x]| weight.apply(&x, None), [&grad.clone().matmul(dense)]);
         let (found, by_lora) = weight.backward(&x, &lora, &grad);
         [(found, by_x), (by_lora.a, by_a), (by_lora.b, by_b)]
             .iter()
@@ -68,22 +72,28 @@ fn scores_and_their_gradients() {
         let (weight, dense) = weight(&mut random, [vocabulary, inputs]);
         let targets: Vec<u32> =
             (0..rows).map(|row| ((vocabulary - 1 + row * 37) % vocabulary) as u32).collect();
-        let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, 2]));
+        let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, 3]));
         let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
-            let all = log_softmax(x.matmul(dense.transpose()) / temperature, 1);
+            let logits = x.matmul(dense.transpose()) / temperature;
+            let all = log_softmax(logits.clone(), 1);
             let picks =
                 Tensor::<1, Int>::from_data(targets.as_slice(), &Device::flex()).unsqueeze_dim(1);
+            let [logprob, logit] =
+                [&all, &logits].map(|rows| rows.clone().gather(1, picks.clone()));
             Tensor::cat(
-                vec![all.clone().gather(1, picks), -(all.clone().exp() * all).sum_dim(1)],
+                vec![logprob.clone(), -(all.clone().exp() * all).sum_dim(1), logit - logprob],
                 1,
             )
         });
-        let scores = weight.scores(&x, &targets, temperature);
-        assert_close(
-            &Tensor::stack(vec![scores.logprobs.clone(), scores.entropy.clone()], 1),
-            &expected,
-        );
-        let grads = [0, 1].map(|column| grad.clone().narrow(1, column, 1).reshape([rows]));
-        assert_close(&weight.scores_backward(&x, &targets, temperature, scores, grads), &by_x);
+        let targets = Targets { tokens: targets, temperature, piece: 16 };
+        let scores = weight.scores(&x, &targets);
+        for column in 0..3 {
+            assert_close(
+                &scores.clone().narrow(1, column, 1),
+                &expected.clone().narrow(1, column, 1),
+            );
+        }
+        assert_close(&weight.scores_backward(&x, &targets, &scores, &grad), &by_x);
+        assert_tracked([&x], &grad, |[x]| weight.scores(&x, &targets), [&by_x]);
     }
 }

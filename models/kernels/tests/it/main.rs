@@ -54,6 +54,19 @@ fn differentiate<const N: usize>(
     (output.without_autodiff(), leaves.map(|leaf| leaf.grad(&gradients).unwrap()))
 }
 
+/// Fails unless burn's autodiff finds these gradients through our own operation.
+#[track_caller]
+fn assert_tracked<const N: usize>(
+    inputs: [&Tensor<2>; N],
+    grad: &Tensor<2>,
+    fused: impl FnOnce([Tensor<2>; N]) -> Tensor<2>,
+    expected: [&Tensor<2>; N],
+) {
+    for (found, expected) in differentiate(inputs, grad, fused).1.iter().zip(expected) {
+        assert_close(found, expected);
+    }
+}
+
 /// The instruction set is chosen once in a process, so each needs a process of its own.
 #[test]
 fn weaker_instruction_sets_pass_too() {

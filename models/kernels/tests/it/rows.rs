@@ -2,7 +2,7 @@ use burn::tensor::activation::silu;
 use burn::tensor::{Device, Tensor};
 use kernels::Draw;
 
-use crate::{Random, assert_close, differentiate};
+use crate::{Random, assert_close, assert_tracked, differentiate};
 
 #[test]
 fn norm_rope_swiglu_and_their_gradients() {
@@ -20,6 +20,11 @@ fn norm_rope_swiglu_and_their_gradients() {
         });
         assert_close(&kernels::rms_norm(&x, &gain, 0.01), &expected);
         assert_close(&kernels::rms_norm_backward(&x, &gain, 0.01, &grad), &by_x);
+        assert_tracked([&x], &grad, |[x]| kernels::rms_norm(&x, &gain, 0.01), [&by_x]);
+        assert_close(
+            &kernels::in_chunks(x.clone(), 7, |_, x| kernels::rms_norm(&x, &gain, 0.01)),
+            &expected,
+        );
 
         let angles = random.tensor([rows, size]);
         let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
@@ -32,11 +37,18 @@ fn norm_rope_swiglu_and_their_gradients() {
         });
         assert_close(&kernels::rope(&x, &angles), &expected);
         assert_close(&kernels::rope_backward(&grad, &angles), &by_x);
+        assert_tracked([&x], &grad, |[x]| kernels::rope(&x, &angles), [&by_x]);
 
         let gate = x * random.pick(&[1.0, 200.0]);
         let (expected, gradients) =
             differentiate([&gate, &up], &grad, |[gate, up]| silu(gate) * up);
         assert_close(&kernels::swiglu(&gate, &up), &expected);
+        assert_tracked(
+            [&gate, &up],
+            &grad,
+            |[gate, up]| kernels::swiglu(&gate, &up),
+            gradients.each_ref(),
+        );
         kernels::swiglu_backward(&gate, &up, &grad)
             .iter()
             .zip(&gradients)
@@ -48,7 +60,7 @@ fn norm_rope_swiglu_and_their_gradients() {
 fn a_draw_never_takes_an_impossible_token_and_reports_broken_logits() {
     let draw = |logits: [f32; 4], top_p: f64, uniform: f64| {
         let logits = Tensor::from_floats([logits], &Device::flex());
-        kernels::sample(&logits, &[Draw { temperature: 1.0, top_k: 0, top_p, uniform }])[0]
+        kernels::sample(&logits, &[Draw { temperature: 1.0, top_k: 0, top_p, uniform }]).unwrap()[0]
     };
     for top_p in [1.0, 0.9] {
         let ends = [0.0, 1.0 - f64::EPSILON]

@@ -1,0 +1,82 @@
+"""Takes real steps on the CPU, and holds each run's peak memory against `temper plan`.
+
+The first run has random weights in the shape of Qwen2.5-7B, and needs 9 GiB. The exit status is 1
+if a target is missed.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TEMPER = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "temper"
+MOST_GIB, MOST_ERROR = 9, 0.1
+QWEN_7B = {
+    "model_type": "qwen2",
+    "num_hidden_layers": 28,
+    "hidden_size": 3584,
+    "intermediate_size": 18944,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+    "vocab_size": 152064,
+    "max_position_embeddings": 32768,
+    "dtype": "bfloat16",
+}
+SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+# The model, the tokens in a prompt and in an answer, and other settings.
+RUNS = [
+    (
+        "7b",
+        16,
+        8,
+        "model.decoder.random_weights=true model.quant=nf4 model.lora.rank=64 "
+        "train.batch_size=1 sampling.group_size=4",
+    ),
+    (SMALL, 128, 64, ""),
+    (MEDIUM, 128, 64, "model.quant=nf4"),
+    (SMALL, 1280, 640, "train.batch_size=1 sampling.group_size=4"),
+]
+
+
+def measure(flags: list[str], folder: str) -> tuple[float, float, float]:
+    """The planned and the measured peak in GiB, and the seconds of the last step."""
+    plan = subprocess.run([TEMPER, "plan", *flags], stdout=subprocess.PIPE, cwd=folder, check=True)
+    child = subprocess.Popen([TEMPER, "train", *flags], stdout=subprocess.PIPE, cwd=folder)
+    assert child.stdout is not None
+    steps = [json.loads(line) for line in child.stdout]
+    _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        sys.exit(f"the run failed: {flags}")
+    planned = json.loads(plan.stdout)["peak_bytes"]
+    return planned / 2**30, usage.ru_maxrss / 2**20, steps[-1]["seconds"]["total"]
+
+
+def main() -> None:
+    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
+    missed = False
+    for model, prompt, answer, more in RUNS:
+        settings = [
+            *("device=cpu", f"sampling.max_new_tokens={answer}", *more.split()),
+            *(f"{key}.prompt_tokens={prompt}" for key in ("env.bench", "memory")),
+        ]
+        # Only the second step learns with the optimiser's state in memory.
+        flags = ["--profile=bench", f"--model={model}", "--steps=2", "--json"]
+        with tempfile.TemporaryDirectory() as folder:
+            shape = Path(folder, "7b")
+            shape.mkdir()
+            (shape / "config.json").write_text(json.dumps(QWEN_7B))
+            shutil.copy(ROOT / "tests/golden/qwen2/model/tokenizer.json", shape)
+            planned, peak, seconds = measure([*flags, *(f"--set={s}" for s in settings)], folder)
+        error = planned / peak - 1
+        missed |= abs(error) > MOST_ERROR or peak > MOST_GIB
+        print(f"{model}, {prompt} + {answer} tokens: {seconds:.1f} s a step, ", end="")
+        print(f"peak {peak:.2f} GiB, planned {planned:.2f} GiB ({error:+.1%})", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

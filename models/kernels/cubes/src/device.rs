@@ -1,0 +1,60 @@
+//! Opening a card.
+
+use burn::tensor::Device;
+use cubecl::config::memory::CudaAllocator;
+use cubecl::config::streaming::StreamPolicy;
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
+use cubecl::device::WgpuDeviceKind;
+use cubecl::prelude::*;
+
+use crate::cuda;
+
+/// A card that is ready for work.
+#[derive(Clone)]
+pub struct Gpu {
+    /// burn's name for it.
+    pub device: Device,
+    /// For people.
+    pub name: String,
+    /// Whether its tensor cores take bf16.
+    pub bf16: bool,
+    /// Whether it is a CPU that plays the part of a card.
+    pub software: bool,
+    pub(crate) cuda: Option<cuda::Card>,
+    pub(crate) client: Client,
+}
+
+impl Gpu {
+    /// The first card that the NVIDIA driver shows, or what to do about there being none.
+    pub fn cuda() -> Result<Self, String> {
+        let card = cuda::Card::open()?;
+        let gpu = Self::open(cubecl::Device::cuda(0).map_err(|error| error.to_string())?);
+        let name = format!("{} ({})", gpu.name, card.software);
+        Ok(Self { name, bf16: card.capability >= 80, cuda: Some(card), ..gpu })
+    }
+
+    /// A discrete card, else an integrated one, else if `software` allows it a software one.
+    pub fn wgpu(software: bool) -> Result<Self, String> {
+        let find = |kind: WgpuDeviceKind| cubecl::Device::wgpu(kind).ok();
+        let real =
+            find(WgpuDeviceKind::DiscreteGpu(0)).or_else(|| find(WgpuDeviceKind::IntegratedGpu(0)));
+        let gpu = match (real, find(WgpuDeviceKind::Cpu)) {
+            (Some(device), _) => Self::open(device),
+            (None, Some(device)) if software => Self { software, ..Self::open(device) },
+            (None, Some(_)) => return Err("wgpu finds only a software device".into()),
+            (None, None) => return Err("wgpu finds no card. Install its Vulkan driver".into()),
+        };
+        Ok(Self { name: format!("{} (wgpu)", gpu.name), ..gpu })
+    }
+
+    fn open(device: cubecl::Device) -> Self {
+        let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
+        // Each stream has memory of its own, and learning must get what sampling has freed.
+        config.streaming.policy = StreamPolicy::Single;
+        config.memory.cuda.allocator = CudaAllocator::Async;
+        CubeClRuntimeConfig::try_set(config);
+        let client = device.client();
+        let name = client.properties().identity.name.clone();
+        Self { device: Device::new(device), name, bf16: false, software: false, cuda: None, client }
+    }
+}

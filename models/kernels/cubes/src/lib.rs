@@ -1,0 +1,38 @@
+//! Temper's CubeCL kernels, which run on CUDA and on wgpu, and the search for a card.
+//!
+//! This crate knows buffers, and nothing of burn's dispatch or of models. Kernels are generic over the
+//! activations' type and do their arithmetic in f32. None uses a warp operation, so a software device
+//! runs the very code that CUDA does; tensor cores are left to burn's matrix product.
+//!
+//! A launch only queues work. If it fails, so does each one that reads its result, and [`failure`]
+//! says why.
+
+mod attention;
+mod buffer;
+mod copy;
+mod cuda;
+mod device;
+mod draw;
+mod linear;
+mod memory;
+mod nf4;
+mod nvrtc;
+mod paged;
+mod reduce;
+mod rows;
+mod scores;
+mod tables;
+mod thin;
+
+pub use attention::{attend, attend_backward};
+pub use buffer::{dense, empty, upload};
+pub use burn_cubecl::tensor::CubeTensor;
+pub use copy::set_rows;
+pub use device::Gpu;
+pub use draw::draw;
+pub use linear::{Frozen, adapted_linear, adapted_linear_backward, linear, linear_backward};
+pub use memory::{Failure, failure};
+pub use nf4::{Quantized, quantize};
+pub use rows::{norm, rotate, swiglu};
+pub use scores::Output;
+pub use tables::{Heads, Tables, store};

@@ -1,0 +1,125 @@
+//! Where the keys and values of a batch's sequences stand in a cache.
+//!
+//! A cache is a matrix with a row, or slot, for each position: every head's key, then every value.
+
+use std::ops::Range;
+
+use burn::backend::TensorMetadata;
+use burn::tensor::DType;
+use burn_cubecl::tensor::CubeTensor;
+
+use crate::buffer::{dense, upload};
+use crate::copy::{Copy, NO_ROW, Place};
+
+/// Sequences are padded to a multiple of this many positions, and decoded in tiles of them.
+pub(crate) const TILE_POSITIONS: usize = 128;
+
+/// The shape of grouped-query attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    /// Query heads for each key head.
+    pub group: usize,
+    /// Key and value heads.
+    pub keys: usize,
+    /// The size of each.
+    pub size: usize,
+}
+
+/// The slots of every sequence of a batch. One upload serves all layers of a pass.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    /// Each sequence's slots, padded. Then the parts that the offsets below name.
+    pub(crate) numbers: CubeTensor,
+    pub(crate) runs: Vec<Run>,
+    /// Where the slot of each row of the batch starts.
+    row_slots: usize,
+    /// Where the run of each tile starts.
+    pub(crate) tile_runs: usize,
+    /// Where the first tile of each run starts, followed by the number of tiles.
+    pub(crate) first_tiles: usize,
+}
+
+/// Rows of a batch that are the last positions of one sequence.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub rows: Range<usize>,
+    /// Positions in the whole sequence.
+    pub len: usize,
+    /// Where its slots start in [`Tables::numbers`].
+    pub start: usize,
+}
+
+impl Heads {
+    pub(crate) fn scale(self) -> f32 {
+        1.0 / (self.size as f32).sqrt()
+    }
+}
+
+impl Tables {
+    /// Each sequence is how many rows of the batch it has, and the slot of its every position.
+    pub fn new(like: &CubeTensor, sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> Self {
+        let (mut numbers, mut runs) = (Vec::new(), Vec::new());
+        let (mut row_slots, mut tile_runs, mut first_tiles) = (Vec::new(), Vec::new(), vec![0]);
+        for (rows, slots) in sequences {
+            let (first, start, len) = (row_slots.len(), numbers.len(), slots.len());
+            row_slots.extend_from_slice(&slots[len - rows..]);
+            numbers.extend(slots);
+            numbers.resize(start + len.next_multiple_of(TILE_POSITIONS), NO_ROW);
+            tile_runs.resize(numbers.len() / TILE_POSITIONS, runs.len() as u32);
+            first_tiles.push(tile_runs.len() as u32);
+            runs.push(Run { rows: first..first + rows, len, start });
+        }
+        let [row_slots, tile_runs, first_tiles] = [row_slots, tile_runs, first_tiles].map(|part| {
+            numbers.extend(&part);
+            numbers.len() - part.len()
+        });
+        Self {
+            numbers: upload(like, &numbers, DType::U32),
+            runs,
+            row_slots,
+            tile_runs,
+            first_tiles,
+        }
+    }
+
+    pub(crate) fn tiles(&self) -> usize {
+        self.first_tiles - self.tile_runs
+    }
+
+    /// The keys (0) or the values (1) of a run's whole sequence in `cache`.
+    pub(crate) fn sequence<'a>(
+        &'a self,
+        run: &Run,
+        cache: &'a CubeTensor,
+        which: usize,
+        heads: Heads,
+    ) -> Place<'a> {
+        Place { table: Some((&self.numbers, run.start)), ..self.batch(cache, which, heads) }
+    }
+
+    /// The keys (0) or the values (1) of the batch's own rows in `cache`.
+    pub(crate) fn batch<'a>(
+        &'a self,
+        cache: &'a CubeTensor,
+        which: usize,
+        heads: Heads,
+    ) -> Place<'a> {
+        let width = heads.keys * heads.size;
+        Place {
+            tensor: cache,
+            start: which * width,
+            row_stride: 2 * width,
+            head_stride: heads.size,
+            table: Some((&self.numbers, self.row_slots)),
+        }
+    }
+}
+
+/// Writes the batch's keys and values to their slots.
+pub fn store(cache: &CubeTensor, keys_and_values: [&CubeTensor; 2], heads: Heads, tables: &Tables) {
+    for (which, rows) in keys_and_values.into_iter().enumerate() {
+        let from = dense(rows, cache.dtype);
+        Copy::new([rows.shape()[0], heads.keys, heads.size])
+            .run(Place::rows(&from, 0, heads.size), tables.batch(cache, which, heads));
+    }
+}

@@ -1,0 +1,168 @@
+//! The kernels on burn's CubeCL backend, which serves CUDA and wgpu.
+
+use burn::backend::{BackendTensor, Cube, DispatchTensor, DispatchTensorKind, TensorMetadata};
+use burn::tensor::DType;
+use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
+
+use crate::backend::{Forward, Frozen, Kernels, attend_once};
+use crate::{Draw, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
+
+impl Forward for Cube {
+    fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
+        cubes::linear(&x, &weight.into(), outputs, if wide { DType::F32 } else { x.dtype })
+    }
+
+    fn adapted_linear(x: Buffer, weight: Frozen<Self>, a: Buffer, b: Buffer, scale: f32) -> Buffer {
+        cubes::adapted_linear(&x, &weight.into(), [&a, &b], scale)
+    }
+
+    fn scores(x: Buffer, weight: Frozen<Self>, outputs: usize, targets: &Targets) -> Buffer {
+        output(&weight.into(), outputs, targets).forward(&x)
+    }
+
+    fn norm(x: Buffer, gain: Buffer, epsilon: f32) -> Buffer {
+        cubes::norm(&x, &gain, epsilon, None)
+    }
+
+    fn rotate(x: Buffer, angles: Buffer, sign: f32) -> Buffer {
+        cubes::rotate(&x, &angles, sign)
+    }
+
+    fn swiglu(gate: Buffer, up: Buffer) -> Buffer {
+        cubes::swiglu(&gate, &up, None)
+    }
+
+    fn attend(q: Buffer, k: Buffer, v: Buffer, heads: Heads, layout: &Layout) -> Buffer {
+        attend_once::<Self>([q, k, v], heads, layout)
+    }
+}
+
+impl Kernels for Cube {
+    fn frozen_linear_backward(x: Buffer, weight: Frozen<Self>, grad: Buffer) -> Buffer {
+        cubes::linear_backward(&x, &weight.into(), &grad)
+    }
+
+    fn adapted_linear_backward(
+        x: Buffer,
+        weight: Frozen<Self>,
+        a: Buffer,
+        b: Buffer,
+        scale: f32,
+        grad: Buffer,
+    ) -> (Buffer, Buffer, Buffer) {
+        cubes::adapted_linear_backward(&x, &weight.into(), [&a, &b], scale, &grad).into()
+    }
+
+    fn scores_backward(
+        x: Buffer,
+        weight: Frozen<Self>,
+        outputs: usize,
+        targets: &Targets,
+        scores: Buffer,
+        grad: Buffer,
+    ) -> Buffer {
+        output(&weight.into(), outputs, targets).backward(&x, &scores, &grad)
+    }
+
+    fn norm_backward(x: Buffer, gain: Buffer, epsilon: f32, grad: Buffer) -> Buffer {
+        cubes::norm(&x, &gain, epsilon, Some(&grad))
+    }
+
+    fn swiglu_backward(gate: Buffer, up: Buffer, grad: Buffer) -> Buffer {
+        cubes::swiglu(&gate, &up, Some(&grad))
+    }
+
+    fn attend_backward(
+        q: Buffer,
+        k: Buffer,
+        v: Buffer,
+        heads: Heads,
+        layout: &Layout,
+        grad: Buffer,
+    ) -> (Buffer, Buffer, Buffer) {
+        let cache = (tables(layout, &q), layout.page_count() * PAGE);
+        cubes::attend_backward([&q, &k, &v], heads.into(), cache, &grad, layout.piece).into()
+    }
+
+    fn quantize_nf4(matrix: Buffer) -> (Buffer, Buffer) {
+        cubes::quantize(&matrix, &cubes::upload(&matrix, &NF4_LEVELS, DType::F32)).into()
+    }
+
+    fn pack(weight: Buffer) -> Buffer {
+        cubes::dense(&weight, weight.dtype)
+    }
+
+    fn pack_nf4(like: Buffer, matrix: &Nf4) -> (Buffer, Buffer) {
+        let scales = [&NF4_LEVELS[..], &matrix.scales].concat();
+        (cubes::upload(&like, &matrix.codes, DType::U32), cubes::upload(&like, &scales, DType::F32))
+    }
+
+    fn blank(like: Buffer, shape: [usize; 2]) -> Buffer {
+        cubes::empty(&like, shape, like.dtype)
+    }
+
+    fn set_rows(mut matrix: Buffer, first: usize, rows: Buffer) -> Buffer {
+        if !matrix.can_mut() || !matrix.is_contiguous() {
+            let own = cubes::empty(&matrix, matrix.shape(), matrix.dtype);
+            cubes::set_rows(&own, 0, &matrix);
+            matrix = own;
+        }
+        cubes::set_rows(&matrix, first, &rows);
+        matrix
+    }
+
+    fn store(cache: Buffer, k: Buffer, v: Buffer, heads: Heads, layout: &Layout) -> Buffer {
+        cubes::store(&cache, [&k, &v], heads.into(), tables(layout, &k));
+        cache
+    }
+
+    fn attend_cached(q: Buffer, cache: Buffer, heads: Heads, layout: &Layout) -> Buffer {
+        cubes::attend(&q, &cache, heads.into(), tables(layout, &q), layout.piece)
+    }
+
+    fn draw(logits: Buffer, draws: &[Draw]) -> Buffer {
+        let row =
+            |how: &Draw| [how.temperature, how.top_k as f32, how.top_p as f32, how.uniform as f32];
+        cubes::draw(&logits, &draws.iter().map(row).collect::<Vec<_>>())
+    }
+}
+
+/// The tensor's buffer, if it is on a GPU.
+pub(crate) fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
+    match tensor.kind {
+        DispatchTensorKind::Cube(BackendTensor::Float(buffer) | BackendTensor::Int(buffer)) => {
+            Some(buffer)
+        }
+        _ => None,
+    }
+}
+
+fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets) -> Output<'a> {
+    let Targets { ref tokens, temperature, piece } = *targets;
+    Output { weight, vocabulary, targets: tokens, temperature, most: piece }
+}
+
+fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
+    layout.tables.get_or_init(|| {
+        let sequences = layout.runs.iter().map(|run| {
+            let slots = run.pages.iter().flat_map(|page| (page.index * PAGE..).take(page.filled));
+            (run.len, slots.map(|slot| slot as u32).collect())
+        });
+        Tables::new(like, sequences)
+    })
+}
+
+impl From<Frozen<Cube>> for cubes::Frozen {
+    fn from(weight: Frozen<Cube>) -> Self {
+        match weight {
+            Frozen::Dense(matrix) => Self::Dense(matrix),
+            Frozen::Nf4 { codes, scales } => Self::Nf4(Quantized { codes, scales }),
+        }
+    }
+}
+
+impl From<Heads> for cubes::Heads {
+    fn from(Heads { queries, keys, size }: Heads) -> Self {
+        Self { group: queries / keys, keys, size }
+    }
+}

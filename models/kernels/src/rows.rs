@@ -1,0 +1,83 @@
+//! Operations that take each row by itself.
+
+use std::ops::Range;
+
+use burn::backend::Dispatch;
+use burn::tensor::Tensor;
+
+use crate::backend::{Forward, Kernels, raw, wrap};
+use crate::{Failure, read};
+
+/// How one row draws its token.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// 0 takes the likeliest token.
+    pub temperature: f32,
+    /// 0 keeps all.
+    pub top_k: usize,
+    /// 1 keeps all.
+    pub top_p: f64,
+    /// The random number, in `[0, 1)`.
+    pub uniform: f64,
+}
+
+/// RMS normalisation of each piece of a row that is as long as `gain`: the whole row, or a head.
+/// The gain is frozen.
+pub fn rms_norm(x: &Tensor<2>, gain: &Tensor<1>, epsilon: f32) -> Tensor<2> {
+    wrap(Dispatch::norm(raw(x), raw(gain), epsilon))
+}
+
+/// The gradient of [`rms_norm`]'s `x`.
+pub fn rms_norm_backward(
+    x: &Tensor<2>,
+    gain: &Tensor<1>,
+    epsilon: f32,
+    grad: &Tensor<2>,
+) -> Tensor<2> {
+    wrap(Dispatch::norm_backward(raw(x), raw(gain), epsilon, raw(grad)))
+}
+
+/// Rotary embedding of every head. A row of `angles` holds half a head of cosines, then the sines.
+pub fn rope(x: &Tensor<2>, angles: &Tensor<2>) -> Tensor<2> {
+    wrap(Dispatch::rotate(raw(x), raw(angles), 1.0))
+}
+
+/// The gradient of [`rope`]'s `x`.
+pub fn rope_backward(grad: &Tensor<2>, angles: &Tensor<2>) -> Tensor<2> {
+    wrap(Dispatch::rotate(raw(grad), raw(angles), -1.0))
+}
+
+/// `silu(gate) * up`.
+pub fn swiglu(gate: &Tensor<2>, up: &Tensor<2>) -> Tensor<2> {
+    wrap(Dispatch::swiglu(raw(gate), raw(up)))
+}
+
+/// The gradients of [`swiglu`]'s two inputs.
+pub fn swiglu_backward(gate: &Tensor<2>, up: &Tensor<2>, grad: &Tensor<2>) -> [Tensor<2>; 2] {
+    [wrap(Dispatch::swiglu_backward(raw(gate), raw(up), raw(grad))), swiglu(gate, grad)]
+}
+
+/// Draws a token for each row, with its log-probability after temperature, top-k and top-p. That is
+/// not finite when the row's logits are not.
+pub fn sample(logits: &Tensor<2>, draws: &[Draw]) -> Result<Vec<(u32, f32)>, Failure> {
+    let drawn = read(&wrap::<2>(Dispatch::draw(raw(logits), draws)))?;
+    Ok(drawn.as_chunks().0.iter().map(|&[token, logprob]| (token as u32, logprob)).collect())
+}
+
+/// Replaces the rows of `x` by what `change` makes of them, at most `most` at a time.
+pub fn in_chunks(
+    mut x: Tensor<2>,
+    most: usize,
+    mut change: impl FnMut(Range<usize>, Tensor<2>) -> Tensor<2>,
+) -> Tensor<2> {
+    let rows = x.dims()[0];
+    if rows <= most {
+        return change(0..rows, x);
+    }
+    for first in (0..rows).step_by(most) {
+        let len = most.min(rows - first);
+        let changed = change(first..first + len, x.clone().narrow(0, first, len));
+        x = wrap(Dispatch::set_rows(x.into_dispatch(), first, changed.into_dispatch()));
+    }
+    x
+}

@@ -1,0 +1,54 @@
+//! The processor that the settings ask for.
+
+use anyhow::Result;
+use burn::tensor::DType;
+use kernels::{Failure, Processor};
+use rlcore::bad_input;
+use rlcore::config::{Device, Precision, Settings};
+use rltrain::OutOfMemory;
+
+/// The processor, and why it is that one.
+pub fn processor(settings: &Settings) -> Result<(Processor, String)> {
+    let named = |name: &str, found: Result<Processor, String>| match found {
+        Ok(processor) => Ok((processor, format!("`device` is {name}"))),
+        Err(problem) => {
+            Err(bad_input!("`device` is {name}, but {problem}. Or set `device` to `cpu`"))
+        }
+    };
+    let (processor, why) = match settings.device {
+        Device::Cpu => named("cpu", Ok(Processor::cpu()))?,
+        Device::Cuda => named("cuda", Processor::cuda())?,
+        Device::Wgpu => named("wgpu", Processor::wgpu(true))?,
+        _ => match Processor::cuda() {
+            Ok(cuda) => (cuda, "CUDA comes first".into()),
+            Err(no_cuda) => match Processor::wgpu(false) {
+                Ok(wgpu) => (wgpu, no_cuda),
+                Err(no_wgpu) if no_wgpu == no_cuda => (Processor::cpu(), no_cuda),
+                Err(no_wgpu) => (Processor::cpu(), format!("{no_wgpu}; and {no_cuda}")),
+            },
+        },
+    };
+    let Some(dtype) = stated_dtype(settings.model.precision) else { return Ok((processor, why)) };
+    let lacking = bad_input!(
+        "`model.precision` is {}, which {processor} lacks. Set it to `auto`",
+        dtype.name()
+    );
+    Ok((processor.with_dtype(dtype).ok_or(lacking)?, why))
+}
+
+pub(crate) fn stated_dtype(precision: Precision) -> Option<DType> {
+    match precision {
+        Precision::F32 => Some(DType::F32),
+        Precision::Bf16 => Some(DType::BF16),
+        Precision::F16 => Some(DType::F16),
+        _ => None,
+    }
+}
+
+/// Marks running out of memory as something that the learner may try again.
+pub(crate) fn retriable(failure: Failure) -> anyhow::Error {
+    match failure {
+        Failure::OutOfMemory => OutOfMemory.into(),
+        other => other.into(),
+    }
+}

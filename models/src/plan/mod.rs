@@ -1,0 +1,329 @@
+//! Predicting a run's memory from `config.json`, and choosing sizes that fit.
+
+mod estimate;
+
+use std::fmt;
+
+use anyhow::Result;
+use burn::tensor::DType;
+use estimate::Estimate;
+use kernels::{PAGE, Processor};
+use rlcore::config::{Device, Quant, Settings};
+use serde::Serialize;
+
+use crate::architecture::Architecture;
+use crate::device::{processor, stated_dtype};
+use crate::hub::Files;
+
+const GIB: f64 = (1u64 << 30) as f64;
+/// The memory of a card that is not there, unless `memory.limit_gib` says.
+const ASSUMED_GIB: f64 = 24.0;
+/// Below this, a pass spends its time on launches and on reading weights.
+pub(crate) const LEAST_CHUNK: usize = 128;
+
+/// What a run will take of its device's memory, if every answer is as long as it may be.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The most at any moment.
+    pub peak_bytes: u64,
+    /// Whether that is within `available_bytes`, or those are unknown.
+    pub fits: bool,
+    /// What is held at the peak.
+    pub parts: Parts,
+    /// What is held at the height of each phase.
+    pub phases: Phases,
+    /// What is free, or `memory.limit_gib`.
+    pub available_bytes: Option<u64>,
+    /// What the plan is for.
+    pub device: String,
+    /// The sizes that it assumes, and that a run will use.
+    pub sizes: Sizes,
+    /// If it does not fit, what to change.
+    pub advice: Option<String>,
+}
+
+/// Bytes by what holds them.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Parts {
+    /// The frozen model. With a GPU, the embedding stays on the host.
+    pub weights: u64,
+    /// The adapter and its copies.
+    pub adapter: u64,
+    /// AdamW's two moments.
+    pub optimizer: u64,
+    /// The adapter's gradient.
+    pub gradient: u64,
+    /// Keys and values of the sequences being sampled.
+    pub cache: u64,
+    /// Block inputs, and what a pass works on.
+    pub activations: u64,
+    /// An allowance for the process or the driver's context.
+    pub runtime: u64,
+}
+
+/// The phases of a step. Each frees its memory before the next.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Phases {
+    /// Drawing answers.
+    pub sampling: Parts,
+    /// The forward and backward passes.
+    pub learning: Parts,
+    /// Handing the adapter to the sampler, or to a file.
+    pub updating: Parts,
+}
+
+/// How much is worked on at a time.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Sizes {
+    /// The limit on a micro-batch. A sequence that is longer stands alone.
+    pub micro_batch_tokens: usize,
+    /// Rows in a prefill pass and in the MLP.
+    pub chunk_tokens: usize,
+    /// The limit on the KV cache; `None` if memory is unknown.
+    pub cache_tokens: Option<usize>,
+}
+
+/// What a plan needs to know of a device.
+pub(crate) struct Target {
+    name: String,
+    gpu: bool,
+    dtype: DType,
+    available: Option<u64>,
+}
+
+/// The plan for these settings. It reads `config.json` alone, and `device` may name a missing card.
+pub fn plan(settings: &Settings) -> Result<Plan> {
+    let shape = Architecture::read(&Files::open(&settings.model)?.required("config.json")?)?;
+    let target = match (processor(settings), settings.device) {
+        (Ok((processor, _)), _) => Target::of(&processor, settings),
+        (Err(_), Device::Cuda) => Target::absent("a CUDA card", DType::BF16, settings),
+        (Err(_), Device::Wgpu) => Target::absent("a wgpu card", DType::F32, settings),
+        (Err(error), _) => return Err(error),
+    };
+    Ok(Plan::new(&shape, settings, &target))
+}
+
+/// The pages that a cache takes when it needs `needed`. It grows in steps, since each is a copy.
+pub(crate) fn cache_room(needed: usize, limit: usize) -> usize {
+    needed.next_multiple_of((needed.next_power_of_two() / 16).max(16)).min(limit.max(needed))
+}
+
+/// On a GPU, this many rows have attention scores or logits at a time.
+pub(crate) fn piece(chunk: usize) -> usize {
+    chunk.div_ceil(4)
+}
+
+impl Target {
+    pub fn of(processor: &Processor, settings: &Settings) -> Self {
+        let available = stated_limit(settings).or_else(|| processor.free_bytes());
+        Self {
+            name: processor.to_string(),
+            gpu: processor.is_gpu(),
+            dtype: processor.dtype(),
+            available,
+        }
+    }
+
+    fn absent(name: &str, usual: DType, settings: &Settings) -> Self {
+        let dtype = stated_dtype(settings.model.precision).unwrap_or(usual);
+        let available = stated_limit(settings).or(Some((ASSUMED_GIB * GIB) as u64));
+        Self { name: format!("{name} in {}", dtype.name()), gpu: true, dtype, available }
+    }
+}
+
+impl Plan {
+    pub(crate) fn new(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
+        let context = shape.context;
+        if settings.sampling.max_new_tokens >= context {
+            tracing::info!(
+                "`sampling.max_new_tokens` is {}, so answers are clamped to the model's context: {context} tokens with their prompt",
+                settings.sampling.max_new_tokens
+            );
+        }
+        let plan = Self::fitted(shape, settings, target);
+        Self { advice: (!plan.fits).then(|| advice(shape, settings, target)), ..plan }
+    }
+
+    /// The plan in a line.
+    pub(crate) fn verdict(&self) -> String {
+        let (peak, device) = (Gib(self.peak_bytes), &self.device);
+        match (self.refusal(), self.available_bytes) {
+            (Some(refusal), _) => format!("the run does not fit: {refusal}"),
+            (None, Some(available)) => {
+                format!("the run fits: at most {peak} of {} on {device}", Gib(available))
+            }
+            (None, None) => {
+                format!("the run takes at most {peak} on {device}, whose memory is unknown")
+            }
+        }
+    }
+
+    /// Why a run cannot start, if it cannot.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        let (needed, available) = (Gib(self.peak_bytes), Gib(self.available_bytes?));
+        Some(format!(
+            "this needs {needed} on {}, but {available} are available. {}",
+            self.device,
+            self.advice.as_ref()?
+        ))
+    }
+
+    /// Lowers the micro-batch and then the chunk until learning fits, and gives the cache what is left.
+    fn fitted(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
+        let (memory, room) = (&settings.memory, target.available.unwrap_or(u64::MAX));
+        // The MLP's four wide tensors then take about as much as one dequantised matrix of a 7B model.
+        let usual =
+            (1 << (20_000_000 / shape.intermediate).max(1).ilog2()).clamp(LEAST_CHUNK, 2048);
+        let sizes = Sizes {
+            micro_batch_tokens: settings.train.micro_batch_tokens,
+            chunk_tokens: if memory.chunk_tokens == 0 { usual } else { memory.chunk_tokens },
+            cache_tokens: None,
+        };
+        let mut estimate = Estimate { shape, settings, target, sizes };
+        while estimate.learning().total() > room {
+            let (longest, sizes) = (estimate.longest(), &mut estimate.sizes);
+            if sizes.micro_batch_tokens > longest {
+                sizes.micro_batch_tokens = (sizes.micro_batch_tokens / 2).max(longest);
+            } else if memory.chunk_tokens == 0 && sizes.chunk_tokens > LEAST_CHUNK {
+                sizes.chunk_tokens /= 2;
+            } else {
+                break;
+            }
+        }
+        let left = room.saturating_sub(Parts { cache: 0, ..estimate.sampling() }.total());
+        let fitting = (0.9 * left as f64 / estimate.page_bytes()) as usize * PAGE;
+        estimate.sizes.cache_tokens = match memory.cache_tokens {
+            0 => target.available.map(|_| fitting.max(estimate.longest().next_multiple_of(PAGE))),
+            stated => Some(stated),
+        };
+        let phases = Phases {
+            sampling: estimate.sampling(),
+            learning: estimate.learning(),
+            updating: estimate.updating(),
+        };
+        let parts = phases
+            .named()
+            .map(|(_, parts)| parts)
+            .into_iter()
+            .max_by_key(Parts::total)
+            .unwrap_or_default();
+        Self {
+            peak_bytes: parts.total(),
+            fits: parts.total() <= room,
+            parts,
+            phases,
+            available_bytes: target.available,
+            device: target.name.clone(),
+            sizes: estimate.sizes,
+            advice: None,
+        }
+    }
+}
+
+/// Each change that is enough by itself, or else those that are enough together.
+fn advice(shape: &Architecture, settings: &Settings, target: &Target) -> String {
+    type Lower = fn(&mut Settings) -> Option<String>;
+    fn halve(key: &str, value: &mut usize, least: usize) -> Option<String> {
+        (*value > least).then(|| {
+            *value = (*value / 2).max(least);
+            format!("lower `{key}` to {value}")
+        })
+    }
+    let changes: [Lower; 6] = [
+        |s| {
+            (std::mem::replace(&mut s.model.quant, Quant::Nf4) != Quant::Nf4)
+                .then(|| "set `model.quant` to `nf4`".into())
+        },
+        |s| halve("sampling.max_new_tokens", &mut s.sampling.max_new_tokens, 64),
+        |s| halve("model.lora.rank", &mut s.model.lora.rank, 4),
+        |s| halve("memory.prompt_tokens", &mut s.memory.prompt_tokens, 256),
+        |s| halve("memory.cache_tokens", &mut s.memory.cache_tokens, 256),
+        |s| halve("memory.chunk_tokens", &mut s.memory.chunk_tokens, LEAST_CHUNK),
+    ];
+    let fits = |settings: &Settings| Plan::fitted(shape, settings, target).fits;
+    let enough = |lower: &Lower| {
+        let mut changed = settings.clone();
+        std::iter::from_fn(|| Some((lower(&mut changed)?, fits(&changed))))
+            .find_map(|(said, fits)| fits.then_some(said))
+    };
+    let alone: Vec<_> = changes.iter().filter_map(enough).collect();
+    if !alone.is_empty() {
+        return format!("To fit, {}", alone.join(", or "));
+    }
+    let (mut changed, mut said) = (settings.clone(), changes.map(|_| None));
+    for _ in 0..usize::BITS {
+        for (lower, said) in changes.iter().zip(&mut said) {
+            *said = lower(&mut changed).or(said.take());
+        }
+        if fits(&changed) {
+            return format!(
+                "To fit, {}",
+                said.into_iter().flatten().collect::<Vec<_>>().join(", and ")
+            );
+        }
+    }
+    "No setting makes it fit. Name a smaller model in `model.name`".into()
+}
+
+fn stated_limit(settings: &Settings) -> Option<u64> {
+    Some((settings.memory.limit_gib * GIB) as u64).filter(|_| settings.memory.limit_gib > 0.0)
+}
+
+impl Parts {
+    /// All together.
+    pub fn total(&self) -> u64 {
+        self.named().iter().fold(0, |sum, (_, bytes)| bytes.saturating_add(sum))
+    }
+
+    fn named(&self) -> [(&'static str, u64); 7] {
+        [
+            ("weights", self.weights),
+            ("adapter", self.adapter),
+            ("optimizer", self.optimizer),
+            ("gradient", self.gradient),
+            ("cache", self.cache),
+            ("activations", self.activations),
+            ("runtime", self.runtime),
+        ]
+    }
+}
+
+impl Phases {
+    fn named(&self) -> [(&'static str, Parts); 3] {
+        [("sampling", self.sampling), ("learning", self.learning), ("updating", self.updating)]
+    }
+}
+
+struct Gib(u64);
+
+impl fmt::Display for Gib {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2} GiB", self.0 as f64 / GIB)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let phases = self.phases.named();
+        let mut line = |name: &str, cells: [String; 3]| {
+            writeln!(f, "{name:<12}{}", cells.map(|cell| format!("{cell:>12}")).concat())
+        };
+        line("", phases.map(|(name, _)| name.into()))?;
+        for (row, (name, _)) in self.parts.named().into_iter().enumerate() {
+            line(name, phases.map(|(_, parts)| Gib(parts.named()[row].1).to_string()))?;
+        }
+        line("total", phases.map(|(_, parts)| Gib(parts.total()).to_string()))?;
+        let Sizes { micro_batch_tokens, chunk_tokens, cache_tokens } = self.sizes;
+        let cache =
+            cache_tokens.map_or(String::new(), |most| format!(", at most {most} in the cache"));
+        writeln!(
+            f,
+            "\n{micro_batch_tokens} tokens in a micro-batch, {chunk_tokens} in a chunk{cache}"
+        )?;
+        f.write_str(&self.verdict())
+    }
+}

@@ -1,0 +1,115 @@
+//! The values that each setting may take.
+
+use std::fmt::Display;
+
+use anyhow::Result;
+
+use super::{Settings, Table};
+use crate::bad_input;
+
+impl Settings {
+    /// Refuses values out of range.
+    pub(super) fn check(&self, root: &Table) -> Result<()> {
+        let Self { model, prompt, sampling, limits, train, eval, memory, .. } = self;
+        let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| match holds {
+            true => Ok(()),
+            false => {
+                Err(bad_input!("`{key}` is {value}{}, but must be {wanted}", root.origin(key)))
+            }
+        };
+        let counts = [
+            ("model.lora.rank", model.lora.rank, 1 << 12),
+            ("sampling.group_size", sampling.group_size, 1 << 16),
+            ("sampling.max_new_tokens", sampling.max_new_tokens, 1 << 30),
+            ("train.batch_size", train.batch_size, 1 << 16),
+            ("train.grad_accum", train.grad_accum, 1 << 16),
+            ("train.micro_batch_tokens", train.micro_batch_tokens, 1 << 30),
+            ("train.epochs", train.epochs, 1 << 10),
+            ("train.minibatches", train.minibatches, 1 << 16),
+            ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
+            ("train.concurrency", train.concurrency, 1 << 16),
+            ("eval.samples", eval.samples, 1 << 16),
+            ("memory.prompt_tokens", memory.prompt_tokens, 1 << 30),
+            ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
+            ("limits.output_kib", limits.output_kib as usize, 1 << 20),
+            ("limits.processes", limits.processes as usize, 1 << 16),
+            ("limits.file_mib", limits.file_mib as usize, 1 << 24),
+        ];
+        for (key, value, most) in counts {
+            rule(key, &value, (1..=most).contains(&value), &format!("from 1 to {most}"))?;
+        }
+        let optional = [
+            ("sampling.max_repeated_tokens", sampling.max_repeated_tokens, 16, 1 << 16),
+            ("train.step_tokens", train.step_tokens, 1, 1 << 40),
+            ("memory.cache_tokens", memory.cache_tokens, 32, 1 << 30),
+            ("memory.chunk_tokens", memory.chunk_tokens, 16, 1 << 16),
+        ];
+        for (key, value, least, most) in optional {
+            let holds = value == 0 || (least..=most).contains(&value);
+            rule(key, &value, holds, &format!("0, or from {least} to {most}"))?;
+        }
+        type Range = (fn(f64) -> bool, &'static str);
+        let positive: Range = (|v| v > 0.0, "above 0");
+        let unsigned: Range = (|v| v >= 0.0, "0 or more");
+        let share: Range = (|v| (0.0..=1.0).contains(&v), "from 0 to 1");
+        let beta: Range = (|v| (0.0..1.0).contains(&v), "at least 0 and below 1");
+        let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
+        let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
+        let numbers: [(&str, f64, Range); 15] = [
+            ("model.lora.alpha", model.lora.alpha, positive),
+            ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
+            ("sampling.temperature", sampling.temperature, heat),
+            ("sampling.top_p", sampling.top_p, (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1")),
+            (
+                "limits.seconds",
+                limits.seconds,
+                (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400"),
+            ),
+            ("train.lr", train.lr, unsigned),
+            ("train.final_lr_fraction", train.final_lr_fraction, share),
+            ("train.beta1", train.beta1, beta),
+            ("train.beta2", train.beta2, beta),
+            ("train.epsilon", train.epsilon, (|v| v >= 1e-30, "1e-30 or more")),
+            ("train.weight_decay", train.weight_decay, unsigned),
+            ("train.max_grad_norm", train.max_grad_norm, unsigned),
+            ("train.max_fault_rate", train.max_fault_rate, share),
+            ("eval.temperature", eval.temperature, heat),
+            ("memory.limit_gib", memory.limit_gib, unsigned),
+        ];
+        for (key, value, (holds, wanted)) in numbers {
+            rule(key, &value, value.is_finite(), "a finite number")?;
+            rule(key, &value, holds(value), wanted)?;
+        }
+        // TOML has no larger integers, and the run folder stores these.
+        let stored = [
+            ("seed", self.seed),
+            ("sampling.top_k", sampling.top_k as u64),
+            ("train.warmup_steps", train.warmup_steps),
+            ("train.decay_steps", train.decay_steps),
+            ("train.save_every", train.save_every),
+        ];
+        for (key, value) in stored {
+            rule(key, &value, i64::try_from(value).is_ok(), "below 2^63")?;
+        }
+        rule(
+            "train.steps",
+            &train.steps,
+            train.steps >= -1,
+            "0 or more, or -1 for an endless run",
+        )?;
+        rule("model.name", &"empty", !model.name.trim().is_empty(), "a Hub id or a folder")?;
+        let stops = !sampling.stop.iter().any(String::is_empty);
+        rule("sampling.stop", &format!("{:?}", sampling.stop), stops, "free of empty strings")?;
+        let template = format!("{:?}", prompt.template);
+        let mut names =
+            template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let slip = names.any(|name| (1..=2).contains(&strsim::osa_distance(name, "language")));
+        rule("prompt.template", &template, !slip, "a text that spells {language} exactly")?;
+        rule(
+            "prompt.template",
+            &template,
+            template.contains("{prompt}"),
+            "a text that holds {prompt}",
+        )
+    }
+}

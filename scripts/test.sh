@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
+# kernels run, and NVRTC of CUDA 12 and 13, which compiles them. Arguments go to the test harness.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+scratch="${CARGO_TARGET_DIR:-target}/tmp"
+
+if ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null; then
+  if ! command -v apt-get >/dev/null; then
+    echo "Install Mesa's Vulkan drivers (lavapipe) and the Vulkan loader, then run this again." >&2
+    exit 1
+  fi
+  as_root=()
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -y -qq mesa-vulkan-drivers libvulkan1
+fi
+
+# A folder gets its name only when it is whole.
+install_cuda() {
+  local folder="$scratch/cuda-$1"
+  shift
+  [ -d "$folder" ] && return
+  [ -x "$scratch/pip/bin/pip" ] || python3 -m venv "$scratch/pip"
+  rm -rf "$folder.part"
+  "$scratch/pip/bin/pip" install -q --only-binary :all: --target "$folder.part" "$@"
+  mv "$folder.part" "$folder"
+}
+install_cuda 12 nvidia-cuda-{nvrtc,runtime,nvcc,cccl}-cu12=='12.4.*'
+install_cuda 13 nvidia-cuda-{nvrtc,runtime,crt,cccl}=='13.0.*'
+
+cargo test --workspace --locked -- --include-ignored "$@"
