@@ -89,16 +89,20 @@ impl Decoder {
         });
     }
 
+    /// What [`Decoder::extend`] needs from the host: the tokens' embeddings, and their angles.
+    pub fn inputs(&self, tokens: &[u32], layout: &Layout) -> [Tensor<2>; 2] {
+        [self.embed(tokens), self.shape.rope.angles(layout.positions(), &self.processor)]
+    }
+
     /// Adds tokens to the caches, and returns the last block's output for each.
     pub fn extend(
         &self,
-        tokens: &[u32],
-        layout: Layout,
+        [mut x, angles]: [Tensor<2>; 2],
+        layout: &Layout,
         lora: Option<&Lora>,
         caches: &mut [KvCache],
     ) -> Tensor<2> {
-        let at = self.place(layout);
-        let mut x = self.embed(tokens);
+        let at = self.place(layout.clone(), angles);
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
             x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, Some(cache));
         }
@@ -124,8 +128,8 @@ impl Decoder {
             "a sequence of {len} tokens is longer than the model's context of {context}"
         );
 
-        let at = self.place(layout);
-        let (mut x, mut inputs) = (self.embed(&batch.tokens), Vec::new());
+        let [mut x, angles] = self.inputs(&batch.tokens, &layout);
+        let (at, mut inputs) = (self.place(layout, angles), Vec::new());
         for (index, block) in self.blocks.iter().enumerate() {
             inputs.extend(replayable.then(|| x.clone()));
             x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
@@ -157,9 +161,8 @@ impl Decoder {
         self.processor.upload(self.embedding.rows(tokens).into_data(), self.processor.dtype())
     }
 
-    fn place(&self, layout: Layout) -> Placement {
-        let (angles, chunk) =
-            (self.shape.rope.angles(layout.positions(), &self.processor), self.chunk());
+    fn place(&self, layout: Layout, angles: Tensor<2>) -> Placement {
+        let chunk = self.chunk();
         Placement { angles, layout: layout.in_pieces_of(piece(chunk)), chunk }
     }
 }

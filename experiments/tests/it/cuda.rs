@@ -164,7 +164,27 @@ fn running_out_of_memory_tries_again_with_less() {
         "{log}"
     );
     assert_eq!(steps.len(), 2, "{log}");
+    assert!(!log.contains("unrecorded"), "{log}");
     for step in steps {
-        assert_eq!((&step["faults"], &step["trained_rows"]), (&json!(0), &json!(8 * (1024 + 7))));
+        // A group's answers are alike, and a failed attempt is not counted.
+        assert!(
+            (8 * 1024..=8 * (1024 + 7)).contains(&step["trained_rows"].as_u64().unwrap()),
+            "{step}"
+        );
+        assert_eq!(step["faults"], 0);
     }
+}
+
+#[test]
+#[ignore = "needs NVRTC; run scripts/test.sh"]
+fn a_card_that_cannot_record_still_decodes() {
+    let machine = Machine::new(12);
+    let mut generate = machine.command("generate --model model --max-new-tokens 6 --set sampling.ignore_stop_tokens=true --json hi");
+    let output = generate.env("CARD_NO_GRAPHS", "1").output().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        log.contains("since CUDA comes first") && log.contains("decoding goes on unrecorded"),
+        "{log}"
+    );
+    assert_eq!(findings(&output)[0]["completion_ids"].as_array().unwrap().len(), 6);
 }

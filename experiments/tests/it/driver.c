@@ -1,8 +1,8 @@
 /* A CUDA driver with no card behind it. It counts memory and checks launches, runs nothing, and reads
  * back zeros. It is built against NVIDIA's own header, so it has only what that version declares.
  *
- * CARD_SM and CARD_MIB describe the card, CARD_VERSION overrides the header's version, and each
- * kernel's PTX is appended to the file CARD_PTX. */
+ * CARD_SM and CARD_MIB describe the card, CARD_VERSION overrides the header's version,
+ * CARD_NO_GRAPHS refuses to record, and each kernel's PTX is appended to the file CARD_PTX. */
 #include <cuda.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +15,7 @@
 
 /* Only the device's own thread allocates. An address names its slot. */
 static size_t sizes[SLOTS], freed[SLOTS], freed_count, slot_count, used;
+static int recording;
 
 static long setting(const char *name, long usual) { return getenv(name) ? atol(getenv(name)) : usual; }
 static size_t capacity(void) { return (size_t)setting("CARD_MIB", 24 << 10) << 20; }
@@ -61,7 +62,7 @@ CUresult cuCtxGetCurrent(CUcontext *out) { return HANDLE(out); }
 CUresult cuCtxSetCurrent(CUcontext context) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize(void) { return CUDA_SUCCESS; }
 CUresult cuStreamCreate(CUstream *out, unsigned flags) { return HANDLE(out); }
-CUresult cuStreamSynchronize(CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) { return recording ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : CUDA_SUCCESS; }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent *out, unsigned flags) { return HANDLE(out); }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return CUDA_SUCCESS; }
@@ -76,6 +77,7 @@ CUresult cuMemAllocHost(void **out, size_t len) { return posix_memalign(out, 409
 CUresult cuMemFreeHost(void *at) { return free(at), CUDA_SUCCESS; }
 
 CUresult cuMemAlloc(CUdeviceptr *out, size_t len) {
+  if (recording) abort();
   if (used + len > capacity()) return CUDA_ERROR_OUT_OF_MEMORY;
   size_t slot = freed_count ? freed[--freed_count] : ++slot_count;
   if (slot >= SLOTS) abort();
@@ -101,6 +103,18 @@ CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *copy, CUstream stream) {
   if (copy->dstMemoryType == CU_MEMORYTYPE_HOST) memset(copy->dstHost, 0, copy->dstPitch * copy->Height);
   return CUDA_SUCCESS;
 }
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return getenv("CARD_NO_GRAPHS") ? CUDA_ERROR_NOT_SUPPORTED : (recording = 1, CUDA_SUCCESS);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) { return recording = 0, HANDLE(out); }
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) { return *count = 0, CUDA_SUCCESS; }
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long long flags) { return HANDLE(out); }
+CUresult cuGraphUpload(CUgraphExec graph, CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return CUDA_SUCCESS; }
+CUresult cuGraphDestroy(CUgraph graph) { return CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return CUDA_SUCCESS; }
 
 CUresult cuModuleLoadData(CUmodule *out, const void *ptx) {
   FILE *log = getenv("CARD_PTX") ? fopen(getenv("CARD_PTX"), "a") : NULL;

@@ -12,7 +12,8 @@ fn doctor(project: &Project, arguments: &str) -> Vec<Json> {
         .output()
         .unwrap();
     let rows = findings(&output);
-    assert!(output.status.success(), "{rows:#?}\n{}", String::from_utf8_lossy(&output.stderr));
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !log.contains("unrecorded"), "{rows:#?}\n{log}");
     rows
 }
 

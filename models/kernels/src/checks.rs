@@ -179,7 +179,7 @@ fn dequantize(inputs: &mut Inputs) -> Results {
 
 fn thin_products(inputs: &mut Inputs, nf4: bool) -> Results {
     let mut found = Vec::new();
-    for (rows, shape) in [(1, [517, 1096]), (5, [33, 72]), (32, [515, 520])] {
+    for (rows, shape) in [(1, [517, 1096]), (3, [33, 72]), (13, [33, 520]), (27, [515, 520])] {
         let (weight, x) = (inputs.weight(shape, nf4), inputs.rows([rows, shape[1]]));
         found.push(weight.apply(&x, Some(&inputs.update(&weight))));
         found.extend((rows == 1).then(|| weight.logits(&x)));

@@ -5,7 +5,7 @@ use burn::tensor::DType;
 use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
 
 use crate::backend::{Forward, Frozen, Kernels, attend_once};
-use crate::{Draw, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
+use crate::{Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
@@ -142,14 +142,30 @@ fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets
     Output { weight, vocabulary, targets: tokens, temperature, most: piece }
 }
 
-fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
-    layout.tables.get_or_init(|| {
-        let sequences = layout.runs.iter().map(|run| {
-            let slots = run.pages.iter().flat_map(|page| (page.index * PAGE..).take(page.filled));
-            (run.len, slots.map(|slot| slot as u32).collect())
-        });
-        Tables::new(like, sequences)
+pub(crate) fn check_raw(tensors: impl IntoIterator<Item = DispatchTensor>) -> Result<(), Failure> {
+    let buffers: Vec<_> = tensors.into_iter().filter_map(buffer).collect();
+    cubes::failure(&buffers).map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+pub(crate) fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
+    layout.tables.get_or_init(|| Tables::new(like, sequences(layout)))
+}
+
+/// Each run's rows, and the slot of its every position.
+pub(crate) fn sequences(layout: &Layout) -> impl Iterator<Item = (usize, Vec<u32>)> {
+    layout.runs.iter().map(|run| {
+        let slots = run.pages.iter().flat_map(|page| (page.index * PAGE..).take(page.filled));
+        (run.len, slots.map(|slot| slot as u32).collect())
     })
+}
+
+impl From<cubes::Failure> for Failure {
+    fn from(failure: cubes::Failure) -> Self {
+        match failure {
+            cubes::Failure::OutOfMemory => Self::OutOfMemory,
+            cubes::Failure::Other(message) => Self::Other(message),
+        }
+    }
 }
 
 impl From<Frozen<Cube>> for cubes::Frozen {

@@ -20,7 +20,11 @@ mod cpu;
 mod gpu;
 mod layout;
 mod nf4;
+#[cfg(not(feature = "gpu"))]
+mod no_gpu;
 mod processor;
+#[cfg(feature = "gpu")]
+mod recording;
 mod rows;
 mod weight;
 
@@ -28,7 +32,11 @@ pub use attention::{Heads, KvCache, attention, attention_backward};
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
 pub use layout::{Layout, PAGE, Page, Run};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
+#[cfg(not(feature = "gpu"))]
+pub use no_gpu::Recording;
 pub use processor::{Failure, Processor, check, read};
+#[cfg(feature = "gpu")]
+pub use recording::Recording;
 pub use rows::{
     Draw, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample, swiglu,
     swiglu_backward,

@@ -2,15 +2,16 @@
 
 use std::fmt;
 
-use burn::backend::DispatchTensor;
 use burn::tensor::{DType, Device, Tensor, TensorData};
 #[cfg(feature = "gpu")]
 use cubes::Gpu;
-#[cfg(not(feature = "gpu"))]
-use no_gpu::Gpu;
 use sysinfo::System;
 
 use crate::backend::raw;
+#[cfg(feature = "gpu")]
+pub(crate) use crate::gpu::check_raw;
+#[cfg(not(feature = "gpu"))]
+pub(crate) use crate::no_gpu::{Gpu, check_raw};
 use crate::{instruction_set, on_all_cores};
 
 /// The CPU or a card, and the type of the activations there.
@@ -150,18 +151,6 @@ pub fn check<'a, const D: usize>(
     check_raw(tensors.into_iter().map(raw))
 }
 
-pub(crate) fn check_raw(tensors: impl IntoIterator<Item = DispatchTensor>) -> Result<(), Failure> {
-    #[cfg(feature = "gpu")]
-    match cubes::failure(&tensors.into_iter().filter_map(crate::gpu::buffer).collect::<Vec<_>>()) {
-        Some(cubes::Failure::OutOfMemory) => return Err(Failure::OutOfMemory),
-        Some(cubes::Failure::Other(message)) => return Err(Failure::Other(message)),
-        None => {}
-    }
-    #[cfg(not(feature = "gpu"))]
-    let _ = tensors;
-    Ok(())
-}
-
 impl fmt::Display for Processor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.gpu {
@@ -181,44 +170,3 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-/// A build without the feature `gpu` opens no card.
-#[cfg(not(feature = "gpu"))]
-mod no_gpu {
-    #[derive(Clone)]
-    pub struct Gpu {
-        pub device: burn::tensor::Device,
-        pub name: String,
-        pub bf16: bool,
-        pub software: bool,
-        never: std::convert::Infallible,
-    }
-
-    impl Gpu {
-        pub fn cuda() -> Result<Self, String> {
-            Err("this build is for the CPU alone. Build without --no-default-features".into())
-        }
-
-        pub fn wgpu(_: bool) -> Result<Self, String> {
-            Self::cuda()
-        }
-
-        pub fn lasting<R>(&self, _: impl FnOnce() -> R) -> R {
-            match self.never {}
-        }
-
-        pub fn passing<R>(&self, _: impl FnOnce() -> R) -> R {
-            match self.never {}
-        }
-
-        pub fn release(&self) {}
-
-        pub fn free_bytes(&self) -> Option<u64> {
-            match self.never {}
-        }
-
-        pub fn peak_bytes<R>(&self, _: impl FnOnce() -> R) -> (R, u64) {
-            match self.never {}
-        }
-    }
-}

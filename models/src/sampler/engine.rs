@@ -13,6 +13,7 @@ use kernels::{Failure, KvCache, Layout, PAGE, Run};
 use rlcore::Stop;
 
 use super::pages::Pool;
+use super::replays::{Refusal, Replays};
 use super::sequence::Sequence;
 use super::{Job, MAX_SEQUENCES};
 use crate::decoder::Decoder;
@@ -31,6 +32,8 @@ struct Engine<'a> {
     room: usize,
     limit: usize,
     pool: Pool,
+    /// `None` on the CPU, and on a card that has refused to record.
+    replays: Option<Replays>,
     waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,
     ended: Vec<(Sequence, Result<Stop>)>,
@@ -60,6 +63,7 @@ pub(super) fn serve(
 impl<'a> Engine<'a> {
     fn new(decoder: &'a Decoder, template: &'a ChatTemplate, limit: usize) -> Self {
         let (waiting, running, ended, pool) = Default::default();
+        let replays = decoder.processor.is_gpu().then(Replays::default);
         Self {
             decoder,
             template,
@@ -67,6 +71,7 @@ impl<'a> Engine<'a> {
             room: 0,
             limit,
             pool,
+            replays,
             waiting,
             running,
             ended,
@@ -125,9 +130,14 @@ impl<'a> Engine<'a> {
         for tokens in missing.chunks(decoder.chunk()) {
             let run = self.running[newest].pages.grow(tokens.len(), &self.pool);
             let layout = self.layout(vec![run]);
-            let rows = decoder
-                .processor
-                .pass(|| decoder.extend(tokens, layout, version.lora.as_ref(), &mut self.caches));
+            let rows = decoder.processor.pass(|| {
+                decoder.extend(
+                    decoder.inputs(tokens, &layout),
+                    &layout,
+                    version.lora.as_ref(),
+                    &mut self.caches,
+                )
+            });
             kernels::check([&rows])?;
             last = Some(rows.narrow(0, tokens.len() - 1, 1));
         }
@@ -172,16 +182,30 @@ impl<'a> Engine<'a> {
                 runs.push(sequence.pages.grow(1, &self.pool));
             }
             let layout = self.layout(runs);
+            let (on, quick) = (&decoder.processor, draws.len() <= QUICK_ROWS);
             let step = || {
-                let rows = decoder.extend(&tokens, layout, version.lora.as_ref(), &mut self.caches);
-                kernels::sample(&decoder.logits(&rows), &draws)
+                let logits = match self.replays.as_mut().filter(|_| quick) {
+                    Some(replays) => {
+                        replays.step(decoder, &version, (&tokens, layout), &mut self.caches)?
+                    }
+                    None => {
+                        let (inputs, lora) =
+                            (decoder.inputs(&tokens, &layout), version.lora.as_ref());
+                        decoder.logits(&decoder.extend(inputs, &layout, lora, &mut self.caches))
+                    }
+                };
+                kernels::sample(&logits, &draws).map_err(Refusal::Step)
             };
-            let on = &decoder.processor;
-            drawn.extend(if draws.len() <= QUICK_ROWS {
-                on.quick_pass(step)
-            } else {
-                on.pass(step)
-            }?);
+            match if quick { on.quick_pass(step) } else { on.pass(step) } {
+                Ok(tokens) => drawn.extend(tokens),
+                Err(Refusal::Step(failure)) => return Err(failure),
+                Err(Refusal::Recording(failure)) => {
+                    tracing::warn!("decoding goes on unrecorded, which is slower: {failure}");
+                    self.replays = None;
+                    self.start_over();
+                    return Ok(());
+                }
+            }
         }
         self.push(0, drawn);
         Ok(())
@@ -192,6 +216,7 @@ impl<'a> Engine<'a> {
         let layout = Layout::new(runs);
         if layout.page_count() > self.room {
             self.room = cache_room(layout.page_count(), self.limit);
+            self.replays.iter_mut().for_each(|replays| *replays = Replays::default());
             self.decoder.reserve(&mut self.caches, self.room);
         }
         layout
@@ -214,22 +239,28 @@ impl<'a> Engine<'a> {
     /// The cache is in doubt after any failure. If less at a time may help, all start again on that.
     fn recover(&mut self, failure: Failure) {
         let crowded = self.running.len() > 1;
-        let retry = failure == Failure::OutOfMemory && (crowded || self.decoder.shrink());
-        if retry {
+        if failure == Failure::OutOfMemory && (crowded || self.decoder.shrink()) {
             self.limit = self.limit.min(self.pool.used()) * 3 / 4;
             tracing::warn!("{failure} while sampling, which goes on with less at a time");
+        } else {
+            self.running.iter_mut().for_each(Sequence::evict);
+            self.ended.extend(
+                self.running.drain(..).map(|sequence| (sequence, Err(failure.clone().into()))),
+            );
         }
+        self.start_over();
+    }
+
+    fn start_over(&mut self) {
         for mut sequence in self.running.drain(..).rev() {
             sequence.evict();
-            match retry {
-                true => self.waiting.push_front(sequence),
-                false => self.ended.push((sequence, Err(failure.clone().into()))),
-            }
+            self.waiting.push_front(sequence);
         }
         self.free_cache();
     }
 
     fn free_cache(&mut self) {
+        self.replays.iter_mut().for_each(|replays| *replays = Replays::default());
         (self.caches, self.room) = (self.decoder.caches(), 0);
         self.decoder.processor.release();
     }

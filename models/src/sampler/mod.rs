@@ -2,6 +2,7 @@
 
 mod engine;
 mod pages;
+mod replays;
 mod reply;
 mod sequence;
 

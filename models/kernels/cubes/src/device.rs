@@ -1,5 +1,7 @@
 //! Opening a card.
 
+use std::path::Path;
+
 use burn::tensor::Device;
 use cubecl::config::memory::CudaAllocator;
 use cubecl::config::streaming::StreamPolicy;
@@ -35,6 +37,14 @@ impl Gpu {
 
     /// A discrete card, else an integrated one, else if `software` allows it a software one.
     pub fn wgpu(software: bool) -> Result<Self, String> {
+        // Asking would load Mesa's software device, where that is installed: 80 MB, for nothing.
+        let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+        if cfg!(target_os = "linux")
+            && !software
+            && !nodes.iter().any(|node| Path::new(node).exists())
+        {
+            return Err("wgpu finds no card".into());
+        }
         let find = |kind: WgpuDeviceKind| cubecl::Device::wgpu(kind).ok();
         let real =
             find(WgpuDeviceKind::DiscreteGpu(0)).or_else(|| find(WgpuDeviceKind::IntegratedGpu(0)));

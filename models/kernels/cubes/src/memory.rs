@@ -83,7 +83,7 @@ fn reserved(client: &Client) -> u64 {
     client.memory_report(MemoryScope::Device).usage().bytes_reserved
 }
 
-fn cause(error: &ServerError) -> Failure {
+pub(crate) fn cause(error: &ServerError) -> Failure {
     match error {
         ServerError::Unwritten { root, .. } => cause(root),
         ServerError::Several { errors, .. } => {

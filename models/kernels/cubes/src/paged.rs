@@ -77,6 +77,9 @@ fn attend_tile<F: Float, N: Size>(
     if tile >= tiles {
         terminate!();
     }
+    if tables[tile_runs + tile] == NO_ROW {
+        terminate!();
+    }
     let mut queries = Shared::<[f32]>::new_slice(comptime![group * size]);
     let mut weights = Shared::<[f32]>::new_slice(comptime![group * TILE]);
     let mut tops = Shared::<[f32]>::new_slice(group);

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use burn::backend::TensorMetadata;
-use burn::tensor::DType;
+use burn::tensor::{Bytes, DType};
 use burn_cubecl::tensor::CubeTensor;
 
 use crate::buffer::{dense, upload};
@@ -33,7 +33,7 @@ pub struct Tables {
     pub(crate) runs: Vec<Run>,
     /// Where the slot of each row of the batch starts.
     row_slots: usize,
-    /// Where the run of each tile starts.
+    /// Where the run of each tile starts. An empty tile has none.
     pub(crate) tile_runs: usize,
     /// Where the first tile of each run starts, followed by the number of tiles.
     pub(crate) first_tiles: usize,
@@ -58,21 +58,7 @@ impl Heads {
 impl Tables {
     /// Each sequence is how many rows of the batch it has, and the slot of its every position.
     pub fn new(like: &CubeTensor, sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> Self {
-        let (mut numbers, mut runs) = (Vec::new(), Vec::new());
-        let (mut row_slots, mut tile_runs, mut first_tiles) = (Vec::new(), Vec::new(), vec![0]);
-        for (rows, slots) in sequences {
-            let (first, start, len) = (row_slots.len(), numbers.len(), slots.len());
-            row_slots.extend_from_slice(&slots[len - rows..]);
-            numbers.extend(slots);
-            numbers.resize(start + len.next_multiple_of(TILE_POSITIONS), NO_ROW);
-            tile_runs.resize(numbers.len() / TILE_POSITIONS, runs.len() as u32);
-            first_tiles.push(tile_runs.len() as u32);
-            runs.push(Run { rows: first..first + rows, len, start });
-        }
-        let [row_slots, tile_runs, first_tiles] = [row_slots, tile_runs, first_tiles].map(|part| {
-            numbers.extend(&part);
-            numbers.len() - part.len()
-        });
+        let (numbers, runs, [row_slots, tile_runs, first_tiles]) = list(sequences);
         Self {
             numbers: upload(like, &numbers, DType::U32),
             runs,
@@ -80,6 +66,19 @@ impl Tables {
             tile_runs,
             first_tiles,
         }
+    }
+
+    /// Gives a recorded decoding pass other sequences, with as many rows and [`Tables::tiles_for`].
+    pub fn overwrite(&self, sequences: impl Iterator<Item = (usize, Vec<u32>)>) {
+        let (numbers, ..) = list(sequences);
+        assert_eq!(numbers.len(), self.numbers.meta.num_elements());
+        self.numbers.client.write(&self.numbers.handle, Bytes::from_elems(numbers));
+    }
+
+    /// The tiles that sequences of these lengths are given. Some stay empty, so that the number seldom
+    /// changes as they grow.
+    pub fn tiles_for(lens: impl Iterator<Item = usize>) -> usize {
+        lens.map(|len| len.div_ceil(TILE_POSITIONS)).sum::<usize>().next_power_of_two()
     }
 
     pub(crate) fn tiles(&self) -> usize {
@@ -113,6 +112,28 @@ impl Tables {
             table: Some((&self.numbers, self.row_slots)),
         }
     }
+}
+
+/// The numbers of [`Tables`], its runs, and its three offsets.
+fn list(sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> (Vec<u32>, Vec<Run>, [usize; 3]) {
+    let (mut numbers, mut runs) = (Vec::new(), Vec::new());
+    let (mut row_slots, mut tile_runs, mut first_tiles) = (Vec::new(), Vec::new(), vec![0]);
+    for (rows, slots) in sequences {
+        let (first, start, len) = (row_slots.len(), numbers.len(), slots.len());
+        row_slots.extend_from_slice(&slots[len - rows..]);
+        numbers.extend(slots);
+        numbers.resize(start + len.next_multiple_of(TILE_POSITIONS), NO_ROW);
+        tile_runs.resize(numbers.len() / TILE_POSITIONS, runs.len() as u32);
+        first_tiles.push(tile_runs.len() as u32);
+        runs.push(Run { rows: first..first + rows, len, start });
+    }
+    tile_runs.resize(Tables::tiles_for(runs.iter().map(|run| run.len)), NO_ROW);
+    numbers.resize(tile_runs.len() * TILE_POSITIONS, NO_ROW);
+    let offsets = [row_slots, tile_runs, first_tiles].map(|part| {
+        numbers.extend(&part);
+        numbers.len() - part.len()
+    });
+    (numbers, runs, offsets)
 }
 
 /// Writes the batch's keys and values to their slots.

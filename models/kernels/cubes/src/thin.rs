@@ -1,7 +1,8 @@
 //! The product of a few rows and a frozen matrix, for decoding.
 //!
 //! Its time goes into reading the matrix, so each weight is read once for the whole batch, and NF4
-//! is decoded in registers. A cube makes a few outputs of every row; its units divide the inputs.
+//! is decoded on the way. A cube makes a few outputs of every row. It has a team of units for each
+//! eight rows, which divide the inputs among them. Several teams decode together, into shared memory.
 
 use burn::backend::TensorMetadata;
 use burn::tensor::DType;
@@ -14,8 +15,10 @@ use crate::nf4::{LEVELS, WORD, decode, share_levels};
 
 /// With more rows than this, the arithmetic outweighs dequantising for the tensor cores.
 const THIN_ROWS: usize = 32;
-/// Units in a cube, and the most sums that one of them holds.
+/// Units in a team.
 const LANES: usize = 64;
+/// The most rows of a team, and outputs of a cube. A unit holds a sum for each pair.
+const TILE: usize = 8;
 
 /// LoRA's part of a product: `scale * low` times the transpose of `b`.
 pub(crate) struct Update<'a> {
@@ -41,8 +44,9 @@ pub(crate) fn product(
 ) -> CubeTensor {
     let [rows, inputs] = x.shape().dims();
     let (out, batch) = (empty(x, [rows, outputs], dtype), rows.next_power_of_two());
+    let (batch, teams) = (batch.min(TILE), batch.div_ceil(TILE));
     // More outputs a cube save reads of `x`, but few outputs must still fill the device.
-    let width = if outputs <= 512 { 1 } else { (LANES / batch).min(8) };
+    let width = if outputs <= 512 { 1 } else { TILE };
     let (matrix, codes, scales) = match weight {
         Frozen::Dense(matrix) => (Some(matrix), None, None),
         Frozen::Nf4(packed) => (None, Some(&packed.codes), Some(&packed.scales)),
@@ -51,7 +55,7 @@ pub(crate) fn product(
     thin_product::launch(
         &x.client,
         cubes(outputs.div_ceil(width)),
-        CubeDim::new_1d(LANES as u32),
+        CubeDim::new_2d(LANES as u32, teams as u32),
         arg(x),
         matrix.map(arg).into(),
         codes.map(arg).into(),
@@ -65,6 +69,7 @@ pub(crate) fn product(
         update.map_or(0, |update| update.low.shape()[1]),
         update.map_or(0.0, |update| update.scale),
         batch,
+        teams,
         width,
         [elem(x), elem(&out)],
     );
@@ -87,54 +92,80 @@ fn thin_product<F: Float, Out: Float>(
     rank: usize,
     scale: f32,
     #[comptime] batch: usize,
+    #[comptime] teams: usize,
     #[comptime] width: usize,
     #[define(F, Out)] _types: [ElemType; 2],
 ) {
-    let (unit, first) = (UNIT_POS as usize, CUBE_POS * width);
+    let (unit, team) = (UNIT_POS_X as usize, UNIT_POS_Y as usize);
+    let (first, first_row, count) = (CUBE_POS * width, team * batch, comptime![batch * width]);
     let mut levels = Shared::<[f32]>::new_slice(LEVELS);
     #[comptime]
     if let ComptimeOption::Some(scales) = scales {
         share_levels(scales, &mut levels);
     }
-    let mut sums = Array::<f32>::new(comptime![batch * width]);
+    // It holds decoded weights, and at the end `lines` of each team's sums at a time.
+    let mut shared = Shared::<[f32]>::new_slice(comptime![count * LANES]);
+    let lines = comptime![count / teams];
+    let mut sums = Array::<f32>::new(count);
     #[unroll]
-    for at in 0..comptime![batch * width] {
+    for at in 0..count {
         sums[at] = 0.0f32;
     }
 
-    for word in range_stepped(unit, words, LANES) {
-        let mut weights = Array::<Four<f32>>::new(comptime![2 * width]);
+    for start in range_stepped(0, words, LANES) {
+        let word = min(start + unit, words - 1);
+        let mut weights = Array::<f32>::new(comptime![width * WORD]);
         #[unroll]
-        for column in 0..width {
+        for turn in 0..comptime![width.div_ceil(teams)] {
+            let column = min(turn * teams + team, comptime![width - 1]);
             let at = min(first + column, outputs - 1) * words + word;
-            #[comptime]
-            match matrix {
-                ComptimeOption::Some(matrix) => {
-                    weights[2 * column] = Vector::cast_from(matrix[2 * at]);
-                    weights[2 * column + 1] = Vector::cast_from(matrix[2 * at + 1]);
-                }
-                ComptimeOption::None => {
-                    let (code, size) = (codes.unwrap()[at], scales.unwrap()[LEVELS + at / WORD]);
-                    weights[2 * column] = decode(code, 0usize, size, &levels);
-                    weights[2 * column + 1] = decode(code, 1usize, size, &levels);
+            #[unroll]
+            for half in 0..2usize {
+                #[comptime]
+                let values = match matrix {
+                    ComptimeOption::Some(matrix) => Four::<f32>::cast_from(matrix[2 * at + half]),
+                    ComptimeOption::None => decode(
+                        codes.unwrap()[at],
+                        half,
+                        scales.unwrap()[LEVELS + at / WORD],
+                        &levels,
+                    ),
+                };
+                #[unroll]
+                for lane in 0..4usize {
+                    if comptime![teams == 1] {
+                        weights[turn * WORD + 4 * half + lane] = values.extract(lane);
+                    } else if turn * teams + team < width {
+                        shared[(column * WORD + 4 * half + lane) * LANES + unit] =
+                            values.extract(lane);
+                    }
                 }
             }
         }
-        #[unroll]
-        for row in 0..batch {
+        if comptime![teams > 1] {
+            sync_cube();
             #[unroll]
-            for half in 0..2usize {
-                let at = 2 * (min(rows - 1, row) * words + word) + half;
-                let values = Four::<f32>::cast_from(x[at]);
+            for at in 0..comptime![width * WORD] {
+                weights[at] = shared[at * LANES + unit];
+            }
+            sync_cube();
+        }
+        if start + unit < words {
+            #[unroll]
+            for row in 0..batch {
                 #[unroll]
-                for column in 0..width {
-                    let (weight, mut sum) =
-                        (weights[2 * column + half], sums[row * width + column]);
+                for half in 0..2usize {
+                    let at = 2 * (min(rows - 1, first_row + row) * words + word) + half;
+                    let values = Four::<f32>::cast_from(x[at]);
                     #[unroll]
-                    for lane in 0..4usize {
-                        sum += values.extract(lane) * weight.extract(lane);
+                    for column in 0..width {
+                        let mut sum = sums[row * width + column];
+                        #[unroll]
+                        for lane in 0..4usize {
+                            sum += values.extract(lane) * weights[column * WORD + 4 * half + lane];
+                        }
+                        sums[row * width + column] = sum;
                     }
-                    sums[row * width + column] = sum;
                 }
             }
         }
@@ -143,31 +174,40 @@ fn thin_product<F: Float, Out: Float>(
     #[comptime]
     if let ComptimeOption::Some(low) = low {
         for inner in range_stepped(unit, rank, LANES) {
+            let mut inputs = Array::<f32>::new(batch);
+            #[unroll]
+            for row in 0..batch {
+                inputs[row] = low[min(rows - 1, first_row + row) * rank + inner] * scale;
+            }
             #[unroll]
             for column in 0..width {
-                let at = min(first + column, outputs - 1) * rank + inner;
-                let weight = f32::cast_from(b.unwrap()[at]) * scale;
+                let weight =
+                    f32::cast_from(b.unwrap()[min(first + column, outputs - 1) * rank + inner]);
                 #[unroll]
                 for row in 0..batch {
-                    sums[row * width + column] += low[min(rows - 1, row) * rank + inner] * weight;
+                    sums[row * width + column] += inputs[row] * weight;
                 }
             }
         }
     }
 
-    let mut shared = Shared::<[f32]>::new_slice(comptime![batch * width * LANES]);
     #[unroll]
-    for at in 0..comptime![batch * width] {
-        // Each line is turned by its number, so that the units below read from different banks.
-        shared[at * LANES + (unit + at) % LANES] = sums[at];
-    }
-    sync_cube();
-    let (row, output) = (unit / width, first + unit % width);
-    if row < rows && output < outputs {
-        let mut sum = 0.0f32;
-        for lane in 0..LANES {
-            sum += shared[unit * LANES + (unit + lane) % LANES];
+    for round in 0..teams {
+        #[unroll]
+        for line in 0..lines {
+            // Each line is turned by its number, so that the units below read from different banks.
+            shared[(team * lines + line) * LANES + (unit + line) % LANES] =
+                sums[round * lines + line];
         }
-        out[row * outputs + output] = Out::cast_from(sum);
+        sync_cube();
+        let (row, output) = (first_row + (round * lines + unit) / width, first + unit % width);
+        if unit < lines && row < rows && output < outputs {
+            let mut sum = 0.0f32;
+            for lane in 0..LANES {
+                sum += shared[(team * lines + unit) * LANES + (unit + lane) % LANES];
+            }
+            out[row * outputs + output] = Out::cast_from(sum);
+        }
+        sync_cube();
     }
 }

@@ -61,6 +61,8 @@ pub fn against_cpu(config: &Config, gpu: &Processor, report: &mut Report) -> Res
     )?;
 
     block_on(card.sampler().load(&updated, 1))?;
+    // The answers cross from one tile of positions into the next, between two replays.
+    let prompt = model::tokens("prompt", 0, 3 * 128 - 4);
     let answers = model::sample(card.as_ref(), std::slice::from_ref(&prompt), &config.sampling)?;
     let sequences = answers.iter().map(|answer| Sequence::new(&prompt, &answer.ids));
     let batch = Batch::new(&sequences.collect::<Result<Vec<_>>>()?, config.sampling.temperature);

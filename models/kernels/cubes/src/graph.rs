@@ -1,0 +1,42 @@
+//! Recording launches once, to replay them with new inputs.
+//!
+//! Decoding one token of a 7B model takes about 800 launches, and the host would need longer to queue
+//! them than a card to run them.
+
+#![allow(unsafe_code)]
+
+use burn_cubecl::tensor::CubeTensor;
+
+use crate::memory::{Failure, cause};
+
+/// Recorded launches. CubeCL keeps all memory that they touch in place, and from any other use, for as
+/// long as this lives.
+pub struct Graph(cubecl::client::Graph);
+
+impl Graph {
+    /// Runs `work` once on the device of `like`, so that the pool has room for it, and then records
+    /// it. Its result is written by each replay. `work` must neither upload nor read.
+    ///
+    /// After a failure, whatever `work` writes counts as unwritten.
+    pub fn record<R: Send + 'static>(
+        like: &CubeTensor,
+        mut work: impl FnMut() -> R + Send,
+    ) -> Result<(Self, R), Failure> {
+        let client = &like.client;
+        // Another thread's launches would be recorded too.
+        let recorded = client.exclusive(|| {
+            client.graph_prepare()?;
+            drop(work());
+            client.start_capture()?;
+            let result = work();
+            Ok((Self(client.stop_capture()?), result))
+        });
+        recorded.flatten().map_err(|error| cause(&error))
+    }
+
+    /// Queues the launches again.
+    pub fn replay(&self) -> Result<(), Failure> {
+        // SAFETY: the graph guards its buffers' pages, and all work on the device is on one stream.
+        unsafe { self.0.replay() }.map_err(|error| cause(&error))
+    }
+}
