@@ -11,6 +11,7 @@
 //! }
 //! ```
 
+mod allocator;
 mod flags;
 mod process;
 

@@ -13,11 +13,6 @@ use tracing_subscriber::prelude::*;
 
 const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
 
-/// A training step frees and takes the same large buffers over and over. The system allocator
-/// returns each to the kernel, and pays for its pages again.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs a command with logging set up. The status is 0 if it did its job, 2 for bad usage, config
 /// or input, and 1 for any other failure.
 ///

@@ -60,6 +60,10 @@ impl Decoder {
         self.chunk.load(Ordering::Relaxed)
     }
 
+    pub fn set_chunk(&self, chunk: usize) {
+        self.chunk.store(chunk, Ordering::Relaxed);
+    }
+
     /// Halves the chunk, unless it is as small as it gets.
     pub fn shrink(&self) -> bool {
         let halved = |chunk: usize| (chunk > LEAST_CHUNK).then_some(chunk / 2);

@@ -20,7 +20,7 @@ use crate::decoder::Decoder;
 use crate::device::{self, retriable};
 use crate::hub::Files;
 use crate::lora::{self, Lora};
-use crate::plan::{LEAST_CHUNK, Plan, Target};
+use crate::plan::{LEAST_CHUNK, Plan, Sizes, Target};
 use crate::sampler::LocalSampler;
 use crate::template::ChatTemplate;
 use crate::weights;
@@ -28,6 +28,8 @@ use crate::weights;
 const OPTIMIZER: &str = "optimizer.json";
 const MEAN: &str = "optimizer_mean.safetensors";
 const VARIANCE: &str = "optimizer_variance.safetensors";
+/// After each so many updates, the planned sizes get another try.
+const RECOVERY_UPDATES: u64 = 8;
 
 /// A model's tokenizer and chat template, without its weights.
 pub fn template(model: &Model) -> Result<Arc<dyn Template>> {
@@ -60,6 +62,8 @@ struct DecoderPolicy {
     gradient: Option<Lora>,
     /// Made at the first update, so that a model which only samples does not pay for them.
     moments: Option<Moments>,
+    planned: Sizes,
+    /// Less than planned, for a while after memory has run out.
     micro_batch_tokens: usize,
 }
 
@@ -120,6 +124,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
             reference,
             gradient: None,
             moments: None,
+            planned: plan.sizes,
             micro_batch_tokens: plan.sizes.micro_batch_tokens,
         }))
     }
@@ -199,6 +204,14 @@ impl Policy for DecoderPolicy {
     }
 
     fn step(&mut self, optimizer: &AdamW) -> Result<f64> {
+        if self
+            .moments
+            .as_ref()
+            .is_some_and(|moments| moments.updates.is_multiple_of(RECOVERY_UPDATES))
+        {
+            self.micro_batch_tokens = self.planned.micro_batch_tokens;
+            self.decoder.set_chunk(self.planned.chunk_tokens);
+        }
         self.decoder.processor.lasting(|| {
             let gradient = self.gradient.take().unwrap_or_else(|| self.lora.zeros_like());
             let moments = self.moments.get_or_insert_with(|| Moments::new(&self.lora));

@@ -87,9 +87,11 @@ fn compiles_every_kernel(version: u32, sm: u32) {
     for kernel in kernels {
         assert!(ptx.contains(&format!(".entry {kernel}")), "{kernel} was not compiled");
     }
-    let on_tensor_cores =
-        |line: &str| line.contains("mma.sync") && line.contains("f32.bf16.bf16.f32");
-    assert!(ptx.lines().any(on_tensor_cores), "no product in bf16 with f32 sums");
+    let products: Vec<_> = ptx.lines().filter(|line| line.contains("mma.sync")).collect();
+    assert!(!products.is_empty(), "nothing uses the tensor cores");
+    for product in products {
+        assert!(product.contains("m16n16k16.f32.bf16.bf16.f32"), "{product}");
+    }
 }
 
 #[test]

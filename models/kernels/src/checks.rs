@@ -192,7 +192,9 @@ fn product(inputs: &mut Inputs, nf4: bool) -> Results {
     let (x, update, grad) =
         (inputs.rows([75, 192]), inputs.update(&weight), inputs.rows([75, 320]));
     let (by_x, by_update) = weight.backward(&x, &update, &grad);
-    results([&weight.apply(&x, Some(&update)), &by_x, &by_update.a, &by_update.b])
+    // This one is large enough for the larger tiles.
+    let large = inputs.weight([1304, 72], nf4).apply(&inputs.rows([1290, 72]), None);
+    results([&large, &weight.apply(&x, Some(&update)), &by_x, &by_update.a, &by_update.b])
 }
 
 fn row_operations(inputs: &mut Inputs) -> Results {

@@ -11,7 +11,9 @@ use crate::sampler::MAX_SEQUENCES;
 /// The driver's context and the compiled kernels. It is an allowance, and was not measured.
 const GPU_RUNTIME: f64 = 450e6;
 /// The program and its threads, and for each token of the vocabulary the tokenizer's tables.
-const CPU_RUNTIME: [f64; 2] = [50e6, 600.0];
+const CPU_RUNTIME: [f64; 2] = [90e6, 600.0];
+/// What the CPU's allocator holds for each byte of activations: freed ones stay for a second.
+const CPU_SLACK: f64 = 1.25;
 
 pub(super) struct Estimate<'a> {
     pub shape: &'a Architecture,
@@ -50,7 +52,7 @@ impl Estimate<'_> {
         let held_out = if eval.tasks.is_empty() { 0 } else { pages(at_once, eval.samples) };
         let wanted = pages(episodes.min(at_once), sampling.group_size).max(held_out);
         let limit = self.sizes.cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(PAGE));
-        let room = cache_room(wanted.min(limit).max(pages(1, 1)), limit);
+        let room = cache_room(wanted.min(limit).max(pages(1, 1)), limit, self.target.gpu);
 
         // A sequence that had to leave the cache comes back as one long prompt.
         let prefill = if wanted > limit { self.longest() } else { self.prompt() };
@@ -91,7 +93,8 @@ impl Estimate<'_> {
             }
             false => rows * (5.0 * w.queries + 6.0 * w.keys),
         };
-        let activations = (saved + head.max(held + mlp.max(attention))) as u64;
+        let activations = ((saved + head.max(held + mlp.max(attention)))
+            * if gpu { 1.0 } else { CPU_SLACK }) as u64;
         Parts { gradient: (4.0 * self.adapter_len()) as u64, activations, ..self.lasting() }
     }
 
@@ -126,18 +129,16 @@ impl Estimate<'_> {
         }
     }
 
-    /// The rows and the targets of the largest micro-batch. A group's prompt stands once.
+    /// The rows and the targets of the largest micro-batch. A group's prompt stands once, and answers
+    /// that end early may fill it to the brim.
     fn micro_batch(&self) -> [f64; 2] {
         let Settings { train, sampling, .. } = self.settings;
-        let (prompt, answer, most) = (self.prompt(), self.answer(), self.sizes.micro_batch_tokens);
         let groups = train.batch_size.min(train.tasks_per_step().div_ceil(train.minibatches));
-        let group = prompt + sampling.group_size * answer;
-        let whole = groups.min(most / group);
-        let more = if whole < groups { (most % group).saturating_sub(prompt) / answer } else { 0 };
-        let more = more.max(usize::from(whole == 0));
-        let answers = whole * sampling.group_size + more;
-        [(whole + more.min(1)) * prompt + answers * answer, answers * answer]
-            .map(|count| count as f64)
+        let answers = groups * sampling.group_size * self.answer();
+        let rows = (groups * self.prompt() + answers)
+            .min(self.sizes.micro_batch_tokens)
+            .max(self.longest());
+        [rows, answers.min(rows - self.prompt())].map(|count| count as f64)
     }
 
     /// On a GPU, a sequence's gathered keys and values, and a piece of its scores at `bytes` each.

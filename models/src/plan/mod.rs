@@ -107,9 +107,11 @@ pub fn plan(settings: &Settings) -> Result<Plan> {
     Ok(Plan::new(&shape, settings, &target))
 }
 
-/// The pages that a cache takes when it needs `needed`. It grows in steps, since each is a copy.
-pub(crate) fn cache_room(needed: usize, limit: usize) -> usize {
-    needed.next_multiple_of((needed.next_power_of_two() / 16).max(16)).min(limit.max(needed))
+/// The pages that a cache takes when it needs `needed`. It grows in steps, since each is a copy, and
+/// on a GPU ends a recording.
+pub(crate) fn cache_room(needed: usize, limit: usize, gpu: bool) -> usize {
+    let step = (needed.next_power_of_two() / 16).max(if gpu { 128 } else { 16 });
+    needed.next_multiple_of(step).min(limit.max(needed))
 }
 
 /// On a GPU, this many rows have attention scores or logits at a time.
@@ -194,6 +196,8 @@ impl Plan {
                 break;
             }
         }
+        // With the least cache, sequences are recomputed, which takes the most beside it.
+        estimate.sizes.cache_tokens = Some(estimate.longest());
         let left = room.saturating_sub(Parts { cache: 0, ..estimate.sampling() }.total());
         let fitting = (0.9 * left as f64 / estimate.page_bytes()) as usize * PAGE;
         estimate.sizes.cache_tokens = match memory.cache_tokens {

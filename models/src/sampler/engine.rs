@@ -215,7 +215,8 @@ impl<'a> Engine<'a> {
     fn layout(&mut self, runs: Vec<Run>) -> Layout {
         let layout = Layout::new(runs);
         if layout.page_count() > self.room {
-            self.room = cache_room(layout.page_count(), self.limit);
+            self.room =
+                cache_room(layout.page_count(), self.limit, self.decoder.processor.is_gpu());
             self.replays.iter_mut().for_each(|replays| *replays = Replays::default());
             self.decoder.reserve(&mut self.caches, self.room);
         }
@@ -238,9 +239,10 @@ impl<'a> Engine<'a> {
 
     /// The cache is in doubt after any failure. If less at a time may help, all start again on that.
     fn recover(&mut self, failure: Failure) {
-        let crowded = self.running.len() > 1;
-        if failure == Failure::OutOfMemory && (crowded || self.decoder.shrink()) {
-            self.limit = self.limit.min(self.pool.used()) * 3 / 4;
+        let less = self.room * 3 / 4;
+        let smaller_cache = self.running.len() > 1 || less >= self.pool.used().max(1);
+        if failure == Failure::OutOfMemory && (smaller_cache || self.decoder.shrink()) {
+            self.limit = if smaller_cache { less } else { self.limit };
             tracing::warn!("{failure} while sampling, which goes on with less at a time");
         } else {
             self.running.iter_mut().for_each(Sequence::evict);

@@ -73,8 +73,8 @@ pub trait Policy: Send {
         usize::MAX
     }
 
-    /// After [`OutOfMemory`]: discards the accumulated gradient, and works on less at a time from now
-    /// on. Returns false if it cannot.
+    /// After [`OutOfMemory`]: discards the accumulated gradient, and works on less at a time for a
+    /// while. Returns false if it cannot.
     fn shrink(&mut self) -> bool {
         false
     }

@@ -126,7 +126,9 @@ impl Trainer {
         self.sampler.ration(None);
         let played = played?;
         if budget.is_spent() {
-            tracing::warn!("the step reached `train.step_tokens`, so its longest answers were cut");
+            tracing::warn!(
+                "the step reached `train.step_tokens`, past which answers end at their even share"
+            );
         }
         let Some(groups) = played.filter(|groups| !groups.is_empty()) else { return Ok(None) };
         let (rollout, sample) = (start.elapsed(), self.sampler.take());
@@ -135,7 +137,11 @@ impl Trainer {
             groups.iter().any(|group| !group.peers().is_empty()),
             "no episode was scored, so there is nothing to learn from. Check that `rewards` suit the env"
         );
+        let (before, mut attempts) = (self.algorithm.save()?, 0..);
         let data = fitting(self.policy.as_mut(), |policy| {
+            if attempts.next() != Some(0) {
+                self.algorithm.restore(before.clone())?;
+            }
             self.algorithm.credit(&Step::new(&groups, &self.config, policy))
         })?;
 

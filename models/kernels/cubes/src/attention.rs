@@ -11,9 +11,10 @@ use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use crate::buffer::{UNITS, arg, cube, cubes, dense, elem, empty, leading, product, transposed};
+use crate::buffer::{UNITS, arg, cube, cubes, dense, elem, empty, leading, transposed};
 use crate::copy::{Copy, Place, zeros};
 use crate::paged;
+use crate::product::product;
 use crate::reduce::{LOWEST, largest, total};
 use crate::tables::{Heads, Run, TILE_POSITIONS, Tables, store};
 

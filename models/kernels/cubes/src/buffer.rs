@@ -2,7 +2,6 @@
 
 use burn::backend::TensorMetadata;
 use burn::tensor::{DType, Shape};
-use burn_cubecl::kernel::matmul::{MatmulStrategy, matmul};
 use burn_cubecl::kernel::{cast, into_contiguous};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::ir::FloatKind;
@@ -53,15 +52,6 @@ pub(crate) fn leading(tensor: &CubeTensor, axis: usize, len: usize) -> CubeTenso
     let mut view = tensor.clone();
     view.meta.shape[axis] = len;
     view
-}
-
-/// burn's matrix product, which takes tensor cores where there are any, and sums in f32.
-pub(crate) fn product(left: &CubeTensor, right: &CubeTensor, dtype: DType) -> CubeTensor {
-    let (mut shape, last) = (left.shape(), left.rank() - 1);
-    shape[last] = right.shape()[last];
-    let out = Some(empty(left, shape, dtype));
-    matmul(left.clone(), right.clone(), out, MatmulStrategy::Cube, dtype)
-        .expect("burn's fallback product takes any shape")
 }
 
 /// A kernel's argument.

@@ -19,6 +19,7 @@ mod memory;
 mod nf4;
 mod nvrtc;
 mod paged;
+mod product;
 mod reduce;
 mod rows;
 mod scores;

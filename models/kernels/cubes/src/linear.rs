@@ -8,9 +8,10 @@ use burn::tensor::DType;
 use burn_cubecl::kernel::cast;
 use burn_cubecl::tensor::CubeTensor;
 
-use crate::buffer::{dense, product, transposed};
+use crate::buffer::{dense, transposed};
 use crate::copy::{add, take_rows};
 use crate::nf4::{Quantized, dequantize};
+use crate::product::product;
 use crate::thin::{self, Update};
 
 /// A matrix of outputs by inputs.

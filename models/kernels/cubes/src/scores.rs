@@ -5,11 +5,10 @@ use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use crate::buffer::{
-    UNITS, arg, cube, cubes, dense, elem, empty, product, spread, transposed, upload,
-};
+use crate::buffer::{UNITS, arg, cube, cubes, dense, elem, empty, spread, transposed, upload};
 use crate::copy::{set_rows, take_rows};
 use crate::linear::Frozen;
+use crate::product::product;
 use crate::reduce::{LOWEST, largest, total};
 
 /// An output layer, with the token that each row is scored on.

@@ -73,7 +73,8 @@ fn update(policy: &mut dyn Policy, batch: &Batch, config: &Config) -> Result<()>
     block_on(policy.sampler().load(&policy.adapter()?, 1))
 }
 
-/// Each rate is from the difference between a short run and a long one, which leaves out the prefill.
+/// Each rate is from the difference between a short run and a long one, which leaves out the prefill
+/// and the recording. Both stay within one tile of positions.
 fn decoding(
     policy: &dyn Policy,
     config: &Config,
@@ -86,7 +87,7 @@ fn decoding(
         let seconds = |tokens: usize| {
             let (mut sampling, start) = (config.sampling.clone(), Instant::now());
             (sampling.group_size, sampling.max_new_tokens) = (batch, tokens);
-            model::sample(policy, &[model::tokens("prompt", 0, 64)], &sampling)?;
+            model::sample(policy, &[model::tokens("prompt", 0, 32)], &sampling)?;
             anyhow::Ok(start.elapsed().as_secs_f64())
         };
         let (_compiling, short, long) = (seconds(4)?, seconds(4)?, seconds(4 + DECODED_TOKENS)?);
