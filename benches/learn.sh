@@ -9,7 +9,7 @@ cargo build -p experiments
 run() {
   local start=$SECONDS
   echo "== $1"
-  "${CARGO_TARGET_DIR:-target}/debug/temper" train --out "$out/$1" "${@:2}"
+  "${CARGO_TARGET_DIR:-target}/debug/temper" train --set device=cpu --out "$out/$1" "${@:2}"
   echo "$((SECONDS - start)) s in all"
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use experiments as _;
 use futures::future::try_join_all;
 use rlcore::config::Sources;
-use rlcore::{Message, Request, Seed};
+use rlcore::{Request, Seed};
 use rltrain::Policy;
 
 const TOKENS: usize = 64;
@@ -22,7 +22,8 @@ async fn main() -> Result<()> {
             sources.assign("model.name=HuggingFaceTB/SmolLM2-360M-Instruct")?.resolve()?;
         (config.sampling.max_new_tokens, config.sampling.ignore_stop_tokens) = (TOKENS, true);
         let policy = config.build::<dyn Policy>()?;
-        let prompt = policy.template().render(&[Message::user("Write a sorting function.")])?;
+        // One token, so that no prefill is timed.
+        let prompt = policy.template().encode("def")?;
         sides.push((policy.sampler(), prompt, config.sampling.clone()));
     }
     for batch in [1, 16] {

@@ -5,10 +5,8 @@ use std::time::{Duration, Instant};
 
 use burn::tensor::{DType, Device, Distribution, Tensor};
 use criterion::{Criterion, Throughput};
+use experiments as _;
 use kernels::{LowRank, Nf4, Weight, on_all_cores};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each product takes the next of this many bytes of weights, so that none is found in the cache.
 const WEIGHT_BYTES: usize = 256 << 20;

@@ -38,7 +38,7 @@ fn bad_input_is_refused_before_any_training() {
         "train tiny.toml --from model",
         "eval --model model --tasks tasks.jsonl --samples 2 --k 1,5",
         "grade --tasks tasks.jsonl --completions answers.jsonl",
-        "score --model model ids.jsonl",
+        "score --model model --device cpu ids.jsonl",
         "score --model model empty.jsonl",
         "exec main.rb",
     ];
