@@ -27,18 +27,14 @@ QWEN_7B = {
     "dtype": "bfloat16",
 }
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
+RANDOM_NF4 = "model.decoder.random_weights=true model.quant=nf4"
+ONE_GROUP = "train.batch_size=1 sampling.group_size=4"
 # The model, the tokens in a prompt and in an answer, and other settings.
 RUNS = [
-    (
-        "7b",
-        16,
-        8,
-        "model.decoder.random_weights=true model.quant=nf4 model.lora.rank=64 "
-        "train.batch_size=1 sampling.group_size=4",
-    ),
+    ("7b", 16, 8, f"{RANDOM_NF4} model.lora.rank=64 {ONE_GROUP}"),
     (SMALL, 128, 64, ""),
     (MEDIUM, 128, 64, "model.quant=nf4"),
-    (SMALL, 1280, 640, "train.batch_size=1 sampling.group_size=4"),
+    (SMALL, 1280, 640, ONE_GROUP),
 ]
 
 

@@ -64,7 +64,7 @@ def install_trl() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
-    parser.add_argument("--steps", default="4", help="steps in a turn; the first is not timed")
+    parser.add_argument("--steps", default="3", help="steps in a turn; the first is not timed")
     parser.add_argument("--python", type=os.path.abspath, help="an interpreter that has TRL")
     flags = parser.parse_args()
     subprocess.run(["cargo", "build", "-p", "experiments"], cwd=HERE, check=True)

@@ -19,6 +19,10 @@ const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
 /// `TEMPER_LOG` filters the log, as in `warn` or `models=debug,info`.
 pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     export_dotenv();
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // With no desktop, Mesa prints an error each time that it asks one for its favourite card.
+        let _ = dotenvy::from_read(&b"NODEVICE_SELECT=1"[..]);
+    }
     let chosen = std::env::var("TEMPER_LOG").ok().and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| {
         Targets::new().with_default(Level::INFO).with_target("hf_hub", Level::ERROR)

@@ -32,6 +32,7 @@ pub struct Layout {
     /// For each row, its page and its offset there.
     pub(crate) slots: Vec<(usize, usize)>,
     /// On a GPU, this many rows have attention scores at a time.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) piece: usize,
     /// The runs on the device. They go there once for all layers.
     #[cfg(feature = "gpu")]

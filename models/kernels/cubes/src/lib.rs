@@ -7,6 +7,8 @@
 //! A launch only queues work. If it fails, so does each one that reads its result, and [`failure`]
 //! says why.
 
+#![expect(clippy::needless_range_loop, reason = "kernels have no iterators")]
+
 mod attention;
 mod buffer;
 mod copy;

@@ -16,6 +16,7 @@ use crate::thin::{self, Update};
 
 /// A matrix of outputs by inputs.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "one is made for each product, and never stored")]
 pub enum Frozen {
     /// Row-major, in the activations' type.
     Dense(CubeTensor),
