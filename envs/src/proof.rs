@@ -13,7 +13,7 @@ pub async fn find_flaw(
     toolchains: &Toolchains,
     task: &Task,
 ) -> Result<Option<String>> {
-    let (spec, rules) = (Spec::of(task)?, Rules::of(config)?);
+    let (spec, rules) = (Spec::of(task)?, Rules::of(config));
     let Some(solution) = &spec.solution else {
         return Ok(Some("it has no reference solution".into()));
     };

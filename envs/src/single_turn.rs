@@ -65,9 +65,10 @@ impl Env for SingleTurn {
         if spec.language.is_some() {
             return Ok(task);
         }
-        let language = match spec.tests {
+        let language = match (&spec.tests, &spec.ask_in) {
             // They are written in one language.
-            Tests::Asserts(_) => code::executors(cx, None)?[0].names()[0],
+            (Tests::Asserts(_), _) => code::executors(cx, None)?[0].names()[0],
+            (_, Some(language)) => language,
             _ => cx.toolchains().draw(cx.seed())?,
         };
         task.spec["language"] = language.into();

@@ -78,6 +78,9 @@ pub struct Program<'a> {
     pub checker: Option<Checker<'a>>,
     /// The versions that the task needs of allowed packages, each as `NAME@VERSION`.
     pub packages: &'a [String],
+    /// Varies what an executor fixes so that verdicts repeat, such as Python's hashes. A program
+    /// whose results change with it is not deterministic.
+    pub seed: u16,
 }
 
 /// A task's own judge: a function `check(input, expected, output)` of three strings, which returns
@@ -259,8 +262,8 @@ impl<'a> Program<'a> {
             Tests::Calls { entry_point, .. } => Some(entry_point.as_str()),
             _ => None,
         };
-        let (float_tolerance, starter, checker, packages) = (1e-6, None, None, &[]);
-        Self { code, tests, limits, float_tolerance, starter, entry_point, checker, packages }
+        let (float_tolerance, starter, checker, packages, seed) = (1e-6, None, None, &[], 0);
+        Self { code, tests, limits, float_tolerance, starter, entry_point, checker, packages, seed }
     }
 }
 

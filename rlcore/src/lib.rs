@@ -9,6 +9,7 @@
 
 mod adapter;
 mod chat;
+pub mod compare;
 pub mod config;
 mod episode;
 mod error;
@@ -33,7 +34,7 @@ pub use rollout::{Env, Reward, Rollout, Runner};
 pub use sampler::{Budget, Completion, Request, Sampler, Sampling, Stop, Weights};
 pub use sandbox::*;
 pub use seed::Seed;
-pub use task::{Stateful, Task, TaskSource};
+pub use task::{Opening, Stateful, Task, TaskSource};
 pub use toolchains::Toolchains;
 
 /// Any JSON value.

@@ -30,6 +30,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use ::anyhow::{Context as _, Result, ensure};
+use figment::Figment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 #[doc(hidden)]
@@ -48,6 +49,9 @@ pub trait Kind: 'static {
 
 /// The settings of one plugin, which stand in the table `KIND.NAME`.
 pub trait Plugin<T: Kind + ?Sized>: Serialize + DeserializeOwned + 'static {
+    /// The keys that a resume may change. Naming a table frees all its keys.
+    const OPERATIONAL: &'static [&'static str] = &[];
+
     /// Refuses values out of range, and may put others in their stored form. It runs while the
     /// config is read, so it must be quick.
     fn check(&mut self) -> Result<()> {
@@ -81,6 +85,7 @@ macro_rules! register {
 pub struct Entry {
     table: &'static str,
     name: &'static str,
+    operational: &'static [&'static str],
     pub(crate) parse: fn(&Table) -> Result<Json>,
     build: fn(Json, &Context) -> Result<Box<dyn Any>>,
 }
@@ -92,6 +97,20 @@ pub fn names(table: &str) -> Vec<&'static str> {
     let mut names: Vec<_> = entries(table).map(|entry| entry.name).collect();
     names.sort_unstable();
     names
+}
+
+/// Checks the settings of a plugin that stands inside another, and fills in their defaults.
+/// Messages put `path` before its keys.
+pub fn parse<T: Kind + ?Sized>(name: &str, path: &str, settings: &Json) -> Result<Json> {
+    (find(T::TABLE, name)?.parse)(&Table::detached(&Figment::new(), path, settings)?)
+}
+
+/// Whether a plugin lists this dotted key in [`Plugin::OPERATIONAL`], also inside another plugin.
+pub fn is_operational(key: &str) -> bool {
+    let (table, key) = (key.split('.').next().unwrap_or_default(), format!("{key}."));
+    entries(table).any(|Entry { name, operational, .. }| {
+        operational.iter().any(|free| key.contains(&format!(".{name}.{free}.")))
+    })
 }
 
 impl Context<'_> {
@@ -106,6 +125,7 @@ impl Entry {
         Self {
             table: T::TABLE,
             name,
+            operational: P::OPERATIONAL,
             parse: |table| {
                 let mut settings: P = table.extract()?;
                 settings.check().map_err(|error| table.invalid(error))?;

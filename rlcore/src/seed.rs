@@ -23,6 +23,17 @@ impl Seed {
         (self.0 >> 11) as f64 / (1u64 << 53) as f64
     }
 
+    /// An index into `weights`, each as likely as its weight says. `None` if none is above 0.
+    pub fn choose(self, weights: &[f64]) -> Option<usize> {
+        let mut left = self.uniform() * weights.iter().sum::<f64>();
+        let found = weights.iter().position(|weight| {
+            left -= weight;
+            left < 0.0
+        });
+        // Rounding may leave a little over.
+        found.or_else(|| weights.iter().rposition(|weight| *weight > 0.0))
+    }
+
     /// The numbers below `len` in a random order that depends on this seed alone.
     pub fn permutation(self, len: usize) -> Vec<usize> {
         let mut order: Vec<usize> = (0..len).collect();

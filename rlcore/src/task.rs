@@ -1,10 +1,12 @@
 //! Tasks and where they come from.
 
+use std::path::Path;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Json, Message, Seed};
+use crate::{Group, Json, Message, Seed, Toolchains};
 
 /// One problem for the model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,17 @@ pub struct Task {
     pub spec: Json,
 }
 
+/// What a source learns of its run in [`TaskSource::open`].
+#[non_exhaustive]
+pub struct Opening<'a> {
+    /// The run's sandbox and languages.
+    pub toolchains: &'a Toolchains,
+    /// The evaluation's tasks, which training must not see.
+    pub held_out: &'a [Task],
+    /// Whether the run has been started before.
+    pub resumes: bool,
+}
+
 /// What a checkpoint must hold for a plugin to go on exactly where it stopped.
 ///
 /// There are no default bodies, so that state is never forgotten by accident.
@@ -34,6 +47,8 @@ pub trait Stateful {
 }
 
 /// A stream of tasks, chosen with `tasks.use`.
+///
+/// A run calls `open`, then `restore` if it has a checkpoint, then `start`, and then draws.
 ///
 /// ```
 /// use rlcore::{Json, Seed, Stateful, Task, TaskSource};
@@ -67,6 +82,29 @@ pub trait TaskSource: Stateful + Send + Sync {
 
     /// Sees each scored group, in the order drawn. Curricula steer by it.
     fn observe(&mut self, _group: &Group) {}
+
+    /// Checks what the source depends on, before any weights load.
+    async fn open(&mut self, _cx: &Opening<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the source a place for its files, which may not exist yet. Tasks that it spawns go on
+    /// while the model learns.
+    async fn start(&mut self, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    /// What to add to each step's metrics, as `tasks`.
+    fn metrics(&self) -> Json {
+        Json::Null
+    }
+}
+
+impl<'a> Opening<'a> {
+    /// That of a new run.
+    pub fn new(toolchains: &'a Toolchains, held_out: &'a [Task]) -> Self {
+        Self { toolchains, held_out, resumes: false }
+    }
 }
 
 impl Task {

@@ -1,4 +1,4 @@
-//! Reading text files as people really save them.
+//! Reading text files as people really save them, and quoting text in messages.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -95,6 +95,17 @@ pub fn parse_rows<T: DeserializeOwned>(name: &str, text: &str) -> Result<Vec<(us
         rows.push((number, row));
     }
     Ok(rows)
+}
+
+/// The start of a text, on one line and safe for a terminal.
+pub fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 200;
+    let mut chars = text.trim().chars();
+    let mut shown = String::new();
+    for c in chars.by_ref().take(MAX_CHARS) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown + if chars.next().is_some() { "..." } else { "" }
 }
 
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {

@@ -1,18 +1,21 @@
 //! A run's sandbox, and the languages that run in it.
 
+use std::sync::Arc;
+
 use anyhow::{Context as _, Result};
 use tokio::sync::OnceCell;
 
-use crate::{Config, Executor, Sandbox, Seed, Task, bad_input, ensure_input, unknown_name};
+use crate::{Config, Executor, Sandbox, Seed, Task, bad_input, unknown_name};
 
 /// The sandbox and every linked executor.
 ///
 /// A task that names its language may name any of them. `executors.use` lists those that are
-/// *enabled*, in which the other tasks are answered.
+/// *enabled*, in which the other tasks are answered. Clones share everything.
+#[derive(Clone)]
 pub struct Toolchains {
-    sandbox: Box<dyn Sandbox>,
+    sandbox: Arc<dyn Sandbox>,
     /// The enabled ones first, in their order.
-    languages: Vec<Language>,
+    languages: Arc<[Language]>,
 }
 
 struct Language {
@@ -31,7 +34,7 @@ impl Toolchains {
             anyhow::Ok(Language { name, executor, weight, checked: OnceCell::new() })
         };
         let languages = config.languages().into_iter().map(language).collect::<Result<_>>()?;
-        Ok(Self { sandbox: config.build()?, languages })
+        Ok(Self { sandbox: config.build::<dyn Sandbox>()?.into(), languages })
     }
 
     /// Where untrusted programs run.
@@ -54,19 +57,17 @@ impl Toolchains {
         Ok(self.find(language)?.executor.as_ref())
     }
 
+    /// The languages that can be drawn, by name, with their weights.
+    pub fn weights(&self) -> impl Iterator<Item = (&str, f64)> {
+        let weights = self.languages.iter().filter_map(|one| Some((&*one.name, one.weight?)));
+        weights.filter(|(_, weight)| *weight > 0.0)
+    }
+
     /// The name of an enabled language, each as likely as its weight says.
     pub fn draw(&self, seed: Seed) -> Result<&str> {
-        let total: f64 = self.drawn().filter_map(|language| language.weight).sum();
-        ensure_input!(total > 0.0, "no language is enabled. List one in `executors.use`");
-        let (mut left, mut name) = (seed.child("language", 0).uniform() * total, "");
-        for language in self.drawn() {
-            name = &language.name;
-            left -= language.weight.unwrap_or(0.0);
-            if left < 0.0 {
-                break;
-            }
-        }
-        Ok(name)
+        let (names, weights): (Vec<_>, Vec<_>) = self.weights().unzip();
+        let drawn = seed.child("language", 0).choose(&weights).map(|index| names[index]);
+        drawn.ok_or_else(|| bad_input!("no language is enabled. List one in `executors.use`"))
     }
 
     /// Fails, with advice, unless the toolchain of `language` works.
@@ -77,8 +78,8 @@ impl Toolchains {
 
     /// Checks each toolchain that can be drawn.
     pub async fn check_enabled(&self) -> Result<()> {
-        for language in self.drawn() {
-            self.check(&language.name).await?;
+        for (name, _) in Vec::from_iter(self.weights()) {
+            self.check(name).await?;
         }
         Ok(())
     }
@@ -94,10 +95,6 @@ impl Toolchains {
         };
         self.find(language).with_context(|| format!("task `{}`: `language`", task.id))?;
         self.check(language).await
-    }
-
-    fn drawn(&self) -> impl Iterator<Item = &Language> {
-        self.languages.iter().filter(|language| language.weight.is_some_and(|weight| weight > 0.0))
     }
 
     fn find(&self, name: &str) -> Result<&Language> {

@@ -21,6 +21,9 @@ pub(crate) const KIND: &str = "code";
 pub(crate) struct Spec {
     /// `None` lets the answer choose among the enabled languages.
     pub language: Option<String>,
+    /// A curriculum's choice among those, in place of a draw.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ask_in: Option<String>,
     pub tests: Tests,
     pub solution: Option<String>,
     /// Assertions may name their subject too, which helps to find it in a reply.
@@ -64,6 +67,7 @@ impl Spec {
     pub(crate) fn new(tests: Tests) -> Self {
         Self {
             language: None,
+            ask_in: None,
             tests,
             solution: None,
             entry_point: None,

@@ -14,10 +14,13 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    pub(crate) fn of(config: &Config) -> Result<Self> {
-        let tolerance = config.values()?.remove("env.single_turn.float_tolerance");
-        let float_tolerance = tolerance.and_then(|value| value.as_f64()).unwrap_or(FLOAT_TOLERANCE);
-        Ok(Self { limits: config.limits.clone(), float_tolerance })
+    pub(crate) fn of(config: &Config) -> Self {
+        let tolerance =
+            config.plugin("env", "single_turn").and_then(|env| env["float_tolerance"].as_f64());
+        Self {
+            limits: config.limits.clone(),
+            float_tolerance: tolerance.unwrap_or(FLOAT_TOLERANCE),
+        }
     }
 
     pub(crate) async fn judge(

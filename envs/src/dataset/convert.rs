@@ -64,11 +64,7 @@ enum Case<'a> {
 /// reads back as the same tasks.
 pub fn convert(path: &str, out: &Path) -> Result<usize> {
     let (source, name) = (Source::parse(path)?, out.display());
-    let extension = out.extension().unwrap_or_default().to_ascii_lowercase();
-    ensure_input!(
-        extension != "gz" && extension != "parquet",
-        "{name} would hold plain JSON Lines. End its name with .jsonl"
-    );
+    check_plain_name(out)?;
     if let Ok(target) = out.canonicalize() {
         ensure_input!(target.is_file(), "{name} is not a plain file. Name a file to write");
         let is_target = |file: &PathBuf| file.canonicalize().is_ok_and(|file| file == target);
@@ -86,6 +82,32 @@ pub fn convert(path: &str, out: &Path) -> Result<usize> {
     Ok(count)
 }
 
+/// Refuses a name that promises another format.
+pub(crate) fn check_plain_name(out: &Path) -> Result<()> {
+    let extension = out.extension().unwrap_or_default().to_ascii_lowercase();
+    ensure_input!(
+        extension != "gz" && extension != "parquet",
+        "{} would hold plain JSON Lines. End its name with .jsonl",
+        out.display()
+    );
+    Ok(())
+}
+
+/// A task as a row, without the line's end.
+pub(crate) fn to_line(task: &Task) -> Result<Vec<u8>> {
+    let line = serde_json::to_vec(&Row::of(task, &Spec::of(task)?)?)?;
+    json::check_size(line.len()).map_err(|error| bad_input!("task `{}`: {error}", task.id))?;
+    Ok(line)
+}
+
+/// The task on a line in Temper's own format; `None` for a blank one.
+pub(crate) fn parse_line(line: &[u8]) -> Result<Option<Task>> {
+    let mut rows = json::Rows::new(line);
+    let task = rows.next().map(|(_, fields)| row::parse(fields?)).transpose()?;
+    anyhow::ensure!(rows.next().is_none(), "more than one row");
+    Ok(task)
+}
+
 impl Output {
     pub(super) fn create(path: &Path) -> Result<Self> {
         let create = || {
@@ -101,9 +123,7 @@ impl Output {
     }
 
     pub(super) fn task(&mut self, task: &Task) -> Result<()> {
-        let line = serde_json::to_vec(&Row::of(task, &Spec::of(task)?)?)?;
-        json::check_size(line.len()).map_err(|error| bad_input!("task `{}`: {error}", task.id))?;
-        self.line(&line)
+        self.line(&to_line(task)?)
     }
 
     pub(super) fn line(&mut self, line: &[u8]) -> Result<()> {

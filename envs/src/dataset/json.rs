@@ -11,7 +11,7 @@ use super::fields::Fields;
 use super::files::Place;
 
 /// The largest row, once it is decompressed. Contest problems carry their tests with them.
-pub(super) const MAX_ROW_MIB: usize = 256;
+pub(crate) const MAX_ROW_MIB: usize = 256;
 /// How deep lists and objects may nest in one value. Readers downstream recurse.
 pub(super) const MAX_DEPTH: usize = 100;
 

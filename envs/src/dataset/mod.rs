@@ -14,18 +14,28 @@ mod source;
 mod split;
 mod spool;
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Context, Json, Plugin, Seed, Stateful, Task, TaskSource, bad_input, ensure_input};
+use rlcore::{
+    Context, Group, Json, Opening, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
+    ensure_input,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::convert::convert;
+pub(crate) use self::convert::{check_plain_name, parse_line, to_line};
+pub(crate) use self::json::MAX_ROW_MIB;
 use self::source::Source;
 pub use self::split::{HeldOut, Manifest, Side, SplitOptions, split};
-use self::spool::Spool;
+pub(crate) use self::spool::Spool;
+use crate::curriculum::{self, CANDIDATES, Curriculum, Labels, Steering};
 
 /// The bundled training tasks.
 pub(crate) const TRAIN: &str = "bundled:train";
+/// The tasks whose own results a curriculum keeps. Each step copies them.
+const REMEMBERED: usize = 1 << 14;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +43,8 @@ struct DatasetConfig {
     /// A file, a folder, a dataset on the Hub, or the name of a bundled set.
     path: String,
     shuffle: bool,
+    curriculum: bool,
+    steering: Steering,
 }
 
 struct Dataset {
@@ -43,6 +55,14 @@ struct Dataset {
     state: State,
     /// The order of the epoch that `state.drawn` falls in, once a draw has needed it.
     order: Option<Vec<usize>>,
+    steered: Option<Steered>,
+}
+
+struct Steered {
+    curriculum: Curriculum,
+    /// Of each task.
+    labels: Vec<Labels>,
+    indices: HashMap<String, usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,45 +70,65 @@ struct State {
     /// Over all epochs, so that a boundary is no special case.
     drawn: u64,
     hash: String,
+    /// Only on its way to a checkpoint or back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    curriculum: Option<curriculum::State>,
 }
 
 rlcore::register!(dyn TaskSource, "dataset", DatasetConfig);
 
 /// The tasks at `path`, in the file's order. There is at least one.
 pub(crate) fn read(path: &str) -> Result<Vec<Task>> {
-    Spool::read(&Source::parse(path)?)?.iter().collect()
+    Spool::at(path)?.iter().collect()
+}
+
+/// Makes a path absolute: the run folder stores it, and may be resumed from another working folder.
+pub(crate) fn anchor(path: &mut String) -> Result<()> {
+    if let Source::Path(relative) = Source::parse(path)? {
+        let absolute = std::path::absolute(relative)?;
+        let text = absolute.to_str().ok_or_else(|| {
+            bad_input!("`path` is {}, which is not UTF-8. Move the file", absolute.display())
+        })?;
+        *path = text.into();
+    }
+    Ok(())
 }
 
 impl Default for DatasetConfig {
     fn default() -> Self {
-        Self { path: TRAIN.into(), shuffle: true }
+        Self { path: TRAIN.into(), shuffle: true, curriculum: false, steering: Steering::default() }
     }
 }
 
 impl Plugin<dyn TaskSource> for DatasetConfig {
+    /// The checkpoint holds a hash of the tasks.
+    const OPERATIONAL: &'static [&'static str] = &["path"];
+
     fn check(&mut self) -> Result<()> {
-        // The run folder stores this, and may be resumed from another working folder.
-        if let Source::Path(path) = Source::parse(&self.path)? {
-            let absolute = std::path::absolute(path)?;
-            let text = absolute.to_str().ok_or_else(|| {
-                bad_input!("`path` is {}, which is not UTF-8. Move the file", absolute.display())
-            })?;
-            self.path = text.into();
-        }
-        Ok(())
+        anchor(&mut self.path)?;
+        self.steering.check()
     }
 
     fn build(self, cx: &Context) -> Result<Box<dyn TaskSource>> {
-        let tasks = Spool::read(&Source::parse(&self.path)?)?;
-        let state = State { drawn: 0, hash: tasks.hash() };
+        let tasks = Spool::at(&self.path)?;
+        let state = State { drawn: 0, hash: tasks.hash(), curriculum: None };
         let shuffle = self.shuffle.then_some(Seed(cx.config.seed));
-        Ok(Box::new(Dataset { path: self.path, tasks, shuffle, state, order: None }))
+        let steered = self.curriculum.then(|| Steered::new(&tasks, self.steering)).transpose()?;
+        Ok(Box::new(Dataset { path: self.path, tasks, shuffle, state, order: None, steered }))
     }
 }
 
-#[async_trait]
-impl TaskSource for Dataset {
-    async fn next(&mut self, _: Seed) -> Result<Option<Task>> {
+impl Steered {
+    fn new(tasks: &Spool, steering: Steering) -> Result<Self> {
+        let labels = tasks.iter().map(|task| Ok(Labels::of(&task?))).collect::<Result<Vec<_>>>()?;
+        let indices = labels.iter().map(|labels| labels.id.clone()).zip(0..).collect();
+        Ok(Self { curriculum: Curriculum::new(steering, REMEMBERED), labels, indices })
+    }
+}
+
+impl Dataset {
+    /// The next task in the epochs' order.
+    fn advance(&mut self) -> usize {
         let len = self.tasks.len();
         let epoch = self.state.drawn / len as u64;
         let position = (self.state.drawn % len as u64) as usize;
@@ -100,7 +140,38 @@ impl TaskSource for Dataset {
             None => (0..len).collect(),
         });
         self.state.drawn += 1;
-        self.tasks.get(order[position]).map(Some)
+        order[position]
+    }
+}
+
+#[async_trait]
+impl TaskSource for Dataset {
+    async fn next(&mut self, seed: Seed) -> Result<Option<Task>> {
+        let wanted = if self.steered.is_some() { CANDIDATES } else { 1 };
+        let candidates = Vec::from_iter((0..wanted).map(|_| self.advance()));
+        let Some(Steered { curriculum, labels, indices }) = &mut self.steered else {
+            return self.tasks.get(candidates[0]).map(Some);
+        };
+        let returning = curriculum.begin_draw().and_then(|id| indices.get(&id).copied());
+        let labels = Vec::from_iter(candidates.iter().map(|index| &labels[*index]));
+        let index = returning.unwrap_or_else(|| candidates[curriculum.choose_task(&labels, seed)]);
+        let mut task = self.tasks.get(index)?;
+        curriculum.choose_language(&mut task, seed);
+        Ok(Some(task))
+    }
+
+    fn observe(&mut self, group: &Group) {
+        self.steered.iter_mut().for_each(|steered| steered.curriculum.observe(group));
+    }
+
+    async fn open(&mut self, cx: &Opening<'_>) -> Result<()> {
+        self.steered.iter_mut().for_each(|steered| steered.curriculum.open(cx.toolchains));
+        Ok(())
+    }
+
+    fn metrics(&self) -> Json {
+        let rates = self.steered.as_ref().map(|steered| steered.curriculum.pass_rates());
+        rates.map_or(Json::Null, |rates| serde_json::json!({ "pass_rates": rates }))
     }
 
     fn known(&self) -> Box<dyn Iterator<Item = Result<Task>> + Send + '_> {
@@ -110,11 +181,12 @@ impl TaskSource for Dataset {
 
 impl Stateful for Dataset {
     fn save(&self) -> Result<Json> {
-        Ok(serde_json::to_value(&self.state)?)
+        let curriculum = self.steered.as_ref().map(|steered| steered.curriculum.state.clone());
+        Ok(serde_json::to_value(State { hash: self.state.hash.clone(), curriculum, ..self.state })?)
     }
 
     fn restore(&mut self, state: Json) -> Result<()> {
-        let state: State = serde_json::from_value(state)
+        let mut state: State = serde_json::from_value(state)
             .map_err(|error| bad_input!("the checkpoint holds no dataset position: {error}"))?;
         ensure_input!(
             state.hash == self.state.hash,
@@ -122,6 +194,9 @@ impl Stateful for Dataset {
              or start a new run with `--from CHECKPOINT`",
             self.path
         );
+        if let Some(steered) = &mut self.steered {
+            steered.curriculum.state = state.curriculum.take().unwrap_or_default();
+        }
         (self.state, self.order) = (state, None);
         Ok(())
     }

@@ -14,13 +14,18 @@ use super::source::Source;
 const IN_MEMORY_BYTES: usize = 8 << 20;
 
 /// At least one task, in the source's order.
-pub(super) struct Spool {
+pub(crate) struct Spool {
     file: Mutex<SpooledTempFile>,
     spans: Vec<Range<u64>>,
     hash: blake3::Hash,
 }
 
 impl Spool {
+    /// The tasks of anything that `tasks.dataset.path` takes.
+    pub(crate) fn at(path: &str) -> Result<Self> {
+        Self::read(&Source::parse(path)?)
+    }
+
     pub(super) fn read(source: &Source) -> Result<Self> {
         let mut file = SpooledTempFile::new(IN_MEMORY_BYTES);
         let (mut spans, mut hasher) = (Vec::new(), blake3::Hasher::new());
@@ -60,7 +65,7 @@ impl Spool {
         Ok(serde_json::from_slice(&json)?)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = Result<Task>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Result<Task>> {
         (0..self.len()).map(|index| self.get(index))
     }
 }

@@ -4,12 +4,13 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
+use rlcore::compare::same_tokens;
 use rlcore::{
     Case, Checker, Limits, Program, Sandbox, Status, Tests, Verdict, bad_input, ensure_input,
 };
 
 use super::report::{Run, first_error};
-use super::{Value, excerpt, same_tokens, without_accidents};
+use super::{Value, excerpt, without_accidents};
 use crate::language::Mode;
 
 /// An answer that was built for [`Grader::mode`].

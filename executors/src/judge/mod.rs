@@ -2,13 +2,12 @@
 
 mod grade;
 mod report;
-mod tokens;
 mod value;
 
 pub(crate) use grade::{Grader, Subject};
 pub(crate) use report::Run;
+pub(crate) use rlcore::text::excerpt;
 use rlcore::{Limits, Outcome, Status};
-use tokens::same_tokens;
 use value::Value;
 
 /// Says which limit a run broke, or how it ended if it broke none.
@@ -21,25 +20,6 @@ pub(crate) fn describe(outcome: &Outcome, limits: &Limits) -> String {
         (_, _, Some(signal)) => format!("was killed by signal {signal}"),
         _ => "was killed".into(),
     }
-}
-
-/// The start of a text, on one line and safe for a terminal.
-pub(crate) fn excerpt(text: &str) -> String {
-    const MAX_CHARS: usize = 200;
-    let mut chars = text.trim().chars();
-    let mut shown = String::new();
-    for c in chars.by_ref().take(MAX_CHARS) {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown + if chars.next().is_some() { "..." } else { "" }
-}
-
-/// Whether `found` is within `tolerance` of `expected`, absolutely or relatively.
-fn close(expected: f64, found: f64, tolerance: f64) -> bool {
-    if !expected.is_finite() || !found.is_finite() {
-        return expected == found || (expected.is_nan() && found.is_nan());
-    }
-    (expected - found).abs() <= tolerance * expected.abs().max(1.0)
 }
 
 /// Blanks addresses and the names of workspaces, which differ between equal runs.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::close;
+use rlcore::compare::close;
 
 /// Keeps a hostile result from overflowing our stack.
 const MAX_DEPTH: usize = 200;

@@ -118,8 +118,8 @@ impl<L: Language> Executor for Executing<L> {
 
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
         let grader = Grader::new(L::NAMES[0], sandbox, program)?;
-        let Program { code, starter, entry_point, limits, .. } = *program;
-        let job = Job { starter, entry_point, mode: grader.mode(), ..script(code, limits) };
+        let Program { code, starter, entry_point, limits, seed, .. } = *program;
+        let job = Job { starter, entry_point, seed, mode: grader.mode(), ..script(code, limits) };
         let (built, refused) = self.build(sandbox, job, program.packages).await?;
         let mut verdict = match built {
             Ok(artifact) => grader.grade(&Ready::<L>::new(artifact, sandbox)).await?,
@@ -257,7 +257,15 @@ impl<L: Language> Subject for Ready<'_, L> {
 }
 
 fn script<'a>(code: &'a str, limits: &'a Limits) -> Job<'a> {
-    Job { code, starter: None, entry_point: None, mode: Mode::Script, packages: None, limits }
+    Job {
+        code,
+        starter: None,
+        entry_point: None,
+        mode: Mode::Script,
+        packages: None,
+        limits,
+        seed: 0,
+    }
 }
 
 /// Whether messages point into a file that we gave the compiler, as `main.rs:3` or `main.cs(3,1)` do.

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use rlcore::config::Oai;
 use tokio::process::Command;
 
 use super::cache;
@@ -16,7 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(900);
 /// What `command` prints. It must succeed.
 pub(crate) async fn output(command: &mut Command) -> Result<String> {
     let name = Path::new(command.as_std().get_program()).display().to_string();
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    let output =
+        command.env_remove(Oai::KEY_VARIABLE).stdin(Stdio::null()).kill_on_drop(true).output();
     let output = tokio::time::timeout(PATIENCE, output)
         .await
         .with_context(|| format!("`{name}` did not answer"))?

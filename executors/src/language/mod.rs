@@ -87,6 +87,8 @@ pub(crate) struct Job<'a> {
     /// The folder that [`Language::fetch`] filled for it.
     pub(crate) packages: Option<&'a Path>,
     pub(crate) limits: &'a Limits,
+    /// See [`rlcore::Program::seed`].
+    pub(crate) seed: u16,
 }
 
 /// What the built program does. Harnesses report in the lines that `judge::report` reads.

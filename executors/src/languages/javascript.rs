@@ -146,7 +146,7 @@ impl Language for Node {
             self.executable,
             "--v8-pool-size=1",
             "--stack-size=7000",
-            "--random-seed=1",
+            format!("--random-seed={}", u32::from(job.seed) + 1),
             heap
         ];
         let spec = reading(self.readable.iter().map(PathBuf::as_path).chain(job.packages));

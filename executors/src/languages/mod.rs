@@ -38,6 +38,7 @@ mod tests {
                 Mode::Asserts { tests: &tests, secret: 1 },
             ] {
                 shape(&Job {
+                    seed: 0,
                     code: &code,
                     starter,
                     entry_point: Some("f"),

@@ -172,7 +172,7 @@ impl Language for Python {
         let harness = self.bundles(cx).await?.join(bundle.to_string());
         let mut argv = self.argv(include_str!("harness/python/boot.py"));
         argv.push(harness.display().to_string());
-        let mut env = variables([("PYTHONHASHSEED", "0"), ("TZ", "UTC0")]);
+        let mut env = variables([("PYTHONHASHSEED", &job.seed.to_string()), ("TZ", "UTC0")]);
         if let Some(folder) = job.packages {
             let path = folder.to_string_lossy();
             // Numerical libraries would start a thread for each core of the machine.

@@ -4,6 +4,7 @@
 //! tag one plugin's keys would leak into the next profile's.
 
 mod lenient;
+mod oai;
 mod ranges;
 mod settings;
 mod sources;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use figment::Figment;
 use figment::value::Value;
+pub use oai::{Format, Oai};
 use serde_json::json;
 pub use settings::{
     Decay, Device, Eval, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Train,
@@ -68,6 +70,11 @@ impl Config {
     pub fn executors(&self) -> Result<Vec<(String, Box<dyn Executor>)>> {
         let enabled = self.languages().into_iter().filter(|(_, weight)| weight.is_some());
         enabled.map(|(name, _)| Ok((name.clone(), self.executor(&name)?))).collect()
+    }
+
+    /// The full settings of a plugin, if it is in use.
+    pub fn plugin(&self, table: &str, name: &str) -> Option<&Json> {
+        self.plugins.get(table)?.get(name)
     }
 
     /// Every value by its dotted key.

@@ -10,7 +10,7 @@ use crate::bad_input;
 impl Settings {
     /// Refuses values out of range.
     pub(super) fn check(&self, root: &Table) -> Result<()> {
-        let Self { model, prompt, sampling, limits, train, eval, memory, .. } = self;
+        let Self { model, prompt, sampling, limits, train, eval, memory, oai, .. } = self;
         let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| match holds {
             true => Ok(()),
             false => {
@@ -30,6 +30,7 @@ impl Settings {
             ("train.concurrency", train.concurrency, 1 << 16),
             ("eval.samples", eval.samples, 1 << 16),
             ("memory.prompt_tokens", memory.prompt_tokens, 1 << 30),
+            ("oai.max_tokens", oai.max_tokens, 1 << 30),
             ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
             ("limits.compile_memory_mib", limits.compile_memory_mib as usize, 1 << 24),
             ("limits.output_kib", limits.output_kib as usize, 1 << 20),
@@ -57,7 +58,7 @@ impl Settings {
         let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
         let duration: Range = (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400");
         let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
-        let numbers: [(&str, f64, Range); 16] = [
+        let numbers: [(&str, f64, Range); 20] = [
             ("model.lora.alpha", model.lora.alpha, positive),
             ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
             ("sampling.temperature", sampling.temperature, heat),
@@ -74,6 +75,10 @@ impl Settings {
             ("train.max_fault_rate", train.max_fault_rate, share),
             ("eval.temperature", eval.temperature, heat),
             ("memory.limit_gib", memory.limit_gib, unsigned),
+            ("train.log_mib", train.log_mib, unsigned),
+            ("oai.temperature", oai.temperature, heat),
+            ("oai.timeout_seconds", oai.timeout_seconds, duration),
+            ("oai.outage_seconds", oai.outage_seconds, duration),
         ];
         for (key, value, (holds, wanted)) in numbers {
             rule(key, &value, value.is_finite(), "a finite number")?;
@@ -86,6 +91,7 @@ impl Settings {
             ("train.warmup_steps", train.warmup_steps),
             ("train.decay_steps", train.decay_steps),
             ("train.save_every", train.save_every),
+            ("oai.token_budget", oai.token_budget),
         ];
         for (key, value) in stored {
             rule(key, &value, i64::try_from(value).is_ok(), "below 2^63")?;
@@ -97,6 +103,8 @@ impl Settings {
             "0 or more, or -1 for an endless run",
         )?;
         rule("model.name", &"empty", !model.name.trim().is_empty(), "a Hub id or a folder")?;
+        let keyless = "free of them, since the run folder stores it. Put the key in OAI_API_KEY";
+        rule("oai.base_url", &"an address with credentials", !oai.has_credentials(), keyless)?;
         let stops = !sampling.stop.iter().any(String::is_empty);
         rule("sampling.stop", &format!("{:?}", sampling.stop), stops, "free of empty strings")?;
         let template = format!("{:?}", prompt.template);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Oai;
 use crate::{Limits, Sampling};
 
 /// Every setting outside the plugins' own tables.
@@ -29,6 +30,8 @@ pub struct Settings {
     pub eval: Eval,
     /// What the memory plan assumes and chooses.
     pub memory: Memory,
+    /// The teacher's server.
+    pub oai: Oai,
 }
 
 /// The `device` key.
@@ -161,6 +164,8 @@ pub struct Train {
     pub save_every: u64,
     /// Older checkpoints are removed.
     pub keep_checkpoints: usize,
+    /// The disk that each step log may take, past which its older half goes; 0 is no limit.
+    pub log_mib: f64,
     /// Episodes in flight at once.
     pub concurrency: usize,
     /// A step that loses a larger share of its episodes to faults ends the run.
@@ -284,6 +289,7 @@ impl Default for Train {
             max_grad_norm: 1.0,
             save_every: 10,
             keep_checkpoints: 2,
+            log_mib: 4096.0,
             concurrency: 64,
             max_fault_rate: 0.5,
             shuffle_rewards: false,

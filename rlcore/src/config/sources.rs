@@ -15,6 +15,10 @@ use crate::{bad_input, ensure_input, text, unknown_name};
 
 const PREFIX: &str = "TEMPER_";
 
+/// Variables that other programs read too, and the keys that they set.
+const COMMON_VARIABLES: [(&str, &str); 3] =
+    [("HF_MODEL", "model.name"), ("OAI_BASE_URL", "oai.base_url"), ("OAI_MODEL", "oai.model")];
+
 /// A table, a plugin and its setting. Keys below these may be a user's own data.
 const NAMED_LEVELS: usize = 3;
 
@@ -168,8 +172,9 @@ impl Sources {
         for (name, value) in variables {
             let upper = name.to_uppercase();
             let source = format!("{name} in {source}");
-            if upper == "HF_MODEL" && !value.is_empty() {
-                self = self.set(&source, "model.name", value)?;
+            let common = COMMON_VARIABLES.iter().find(|(name, _)| *name == upper);
+            if let Some((_, key)) = common.filter(|_| !value.is_empty()) {
+                self = self.set(&source, key, value)?;
             } else if let Some(key) = upper.strip_prefix(PREFIX) {
                 let key = key.to_lowercase().replace("__", ".");
                 // Other names with our prefix, such as secrets, are not settings.

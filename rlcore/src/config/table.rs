@@ -26,6 +26,15 @@ impl<'a> Table<'a> {
         Ok(Self { layers, prefix: String::new(), values: layers.extract()?, siblings: Vec::new() })
     }
 
+    /// A table that was read from `layers` before, and stood at `path`.
+    pub(crate) fn detached(layers: &'a Figment, path: &str, values: &Json) -> Result<Self> {
+        let mut values = values.clone();
+        super::drop_unset(&mut values);
+        let values = Value::serialize(values)?.into_dict();
+        let values = values.ok_or_else(|| bad_input!("`{path}` must be a table"))?;
+        Ok(Self { layers, prefix: format!("{path}."), values, siblings: Vec::new() })
+    }
+
     /// Takes the table `key` out of this one. A missing table is an empty one.
     pub(super) fn take_table(&mut self, key: &str) -> Result<Table<'a>> {
         let path = format!("{}{key}", self.prefix);

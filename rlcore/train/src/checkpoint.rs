@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use rlcore::{Adapter, Config, Json, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
-use crate::Policy;
 use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder};
+use crate::{Policy, logs};
 
 const STATE: &str = "state.json";
 
@@ -28,7 +28,6 @@ pub(crate) struct State {
     /// The [`Policy::fingerprint`].
     model: String,
     pub plugins: Plugins,
-    pub log_lengths: BTreeMap<String, u64>,
 }
 
 /// Writes the checkpoint of `step`, unless it is there, and makes its adapter the run's.
@@ -43,9 +42,9 @@ pub(crate) fn save(
     if path.is_dir() {
         return Ok(());
     }
-    let (model, plugins, log_lengths) =
-        (policy.fingerprint(), plugins.clone(), folder.log_lengths()?);
-    let state = State { version: FORMAT_VERSION, step, model, plugins, log_lengths };
+    logs::sync(folder)?;
+    let (model, plugins) = (policy.fingerprint(), plugins.clone());
+    let state = State { version: FORMAT_VERSION, step, model, plugins };
     folder.publish(&path, |staged| {
         policy.adapter()?.write(&staged.join("adapter"))?;
         policy.save(staged)?;

@@ -1,13 +1,12 @@
 //! The run folder. Whatever stands under its final name there is whole.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, Json, bad_input, ensure_input};
+use rlcore::{Adapter, Config, Json, bad_input, ensure_input, registry};
 
 use crate::Policy;
 
@@ -15,9 +14,6 @@ use crate::Policy;
 pub(crate) const FORMAT_VERSION: u32 = 1;
 
 pub(crate) const CONFIG: &str = "config.toml";
-pub(crate) const METRICS: &str = "metrics.jsonl";
-pub(crate) const ROLLOUTS: &str = "rollouts.jsonl";
-pub(crate) const EVALS: &str = "eval.jsonl";
 /// A copy of `model.adapter`, which is the reference policy for as long as the run lives.
 const INITIAL_ADAPTER: &str = "initial_adapter";
 const LOCK: &str = ".lock";
@@ -25,13 +21,14 @@ const LOCK: &str = ".lock";
 const STAGING: &str = ".staging";
 
 /// Keys that a resume may change, because they leave every step's result alone, or in the case of
-/// sizes and precision change only its rounding, and where a spent token budget cuts. The paths are
-/// among them since the checkpoint holds a hash of what they name.
-const OPERATIONAL: [&str; 14] = [
+/// sizes and precision change only its rounding, and where a spent token budget cuts. The model's
+/// name is among them since the checkpoint holds a hash of it. Plugins list their own.
+const OPERATIONAL: [&str; 15] = [
     "train.steps",
     "train.micro_batch_tokens",
     "train.save_every",
     "train.keep_checkpoints",
+    "train.log_mib",
     "train.concurrency",
     "train.max_fault_rate",
     "eval.",
@@ -41,7 +38,7 @@ const OPERATIONAL: [&str; 14] = [
     "model.precision",
     "model.name",
     "model.revision",
-    "tasks.dataset.path",
+    "oai.",
 ];
 
 /// A run folder that no other process can write while this lives.
@@ -52,8 +49,8 @@ pub(crate) struct RunFolder {
 
 impl RunFolder {
     /// Refuses a folder that this run may not use, and touches nothing. A run that is resumed gets
-    /// its own copy of the initial adapter, wherever the original has gone.
-    pub fn admit(path: &Path, resume: bool, config: &mut Config) -> Result<()> {
+    /// its own copy of the initial adapter, wherever the original has gone. Returns whether it is one.
+    pub fn admit(path: &Path, resume: bool, config: &mut Config) -> Result<bool> {
         let name = path.display();
         if resume && path.join(CONFIG).is_file() {
             let mut stored = Sources::file(&path.join(CONFIG))?.resolve()?;
@@ -62,7 +59,7 @@ impl RunFolder {
                 config.model.adapter = None;
             }
             config.model.adapter = config.model.adapter.take().or(stored.model.adapter.clone());
-            return refuse_changes(path, &stored, config);
+            return refuse_changes(path, &stored, config).map(|()| true);
         }
         ensure_input!(!path.is_file(), "{name} is a file. Name a folder with --out");
         let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
@@ -74,7 +71,7 @@ impl RunFolder {
                 false => "is not empty, and holds no run",
             }
         );
-        Ok(())
+        Ok(false)
     }
 
     /// Creates the first `runs/run-N` that no other process has.
@@ -174,46 +171,6 @@ impl RunFolder {
             .with_context(|| format!("cannot remove {}", path.display()))
     }
 
-    pub fn append(&self, log: &str, rows: &[Json]) -> Result<()> {
-        let text: String = rows.iter().map(|row| format!("{row}\n")).collect();
-        let written = self.open(log).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.with_context(|| format!("cannot write {}", self.path.join(log).display()))
-    }
-
-    /// Appends a row that the log does not hold yet.
-    pub fn append_once(&self, log: &str, row: Json) -> Result<()> {
-        let held = fs::read_to_string(self.path.join(log)).unwrap_or_default();
-        let line = row.to_string();
-        if held.lines().any(|held| held == line) { Ok(()) } else { self.append(log, &[row]) }
-    }
-
-    /// Puts the step logs on disk, and returns their lengths.
-    pub fn log_lengths(&self) -> Result<BTreeMap<String, u64>> {
-        let length = |log: &str| {
-            let file = self.open(log)?;
-            file.sync_all()?;
-            Ok((log.into(), file.metadata()?.len()))
-        };
-        [METRICS, ROLLOUTS].into_iter().map(length).collect()
-    }
-
-    /// Drops the rows of steps that will be taken again.
-    pub fn rewind_logs(&self, lengths: &BTreeMap<String, u64>) -> Result<()> {
-        for log in [METRICS, ROLLOUTS] {
-            let file = OpenOptions::new()
-                .create(true)
-                .write(true)
-                .truncate(false)
-                .open(self.path.join(log))?;
-            file.set_len(file.metadata()?.len().min(lengths.get(log).copied().unwrap_or(0)))?;
-        }
-        Ok(())
-    }
-
-    fn open(&self, log: &str) -> std::io::Result<File> {
-        OpenOptions::new().create(true).append(true).open(self.path.join(log))
-    }
-
     /// A free name in an empty staging folder.
     fn staged(&self) -> Result<PathBuf> {
         let staging = self.path.join(STAGING);
@@ -229,6 +186,7 @@ fn refuse_changes(path: &Path, stored: &Config, config: &Config) -> Result<()> {
     let (before, now) = (stored.values()?, config.values()?);
     let operational = |key: &str| {
         OPERATIONAL.iter().any(|free| key == *free || free.ends_with('.') && key.starts_with(free))
+            || registry::is_operational(key)
     };
     let show = |value: Option<&Json>| value.map_or("unset".into(), Json::to_string);
     let keys: BTreeSet<_> = before.keys().chain(now.keys()).collect();

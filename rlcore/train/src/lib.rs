@@ -11,6 +11,7 @@ mod eval;
 mod folder;
 mod interrupt;
 mod learner;
+mod logs;
 mod policy;
 pub mod progress;
 mod records;

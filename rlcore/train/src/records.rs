@@ -13,9 +13,11 @@ use crate::{Datum, Metrics};
 
 /// Wall-clock time by phase.
 pub(crate) struct Phases {
+    /// Waiting for the task source.
+    pub draw: Duration,
     /// While the sampler had work. Programs run meanwhile.
     pub sample: Duration,
-    /// All of playing the episodes.
+    /// All of drawing tasks and playing their episodes.
     pub rollout: Duration,
     pub learn: Duration,
     pub total: Duration,
@@ -64,8 +66,9 @@ pub(crate) fn metrics_row(
         "trained_rows": learned.rows,
         "rewards": {},
         "seconds": {
+            "draw": phases.draw.as_secs_f64(),
             "sample": phases.sample.as_secs_f64(),
-            "execute": phases.rollout.saturating_sub(phases.sample).as_secs_f64(),
+            "execute": phases.rollout.saturating_sub(phases.draw + phases.sample).as_secs_f64(),
             "learn": phases.learn.as_secs_f64(),
             "total": phases.total.as_secs_f64(),
             "reference": learned.reference_time.as_secs_f64(),

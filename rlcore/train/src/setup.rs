@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use rlcore::{Config, Env, Reward, Runner, Task, TaskSource, Toolchains, ensure_input};
+use rlcore::{Config, Env, Opening, Reward, Runner, Task, TaskSource, Toolchains, ensure_input};
 use tokio::runtime::Runtime;
 
 use crate::checkpoint::{self, Plugins};
 use crate::clock::Clocked;
 use crate::folder::RunFolder;
 use crate::interrupt::Interrupt;
-use crate::{Algorithm, Event, Outcome, Policy, Trainer, load_tasks};
+use crate::{Algorithm, Event, Outcome, Policy, Trainer, load_tasks, logs};
 
 /// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
 #[must_use]
@@ -101,9 +101,8 @@ impl TrainerBuilder {
             config.sampling.temperature > 0.0,
             "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"
         );
-        if let Some(out) = &self.out {
-            RunFolder::admit(out, self.resume, &mut config)?;
-        }
+        let admit = |out: &PathBuf| RunFolder::admit(out, self.resume, &mut config);
+        let resumes = self.out.as_ref().map_or(Ok(false), admit)?;
 
         // What is quick to refuse comes before the weights.
         let mut algorithm = self.algorithm.map_or_else(|| config.build(), Ok)?;
@@ -114,6 +113,9 @@ impl TrainerBuilder {
         };
         let toolchains = Toolchains::new(&config)?;
         runtime.block_on(check_toolchains(&toolchains, tasks.as_ref(), &held_out))?;
+        let mut opening = Opening::new(&toolchains, &held_out);
+        opening.resumes = resumes;
+        runtime.block_on(tasks.open(&opening))?;
         let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
         let sampler = Arc::new(Clocked::new(config.sampler(policy.sampler())?));
         let mut runner = Runner::with(toolchains, &config, sampler.clone(), policy.template())?;
@@ -143,9 +145,9 @@ impl TrainerBuilder {
             tracing::info!("writing to {}", out.display());
         }
         folder.begin(&mut config, policy.as_ref())?;
-        let (done, log_lengths) =
-            state.map(|state| (state.step, state.log_lengths)).unwrap_or_default();
-        folder.rewind_logs(&log_lengths)?;
+        let done = state.map_or(0, |state| state.step);
+        logs::rewind(&folder, done)?;
+        runtime.block_on(tasks.start(folder.path()))?;
         let plugins = Plugins { tasks: tasks.save()?, algorithm: algorithm.save()? };
         let observer = self.observer;
         Ok(Trainer {

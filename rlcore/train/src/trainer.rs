@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rlcore::{
@@ -14,15 +14,18 @@ use tokio::runtime::Runtime;
 use crate::checkpoint::{self, Plugins};
 use crate::clock::Clocked;
 use crate::eval::check_faults;
-use crate::folder::{EVALS, FORMAT_VERSION, METRICS, ROLLOUTS, RunFolder};
+use crate::folder::{FORMAT_VERSION, RunFolder};
 use crate::interrupt::Interrupt;
 use crate::learner::{fitting, learn};
+use crate::logs::{self, EVALS, METRICS, ROLLOUTS};
 use crate::records::{Phases, metrics_row, rollout_rows};
 use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, evaluate, progress};
 
 const PROBE_TOKENS: usize = 32;
 /// A step's budget for each episode, unless `train.step_tokens` is set.
 const EPISODE_TOKENS: usize = 4096;
+/// A source that gives this many unplayable tasks in a row ends the run.
+const MOST_SKIPPED: u64 = 20;
 
 /// A training run; see [`Trainer::builder`].
 pub struct Trainer {
@@ -122,7 +125,8 @@ impl Trainer {
         let interrupt = self.interrupt.clone();
         let budget = Arc::new(budget(&self.config));
         self.sampler.ration(Some(budget.clone()));
-        let played = runtime.block_on(interrupt.or_cancel(self.play(seed)));
+        let mut draw = Duration::ZERO;
+        let played = runtime.block_on(interrupt.or_cancel(self.play(seed, &mut draw)));
         self.sampler.ration(None);
         let played = played?;
         if budget.is_spent() {
@@ -148,7 +152,7 @@ impl Trainer {
         let optimizer = AdamW::at_step(&self.config.train, self.done);
         self.probe = data.first().map(|datum| probe(datum.segment.find(&groups)?)).transpose()?;
         self.updating = true;
-        self.folder.append(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
+        self.log(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
         let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
         let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer)?;
         let adapter = policy.adapter()?;
@@ -158,23 +162,26 @@ impl Trainer {
         self.done += 1;
         self.plugins = Plugins { tasks: self.tasks.save()?, algorithm: self.algorithm.save()? };
         let total = start.elapsed();
-        let phases = Phases { sample, rollout, learn: total - rollout, total };
-        let row = metrics_row(self.done, &groups, &learned, optimizer.lr, &phases);
-        self.folder.append(METRICS, std::slice::from_ref(&row))?;
+        let phases = Phases { draw, sample, rollout, learn: total - rollout, total };
+        let mut row = metrics_row(self.done, &groups, &learned, optimizer.lr, &phases);
+        row["tasks"] = self.tasks.metrics();
+        self.log(METRICS, std::slice::from_ref(&row))?;
         self.updating = false;
         Ok(Some(row))
     }
 
     /// Draws tasks and plays their groups, until the algorithm has enough or the source is dry.
-    async fn play(&mut self, seed: Seed) -> Result<Vec<Group>> {
+    /// The time spent waiting for tasks is added to `drawing`.
+    async fn play(&mut self, seed: Seed, drawing: &mut Duration) -> Result<Vec<Group>> {
         let mut groups = Vec::new();
         let mut wanted = self.config.train.tasks_per_step();
         while wanted > 0 {
-            let mut tasks = Vec::new();
+            let (mut tasks, start) = (Vec::new(), Instant::now());
             for slot in (groups.len() as u64..).take(wanted) {
-                let Some(task) = self.tasks.next(seed.child("task", slot)).await? else { break };
+                let Some(task) = self.draw(seed.child("task", slot)).await? else { break };
                 tasks.push((task, seed.child("slot", slot)));
             }
+            *drawing += start.elapsed();
             let dry = tasks.len() < wanted;
             for mut group in self.runner.groups(tasks, &self.config.sampling, &|| {}).await? {
                 if self.config.train.shuffle_rewards {
@@ -197,6 +204,27 @@ impl Trainer {
         Ok(groups)
     }
 
+    /// The next task that can be played. One that was not known ahead is checked only now.
+    async fn draw(&mut self, mut seed: Seed) -> Result<Option<Task>> {
+        for skipped in 1.. {
+            let Some(task) = self.tasks.next(seed).await? else { break };
+            match self.runner.check_task(&task) {
+                Ok(()) => return Ok(Some(task)),
+                Err(error) if skipped < MOST_SKIPPED => tracing::warn!("skipping {error:#}"),
+                Err(error) => {
+                    return Err(error.context(format!("{skipped} tasks in a row cannot be played")));
+                }
+            }
+            seed = seed.child("skipped", skipped);
+        }
+        Ok(None)
+    }
+
+    fn log(&self, log: &str, rows: &[Json]) -> Result<()> {
+        logs::make_room(&self.folder, log, self.config.train.log_mib)?;
+        logs::append(&self.folder, log, rows)
+    }
+
     fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
         let eval = &self.config.eval;
         let greedy = (eval.greedy && eval.temperature > 0.0).then_some((1, 0.0));
@@ -208,7 +236,7 @@ impl Trainer {
             };
             let mut row = report.to_json();
             (row["version"], row["step"]) = (FORMAT_VERSION.into(), self.done.into());
-            self.folder.append_once(EVALS, row)?;
+            logs::append_once(&self.folder, EVALS, row)?;
             (self.observer)(Event::Eval(self.done, &report));
         }
         Ok(())

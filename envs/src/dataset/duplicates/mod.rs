@@ -4,7 +4,7 @@
 //! overlap of two sets, and only tasks that agree on a whole band of it are compared,
 //! so the work for a task does not grow with the index.
 
-mod shingles;
+pub(crate) mod shingles;
 
 use std::collections::{HashMap, HashSet};
 
@@ -52,7 +52,9 @@ impl Index {
         let (mut counts, mut tasks) = (HashMap::<u64, usize>::new(), 0);
         for task in sample {
             tasks += 1;
-            shingles::of(&task?).into_iter().for_each(|one| *counts.entry(one).or_default() += 1);
+            shingles::of(&task?.prompt)
+                .into_iter()
+                .for_each(|one| *counts.entry(one).or_default() += 1);
         }
         // More than one problem has in all its languages, unless that is most of a small set.
         let most = (tasks / 50).max(12).min((tasks * 3 / 4).max(3));
@@ -82,7 +84,7 @@ impl Index {
     }
 
     fn entry(&self, task: &Task) -> Entry {
-        let mut shingles = shingles::of(task);
+        let mut shingles = shingles::of(&task.prompt);
         if !shingles.is_subset(&self.boilerplate) {
             shingles.retain(|shingle| !self.boilerplate.contains(shingle));
         }

@@ -18,12 +18,12 @@ const LISTS: [&str; 6] = ["lists", "array", "arrays", "vector", "vectors", "slic
 const COMMENT_MARKS: [&str; 4] = ["\"\"\"", "'''", "/*", "*/"];
 
 /// The hashes of each pair of neighbouring words. The first and the last word count alone too.
-pub(super) fn of(task: &Task) -> HashSet<u64> {
+pub(crate) fn of(prompt: &str) -> HashSet<u64> {
     static FILLERS: LazyLock<HashSet<&str>> = LazyLock::new(|| FILLER.split(' ').collect());
     let is_content = |word: &String| !FILLERS.contains(word.as_str());
-    let mut content = Vec::from_iter(prose(&task.prompt).flat_map(words).filter(is_content));
+    let mut content = Vec::from_iter(prose(prompt).flat_map(words).filter(is_content));
     if content.is_empty() {
-        content = words(&task.prompt);
+        content = words(prompt);
     }
     let hashes =
         content.iter().map(|word| hash(if LISTS.contains(&&**word) { "list" } else { word }));

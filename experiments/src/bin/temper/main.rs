@@ -35,7 +35,7 @@ enum Command {
     Exec(exec::Args),
     /// Test and reward given completions, exactly as in training
     Grade(grade::Args),
-    /// Check, convert or split tasks
+    /// Check, synthesise, convert or split tasks
     Tasks(tasks::Args),
     /// List the devices, sandbox guards and toolchains; with --gpu, check and time the card
     Doctor(doctor::Args),

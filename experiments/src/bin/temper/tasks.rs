@@ -1,12 +1,13 @@
 //! `temper tasks`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use envs::{HeldOut, SplitOptions};
+use envs::{HeldOut, SplitOptions, Stocked, Tally};
 use experiments::print;
 use futures::{StreamExt, stream};
 use rlcore::{BadInput, TaskSource, Toolchains};
+use rltrain::progress;
 use serde_json::json;
 
 use crate::options::{Settings, for_stdout};
@@ -26,6 +27,17 @@ enum Action {
     Check {
         /// A file or folder of tasks, or a Hub dataset
         path: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Have the teacher write problems, and keep those that execution proves
+    Synth {
+        /// How many tasks the file is to hold, those that it has already included
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        count: u32,
+        /// The JSON Lines file to write or to add to
+        #[arg(long, visible_alias = "to", value_name = "FILE")]
+        out: PathBuf,
         #[command(flatten)]
         settings: Settings,
     },
@@ -64,6 +76,7 @@ impl Args {
         };
         match self.action {
             Action::Check { path, settings } => check(&path, &settings, show),
+            Action::Synth { count, out, settings } => synth(count, &out, &settings, show),
             Action::Convert { path, out } => {
                 let (tasks, out) = (envs::convert(&path, &out)?, out.display().to_string());
                 show(json!({ "tasks": tasks, "out": out }), format!("wrote {tasks} tasks to {out}"))
@@ -118,6 +131,29 @@ fn check(
         );
         Ok(())
     })
+}
+
+fn synth(
+    count: u32,
+    out: &Path,
+    settings: &Settings,
+    show: impl Fn(rlcore::Json, String) -> Result<()>,
+) -> Result<()> {
+    let config = settings.config(&[("tasks synth", "tasks.use", Some("teacher".into()))])?;
+    let (bar, mut shown) = (progress::bar("writing", Some(count.into())), 0);
+    let progress = |held: usize, tally: &Tally| {
+        bar.set_position(held as u64);
+        bar.set_message(tally.to_string());
+        if bar.is_hidden() && std::mem::replace(&mut shown, held) != held {
+            tracing::info!("{held}/{count}: {tally}");
+        }
+    };
+    let making = envs::synth(&config, count as usize, out, progress);
+    let Stocked { tasks, tally, failure, .. } = tokio::runtime::Runtime::new()?.block_on(making)?;
+    let (mut row, out) = (serde_json::to_value(&tally)?, out.display().to_string());
+    (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
+    show(row, format!("{out} holds {tasks} tasks. The teacher has {tally}"))?;
+    failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
 }
 
 fn held_out(text: &str) -> Result<HeldOut, &'static str> {

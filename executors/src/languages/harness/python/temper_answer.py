@@ -125,7 +125,8 @@ class SeedRandom:
 
         def execute_and_seed(module: "ModuleType") -> None:
             execute(module)
-            module.seed(0)
+            # `random` has imported `os`.
+            module.seed(int(sys.modules["os"].environ.get("PYTHONHASHSEED", "0")))
 
         spec.loader.exec_module = execute_and_seed
         seeded: ModuleSpec = spec

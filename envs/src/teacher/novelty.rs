@@ -1,0 +1,95 @@
+//! Keeping copies of earlier problems, and of the evaluation's, out of training.
+//!
+//! Words find the suspects, and the new reference is then run on their cases. So a reworded copy is
+//! caught, and a problem that differs in one word that matters is not.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, ensure};
+use rlcore::{Case, Task, Tests};
+
+use super::likeness::{Sketch, gist};
+use super::stock::Stock;
+use super::tally::Reason;
+use super::verify::Verifier;
+use super::weakness::{holds, words};
+use crate::code::Spec;
+
+/// The share of common words from which a problem is a copy unless execution shows otherwise.
+const CLOSE_TO_EARLIER: f64 = 0.8;
+const CLOSE_TO_HELD_OUT: f64 = 0.6;
+
+/// The evaluation's tasks.
+pub(super) struct HeldOut(Vec<(Sketch, Known)>);
+
+/// A new problem, and what it has been compared with.
+pub(super) struct Candidate<'a> {
+    id: String,
+    statement: String,
+    sketch: Sketch,
+    reference: String,
+    verifier: &'a Verifier,
+    cleared: HashSet<String>,
+}
+
+struct Known {
+    id: String,
+    gist: String,
+    /// Empty unless they are on standard input.
+    cases: Vec<Case>,
+}
+
+impl HeldOut {
+    pub fn new(tasks: &[Task]) -> Self {
+        Self(tasks.iter().map(|task| (Sketch::of(&task.prompt), Known::of(task))).collect())
+    }
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(id: String, statement: String, reference: String, verifier: &'a Verifier) -> Self {
+        let (sketch, cleared) = (Sketch::of(&statement), HashSet::new());
+        Self { id, statement: statement.to_lowercase(), sketch, reference, verifier, cleared }
+    }
+
+    pub async fn check_held_out(&self, HeldOut(tasks): &HeldOut) -> Result<()> {
+        for (index, share) in self.sketch.suspects(tasks.iter().map(|(sketch, _)| sketch)) {
+            let (known, is_close) = (&tasks[index].1, share >= CLOSE_TO_HELD_OUT);
+            let is_quoted = is_close && holds(&words(&self.statement), &words(&known.gist));
+            let is_copy = is_quoted || self.is_copy_of(known, is_close).await?;
+            ensure!(!is_copy, Reason::InEvalSet.because(&known.id));
+        }
+        Ok(())
+    }
+
+    /// A second call looks only at what the first did not.
+    pub async fn check_earlier(&mut self, stock: &Stock) -> Result<()> {
+        let suspects = {
+            let journal = &stock.lock().journal;
+            ensure!(journal.position(&self.id).is_none(), Reason::Duplicate.because(&self.id));
+            let read = |(position, share)| Ok((Known::of(&journal.get(position)?), share));
+            let suspects = self.sketch.suspects(journal.sketches());
+            suspects.into_iter().map(read).collect::<Result<Vec<(Known, f64)>>>()?
+        };
+        for (known, share) in suspects {
+            if self.cleared.insert(known.id.clone()) {
+                let is_copy = self.is_copy_of(&known, share >= CLOSE_TO_EARLIER).await?;
+                ensure!(!is_copy, Reason::Duplicate.because(&known.id));
+            }
+        }
+        Ok(())
+    }
+
+    async fn is_copy_of(&self, known: &Known, is_close: bool) -> Result<bool> {
+        Ok(self.verifier.solves(&self.reference, &known.cases).await?.unwrap_or(is_close))
+    }
+}
+
+impl Known {
+    fn of(task: &Task) -> Self {
+        let cases = match Spec::of(task) {
+            Ok(Spec { tests: Tests::Stdio(cases), checker: None, .. }) => cases,
+            _ => Vec::new(),
+        };
+        Self { id: task.id.clone(), gist: gist(&task.prompt).to_lowercase(), cases }
+    }
+}

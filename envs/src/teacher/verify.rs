@@ -1,0 +1,249 @@
+//! Proof by execution. A problem that fails gives a [`Dropped`](super::tally::Dropped) error, and
+//! any other error is ours.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rlcore::compare::same_tokens;
+use rlcore::{Case, Config, Execution, Executor, Program, Status, Tests, Toolchains};
+
+use super::draft::{Claim, Draft};
+use super::settings::Settings;
+use super::tally::Reason;
+use super::weakness::{self, same_input};
+use crate::code::{Answer, Rules};
+
+/// So that a statement and its answer fit a small context, and a row of the journal stays small.
+const MAX_STATEMENT_KIB: usize = 8;
+const MAX_TESTS_KIB: usize = 256;
+/// Shorter code may stand in a statement by chance.
+const TELLING_WORDS: usize = 8;
+/// A program that has run out of time this often gets no more inputs.
+const MOST_TIMEOUTS: usize = 2;
+/// Of another problem's cases, those that a reference is tried on.
+const TRIED_CASES: usize = 8;
+/// A program that may read the clock runs again only when its second has changed.
+const CLOCK_WORDS: [&str; 5] = ["time", "date", "datetime", "systemtime", "chrono"];
+const TICK: Duration = Duration::from_millis(1050);
+
+pub(super) struct Verifier {
+    toolchains: Toolchains,
+    language: String,
+    rules: Rules,
+    min_cases: usize,
+    agreement: f64,
+}
+
+/// A draft whose reference has been run.
+pub(super) struct Trial<'a> {
+    draft: &'a Draft,
+    pub reference: String,
+    /// One for each different input.
+    inputs: Vec<Input<'a>>,
+}
+
+struct Input<'a> {
+    claim: &'a Claim,
+    is_shown: bool,
+    is_hidden: bool,
+    /// The reference's, if it ran well and has not been contradicted.
+    output: Option<String>,
+}
+
+/// A problem whose cases are those on which two solutions agree.
+pub(super) struct Proven {
+    pub statement: String,
+    pub cases: Vec<Case>,
+    pub corrected_cases: u64,
+    pub dropped_cases: u64,
+}
+
+impl Verifier {
+    pub fn new(config: &Config, settings: &Settings, toolchains: &Toolchains) -> Self {
+        Self {
+            toolchains: toolchains.clone(),
+            language: settings.language.clone(),
+            rules: Rules::of(config),
+            min_cases: settings.min_cases.min(settings.cases),
+            agreement: settings.agreement,
+        }
+    }
+
+    /// All that can be shown without a second solution, which costs a request.
+    pub async fn try_reference<'a>(&self, draft: &'a Draft) -> Result<Trial<'a>> {
+        let reference = self.code(&draft.solution)?;
+        let reference =
+            reference.ok_or_else(|| Reason::Incomplete.because("it has no solution"))?;
+        let (statement, code) = (draft.statement(&[]), weakness::words(&reference));
+        ensure!(
+            statement.len() <= MAX_STATEMENT_KIB << 10,
+            Reason::TooLarge.because("its statement")
+        );
+        ensure!(
+            code.len() < TELLING_WORDS || !weakness::holds(&weakness::words(&statement), &code),
+            Reason::SolutionInStatement.because("")
+        );
+        let mut trial = Trial::new(draft, reference);
+        let hidden = trial.inputs.iter().filter(|input| input.is_hidden).count();
+        ensure!(hidden >= self.min_cases, Reason::TooFewCases.because(&format!("{hidden} differ")));
+        let (outputs, failure) = self.outputs(&trial.reference, &trial.inputs).await?;
+        trial.inputs.iter_mut().zip(outputs).for_each(|(input, output)| input.output = output);
+        let failure = failure.map_or(String::new(), |ran| describe(&ran));
+        self.prove(&trial, Reason::ReferenceFails, &failure)?;
+        self.check_repeats(&trial.reference, &trial, &[1, 2]).await?;
+        Ok(trial)
+    }
+
+    /// The statement for the second solver. An example that only the reference vouches for would
+    /// teach it the reference's mistakes.
+    pub fn first_statement(&self, trial: &Trial) -> String {
+        trial.draft.statement(&trial.cases(|input| input.is_shown && self.is_as_claimed(input)))
+    }
+
+    /// The program in a reply.
+    pub fn code(&self, reply: &str) -> Result<Option<String>> {
+        Ok(Answer::find(&[self.executor()?], reply, None).map(|answer| answer.code))
+    }
+
+    /// What both solutions agree on; `None` if `second` is no program at all.
+    pub async fn compare(&self, trial: &mut Trial<'_>, second: &str) -> Result<Option<Proven>> {
+        let (outputs, failure) = self.outputs(second, &trial.inputs).await?;
+        if failure.is_some_and(|ran| ran.status == Status::CompileError) {
+            return Ok(None);
+        }
+        let (mut agreed, mut answered) = (0, 0);
+        for (input, output) in trial.inputs.iter_mut().zip(outputs) {
+            // An input on which both fail is a bad input, and speaks against neither.
+            answered += usize::from(input.output.is_some() || output.is_some());
+            if self.same(&input.output, &output) {
+                agreed += 1;
+                continue;
+            }
+            let is_outvoted = self.same(&output, &input.claim.output);
+            ensure!(!is_outvoted, Reason::WrongReference.because(&input.claim.input));
+            input.output = None;
+        }
+        let detail = format!("they agree on {agreed} of {answered} inputs");
+        let is_enough = agreed as f64 >= self.agreement * answered as f64;
+        ensure!(is_enough, Reason::Disagreement.because(&detail));
+        let proven = self.prove(trial, Reason::Disagreement, &detail)?;
+        self.check_repeats(second, trial, &[3]).await?;
+        Ok(Some(proven))
+    }
+
+    /// Whether `code` passes another problem's cases; `None` if it cannot read them.
+    pub async fn solves(&self, code: &str, cases: &[Case]) -> Result<Option<bool>> {
+        for case in cases.iter().take(TRIED_CASES) {
+            let ran = self.exec(code, &case.input).await?;
+            if ran.status != Status::Ok {
+                return Ok(None);
+            } else if !same_tokens(&case.output, ran.stdout.as_bytes(), self.rules.float_tolerance)
+            {
+                return Ok(Some(false));
+            }
+        }
+        Ok((!cases.is_empty()).then_some(true))
+    }
+
+    /// The problem with the outputs that stand. If they are too few, it is dropped for `reason`.
+    fn prove(&self, trial: &Trial, reason: Reason, detail: &str) -> Result<Proven> {
+        let (shown, cases) = (trial.cases(|one| one.is_shown), trial.cases(|one| one.is_hidden));
+        ensure!(cases.len() >= self.min_cases, reason.because(detail));
+        let statement = trial.draft.statement(&shown);
+        let bytes: usize = cases.iter().map(|case| case.input.len() + case.output.len()).sum();
+        ensure!(
+            statement.len() <= MAX_STATEMENT_KIB << 10 && bytes <= MAX_TESTS_KIB << 10,
+            Reason::TooLarge.because("its cases")
+        );
+        weakness::check(&statement, &shown, &cases, self.rules.float_tolerance)?;
+        let kept = || trial.inputs.iter().filter(|input| input.output.is_some());
+        let corrected_cases = kept().filter(|input| !self.is_as_claimed(input)).count() as u64;
+        let dropped_cases = (trial.inputs.len() - kept().count()) as u64;
+        Ok(Proven { statement, cases, corrected_cases, dropped_cases })
+    }
+
+    /// Grades `code` as an answer would be, under other seeds than an answer gets.
+    async fn check_repeats(&self, code: &str, trial: &Trial<'_>, seeds: &[u16]) -> Result<()> {
+        let lower = code.to_lowercase();
+        if lower.split(|c: char| !c.is_alphabetic()).any(|word| CLOCK_WORDS.contains(&word)) {
+            tokio::time::sleep(TICK).await;
+        }
+        let tests = Tests::Stdio(trial.cases(|_| true));
+        for seed in seeds {
+            let mut program = Program::new(code, &tests, &self.rules.limits);
+            (program.seed, program.float_tolerance) = (*seed, self.rules.float_tolerance);
+            let verdict = self.executor()?.run(self.toolchains.sandbox(), &program).await?;
+            ensure!(
+                verdict.status == Status::Ok,
+                Reason::Nondeterministic.because(&verdict.detail)
+            );
+        }
+        Ok(())
+    }
+
+    /// What `code` prints for each input on which it runs well, and its first run that does not.
+    async fn outputs(
+        &self,
+        code: &str,
+        inputs: &[Input<'_>],
+    ) -> Result<(Vec<Option<String>>, Option<Execution>)> {
+        let (mut outputs, mut failure, mut timeouts) = (Vec::new(), None, 0);
+        for input in inputs {
+            let ran = self.exec(code, &input.claim.input).await?;
+            let status = ran.status;
+            outputs.push((status == Status::Ok).then(|| ran.stdout.clone()));
+            failure = failure.or((status != Status::Ok).then_some(ran));
+            timeouts += usize::from(status == Status::Timeout);
+            if status == Status::CompileError || timeouts == MOST_TIMEOUTS {
+                break;
+            }
+        }
+        outputs.resize(inputs.len(), None);
+        Ok((outputs, failure))
+    }
+
+    /// In half the time that an answer gets, so that a right answer is never near the limit.
+    async fn exec(&self, code: &str, input: &str) -> Result<Execution> {
+        let mut limits = self.rules.limits.clone();
+        limits.seconds /= 2.0;
+        self.executor()?.exec(self.toolchains.sandbox(), code, input.as_bytes(), &limits).await
+    }
+
+    fn executor(&self) -> Result<&dyn Executor> {
+        self.toolchains.executor(&self.language)
+    }
+
+    fn is_as_claimed(&self, input: &Input) -> bool {
+        self.same(&input.output, &input.claim.output)
+    }
+
+    fn same(&self, expected: &Option<String>, found: &Option<String>) -> bool {
+        let both = expected.as_ref().zip(found.as_ref());
+        both.is_some_and(|(a, b)| same_tokens(a, b.as_bytes(), self.rules.float_tolerance))
+    }
+}
+
+impl<'a> Trial<'a> {
+    fn new(draft: &'a Draft, reference: String) -> Self {
+        let mut inputs = Vec::<Input>::new();
+        for claim in draft.examples.iter().chain(&draft.tests) {
+            let is_in =
+                |list: &[Claim]| list.iter().any(|one| same_input(&one.input, &claim.input));
+            if inputs.iter().all(|known| !same_input(&known.claim.input, &claim.input)) {
+                let (is_shown, is_hidden) = (is_in(&draft.examples), is_in(&draft.tests));
+                inputs.push(Input { claim, is_shown, is_hidden, output: None });
+            }
+        }
+        Self { draft, reference, inputs }
+    }
+
+    fn cases(&self, wanted: impl Fn(&Input) -> bool) -> Vec<Case> {
+        let inputs = self.inputs.iter().filter(|input| wanted(input));
+        inputs.filter_map(|one| Some(Case::new(&one.claim.input, one.output.as_ref()?))).collect()
+    }
+}
+
+fn describe(ran: &Execution) -> String {
+    let last = ran.stderr.trim_end().lines().last();
+    last.map_or_else(|| format!("{:?}", ran.status), Into::into)
+}

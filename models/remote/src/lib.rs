@@ -1,0 +1,7 @@
+//! Temper's clients for models behind an HTTP API.
+//!
+//! This crate never depends on burn or on a tokenizer, and knows nothing of tasks.
+
+mod teacher;
+
+pub use teacher::{BudgetSpent, Question, Refusal, Reply, Teacher, Usage};

@@ -1,0 +1,245 @@
+//! A chat model behind an OpenAI-compatible API: Ollama, vLLM, llama.cpp or OpenRouter.
+
+mod answer;
+mod health;
+mod server;
+
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, bail};
+use rlcore::Json;
+use rlcore::config::{Format, Oai};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::answer::{Failure, Kind};
+use self::health::Health;
+use self::server::Server;
+
+/// Where a server gives no counts, a token is taken for this many bytes.
+const TOKEN_BYTES: usize = 3;
+
+/// The client. Its calls may overlap, and share one backoff and one budget.
+pub struct Teacher {
+    settings: Oai,
+    server: Server,
+    state: Mutex<State>,
+}
+
+/// One user message.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Question<'a> {
+    /// The message.
+    pub text: &'a str,
+    /// What the reply should satisfy. Not every server enforces it, so `text` must describe it too.
+    pub schema: Option<&'a Json>,
+    /// In place of `oai.max_tokens`.
+    pub max_tokens: Option<usize>,
+}
+
+/// What the teacher wrote.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// Without its reasoning. It may be empty.
+    pub text: String,
+    /// Whether it was cut at the token limit.
+    pub truncated: bool,
+}
+
+/// A question that the server turned down, and would turn down again. Others may succeed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Whether the question and its reply would not fit the teacher's context.
+    pub overflow: bool,
+    /// The status and the server's words.
+    pub message: String,
+}
+
+/// What has been asked of the server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Requests that were sent.
+    pub requests: u64,
+    /// Those that failed and were sent again.
+    pub retries: u64,
+    /// In prompts and replies.
+    pub tokens: u64,
+}
+
+/// The error when `oai.token_budget` is spent.
+#[derive(Debug)]
+pub struct BudgetSpent(u64);
+
+struct State {
+    health: Health,
+    usage: Usage,
+    /// The strictest that the server may take.
+    format: Format,
+    /// Whether a request in that format has succeeded.
+    format_works: bool,
+    /// OpenAI's newer models take the limit under another name, which Ollama does not know.
+    limit_key: &'static str,
+}
+
+impl Teacher {
+    /// A client with the key from [`Oai::key`]. It sends nothing yet.
+    pub fn new(settings: &Oai) -> Result<Self> {
+        let state = State {
+            health: Health::new(settings),
+            usage: Usage::default(),
+            format: settings.format,
+            format_works: false,
+            limit_key: "max_tokens",
+        };
+        let server = Server::new(settings, Oai::key()?)?;
+        Ok(Self { settings: settings.clone(), server, state: Mutex::new(state) })
+    }
+
+    /// Goes on from an earlier process: its usage counts, and a teacher that it reached is waited
+    /// for, where a new one that does not answer is soon given up.
+    pub fn resume(&self, earlier: Usage) {
+        let mut state = self.state();
+        state.usage = earlier;
+        state.health.expect_outages();
+    }
+
+    /// Asks until the server replies or refuses. An error means that no question can succeed: the
+    /// key or the model is wrong, the server stays down, or [`BudgetSpent`].
+    pub async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
+        let mut format = if question.schema.is_some() { self.state().format } else { Format::Text };
+        let mut attempt = 0;
+        loop {
+            self.wait_for_turn().await?;
+            let body = self.body(question, format);
+            let Failure { kind, message } = match self.server.chat(&body).await {
+                Ok((reply, tokens)) => {
+                    self.succeeded(question, format, &reply, tokens);
+                    return Ok(Ok(reply));
+                }
+                Err(failure) => failure,
+            };
+            let pause = {
+                let mut state = self.state();
+                match kind {
+                    Kind::Passing { .. } | Kind::Unreachable => {
+                        (attempt, state.usage.retries) = (attempt + 1, state.usage.retries + 1);
+                        state.health.failed(kind, &message, attempt, &self.server.name)?
+                    }
+                    Kind::Rejected
+                        if message.contains("max_completion_tokens")
+                            && body.get("max_tokens").is_some() =>
+                    {
+                        state.limit_key = "max_completion_tokens";
+                        continue;
+                    }
+                    Kind::Rejected if format != Format::Text && !state.format_works => {
+                        tracing::debug!("the teacher refused {format:?} replies: {message}");
+                        format = if format == Format::Schema { Format::Json } else { Format::Text };
+                        continue;
+                    }
+                    Kind::Denied(advice) if state.health.denied() => {
+                        bail!("the teacher at {} said: {message}. {advice}", self.server.name)
+                    }
+                    _ => return Ok(Err(Refusal { overflow: kind == Kind::Overflow, message })),
+                }
+            };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Has Ollama take the model off its card, and waits until it has.
+    pub async fn unload(&self) -> Result<()> {
+        self.server.unload(&self.settings.model).await
+    }
+
+    /// Whether the server is at Ollama's usual address on this machine.
+    pub fn is_local_ollama(&self) -> bool {
+        self.server.is_local_ollama()
+    }
+
+    /// Whether the last several requests have all failed.
+    pub fn is_down(&self) -> bool {
+        self.state().health.is_down()
+    }
+
+    /// So far.
+    pub fn usage(&self) -> Usage {
+        self.state().usage
+    }
+
+    async fn wait_for_turn(&self) -> Result<()> {
+        // Another request may be told to wait for longer meanwhile.
+        let closed_until = || self.state().health.closed_until();
+        while let Some(until) = closed_until() {
+            tokio::time::sleep_until(until).await;
+        }
+        let (budget, mut state) = (self.settings.token_budget, self.state());
+        if budget > 0 && state.usage.tokens >= budget {
+            return Err(BudgetSpent(budget).into());
+        }
+        state.usage.requests += 1;
+        Ok(())
+    }
+
+    fn body(&self, question: &Question<'_>, format: Format) -> Json {
+        let Oai { model, temperature, max_tokens, extra, .. } = &self.settings;
+        let messages = [json!({ "role": "user", "content": question.text })];
+        let mut body = json!({ "model": model, "messages": messages, "temperature": temperature });
+        body[self.state().limit_key] = question.max_tokens.unwrap_or(*max_tokens).into();
+        if format == Format::Schema {
+            let schema = json!({ "name": "reply", "schema": question.schema, "strict": true });
+            body["response_format"] = json!({ "type": "json_schema", "json_schema": schema });
+            if self.server.is_openrouter() {
+                // Otherwise it may pick a provider that ignores the schema.
+                body["provider"] = json!({ "require_parameters": true });
+            }
+        } else if format == Format::Json {
+            body["response_format"] = json!({ "type": "json_object" });
+        }
+        extra.iter().for_each(|(key, value)| body[key] = value.clone());
+        body
+    }
+
+    fn succeeded(&self, question: &Question, format: Format, reply: &Reply, tokens: Option<u64>) {
+        let written = match reply.truncated {
+            true => question.max_tokens.unwrap_or(self.settings.max_tokens),
+            false => reply.text.len().div_ceil(TOKEN_BYTES),
+        };
+        let estimate = question.text.len().div_ceil(TOKEN_BYTES) + written;
+        let mut state = self.state();
+        state.usage.tokens = state.usage.tokens.saturating_add(tokens.unwrap_or(estimate as u64));
+        state.health.succeeded();
+        if question.schema.is_some() && !state.format_works {
+            if format != state.format {
+                let form = if format == Format::Json { "JSON mode" } else { "plain text" };
+                tracing::info!("the teacher takes no JSON schema, so it is asked in {form}");
+            }
+            (state.format, state.format_works) = (format, true);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<'a> Question<'a> {
+    /// A question that is answered in free text.
+    pub fn new(text: &'a str) -> Self {
+        Self { text, schema: None, max_tokens: None }
+    }
+}
+
+impl fmt::Display for BudgetSpent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the teacher has spent its {} tokens. Raise `oai.token_budget` to go on", self.0)
+    }
+}
+
+impl std::error::Error for BudgetSpent {}

@@ -1,0 +1,202 @@
+//! HTTP requests to the teacher. The key goes out in a header, and is struck from what comes back.
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Url, redirect};
+use rlcore::config::Oai;
+use rlcore::text::excerpt;
+use rlcore::{Json, bad_input};
+use serde_json::json;
+
+use super::Reply;
+use super::answer::{self, Failure, Kind};
+
+const MAX_BODY_MIB: usize = 8;
+const CONNECTING: Duration = Duration::from_secs(10);
+const UNLOADING: Duration = Duration::from_secs(60);
+const OLLAMA_PORT: u16 = 11434;
+/// A shorter key is a placeholder such as `ollama`, and striking it would spoil ordinary text.
+const SHORTEST_SECRET: usize = 8;
+
+pub(super) struct Server {
+    /// For messages.
+    pub name: String,
+    /// Without a slash at the end of its path.
+    base: Url,
+    http: Client,
+    /// The key as it is, and as JSON may spell it.
+    secrets: Vec<String>,
+}
+
+struct Response {
+    status: u16,
+    retry_after: Option<Duration>,
+    body: String,
+}
+
+impl Server {
+    pub fn new(settings: &Oai, key: Option<String>) -> Result<Self> {
+        let base = parse_base(&settings.base_url).ok_or_else(|| {
+            bad_input!(
+                "`oai.base_url` (OAI_BASE_URL) is `{}`, but must be like http://localhost:11434/v1",
+                excerpt(&settings.base_url)
+            )
+        })?;
+        let mut headers = HeaderMap::new();
+        if let Some(key) = &key {
+            let value = HeaderValue::from_str(&format!("Bearer {key}")).ok();
+            let mut value = value.filter(|_| key.is_ascii()).ok_or_else(|| {
+                bad_input!(
+                    "OAI_API_KEY holds a line break or a character past ASCII. Copy it again"
+                )
+            })?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        let http = Client::builder()
+            .default_headers(headers)
+            .user_agent(concat!("temper/", env!("CARGO_PKG_VERSION")))
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECTING)
+            .timeout(Duration::from_secs_f64(settings.timeout_seconds));
+        let http = if is_loopback(&base) { http.no_proxy() } else { http }.build()?;
+        let secret = key.filter(|key| key.len() >= SHORTEST_SECRET);
+        let secrets = secret.into_iter().flat_map(|key| [key.replace('/', "\\/"), key]).collect();
+        Ok(Self { name: base.to_string(), base, http, secrets })
+    }
+
+    /// The reply, with the tokens that the server counted.
+    pub async fn chat(&self, body: &Json) -> Result<(Reply, Option<u64>), Failure> {
+        let url = self.at(&format!("{}/chat/completions", self.base.path().trim_end_matches('/')));
+        let Response { status, retry_after, body } =
+            self.send(self.http.post(url).json(body)).await?;
+        answer::read(status, retry_after, &body)
+    }
+
+    pub async fn unload(&self, model: &str) -> Result<()> {
+        let root = self.base.path().trim_end_matches("/v1").trim_end_matches('/');
+        let ask = async |request| {
+            let response = self.send(request).await.map_err(|failure| anyhow!(failure.message))?;
+            let Response { status, body, .. } = response;
+            ensure!(status == 200, "{status}: {}", excerpt(&body));
+            Ok(serde_json::from_str::<Json>(&body).unwrap_or_default())
+        };
+        let is_ours = |loaded: &Json| {
+            let name = loaded["name"].as_str().unwrap_or_default();
+            name.trim_end_matches(":latest").eq_ignore_ascii_case(model.trim_end_matches(":latest"))
+        };
+        let unload = async {
+            let body = json!({ "model": model, "keep_alive": 0 });
+            ask(self.http.post(self.at(&format!("{root}/api/generate"))).json(&body)).await?;
+            // It replies before the memory is free.
+            loop {
+                let running = ask(self.http.get(self.at(&format!("{root}/api/ps")))).await?;
+                if !running["models"].as_array().is_some_and(|models| models.iter().any(is_ours)) {
+                    return Ok(());
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let unloaded = tokio::time::timeout(UNLOADING, unload).await;
+        unloaded
+            .unwrap_or_else(|_| Err(anyhow!("it is still in use")))
+            .with_context(|| format!("{} did not unload {model} as Ollama would", self.name))
+    }
+
+    pub fn is_local_ollama(&self) -> bool {
+        is_loopback(&self.base) && self.base.port() == Some(OLLAMA_PORT)
+    }
+
+    pub fn is_openrouter(&self) -> bool {
+        self.base.host_str() == Some("openrouter.ai")
+    }
+
+    fn at(&self, path: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(path);
+        url
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let mut response = request.send().await.map_err(lost)?;
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(parse_retry_after);
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(lost)? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > MAX_BODY_MIB << 20 {
+                let message = format!("the reply is larger than the limit of {MAX_BODY_MIB} MiB");
+                return Err(Failure { kind: Kind::Rejected, message });
+            }
+        }
+        let body = String::from_utf8_lossy(&bytes).into_owned();
+        let body = self.secrets.iter().fold(body, |body, secret| body.replace(secret, "[key]"));
+        Ok(Response { status: response.status().as_u16(), retry_after, body })
+    }
+}
+
+fn lost(error: reqwest::Error) -> Failure {
+    let passing = Kind::Passing { retry_after: None };
+    let kind = if error.is_connect() { Kind::Unreachable } else { passing };
+    let message = match error.is_timeout() && !error.is_connect() {
+        true => "no reply within `oai.timeout_seconds`".into(),
+        false => excerpt(&anyhow!(error).root_cause().to_string()),
+    };
+    Failure { kind, message }
+}
+
+/// People paste the server's root, or the whole route.
+fn parse_base(text: &str) -> Option<Url> {
+    let mut url =
+        Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+    let path = match url.path().trim_end_matches('/') {
+        "" => "/v1",
+        path => path.trim_end_matches("/chat/completions"),
+    };
+    let path = path.to_owned();
+    url.set_path(&path);
+    Some(url)
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// Seconds, or a date.
+fn parse_retry_after(value: &HeaderValue) -> Option<Duration> {
+    let text = value.to_str().ok()?.trim();
+    match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_people_paste_them() {
+        for (given, meant) in [
+            ("http://localhost:11434", "http://localhost:11434/v1"),
+            (" HTTP://localhost:8080/v1/ ", "http://localhost:8080/v1"),
+            ("https://a.example/api/v1/chat/completions", "https://a.example/api/v1"),
+            ("https://a.example/x?api-version=1", "https://a.example/x?api-version=1"),
+        ] {
+            assert_eq!(parse_base(given).unwrap().as_str(), meant);
+        }
+        assert_eq!(["localhost:11434", "ftp://a.example", ""].map(parse_base), [None, None, None]);
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let parse = |text: &str| parse_retry_after(&HeaderValue::from_str(text).unwrap());
+        assert_eq!(parse("1.5"), Some(Duration::from_millis(1500)));
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(100));
+        assert!((90..=100).contains(&parse(&date).unwrap().as_secs()));
+        assert_eq!(["-1", "NaN", "1e99", "soon"].map(parse), [None; 4]);
+    }
+}

@@ -1,0 +1,84 @@
+//! The `oai` table: a teacher behind an OpenAI-compatible API.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Sources;
+use crate::Json;
+
+/// Where the teacher is, and how it is asked. Its key is no setting, so that nothing stores it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Oai {
+    /// What stands before `/chat/completions`. `OAI_BASE_URL` sets it.
+    pub base_url: String,
+    /// The model's name on that server. `OAI_MODEL` sets it.
+    pub model: String,
+    /// The limit on a reply, its reasoning included.
+    pub max_tokens: usize,
+    /// The teacher's temperature.
+    pub temperature: f64,
+    /// The strictest form of reply that is asked for.
+    pub format: Format,
+    /// The limit on one request.
+    pub timeout_seconds: f64,
+    /// A teacher that answers nothing for this long is given up.
+    pub outage_seconds: f64,
+    /// No request starts once prompts and replies have taken this many tokens; 0 is no limit.
+    pub token_budget: u64,
+    /// Further fields of each request's body.
+    pub extra: serde_json::Map<String, Json>,
+}
+
+/// The `oai.format` key. A server that refuses one is asked for the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Format {
+    /// JSON that the server holds to a schema.
+    #[default]
+    Schema,
+    /// Any JSON object.
+    Json,
+    /// Free text.
+    Text,
+}
+
+impl Oai {
+    /// The variable that holds the key.
+    pub const KEY_VARIABLE: &str = "OAI_API_KEY";
+
+    /// The key from the environment, or else from the working folder's `.env`.
+    pub fn key() -> Result<Option<String>> {
+        let mut file = Sources::dotenv()?.into_iter().rev();
+        let in_file = file.find(|(name, _)| name.eq_ignore_ascii_case(Self::KEY_VARIABLE));
+        let keys = [std::env::var(Self::KEY_VARIABLE).ok(), in_file.map(|(_, key)| key)];
+        Ok(keys.into_iter().flatten().map(|key| key.trim().to_owned()).find(|key| !key.is_empty()))
+    }
+
+    pub(super) fn has_credentials(&self) -> bool {
+        let url = self.base_url.to_lowercase();
+        let (place, query) = url.split_once('?').unwrap_or((&url, ""));
+        let host = place.split("://").last().and_then(|rest| rest.split('/').next());
+        host.is_some_and(|host| host.contains('@'))
+            || ["key=", "token="].iter().any(|name| query.contains(name))
+    }
+}
+
+impl Default for Oai {
+    fn default() -> Self {
+        Self {
+            base_url: "http://localhost:11434/v1".into(),
+            model: "qwen2.5:14b".into(),
+            // With our prompts, this fits the 4096 tokens of context that servers often default to.
+            max_tokens: 3072,
+            temperature: 0.8,
+            format: Format::Schema,
+            timeout_seconds: 600.0,
+            outage_seconds: 1800.0,
+            token_budget: 0,
+            extra: serde_json::Map::new(),
+        }
+    }
+}
