@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
 # kernels run, and NVRTC of CUDA 12 and 13, which compiles them. It also installs the languages'
-# missing toolchains. Arguments go to the test harness.
+# missing toolchains, and llama.cpp as a real teacher. Arguments go to the test harness.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch="${CARGO_TARGET_DIR:-target}/tmp"
@@ -18,6 +18,7 @@ if ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null; then
 fi
 
 scripts/toolchains.sh
+scripts/llama.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {

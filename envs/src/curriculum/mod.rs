@@ -23,18 +23,18 @@ const LABEL_RATE: f64 = 0.3;
 const TASK_RATE: f64 = 3.0;
 /// No weight passes this, so that a few groups can turn it when the student has changed.
 const MOST_WEIGHT: f64 = 3.0;
-/// A choice goes with its promise to this power. A weak language or topic still needs its turns.
-const TASK_POWER: i32 = 3;
-const LABEL_POWER: i32 = 1;
+/// A task is chosen by its promise to this power, and a label by its promise alone: a weak language
+/// or topic still needs its turns.
+const TASK_POWER: i32 = 4;
 /// What a group teaches whose rewards differ although all answers pass, or none.
-const SOME_GAIN: f64 = 0.25;
+const SOME_GAIN: f64 = 0.2;
 /// About how many of its last groups a label's pass rate stands for.
 const RECENT_GROUPS: u32 = 20;
 /// Of each facet. Any further ones count as no label.
 const MOST_LABELS: usize = 100;
 /// Hard tasks that wait to come back, and the draws from one return to the next.
 const MOST_WAITING: usize = 1024;
-const RETURN_GAP: u64 = 10;
+const RETURN_GAP: u64 = 20;
 
 /// The `steering` table of a source.
 #[derive(Clone, Serialize, Deserialize)]
@@ -129,7 +129,7 @@ impl Curriculum {
     /// One of these labels, of which there must be some.
     pub fn choose_label<'a>(&self, facet: Facet, labels: &'a [String], seed: Seed) -> &'a str {
         let promise = |label: &String| self.promise(&Labels::default().with(facet, label));
-        let promises = labels.iter().map(|label| (1.0, promise(label).powi(LABEL_POWER)));
+        let promises = labels.iter().map(|label| (1.0, promise(label)));
         &labels[self.choose(promises.collect(), seed.child("label", facet as u64))]
     }
 
@@ -140,7 +140,7 @@ impl Curriculum {
         }
         let labels = Labels::of(task);
         let promises = self.languages.iter().map(|(name, weight)| {
-            (*weight, self.promise(&labels.clone().with(Facet::Language, name)).powi(LABEL_POWER))
+            (*weight, self.promise(&labels.clone().with(Facet::Language, name)))
         });
         let chosen = self.choose(promises.collect(), seed.child("language", 0));
         task.spec["ask_in"] = self.languages[chosen].0.as_str().into();
@@ -156,8 +156,9 @@ impl Curriculum {
         let pass_rate = Some(passed as f64 / verdicts().count() as f64).filter(|r| r.is_finite());
         let gain = match (group.is_flat(), pass_rate) {
             (true, _) => 0.0,
-            (false, Some(0.0 | 1.0)) => SOME_GAIN,
-            (false, _) => 1.0,
+            // The variance of the results, as a share of the most that there can be.
+            (false, Some(rate)) => (4.0 * rate * (1.0 - rate)).max(SOME_GAIN),
+            (false, None) => 1.0,
         };
         self.learn(&Labels::of(&group.task), gain, pass_rate);
     }

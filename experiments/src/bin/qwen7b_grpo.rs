@@ -1,4 +1,5 @@
-//! Trains Qwen2.5-Coder-7B-Instruct in NF4 with GRPO, on one card of 24 GB, until it is stopped.
+//! Trains Qwen2.5-Coder-7B-Instruct in NF4 with GRPO, on one card of 24 GB, until it is stopped. A
+//! teacher writes the problems, and they are answered in six languages.
 //!
 //! ```sh
 //! cargo run -p experiments --bin qwen7b_grpo

@@ -8,6 +8,7 @@ mod plan;
 mod refusals;
 #[cfg(unix)]
 mod signals;
+mod teacher;
 mod train;
 #[cfg(feature = "gpu")]
 mod wgpu;
@@ -62,8 +63,16 @@ impl Project {
 
     /// `arguments` are separated by spaces.
     fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_temper"));
-        command.args(arguments.split(' ')).current_dir(self.0.path()).env_remove("HF_MODEL");
+        self.command_of(env!("CARGO_BIN_EXE_temper"), arguments)
+    }
+
+    fn command_of(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        // No test may reach a teacher of the user's.
+        for name in ["HF_MODEL", "OAI_BASE_URL", "OAI_API_KEY", "OAI_MODEL"] {
+            command.env_remove(name);
+        }
         command
     }
 

@@ -1,7 +1,5 @@
 //! `temper plan`, and what `train` makes of it.
 
-use std::process::Command;
-
 use rlcore::Json;
 use serde_json::json;
 
@@ -91,8 +89,7 @@ fn extreme_settings_overflow_nothing() {
 fn the_headline_experiment_takes_its_smoke_step_with_another_model() {
     let project = Project::new();
     let run = |arguments: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_qwen7b_grpo"));
-        command.args(arguments.split(' ')).current_dir(project.path("")).output().unwrap()
+        project.command_of(env!("CARGO_BIN_EXE_qwen7b_grpo"), arguments).output().unwrap()
     };
     let shown = succeeded(run("--show-config"));
     for setting in [
@@ -104,7 +101,7 @@ fn the_headline_experiment_takes_its_smoke_step_with_another_model() {
         assert!(shown.contains(setting), "{setting}");
     }
     let output = run(
-        "--profile smoke --model model --out run --set device=cpu --set sampling.max_new_tokens=65536",
+        "--profile smoke --model model --tasks bundled:train --out run --set device=cpu --set sampling.max_new_tokens=65536",
     );
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(

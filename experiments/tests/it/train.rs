@@ -76,6 +76,47 @@ fn pitfall_12_a_resume_on_an_epoch_boundary_equals_an_unbroken_run() {
 }
 
 #[test]
+fn step_logs_stay_within_their_limit_and_follow_a_resume_back() {
+    let project = Project::new();
+    let train = "train tiny.toml --steps 9 --set train.log_mib=0.03 --set train.keep_checkpoints=9";
+    let steps = |run: &str| {
+        let logs = ["rollouts.old.jsonl", "rollouts.jsonl"].map(|log| format!("{run}/{log}"));
+        let rows = logs
+            .iter()
+            .filter(|log| project.path(log).exists())
+            .flat_map(|log| tests::rows(&project.path(log)));
+        Vec::from_iter(rows.map(|row| row["step"].as_u64().unwrap()))
+    };
+    project.run(&format!("{train} --out run"));
+    let (adapter, kept) = (project.adapter("run"), steps("run"));
+    assert!((2..=7).contains(&kept[0]), "{kept:?}");
+    assert_eq!(kept, Vec::from_iter((kept[0]..=9).flat_map(|step| [step; 6])));
+    // Back to a step whose rows are in the older half.
+    for step in kept[0] + 1..=9 {
+        fs::remove_dir_all(project.path(&format!("run/checkpoints/step-{step:06}"))).unwrap();
+    }
+    project.run("train --out run --resume");
+    assert!(project.adapter("run") == adapter && steps("run") == kept);
+}
+
+#[test]
+fn a_mix_with_a_curriculum_resumes_to_the_same_bits() {
+    let project = Project::new();
+    let train = "train tiny.toml --set tasks.use=mix --set tasks.mix.a.dataset.path=tasks.jsonl \
+        --set tasks.mix.b.dataset.path=tasks.jsonl --set tasks.mix.b.dataset.curriculum=true \
+        --set tasks.mix.b.weight=3";
+    let whole = project.run(&format!("{train} --steps 6 --out whole"));
+    assert_eq!(whole[5]["tasks"]["b"]["pass_rates"]["language"]["python"], 0.0);
+    project.run(&format!("{train} --steps 3 --out broken"));
+    fs::rename(project.path("tasks.jsonl"), project.path("moved.jsonl")).unwrap();
+    project.run(
+        "train --out broken --resume --steps 6 --set tasks.mix.a.dataset.path=moved.jsonl \
+         --set tasks.mix.b.dataset.path=moved.jsonl",
+    );
+    project.assert_same_runs("whole", "broken");
+}
+
+#[test]
 fn pitfall_14_the_starting_adapter_is_the_reference_also_after_a_resume() {
     let project = Project::new();
     project.run("train tiny.toml --out first");

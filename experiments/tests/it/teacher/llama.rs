@@ -1,0 +1,58 @@
+//! A real server: llama.cpp, with SmolLM2-135M-Instruct as a teacher.
+
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use super::KEY;
+use crate::Project;
+
+struct Llama(Child);
+
+impl Drop for Llama {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp; run scripts/test.sh"]
+fn a_real_server_holds_a_small_model_to_the_schema() {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let options =
+        format!("--host 127.0.0.1 --port {port} --api-key {KEY} -t 1 -c 8192 -np 4 --seed 1");
+    let mut server = Command::new(folder.join("bin/llama-server"));
+    server.arg("-m").arg(folder.join("SmolLM2-135M-Instruct.gguf")).args(options.split(' '));
+    let mut server = Llama(server.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+    let mut lines =
+        BufReader::new(server.0.stderr.take().unwrap()).split(b'\n').map(Result::unwrap);
+    assert!(lines.any(|line| String::from_utf8_lossy(&line).contains("listening")));
+    std::thread::spawn(move || lines.for_each(drop));
+
+    let project = Project::taught_by(&format!("http://127.0.0.1:{port}"));
+    let settings =
+        "--set tasks.teacher.cases=3 --set oai.max_tokens=500 --set tasks.teacher.max_misses=4";
+    let (report, log, _) = project.synth(4, settings);
+    println!("{report}\n{log}");
+    // Unconstrained, this model writes no such object. Here each reply that ends is one.
+    let dropped = report["dropped"].as_object().unwrap();
+    let is_read =
+        |reason: &String| !["truncated", "refused", "context_overflow"].contains(&&**reason);
+    assert!(!dropped.contains_key("unreadable") && !log.contains("takes no JSON schema"));
+    assert!(report["kept"] != 0 || dropped.keys().any(is_read));
+    assert!(report["usage"]["tokens"].as_u64() > Some(1000));
+    if report["kept"] != 0 {
+        assert!(project.run("tasks check made.jsonl").iter().all(|task| task["ok"] == true));
+    }
+
+    let long = format!(
+        "--set tasks.teacher.max_misses=1 --set tasks.teacher.prompt={}",
+        "a1.".repeat(2000)
+    );
+    assert!(project.synth(9, &long).0["dropped"]["context_overflow"].is_u64());
+    let wrong_key =
+        project.command("tasks synth --count 9 --out made.jsonl").env("OAI_API_KEY", "no").output();
+    assert!(super::log(&wrong_key.unwrap()).contains("401: Invalid API Key. Check OAI_API_KEY"));
+}
