@@ -102,7 +102,7 @@ pub(crate) fn to_line(task: &Task) -> Result<Vec<u8>> {
 
 /// The task on a line in Temper's own format; `None` for a blank one.
 pub(crate) fn parse_line(line: &[u8]) -> Result<Option<Task>> {
-    let mut rows = json::Rows::new(line);
+    let mut rows = json::Rows::new(line.trim_ascii());
     let task = rows.next().map(|(_, fields)| row::parse(fields?)).transpose()?;
     anyhow::ensure!(rows.next().is_none(), "more than one row");
     Ok(task)

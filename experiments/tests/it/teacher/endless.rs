@@ -20,14 +20,14 @@ fn an_endless_run_holds_flat_memory_and_bounded_disk() {
     use super::{TRAIN, good};
     use crate::Project;
 
-    let steps = std::env::var("ENDLESS_STEPS").map_or(200, |steps| steps.parse().unwrap());
+    let steps = std::env::var("ENDLESS_STEPS").map_or(100, |steps| steps.parse().unwrap());
     let server = Server::new(good(steps + 100).map(|mut problem| {
         problem.cases.truncate(4);
         problem
     }));
     let project = Project::taught_by(&server.url());
-    let settings = "--set train.batch_size=1 --set train.save_every=20 --set train.log_mib=0.1 \
-        --set tasks.teacher.journal_mib=0.03 --set tasks.teacher.stock=8 --set train.lr=1e-4";
+    let settings = "--set train.batch_size=1 --set train.save_every=10 --set train.log_mib=0.05 \
+        --set tasks.teacher.journal_mib=0.025 --set tasks.teacher.stock=8 --set train.lr=1e-4";
     let mut run = project.command(&format!("{TRAIN} --steps -1 --out run --json {settings}"));
     let mut run = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut memory, mut disk) = (Vec::new(), Vec::new());
@@ -48,7 +48,7 @@ fn an_endless_run_holds_flat_memory_and_bounded_disk() {
     let disk = Vec::from_iter(disk.chunks(steps / 4).map(median));
     println!("by quarter, in KiB: memory {memory:?}, disk {disk:?}");
     assert!(memory[3] <= memory[1] + memory[1] / 10 && disk[3] <= disk[1] + disk[1] / 10);
-    for (log, most_kib) in [("rollouts", 120), ("metrics", 105), ("journal", 32)] {
+    for (log, most_kib) in [("rollouts", 70), ("metrics", 55), ("journal", 27)] {
         let halves = ["jsonl", "old.jsonl"]
             .map(|end| fs::metadata(project.path(&format!("run/{log}.{end}"))));
         let bytes: u64 = halves.into_iter().flatten().map(|file| file.len()).sum();

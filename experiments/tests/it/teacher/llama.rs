@@ -33,7 +33,7 @@ fn a_real_server_holds_a_small_model_to_the_schema() {
 
     let project = Project::taught_by(&format!("http://127.0.0.1:{port}"));
     let settings =
-        "--set tasks.teacher.cases=3 --set oai.max_tokens=500 --set tasks.teacher.max_misses=4";
+        "--set tasks.teacher.cases=3 --set oai.max_tokens=500 --set tasks.teacher.max_misses=1";
     let (report, log, _) = project.synth(4, settings);
     println!("{report}\n{log}");
     // Unconstrained, this model writes no such object. Here each reply that ends is one.

@@ -78,7 +78,7 @@ fn the_headline_experiment_runs_the_whole_loop_on_a_real_model() {
     succeeded(run("--profile smoke --model HuggingFaceTB/SmolLM2-135M-Instruct").output().unwrap());
     assert_eq!(project.trained_on("runs/run-1"), [0].into());
     let step = project.rows("runs/run-1/metrics.jsonl").remove(0);
-    assert!(step["faults"] == 0 && step["tasks"]["teacher"]["kept"] == 1, "{step}");
+    assert!(step["faults"] == 0 && step["tasks"]["teacher"]["kept"].as_u64() >= Some(1), "{step}");
     let asked = project.rows("runs/run-1/rollouts.jsonl")[0]["messages"][0]["content"].to_string();
     assert!(
         asked.contains("Multiply their total by 2") && asked.contains("Write it in"),

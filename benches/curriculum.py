@@ -1,0 +1,63 @@
+"""Trains the quick start's model on a pool of mixed difficulty, with and without the curriculum.
+
+Usage: curriculum.py HUMANEVAL, where that is anything that `--tasks` takes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+TEMPER = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "temper"
+EACH_KIND = 70
+STEPS = 40
+# With passing as the only reward, a group is flat exactly when all its answers pass, or none.
+SETTINGS = [
+    "device=cpu",
+    "eval.tasks=",
+    "rewards.compile.weight=0",
+    "rewards.format.weight=0",
+    "algorithm.grpo.kl_coef=0",
+]
+
+
+def temper(*arguments: str | Path) -> str:
+    return subprocess.run(
+        [TEMPER, *arguments], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def rows(text: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def main() -> None:
+    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        hard, pool = folder / "hard.jsonl", folder / "pool.jsonl"
+        temper("tasks", "convert", sys.argv[1], "--out", hard)
+        with pool.open("w") as file:
+            for difficulty, path in [("easy", ROOT / "envs/tasks/train.jsonl"), ("hard", hard)]:
+                for row in rows(path.read_text())[:EACH_KIND]:
+                    print(json.dumps(row | {"difficulty": difficulty}), file=file)
+        for curriculum in ["false", "true"]:
+            settings = [*SETTINGS, f"tasks.dataset.curriculum={curriculum}"]
+            flags = [f"--set={setting}" for setting in settings]
+            out = folder / curriculum
+            steps = rows(
+                temper("train", "--json", "--tasks", pool, f"--steps={STEPS}", "--out", out, *flags)
+            )
+            flat = [step["flat_groups"] for step in steps]
+            print(
+                f"curriculum={curriculum}: {mean(flat):.3f} flat, {mean(flat[STEPS // 2 :]):.3f} in the second half"
+            )
+
+
+if __name__ == "__main__":
+    main()
