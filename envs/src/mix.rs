@@ -31,8 +31,8 @@ struct Mix(Vec<Part>);
 
 struct Part {
     name: String,
-    /// 0 once it has run dry.
     weight: f64,
+    is_dry: bool,
     source: Box<dyn TaskSource>,
 }
 
@@ -57,7 +57,7 @@ impl Plugin<dyn TaskSource> for MixConfig {
             let settings = part.tables.get(&part.source).cloned().unwrap_or_default();
             let source =
                 cx.config.build_named(&part.source, settings).with_context(|| about(&name))?;
-            Ok(Part { name, weight: part.weight, source })
+            Ok(Part { name, weight: part.weight, is_dry: false, source })
         };
         let used = self.0.into_iter().filter(|(_, part)| part.weight > 0.0);
         Ok(Box::new(Mix(used.map(build).collect::<Result<_>>()?)))
@@ -97,21 +97,21 @@ impl PartConfig {
 #[async_trait]
 impl TaskSource for Mix {
     async fn next(&mut self, seed: Seed) -> Result<Option<Task>> {
-        loop {
-            let weights = Vec::from_iter(self.0.iter().map(|part| part.weight));
-            let Some(index) = seed.child("part", 0).choose(&weights) else { return Ok(None) };
+        // A dry part is drawn and passed over, as it is after a resume that has yet to find it dry.
+        let mut weights = Vec::from_iter(self.0.iter().map(|part| part.weight));
+        for round in 0.. {
+            let Some(index) = seed.child("part", round).choose(&weights) else { break };
             let part = &mut self.0[index];
-            match part
-                .source
-                .next(seed.child("within", 0))
-                .await
-                .with_context(|| about(&part.name))?
-            {
-                Some(task) => return Ok(Some(part.own(task))),
-                None => tracing::info!("{} has run dry", about(&part.name)),
+            if !part.is_dry {
+                let task = part.source.next(seed.child("within", 0)).await;
+                if let Some(task) = task.with_context(|| about(&part.name))? {
+                    return Ok(Some(part.own(task)));
+                }
+                tracing::info!("{} has run dry", about(&part.name));
             }
-            part.weight = 0.0;
+            (part.is_dry, weights[index]) = (true, 0.0);
         }
+        Ok(None)
     }
 
     fn known(&self) -> Box<dyn Iterator<Item = Result<Task>> + Send + '_> {

@@ -110,6 +110,10 @@ impl Curriculum {
         self.languages = toolchains.weights().map(|(name, weight)| (name.into(), weight)).collect();
     }
 
+    pub fn draws(&self) -> u64 {
+        self.state.draws
+    }
+
     /// Counts a draw, and gives the id of the hard task that should come back in it, if any.
     pub fn begin_draw(&mut self) -> Option<String> {
         let State { draws, last_return, waiting, .. } = &mut self.state;

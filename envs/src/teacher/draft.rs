@@ -17,9 +17,18 @@ const SOLUTION: &[&str] = &[
     "solution", "referencesolution", "reference", "code", "solutioncode", "pythonsolution", "program",
 ];
 
+/// What JSON makes of LaTeX whose backslashes were not doubled.
+#[rustfmt::skip]
+const LATEX: [(&str, &str); 7] = [
+    ("\x0c", "\\f"), ("\x08", "\\b"), ("\times", "\\times"), ("\text{", "\\text{"),
+    ("\theta", "\\theta"), ("\neq ", "\\neq "), ("\right", "\\right"),
+];
+
 pub(super) struct Draft {
     /// The statement up to its examples.
     prose: String,
+    /// The part of that which may hold examples of its own.
+    pub description: String,
     /// Code, which may stand in a fence.
     pub solution: String,
     pub examples: Vec<Claim>,
@@ -36,8 +45,8 @@ impl Draft {
     /// The last problem in a reply, since earlier ones are drafts.
     pub fn read(reply: &str) -> Result<Self, Dropped> {
         let objects = loose::objects(reply);
-        let problem = objects.iter().rev().find_map(find_problem);
-        let problem = problem.ok_or_else(|| Reason::Unreadable.because(reply))?;
+        let problem = objects.iter().rev().find_map(|outer| Some((outer, find_problem(outer)?)));
+        let (outer, problem) = problem.ok_or_else(|| Reason::Unreadable.because(reply))?;
         let text = |keys: &[&str]| field(problem, keys).map_or(String::new(), prose);
         let incomplete = |part: &str| Reason::Incomplete.because(&format!("it has no {part}"));
         let description = text(DESCRIPTION);
@@ -46,7 +55,7 @@ impl Draft {
         }
         let sections = [
             ("# ", text(&["title", "name"]).replace('\n', " ")),
-            ("", description),
+            ("", description.clone()),
             ("Input: ", text(&["inputformat", "input", "inputspec"])),
             ("Output: ", text(&["outputformat", "output", "outputspec"])),
             ("Constraints:\n", text(&["constraints"])),
@@ -56,10 +65,14 @@ impl Draft {
             Vec::from_iter(sections.map(|(head, text)| format!("{head}{text}"))).join("\n\n");
         let mut examples = claims(problem, &["examples", "example", "samples", "publictests"]);
         examples.truncate(MAX_EXAMPLES);
-        let tests = Some(claims(problem, TESTS)).filter(|tests| !tests.is_empty());
+        let tests = [problem, outer]
+            .into_iter()
+            .map(|object| claims(object, TESTS))
+            .find(|tests| !tests.is_empty());
         let tests = tests.ok_or_else(|| incomplete("test cases"))?;
-        let solution = solution(problem).ok_or_else(|| incomplete("solution"))?;
-        Ok(Self { prose, solution, examples, tests })
+        let solution =
+            solution(problem).or_else(|| solution(outer)).ok_or_else(|| incomplete("solution"))?;
+        Ok(Self { prose, description, solution, examples, tests })
     }
 
     /// Equal for statements that differ only in their examples, spacing and letter case.
@@ -90,11 +103,9 @@ pub(super) fn solution_in(reply: &str) -> String {
 /// It may be wrapped, as in `{"problem": {...}}`.
 fn find_problem(value: &Json) -> Option<&Json> {
     let is_described = field(value, DESCRIPTION).is_some_and(|text| !text.is_object());
-    if is_described || field(value, TESTS).is_some_and(Json::is_array) {
-        return Some(value);
-    }
     let inner = value.as_object().into_iter().flat_map(|fields| fields.values());
-    inner.chain(value.as_array().into_iter().flatten()).find_map(find_problem)
+    let mut inner = inner.chain(value.as_array().into_iter().flatten());
+    if is_described { Some(value) } else { inner.find_map(find_problem) }
 }
 
 fn solution(problem: &Json) -> Option<String> {
@@ -162,6 +173,7 @@ fn prose(value: &Json) -> String {
         }
         other => joined(other, "\n"),
     };
+    let text = LATEX.iter().fold(text, |text, (read, meant)| text.replace(read, meant));
     text.replace("\r\n", "\n").trim().into()
 }
 
@@ -210,6 +222,8 @@ mod tests {
             format!("First {{\"description\": \"a draft\"}}, and then {clean}"),
             format!("{{\"problem\": {clean}}}"),
             format!("{{\"problems\": [{clean}]}}"),
+            format!("{{\"problem\": {}}}", clean.replace(r#","solution""#, r#"},"solution""#).trim_end_matches('}')),
+            clean.replace(r#""a\nb""#, "\"\"\"a\nb\"\"\""),
             clean.replace("\\n", "\n"),
             clean.replace("\\n", "\\\\n"),
             clean.replace(r#""2\n1 2\n","output":"3""#, r#"[2, [1, 2]],"expected":3"#),
@@ -222,6 +236,13 @@ mod tests {
         ] {
             assert_eq!(summary(&reply), expected, "{reply}");
         }
+    }
+
+    #[test]
+    fn latex_keeps_its_backslashes() {
+        let latex = r"$a \times \frac{b}{c} \neq \underline{d} \le \bar{e}$";
+        let reply = format!(r#"{{"description": "{latex}", "code": "x", "tests": ["1"]}}"#);
+        assert_eq!(Draft::read(&reply).unwrap().prose, latex);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rlcore::{Task, bad_input};
+use serde::de::IgnoredAny;
 
 use super::likeness::Sketch;
 use crate::dataset::{MAX_ROW_MIB, parse_line, to_line};
@@ -45,11 +46,13 @@ impl Journal {
             if reader.by_ref().take((MAX_ROW_MIB as u64) << 20).read_until(b'\n', &mut line)? == 0 {
                 break;
             }
-            let is_ours = line.starts_with(&ROW_START[..ROW_START.len().min(line.len())]);
             match parse_line(&line) {
                 Ok(task) => journal.note(task.as_ref(), line.len()),
-                Err(_) if is_ours && !line.ends_with(b"\n") => {
-                    journal.file.set_len(journal.bytes)?
+                Err(_) if is_unfinished(&line) => {
+                    tracing::warn!(
+                        "{name}, line {number}: the row was never finished, and is removed"
+                    );
+                    journal.file.set_len(journal.bytes)?;
                 }
                 Err(error) => {
                     return Err(bad_input!(
@@ -69,7 +72,7 @@ impl Journal {
         self.positions.get(id).copied()
     }
 
-    pub fn sketches(&self) -> impl Iterator<Item = &Sketch> {
+    pub fn sketches(&self) -> impl Iterator<Item = &Sketch> + Clone {
         self.rows.iter().map(|(_, sketch)| sketch)
     }
 
@@ -133,7 +136,7 @@ impl Journal {
         self.bytes = span.end;
         if let Some(task) = task {
             self.positions.insert(task.id.clone(), self.rows.len());
-            self.rows.push((span, Sketch::of(&task.prompt)));
+            self.rows.push((span, Sketch::of_task(task)));
         }
     }
 
@@ -142,4 +145,11 @@ impl Journal {
         file.seek(SeekFrom::Start(span.start))?;
         file.read_exact(&mut bytes).map(|()| bytes)
     }
+}
+
+/// Whether this is the start of one of our rows, as a crash leaves it.
+fn is_unfinished(line: &[u8]) -> bool {
+    line.starts_with(&ROW_START[..ROW_START.len().min(line.len())])
+        && !line.ends_with(b"\n")
+        && serde_json::from_slice::<IgnoredAny>(line).is_err_and(|error| error.is_eof())
 }

@@ -1,45 +1,98 @@
-//! Which known problems a new one may be a copy of, going by its words.
+//! Which known problems a new one may be a copy of, going by its words and by its code.
 //!
 //! Execution settles the matter, so this casts a wider net than a split's index can: it compares
 //! with every problem, at a few nanoseconds a shingle.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rlcore::Task;
+
+use crate::code::is_name_char;
 use crate::dataset::duplicates::shingles;
 
-/// The share of the shorter text that the other must hold.
+/// The share of the shorter text, or of the longer program, that the other must hold.
 const RELATED: f64 = 0.3;
-const MOST_SUSPECTS: usize = 6;
+/// How many are suspected for their words, and how many for their code.
+const SUSPECTS: usize = 4;
 /// A text of a few words stands in many others by chance, so it counts as this long.
 const LEAST_SHINGLES: usize = 6;
+/// The tokens in a shingle of code.
+const CODE_WINDOW: usize = 4;
 const HEADINGS: [&str; 5] = ["input", "output", "constraints", "example", "write a whole program"];
 
-/// The shingles of a statement's [`gist`].
-pub(super) struct Sketch(Box<[u16]>);
+/// The shingles of a statement's [`gist`], and of its solution.
+pub(super) struct Sketch {
+    words: Box<[u16]>,
+    code: Box<[u16]>,
+}
 
 impl Sketch {
-    pub fn of(statement: &str) -> Self {
-        let mut short =
-            Vec::from_iter(shingles::of(&gist(statement)).into_iter().map(|one| one as u16));
-        short.sort_unstable();
-        short.dedup();
-        Self(short.into())
+    pub fn new(statement: &str, solution: &str) -> Self {
+        let hash = |window: &[&str]| {
+            let mut hasher = DefaultHasher::new();
+            window.hash(&mut hasher);
+            hasher.finish()
+        };
+        let code = shorten(shape(solution).windows(CODE_WINDOW).map(hash));
+        Self { words: shorten(shingles::of(&gist(statement)).into_iter()), code }
     }
 
-    /// The indices of the most alike, best first, each with the share that the two have in common.
-    pub fn suspects<'a>(&self, known: impl Iterator<Item = &'a Self>) -> Vec<(usize, f64)> {
-        let mut is_ours = vec![false; 1 << 16];
-        self.0.iter().for_each(|shingle| is_ours[usize::from(*shingle)] = true);
-        let mut related = Vec::new();
-        for (index, Self(other)) in known.enumerate() {
-            let shared = other.iter().filter(|shingle| is_ours[usize::from(**shingle)]).count();
-            let share = shared as f64 / self.0.len().min(other.len()).max(LEAST_SHINGLES) as f64;
-            if share >= RELATED {
-                related.push((index, share));
+    pub fn of_task(task: &Task) -> Self {
+        Self::new(&task.prompt, task.spec["solution"].as_str().unwrap_or_default())
+    }
+
+    /// The indices of the most alike, each with the share of words that the two have in common. It
+    /// is 0 for one that is suspected for its code.
+    pub fn suspects<'a>(&self, known: impl Iterator<Item = &'a Self> + Clone) -> Vec<(usize, f64)> {
+        let mut suspects =
+            nearest(&self.words, known.clone().map(|other| &*other.words), usize::min);
+        for (index, _) in nearest(&self.code, known.map(|other| &*other.code), usize::max) {
+            if suspects.iter().all(|(other, _)| *other != index) {
+                suspects.push((index, 0.0));
             }
         }
-        related.sort_by(|a, b| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0)));
-        related.truncate(MOST_SUSPECTS);
-        related
+        suspects
     }
+}
+
+/// `whole` picks, from two sizes, the one of which the share is taken.
+fn nearest<'a>(
+    ours: &[u16],
+    known: impl Iterator<Item = &'a [u16]>,
+    whole: fn(usize, usize) -> usize,
+) -> Vec<(usize, f64)> {
+    let mut is_ours = vec![false; 1 << 16];
+    ours.iter().for_each(|shingle| is_ours[usize::from(*shingle)] = true);
+    let share = |other: &[u16]| {
+        let shared = other.iter().filter(|shingle| is_ours[usize::from(**shingle)]).count();
+        shared as f64 / whole(ours.len(), other.len()).max(LEAST_SHINGLES) as f64
+    };
+    let mut related =
+        Vec::from_iter(known.map(share).enumerate().filter(|(_, share)| *share >= RELATED));
+    related.sort_by(|a, b| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0)));
+    related.truncate(SUSPECTS);
+    related
+}
+
+fn shorten(hashes: impl Iterator<Item = u64>) -> Box<[u16]> {
+    let mut short = Vec::from_iter(hashes.map(|hash| hash as u16));
+    short.sort_unstable();
+    short.dedup();
+    short.into()
+}
+
+/// The tokens of a program, in which all names are alike but those that are called. A new story
+/// renames the rest.
+fn shape(code: &str) -> Vec<&str> {
+    let lines = code.lines().map(str::trim).filter(|line| !line.starts_with(['#', '`', '/']));
+    let mut tokens = Vec::new();
+    for piece in lines.flat_map(|line| line.split_inclusive(|c| !is_name_char(c))) {
+        let (word, mark) = piece.split_at(piece.trim_end_matches(|c| !is_name_char(c)).len());
+        let is_kept = word.is_empty() || mark == "(" || word.starts_with(char::is_numeric);
+        tokens.extend([if is_kept { word } else { "name" }, mark.trim()]);
+    }
+    tokens.retain(|token| !token.is_empty());
+    tokens
 }
 
 /// What a statement asks: without its title, formats and examples, which copies vary and strangers

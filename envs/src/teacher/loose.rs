@@ -7,6 +7,7 @@ use rlcore::Json;
 
 /// Prose has braces too. Past this many false starts the search ends, which keeps it linear.
 const MOST_TRIES: usize = 32;
+const TRIPLE: &str = "\"\"\"";
 
 /// The outermost objects in `text`. Each number or other bare word in them becomes a string, which
 /// keeps every digit.
@@ -38,6 +39,13 @@ fn mend(text: &str) -> Option<(String, usize)> {
     let mut chars = text.char_indices().peekable();
     while let Some((at, c)) = chars.next() {
         match c {
+            '"' if text[at..].starts_with(TRIPLE) => {
+                let (raw, _) = text[at + TRIPLE.len()..].split_once(TRIPLE)?;
+                json += &Json::from(raw).to_string();
+                while chars.next_if(|(next, _)| *next < at + raw.len() + 2 * TRIPLE.len()).is_some()
+                {
+                }
+            }
             '"' | '\'' => mend_string(c, &mut chars, &mut json)?,
             '{' | '[' => (depth, _) = (depth + 1, json.push(c)),
             '}' | ']' => {
@@ -72,6 +80,9 @@ fn mend_string(quote: char, chars: &mut Peekable<CharIndices>, json: &mut String
             c if c == quote => break,
             '\\' => match chars.next_if(|(_, c)| "\"'\\/bfnrtu".contains(*c)) {
                 Some((_, '\'')) => json.push('\''),
+                Some((_, 'u')) if !chars.clone().take(4).all(|(_, c)| c.is_ascii_hexdigit()) => {
+                    json.push_str("\\\\u")
+                }
                 Some((_, c)) => json.extend(['\\', c]),
                 None => json.push_str("\\\\"),
             },

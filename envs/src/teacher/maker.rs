@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use remote::{Refusal, Reply};
+use remote::{Outage, Refusal, Reply};
 use rlcore::{Json, Seed, ensure_input, text};
 
 use super::author::Author;
@@ -75,19 +75,15 @@ impl Maker {
         Ok(())
     }
 
-    /// Makes problems until `target` are ready. If it must stop, it sets the stock's `end`.
-    pub async fn fill(
-        &mut self,
-        stock: &Stock,
-        target: usize,
-        mut progress: impl FnMut(usize, &Tally),
-    ) {
+    /// Makes problems until the stock has its target. If it must stop, it sets the stock's `end`.
+    pub async fn fill(&mut self, stock: &Stock, mut progress: impl FnMut(usize, &Tally)) {
         let Self { author, seed, orders, early, misses, record } = self;
         let (mut making, mut failure) = (FuturesUnordered::new(), None);
         loop {
             {
                 let shelf = stock.lock();
-                let wanted = target.saturating_sub(shelf.ready()).min(author.settings.concurrency);
+                let wanted =
+                    shelf.target.saturating_sub(shelf.ready()).min(author.settings.concurrency);
                 while making.len() < wanted && failure.is_none() {
                     // The count of what is there keeps a later process from asking the same again.
                     let seed =
@@ -115,18 +111,20 @@ impl Maker {
         }
         if let Some(failure) = failure {
             let mut shelf = stock.lock();
-            if shelf.used > 0 && shelf.ready() > 0 {
+            let has_time = shelf.used > 0 && shelf.ready() > 0;
+            if has_time {
                 tracing::warn!("only {} problems are left: {failure:#}", shelf.ready());
             }
-            shelf.end = Some(failure);
+            // A teacher that is away may be back before it is needed.
+            shelf.end = Some(failure).filter(|failure| !(has_time && failure.is::<Outage>()));
             stock.filled.notify_one();
         }
     }
 
-    /// Keeps `target` problems ready until it must stop.
-    pub async fn run(mut self, stock: &Stock, target: usize) {
+    /// Keeps the stock full until it must stop.
+    pub async fn run(mut self, stock: &Stock) {
         loop {
-            self.fill(stock, target, |_, _| {}).await;
+            self.fill(stock, |_, _| {}).await;
             if stock.lock().end.is_some() {
                 return;
             }
@@ -167,8 +165,8 @@ fn count(made: Result<()>, tally: &mut Tally, misses: &mut Misses, most: u64) ->
     let count = tally.dropped.entry(dropped.reason).or_default();
     *count += 1;
     match dropped.reason {
-        // A setting cures these, so they should not wait for the summary.
-        Reason::Refused | Reason::ContextOverflow | Reason::Truncated
+        // The user can cure these, so they should not wait for the summary.
+        Reason::Refused | Reason::ContextOverflow | Reason::Truncated | Reason::Fault
             if count.is_power_of_two() =>
         {
             tracing::warn!(

@@ -96,6 +96,7 @@ impl TaskSource for TeacherSource {
         let supply = self.supply.as_mut().context("the teacher source has not been started")?;
         let returning = {
             let mut shelf = supply.stock.lock();
+            shelf.target = target(&self.config, &self.settings, shelf.curriculum.draws());
             let position = shelf.curriculum.begin_draw().and_then(|id| shelf.journal.position(&id));
             position.map(|position| shelf.journal.get(position)).transpose()?
         };
@@ -127,8 +128,8 @@ impl TaskSource for TeacherSource {
         if !cx.resumes {
             tracing::info!("asking {} for a first problem", self.config.oai.model);
             maker.check(&self.curriculum).await?;
-            maker.make_way().await;
         }
+        maker.make_way().await;
         Ok(())
     }
 
@@ -145,14 +146,10 @@ impl TaskSource for TeacherSource {
                 0
             })
         });
-        let train = &self.config.train;
-        let whole_run = usize::try_from(train.steps)
-            .unwrap_or(usize::MAX)
-            .saturating_mul(train.tasks_per_step());
-        let target = self.settings.stock.min(whole_run).max(1);
+        let target = target(&self.config, &self.settings, self.curriculum.draws());
         let curriculum = std::mem::replace(&mut self.curriculum, new_curriculum(&self.settings));
-        let stock = Stock::new(journal, used, self.place.clone(), curriculum);
-        self.supply = Some(Supply::start(stock, self.maker.take(), target, &folder.join(TALLY))?);
+        let stock = Stock::new(journal, used, target, self.place.clone(), curriculum);
+        self.supply = Some(Supply::start(stock, self.maker.take(), &folder.join(TALLY))?);
         Ok(())
     }
 
@@ -186,6 +183,14 @@ impl Stateful for TeacherSource {
         (self.place, self.curriculum.state) = (state.place, state.curriculum);
         Ok(())
     }
+}
+
+/// The problems to keep ready after so many draws. A run that ends soon pays for no more than a step
+/// may still need.
+fn target(config: &Config, settings: &Settings, draws: u64) -> usize {
+    let step = config.train.tasks_per_step() as u64;
+    let whole_run = u64::try_from(config.train.steps).unwrap_or(u64::MAX).saturating_mul(step);
+    whole_run.saturating_sub(draws).max(step).min(settings.stock as u64) as usize
 }
 
 fn new_curriculum(settings: &Settings) -> Curriculum {

@@ -1,6 +1,6 @@
 //! Keeping copies of earlier problems, and of the evaluation's, out of training.
 //!
-//! Words find the suspects, and the new reference is then run on their cases. So a reworded copy is
+//! Words and code find the suspects, and the new reference is run on their cases. So a retold copy is
 //! caught, and a problem that differs in one word that matters is not.
 
 use std::collections::HashSet;
@@ -41,13 +41,13 @@ struct Known {
 
 impl HeldOut {
     pub fn new(tasks: &[Task]) -> Self {
-        Self(tasks.iter().map(|task| (Sketch::of(&task.prompt), Known::of(task))).collect())
+        Self(tasks.iter().map(|task| (Sketch::of_task(task), Known::of(task))).collect())
     }
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(id: String, statement: String, reference: String, verifier: &'a Verifier) -> Self {
-        let (sketch, cleared) = (Sketch::of(&statement), HashSet::new());
+        let (sketch, cleared) = (Sketch::new(&statement, &reference), HashSet::new());
         Self { id, statement: statement.to_lowercase(), sketch, reference, verifier, cleared }
     }
 

@@ -55,7 +55,7 @@ impl Order {
         let text = format!(
             "{wish}{level}\n\n\
              The program reads standard input and prints to standard output. It must be solvable in \
-             any language with the standard library alone, and each input must have exactly one \
+             any language with the standard library and 64-bit numbers, and each input must have exactly one \
              right output.\n\n\
              Reply with one JSON object that has these keys:\n\
              - title: a few words\n\
@@ -97,7 +97,9 @@ pub(super) fn schema(cases: usize) -> Json {
 pub(super) fn solve(statement: &str, language: &str) -> String {
     let title = title(language);
     format!(
-        "Solve this problem in {title}.\n\n{statement}\n\nPrint nothing but the answer. Reply with \
-         the program in one ```{language} block."
+        "Solve this problem in {title}.\n\n{statement}\n\nYour program also checks the tests: if an \
+         input does not keep to the stated format or constraints, as when a count does not match \
+         the items that follow, it must exit with status 1. Otherwise it prints nothing but the \
+         answer. Reply with the program in one ```{language} block."
     )
 }

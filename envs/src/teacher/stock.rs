@@ -30,6 +30,8 @@ pub(super) struct Shelf {
     pub journal: Journal,
     /// The rows that have been drawn.
     pub used: usize,
+    /// The problems to keep ready.
+    pub target: usize,
     pub place: Place,
     pub curriculum: Curriculum,
     pub tally: Tally,
@@ -50,8 +52,15 @@ pub(super) struct Place {
 }
 
 impl Stock {
-    pub fn new(journal: Journal, used: usize, place: Place, curriculum: Curriculum) -> Self {
-        let shelf = Shelf { journal, used, place, curriculum, tally: Tally::default(), end: None };
+    pub fn new(
+        journal: Journal,
+        used: usize,
+        target: usize,
+        place: Place,
+        curriculum: Curriculum,
+    ) -> Self {
+        let shelf =
+            Shelf { journal, used, target, place, curriculum, tally: Tally::default(), end: None };
         Self { shelf: Mutex::new(shelf), filled: Notify::new(), drawn: Notify::new() }
     }
 

@@ -22,8 +22,6 @@ const NEXT_WORD: Duration = Duration::from_secs(60);
 pub(super) struct Supply {
     pub stock: Arc<Stock>,
     filler: Filler,
-    /// The problems to keep ready.
-    target: usize,
 }
 
 enum Filler {
@@ -36,19 +34,19 @@ enum Filler {
 }
 
 impl Supply {
-    pub fn start(stock: Stock, maker: Option<Maker>, target: usize, record: &Path) -> Result<Self> {
+    pub fn start(stock: Stock, maker: Option<Maker>, record: &Path) -> Result<Self> {
         let stock = Arc::new(stock);
         let Some(mut maker) = maker else {
-            return Ok(Self { stock, filler: Filler::Nobody, target });
+            return Ok(Self { stock, filler: Filler::Nobody });
         };
         maker.record_at(record, &stock)?;
         let filler = if maker.author.takes_turns() {
             Filler::InTurns(Box::new(maker))
         } else {
             let (stock, teacher) = (stock.clone(), maker.author.teacher.clone());
-            Filler::Ahead(tokio::spawn(async move { maker.run(&stock, target).await }), teacher)
+            Filler::Ahead(tokio::spawn(async move { maker.run(&stock).await }), teacher)
         };
-        Ok(Self { stock, filler, target })
+        Ok(Self { stock, filler })
     }
 
     /// The next problem, as soon as there is one; `None` when the replay or the budget has ended.
@@ -97,7 +95,7 @@ impl Supply {
                 }
             }
             match &mut self.filler {
-                Filler::InTurns(maker) => take_turn(maker, &self.stock, self.target).await,
+                Filler::InTurns(maker) => take_turn(maker, &self.stock).await,
                 _ => drop(tokio::time::timeout(LOOK, self.stock.filled.notified()).await),
             }
         }
@@ -112,7 +110,8 @@ impl Drop for Supply {
     }
 }
 
-async fn take_turn(maker: &mut Maker, stock: &Stock, target: usize) {
+async fn take_turn(maker: &mut Maker, stock: &Stock) {
+    let target = stock.lock().target;
     tracing::info!("the teacher's turn: training waits for {target} problems");
     let mut last_word = Instant::now();
     let progress = |ready, tally: &Tally| {
@@ -121,7 +120,7 @@ async fn take_turn(maker: &mut Maker, stock: &Stock, target: usize) {
             last_word = Instant::now();
         }
     };
-    maker.fill(stock, target, progress).await;
+    maker.fill(stock, progress).await;
     maker.make_way().await;
     tracing::info!("the student's turn. The teacher has {}", stock.lock().tally);
 }

@@ -46,8 +46,8 @@ pub async fn synth(
     let author = Author::new(config, settings, &Opening::new(&toolchains, &held_out)).await?;
     let mut maker = Maker::new(author, Seed(config.seed));
     // Nothing is drawn, so nothing is trimmed.
-    let stock = Stock::new(Journal::open(out)?, 0, Place::default(), curriculum);
-    maker.fill(&stock, count, progress).await;
+    let stock = Stock::new(Journal::open(out)?, 0, count, Place::default(), curriculum);
+    maker.fill(&stock, progress).await;
     if maker.author.teacher.usage().tokens > 0 {
         maker.make_way().await;
     }

@@ -31,6 +31,9 @@ pub(super) enum Reason {
     NoSecondSolution,
     Disagreement,
     WrongReference,
+    WrongExample,
+    /// Ours, and not the teacher's.
+    Fault,
 }
 
 /// A problem that did not survive. As an error it ends that problem alone.
@@ -73,6 +76,7 @@ impl Reason {
             Self::Unreadable | Self::Incomplete => {
                 "Use a server that enforces JSON schemas, or a stronger teacher"
             }
+            Self::Fault => "It could not be run, through no fault of its own. See `temper doctor`",
             Self::TooLarge => "Ask for shorter problems in `tasks.teacher.prompt`",
             Self::Duplicate | Self::InEvalSet => {
                 "Raise `oai.temperature`, or add to `tasks.teacher.topics`"

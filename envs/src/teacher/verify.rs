@@ -1,5 +1,4 @@
-//! Proof by execution. A problem that fails gives a [`Dropped`](super::tally::Dropped) error, and
-//! any other error is ours.
+//! Proof by execution. A problem that fails it gives a [`Dropped`] error.
 
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use rlcore::{Case, Config, Execution, Executor, Program, Status, Tests, Toolchai
 
 use super::draft::{Claim, Draft};
 use super::settings::Settings;
-use super::tally::Reason;
+use super::tally::{Dropped, Reason};
 use super::weakness::{self, same_input};
 use crate::code::{Answer, Rules};
 
@@ -111,10 +110,10 @@ impl Verifier {
         if failure.is_some_and(|ran| ran.status == Status::CompileError) {
             return Ok(None);
         }
-        let (mut agreed, mut answered) = (0, 0);
+        let (mut agreed, mut answered, all) = (0, 0, trial.inputs.len());
         for (input, output) in trial.inputs.iter_mut().zip(outputs) {
-            // An input on which both fail is a bad input, and speaks against neither.
-            answered += usize::from(input.output.is_some() || output.is_some());
+            // The second is told to refuse a bad input, which speaks against neither.
+            answered += usize::from(output.is_some());
             if self.same(&input.output, &output) {
                 agreed += 1;
                 continue;
@@ -123,10 +122,16 @@ impl Verifier {
             ensure!(!is_outvoted, Reason::WrongReference.because(&input.claim.input));
             input.output = None;
         }
-        let detail = format!("they agree on {agreed} of {answered} inputs");
+        let detail = format!("the second takes {answered} of {all} inputs, and agrees on {agreed}");
         let is_enough = agreed as f64 >= self.agreement * answered as f64;
         ensure!(is_enough, Reason::Disagreement.because(&detail));
         let proven = self.prove(trial, Reason::Disagreement, &detail)?;
+        let description = weakness::words(&trial.draft.description);
+        for Input { claim, .. } in trial.inputs.iter().filter(|input| !self.is_as_claimed(input)) {
+            let is_told =
+                weakness::tells(&description, &claim.input, claim.output.as_deref().unwrap_or(""));
+            ensure!(!is_told, Reason::WrongExample.because(&claim.input));
+        }
         self.check_repeats(second, trial, &[3]).await?;
         Ok(Some(proven))
     }
@@ -172,7 +177,8 @@ impl Verifier {
         for seed in seeds {
             let mut program = Program::new(code, &tests, &self.rules.limits);
             (program.seed, program.float_tolerance) = (*seed, self.rules.float_tolerance);
-            let verdict = self.executor()?.run(self.toolchains.sandbox(), &program).await?;
+            let verdict =
+                self.executor()?.run(self.toolchains.sandbox(), &program).await.map_err(fault)?;
             ensure!(
                 verdict.status == Status::Ok,
                 Reason::Nondeterministic.because(&verdict.detail)
@@ -206,7 +212,8 @@ impl Verifier {
     async fn exec(&self, code: &str, input: &str) -> Result<Execution> {
         let mut limits = self.rules.limits.clone();
         limits.seconds /= 2.0;
-        self.executor()?.exec(self.toolchains.sandbox(), code, input.as_bytes(), &limits).await
+        let ran = self.executor()?.exec(self.toolchains.sandbox(), code, input.as_bytes(), &limits);
+        Ok(ran.await.map_err(fault)?)
     }
 
     fn executor(&self) -> Result<&dyn Executor> {
@@ -241,6 +248,10 @@ impl<'a> Trial<'a> {
         let inputs = self.inputs.iter().filter(|input| wanted(input));
         inputs.filter_map(|one| Some(Case::new(&one.claim.input, one.output.as_ref()?))).collect()
     }
+}
+
+fn fault(error: anyhow::Error) -> Dropped {
+    Reason::Fault.because(&format!("{error:#}"))
 }
 
 fn describe(ran: &Execution) -> String {

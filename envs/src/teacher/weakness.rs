@@ -14,9 +14,7 @@ pub(super) fn check(
     tolerance: f64,
 ) -> Result<()> {
     let statement = words(statement);
-    let is_told = |case: &Case| {
-        [&case.input, &case.output].iter().all(|text| holds(&statement, &words(text)))
-    };
+    let is_told = |case: &Case| tells(&statement, &case.input, &case.output);
     ensure!(!hidden.iter().all(is_told), Reason::CasesInStatement.because(""));
     // An answer may look the examples up, and cheat on the rest.
     let is_unseen = |case: &&Case| shown.iter().all(|shown| !same_input(&shown.input, &case.input));
@@ -38,6 +36,11 @@ pub(super) fn check(
     let is_echo = echoes.iter().any(|echo| passes(&|input| echo(input).unwrap_or_default().into()));
     ensure!(!is_echo, Reason::Echo.because(""));
     Ok(())
+}
+
+/// Whether these words of a statement give a case away.
+pub(super) fn tells(statement: &[&str], input: &str, output: &str) -> bool {
+    [input, output].iter().all(|text| holds(statement, &words(text)))
 }
 
 pub(super) fn same_input(a: &str, b: &str) -> bool {

@@ -4,4 +4,4 @@
 
 mod teacher;
 
-pub use teacher::{BudgetSpent, Question, Refusal, Reply, Teacher, Usage};
+pub use teacher::{BudgetSpent, Outage, Question, Refusal, Reply, Teacher, Usage};

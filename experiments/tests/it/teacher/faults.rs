@@ -179,6 +179,48 @@ fn a_teacher_that_is_gone_for_good_ends_the_run_after_its_stock() {
 }
 
 #[test]
+fn a_proxy_that_briefly_knows_no_such_route_loses_nothing() {
+    let hook =
+        |number, _: &Request| (1..4).contains(&number).then(|| Response::Http(404, "", "".into()));
+    let server = Server::hooked(good(1), hook);
+    let report = Project::taught_by(&server.url()).synth(1, "").0;
+    assert!(report["kept"] == 1 && report["usage"]["retries"] == 3, "{report}");
+}
+
+#[test]
+fn a_request_that_always_hangs_the_server_is_given_up() {
+    let (server, project) = failing_first(8, || Response::Silence);
+    let report = project.synth(1, "--set oai.timeout_seconds=1 --set oai.format=text").0;
+    assert!(report["kept"] == 1 && report["dropped"] == json!({ "refused": 1 }), "{report}");
+    assert_ne!(server.requests()[7].body, server.requests()[8].body);
+}
+
+#[test]
+fn the_limit_takes_its_newer_name_where_the_server_asks_for_that() {
+    let server = Server::hooked(good(1), |_, request| {
+        request
+            .body
+            .get("max_tokens")
+            .map(|_| Response::error(400, "Use max_completion_tokens".into()))
+    });
+    let project = Project::taught_by(&server.url());
+    assert_eq!(project.synth(1, "").0["usage"]["requests"], 3);
+    let stuck = "--set oai.extra.max_tokens=5 --set tasks.teacher.max_misses=1";
+    assert_eq!(project.synth(2, stuck).0["usage"]["requests"], 4);
+}
+
+#[test]
+fn a_placeholder_for_a_key_is_struck_from_errors_alone() {
+    let (_server, project) = failing_first(1, || Response::error(503, "clerk?".into()));
+    let output = project
+        .command("tasks synth --count 1 --out made.jsonl")
+        .env("OAI_API_KEY", "clerk")
+        .output();
+    assert!(log(&output.unwrap()).contains("503: [key]?"));
+    assert!(project.rows("made.jsonl")[0].to_string().contains("a clerk weighs"));
+}
+
+#[test]
 fn the_format_falls_back_to_json_mode_and_then_to_text_once() {
     for (refused, expected) in [
         (&["json_schema"][..], json!(["json_schema", "json_object", "json_object"])),

@@ -58,7 +58,7 @@ fn separate_commands_take_turns_over_a_growing_file() {
 fn synth_keeps_what_it_has_proven_and_never_spoils_another_file() {
     let server = Server::new(good(2));
     let project = Project::taught_by(&server.url());
-    for other in ["notes", "{\"id\": \"half", "[\n{}\n]\n"] {
+    for other in ["notes", "{\"id\": \"half", "[\n{}\n]\n", r#"{"version":1,"id":"teacher-1",,}"#] {
         project.write("made.jsonl", other);
         let (_, log, status) = project.synth(1, "");
         assert!(status == 2 && log.contains("made.jsonl, line 1"), "{log}");
@@ -82,4 +82,17 @@ fn a_mix_goes_on_when_its_teacher_has_spent_its_budget() {
     let taught =
         rollouts.iter().filter(|row| row["task_id"].as_str().unwrap().starts_with("new/teacher-"));
     assert!(taught.count() == 2 * 3 && project.rows("run/mix/new/journal.jsonl").len() == 2);
+}
+
+#[test]
+fn a_mix_resumes_to_the_same_bits_after_a_part_has_run_dry() {
+    let project = Project::new();
+    let train = "train tiny.toml --set tasks.use=mix --set tasks.mix.a.dataset.path=tasks.jsonl \
+        --set tasks.mix.b.teacher.replay=tasks.jsonl --set tasks.mix.b.weight=4 \
+        --set tasks.mix.c.dataset.path=tasks.jsonl --set train.batch_size=6 --set sampling.group_size=2";
+    project.run(&format!("{train} --out whole"));
+    for steps in 2..=4 {
+        project.run(&format!("{train} --out broken --resume --steps {steps}"));
+    }
+    assert!(project.log("whole", "rollouts.jsonl") == project.log("broken", "rollouts.jsonl"));
 }

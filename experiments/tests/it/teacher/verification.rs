@@ -144,10 +144,12 @@ fn only_cases_on_which_both_agree_are_kept_and_examples_are_corrected() {
     let first = disputed.split(' ').next().unwrap();
     problem.second = problem.second.replace("print(", &format!("print((xs[0] == {first}) + "));
     problem.cases[0].1 = "123456".into();
-    problem.cases.push(("not numbers".into(), "0".into()));
+    // The second refuses those that break the format, whether or not the reference does.
+    problem.second = problem.second.replace("print(", "assert len(xs) == 3\nprint(");
+    problem.cases.extend(["not numbers", "1 2", "1 2 3 4"].map(|input| (input.into(), "0".into())));
     let example = truth(0, &problem.cases[0].0);
     let (report, tasks) = judge(vec![problem], "");
-    assert!(report["dropped_cases"] == 2 && report["corrected_cases"] == 1, "{report}");
+    assert!(report["dropped_cases"] == 4 && report["corrected_cases"] == 1, "{report}");
     assert!(
         tasks[0]["cases"].as_array().unwrap().len() == 4
             && !tasks[0].to_string().contains(&disputed)
@@ -183,11 +185,25 @@ fn each_other_reason_is_counted() {
                 .for_each(|(case, input)| case.0 = input.into());
         }),
         Problem::good(9),
+        changed(9, &|p| {
+            p.title = "Bad 9".into();
+            p.description = "An orchard's best tree will bear fourfold. How much?".into();
+            p.reference = p.reference.replace("xs", "trees");
+        }),
+        changed(10, &|p| {
+            p.cases[0].1 = "99".into();
+            p.description += &format!(" So {} gives 99.", p.cases[0].0);
+        }),
+        changed(11, &|p| p.reference.insert_str(0, "import numpy\n")),
     ];
-    let (report, tasks) = judge(problems, " --set limits.seconds=0.6");
+    let (report, tasks) = judge(
+        problems,
+        " --set limits.seconds=0.6 --set executors.python.cache=cache --set executors.python.packages.registry=file:///absent",
+    );
     let dropped = json!({
         "reference_fails": 2, "incomplete": 1, "too_few_cases": 1, "no_second_solution": 1,
         "solution_in_statement": 1, "too_large": 1, "in_eval_set": 1, "constant": 1,
+        "duplicate": 1, "wrong_example": 1, "fault": 1,
     });
     assert_eq!(report["dropped"], dropped);
     assert_eq!(Vec::from_iter(tasks.iter().map(number)), [9]);

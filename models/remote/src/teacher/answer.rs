@@ -21,7 +21,7 @@ const FORMAT: [&str; 5] =
 
 const WRONG_KEY: &str = "Check OAI_API_KEY";
 const NO_CREDIT: &str = "Add credit, or choose another teacher";
-const WRONG_PLACE: &str = "Check OAI_MODEL, and that OAI_BASE_URL ends as its server's manual says, \
+pub(super) const WRONG_PLACE: &str = "Check OAI_MODEL, and that OAI_BASE_URL ends as its server's manual says, \
     usually in /v1. For Ollama, pull the model first";
 
 #[derive(Debug, PartialEq)]
@@ -37,6 +37,8 @@ pub(super) enum Kind {
     Passing { retry_after: Option<Duration> },
     /// So may this, for which there was no connection.
     Unreachable,
+    /// So may this, unless it is the request itself that makes the server fail or hang.
+    Broken,
     /// It does not fit the context.
     Overflow,
     /// Something else is wrong with this request.
@@ -93,6 +95,7 @@ fn failure(status: u16, retry_after: Option<Duration>, error: &Json, body: &str)
         _ if mentions(&FORMAT) => Kind::Rejected,
         300..=399 | 404 | 405 => Kind::Denied(WRONG_PLACE),
         400..=499 | 501 => Kind::Rejected,
+        500 if retry_after.is_none() => Kind::Broken,
         _ => Kind::Passing { retry_after },
     };
     let message = match (status, said) {

@@ -7,18 +7,21 @@ mod server;
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use rlcore::Json;
 use rlcore::config::{Format, Oai};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::answer::{Failure, Kind};
-use self::health::Health;
+pub use self::health::Outage;
+use self::health::{Attempts, Health};
 use self::server::Server;
 
 /// Where a server gives no counts, a token is taken for this many bytes.
 const TOKEN_BYTES: usize = 3;
+/// OpenAI's newer models take the limit only under this name, which Ollama does not know.
+const NEWER_LIMIT_KEY: &str = "max_completion_tokens";
 
 /// The client. Its calls may overlap, and share one backoff and one budget.
 pub struct Teacher {
@@ -83,7 +86,6 @@ struct State {
     format: Format,
     /// Whether a request in that format has succeeded.
     format_works: bool,
-    /// OpenAI's newer models take the limit under another name, which Ollama does not know.
     limit_key: &'static str,
 }
 
@@ -110,14 +112,15 @@ impl Teacher {
     }
 
     /// Asks until the server replies or refuses. An error means that no question can succeed: the
-    /// key or the model is wrong, the server stays down, or [`BudgetSpent`].
+    /// key or the model is wrong, an [`Outage`], or [`BudgetSpent`].
     pub async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
         let mut format = if question.schema.is_some() { self.state().format } else { Format::Text };
-        let mut attempt = 0;
+        let mut attempts = Attempts::new();
         loop {
             self.wait_for_turn().await?;
-            let body = self.body(question, format);
-            let Failure { kind, message } = match self.server.chat(&body).await {
+            let limit_key = self.state().limit_key;
+            let body = self.body(question, format, limit_key);
+            let failure = match self.server.chat(&body).await {
                 Ok((reply, tokens)) => {
                     self.succeeded(question, format, &reply, tokens);
                     return Ok(Ok(reply));
@@ -125,28 +128,22 @@ impl Teacher {
                 Err(failure) => failure,
             };
             let pause = {
-                let mut state = self.state();
-                match kind {
-                    Kind::Passing { .. } | Kind::Unreachable => {
-                        (attempt, state.usage.retries) = (attempt + 1, state.usage.retries + 1);
-                        state.health.failed(kind, &message, attempt, &self.server.name)?
-                    }
-                    Kind::Rejected
-                        if message.contains("max_completion_tokens")
-                            && body.get("max_tokens").is_some() =>
-                    {
-                        state.limit_key = "max_completion_tokens";
-                        continue;
-                    }
-                    Kind::Rejected if format != Format::Text && !state.format_works => {
-                        tracing::debug!("the teacher refused {format:?} replies: {message}");
-                        format = if format == Format::Schema { Format::Json } else { Format::Text };
-                        continue;
-                    }
-                    Kind::Denied(advice) if state.health.denied() => {
-                        bail!("the teacher at {} said: {message}. {advice}", self.server.name)
-                    }
-                    _ => return Ok(Err(Refusal { overflow: kind == Kind::Overflow, message })),
+                let (mut state, Failure { kind, message }) = (self.state(), &failure);
+                let pause = state.health.failed(&failure, &mut attempts, &self.server.name)?;
+                state.usage.retries += u64::from(pause.is_some());
+                let is_about_request = matches!(kind, Kind::Rejected | Kind::Broken);
+                if let Some(pause) = pause {
+                    pause
+                } else if limit_key != NEWER_LIMIT_KEY && message.contains(NEWER_LIMIT_KEY) {
+                    state.limit_key = NEWER_LIMIT_KEY;
+                    continue;
+                } else if is_about_request && format != Format::Text && !state.format_works {
+                    tracing::debug!("the teacher refused {format:?} replies: {message}");
+                    format = if format == Format::Schema { Format::Json } else { Format::Text };
+                    continue;
+                } else {
+                    let overflow = *kind == Kind::Overflow;
+                    return Ok(Err(Refusal { overflow, message: failure.message }));
                 }
             };
             tokio::time::sleep(pause).await;
@@ -187,11 +184,11 @@ impl Teacher {
         Ok(())
     }
 
-    fn body(&self, question: &Question<'_>, format: Format) -> Json {
+    fn body(&self, question: &Question<'_>, format: Format, limit_key: &str) -> Json {
         let Oai { model, temperature, max_tokens, extra, .. } = &self.settings;
         let messages = [json!({ "role": "user", "content": question.text })];
         let mut body = json!({ "model": model, "messages": messages, "temperature": temperature });
-        body[self.state().limit_key] = question.max_tokens.unwrap_or(*max_tokens).into();
+        body[limit_key] = question.max_tokens.unwrap_or(*max_tokens).into();
         if format == Format::Schema {
             let schema = json!({ "name": "reply", "schema": question.schema, "strict": true });
             body["response_format"] = json!({ "type": "json_schema", "json_schema": schema });

@@ -18,8 +18,10 @@ const MAX_BODY_MIB: usize = 8;
 const CONNECTING: Duration = Duration::from_secs(10);
 const UNLOADING: Duration = Duration::from_secs(60);
 const OLLAMA_PORT: u16 = 11434;
-/// A shorter key is a placeholder such as `ollama`, and striking it would spoil ordinary text.
-const SHORTEST_SECRET: usize = 8;
+/// A shorter key would match by chance.
+const SHORTEST_KEY: usize = 4;
+/// A key of plain words, such as `anything`, is a placeholder unless it is this long.
+const LONGEST_PLACEHOLDER: usize = 19;
 
 pub(super) struct Server {
     /// For messages.
@@ -27,8 +29,7 @@ pub(super) struct Server {
     /// Without a slash at the end of its path.
     base: Url,
     http: Client,
-    /// The key as it is, and as JSON may spell it.
-    secrets: Vec<String>,
+    key: Option<String>,
 }
 
 struct Response {
@@ -63,9 +64,8 @@ impl Server {
             .connect_timeout(CONNECTING)
             .timeout(Duration::from_secs_f64(settings.timeout_seconds));
         let http = if is_loopback(&base) { http.no_proxy() } else { http }.build()?;
-        let secret = key.filter(|key| key.len() >= SHORTEST_SECRET);
-        let secrets = secret.into_iter().flat_map(|key| [key.replace('/', "\\/"), key]).collect();
-        Ok(Self { name: base.to_string(), base, http, secrets })
+        let key = key.filter(|key| key.len() >= SHORTEST_KEY);
+        Ok(Self { name: base.to_string(), base, http, key })
     }
 
     /// The reply, with the tokens that the server counted.
@@ -73,7 +73,12 @@ impl Server {
         let url = self.at(&format!("{}/chat/completions", self.base.path().trim_end_matches('/')));
         let Response { status, retry_after, body } =
             self.send(self.http.post(url).json(body)).await?;
-        answer::read(status, retry_after, &body)
+        let struck = answer::read(status, retry_after, &self.without_key(&body));
+        // Striking a placeholder from a reply would only spoil a problem.
+        match struck.is_ok() && self.key.as_deref().is_some_and(is_placeholder) {
+            true => answer::read(status, retry_after, &body),
+            false => struck,
+        }
     }
 
     pub async fn unload(&self, model: &str) -> Result<()> {
@@ -81,7 +86,7 @@ impl Server {
         let ask = async |request| {
             let response = self.send(request).await.map_err(|failure| anyhow!(failure.message))?;
             let Response { status, body, .. } = response;
-            ensure!(status == 200, "{status}: {}", excerpt(&body));
+            ensure!(status == 200, "{status}: {}", excerpt(&self.without_key(&body)));
             Ok(serde_json::from_str::<Json>(&body).unwrap_or_default())
         };
         let is_ours = |loaded: &Json| {
@@ -114,6 +119,12 @@ impl Server {
         self.base.host_str() == Some("openrouter.ai")
     }
 
+    /// JSON may spell a slash in two ways.
+    fn without_key(&self, body: &str) -> String {
+        let spellings = self.key.iter().flat_map(|key| [key.replace('/', "\\/"), key.clone()]);
+        spellings.fold(body.into(), |body, key| body.replace(&key, "[key]"))
+    }
+
     fn at(&self, path: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(path);
@@ -132,17 +143,19 @@ impl Server {
             }
         }
         let body = String::from_utf8_lossy(&bytes).into_owned();
-        let body = self.secrets.iter().fold(body, |body, secret| body.replace(secret, "[key]"));
         Ok(Response { status: response.status().as_u16(), retry_after, body })
     }
 }
 
 fn lost(error: reqwest::Error) -> Failure {
-    let passing = Kind::Passing { retry_after: None };
-    let kind = if error.is_connect() { Kind::Unreachable } else { passing };
-    let message = match error.is_timeout() && !error.is_connect() {
-        true => "no reply within `oai.timeout_seconds`".into(),
-        false => excerpt(&anyhow!(error).root_cause().to_string()),
+    let kind = match error.is_connect() {
+        true => Kind::Unreachable,
+        false if error.is_timeout() => Kind::Broken,
+        false => Kind::Passing { retry_after: None },
+    };
+    let message = match kind {
+        Kind::Broken => "no reply within `oai.timeout_seconds`".into(),
+        _ => excerpt(&anyhow!(error).root_cause().to_string()),
     };
     Failure { kind, message }
 }
@@ -158,6 +171,11 @@ fn parse_base(text: &str) -> Option<Url> {
     let path = path.to_owned();
     url.set_path(&path);
     Some(url)
+}
+
+fn is_placeholder(key: &str) -> bool {
+    let is_word = key.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
+    key.len() <= LONGEST_PLACEHOLDER && (is_word || key.chars().all(|c| c.is_ascii_digit()))
 }
 
 fn is_loopback(url: &Url) -> bool {
