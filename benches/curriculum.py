@@ -1,6 +1,6 @@
 """Trains the quick start's model on a pool of mixed difficulty, with and without the curriculum.
 
-Usage: curriculum.py HUMANEVAL, where that is anything that `--tasks` takes.
+Usage: curriculum.py HUMANEVAL [KEY=VALUE]..., where the first is anything that `--tasks` takes.
 """
 
 import json
@@ -15,11 +15,12 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 TEMPER = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "temper"
 EACH_KIND = 70
-STEPS = 40
 # With passing as the only reward, a group is flat exactly when all its answers pass, or none.
 SETTINGS = [
     "device=cpu",
     "eval.tasks=",
+    "train.lr=2e-5",
+    "train.steps=32",
     "rewards.compile.weight=0",
     "rewards.format.weight=0",
     "algorithm.grpo.kl_coef=0",
@@ -47,15 +48,13 @@ def main() -> None:
                 for row in rows(path.read_text())[:EACH_KIND]:
                     print(json.dumps(row | {"difficulty": difficulty}), file=file)
         for curriculum in ["false", "true"]:
-            settings = [*SETTINGS, f"tasks.dataset.curriculum={curriculum}"]
+            settings = [*SETTINGS, *sys.argv[2:], f"tasks.dataset.curriculum={curriculum}"]
             flags = [f"--set={setting}" for setting in settings]
             out = folder / curriculum
-            steps = rows(
-                temper("train", "--json", "--tasks", pool, f"--steps={STEPS}", "--out", out, *flags)
-            )
+            steps = rows(temper("train", "--json", "--tasks", pool, "--out", out, *flags))
             flat = [step["flat_groups"] for step in steps]
             print(
-                f"curriculum={curriculum}: {mean(flat):.3f} flat, {mean(flat[STEPS // 2 :]):.3f} in the second half"
+                f"curriculum={curriculum}: {mean(flat):.3f} flat, {mean(flat[len(flat) // 2 :]):.3f} in the second half"
             )
 
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use remote::{Outage, Refusal, Reply};
+use remote::{Refusal, Reply};
 use rlcore::{Json, Seed, ensure_input, text};
 
 use super::author::Author;
@@ -75,8 +75,12 @@ impl Maker {
         Ok(())
     }
 
-    /// Makes problems until the stock has its target. If it must stop, it sets the stock's `end`.
-    pub async fn fill(&mut self, stock: &Stock, mut progress: impl FnMut(usize, &Tally)) {
+    /// Makes problems until the stock has its target.
+    pub async fn fill(
+        &mut self,
+        stock: &Stock,
+        mut progress: impl FnMut(usize, &Tally),
+    ) -> Result<()> {
         let Self { author, seed, orders, early, misses, record } = self;
         let (mut making, mut failure) = (FuturesUnordered::new(), None);
         loop {
@@ -109,23 +113,15 @@ impl Maker {
             progress(shelf.ready(), &shelf.tally);
             stock.filled.notify_one();
         }
-        if let Some(failure) = failure {
-            let mut shelf = stock.lock();
-            let has_time = shelf.used > 0 && shelf.ready() > 0;
-            if has_time {
-                tracing::warn!("only {} problems are left: {failure:#}", shelf.ready());
-            }
-            // A teacher that is away may be back before it is needed.
-            shelf.end = Some(failure).filter(|failure| !(has_time && failure.is::<Outage>()));
-            stock.filled.notify_one();
-        }
+        failure.map_or(Ok(()), Err)
     }
 
     /// Keeps the stock full until it must stop.
     pub async fn run(mut self, stock: &Stock) {
         loop {
-            self.fill(stock, |_, _| {}).await;
-            if stock.lock().end.is_some() {
+            if let Err(failure) = self.fill(stock, |_, _| {}).await
+                && stock.fail(failure)
+            {
                 return;
             }
             stock.drawn.notified().await;

@@ -6,6 +6,7 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use remote::Outage;
 use rlcore::{Seed, Task};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -62,6 +63,19 @@ impl Stock {
         let shelf =
             Shelf { journal, used, target, place, curriculum, tally: Tally::default(), end: None };
         Self { shelf: Mutex::new(shelf), filled: Notify::new(), drawn: Notify::new() }
+    }
+
+    /// Takes note of why the making has stopped, and returns whether that is for good.
+    pub fn fail(&self, failure: anyhow::Error) -> bool {
+        let mut shelf = self.lock();
+        let ready = shelf.ready();
+        if ready > 0 {
+            tracing::warn!("only {ready} problems are left: {failure:#}");
+        }
+        // A teacher that is away may be back before it is needed.
+        shelf.end = Some(failure).filter(|failure| ready == 0 || !failure.is::<Outage>());
+        self.filled.notify_one();
+        shelf.end.is_some()
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Shelf> {

@@ -120,7 +120,9 @@ async fn take_turn(maker: &mut Maker, stock: &Stock) {
             last_word = Instant::now();
         }
     };
-    maker.fill(stock, progress).await;
+    if let Err(failure) = maker.fill(stock, progress).await {
+        stock.fail(failure);
+    }
     maker.make_way().await;
     tracing::info!("the student's turn. The teacher has {}", stock.lock().tally);
 }

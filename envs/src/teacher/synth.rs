@@ -47,10 +47,10 @@ pub async fn synth(
     let mut maker = Maker::new(author, Seed(config.seed));
     // Nothing is drawn, so nothing is trimmed.
     let stock = Stock::new(Journal::open(out)?, 0, count, Place::default(), curriculum);
-    maker.fill(&stock, progress).await;
+    let failure = maker.fill(&stock, progress).await.err();
     if maker.author.teacher.usage().tokens > 0 {
         maker.make_way().await;
     }
-    let mut shelf = stock.lock();
-    Ok(Stocked { tasks: shelf.ready(), tally: shelf.tally.clone(), failure: shelf.end.take() })
+    let shelf = stock.lock();
+    Ok(Stocked { tasks: shelf.ready(), tally: shelf.tally.clone(), failure })
 }

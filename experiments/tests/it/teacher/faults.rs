@@ -179,6 +179,28 @@ fn a_teacher_that_is_gone_for_good_ends_the_run_after_its_stock() {
 }
 
 #[test]
+fn a_teacher_that_was_given_up_with_stock_left_is_tried_again() {
+    let (mut chats, mut unloads) = (0, 0);
+    let server = Server::hooked(good(4), move |_, request| {
+        chats += usize::from(request.path.ends_with("completions"));
+        unloads += usize::from(request.path.ends_with("generate"));
+        (chats > 4 && unloads < 2).then(|| fault(0))
+    });
+    let project = Project::taught_by(&server.url());
+    let settings = "--set tasks.teacher.turns=true --set oai.outage_seconds=0.5";
+    let output = project
+        .command(&format!("{TRAIN} --steps 2 --out run {ALONE} {settings}"))
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success() && log(&output).contains("only 2 problems are left"),
+        "{}",
+        log(&output)
+    );
+    assert_eq!(project.trained_on("run"), BTreeSet::from_iter(0..4));
+}
+
+#[test]
 fn a_proxy_that_briefly_knows_no_such_route_loses_nothing() {
     let hook =
         |number, _: &Request| (1..4).contains(&number).then(|| Response::Http(404, "", "".into()));
