@@ -32,8 +32,9 @@ const SOME_GAIN: f64 = 0.2;
 const RECENT_GROUPS: u32 = 20;
 /// Of each facet. Any further ones count as no label.
 const MOST_LABELS: usize = 100;
-/// Hard tasks that wait to come back, and the draws from one return to the next.
-const MOST_WAITING: usize = 1024;
+/// Hard tasks that wait to come back, and the draws from one return to the next. A longer queue
+/// would only make each wait past its time.
+const MOST_WAITING: usize = 32;
 const RETURN_GAP: u64 = 20;
 
 /// The `steering` table of a source.
@@ -76,7 +77,7 @@ struct Label {
     pass_rate: f64,
 }
 
-/// A task's weight, the draw at which it was last seen, and how often it has been queued to return.
+/// A task's weight, the draw at which it was last seen or is due, and how often it has been queued to return.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Seen(f64, u64, u32);
 
@@ -234,7 +235,8 @@ impl Curriculum {
                 waiting.partition_point(|(other, _)| *other <= due),
                 (due, task.id.clone()),
             );
-            *returns += 1;
+            // It must not be forgotten while it waits.
+            (*seen, *returns) = (due, *returns + 1);
         }
     }
 }

@@ -32,7 +32,7 @@ use self::author::Author;
 use self::journal::Journal;
 use self::maker::Maker;
 use self::settings::Settings;
-use self::stock::{Place, RECENT, Stock};
+use self::stock::{Place, Stock};
 use self::supply::Supply;
 pub use self::synth::{Stocked, synth};
 pub use self::tally::Tally;
@@ -41,6 +41,8 @@ use crate::dataset::{self, Spool};
 
 const JOURNAL: &str = "journal.jsonl";
 const TALLY: &str = "teacher.json";
+/// The problems whose own results the curriculum keeps. Few are ever drawn again.
+const REMEMBERED: usize = 128;
 
 struct TeacherSource {
     config: Config,
@@ -195,7 +197,7 @@ fn target(config: &Config, settings: &Settings, draws: u64) -> usize {
 
 fn new_curriculum(settings: &Settings) -> Curriculum {
     let steering = if settings.curriculum { settings.steering.clone() } else { Steering::OFF };
-    Curriculum::new(steering, RECENT)
+    Curriculum::new(steering, REMEMBERED)
 }
 
 /// So the run holds its own problems, and the file may grow between one resume and the next.

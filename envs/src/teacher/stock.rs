@@ -17,7 +17,7 @@ use super::tally::Tally;
 use crate::curriculum::{CANDIDATES, Curriculum, Labels};
 
 /// The last problems, among which repeats are chosen.
-pub(super) const RECENT: usize = 1024;
+const RECENT: usize = 1024;
 const AFTER_REPEATS: &str = "after_repeats";
 
 pub(super) struct Stock {
