@@ -18,6 +18,8 @@ fn project() -> Project {
     std::fs::create_dir(project.path("7b")).unwrap();
     project.write("7b/config.json", &shape.to_string());
     project.write("7b.toml", include_str!("../../profiles/qwen7b_grpo.toml"));
+    // That profile would ask whatever listens at the default address.
+    project.write(".env", "OAI_BASE_URL=none");
     project
 }
 
@@ -68,8 +70,10 @@ fn less_memory_lowers_the_sizes_and_then_names_a_setting_that_helps() {
     assert!(plan(&project, "--memory-gib 4")["advice"].as_str().unwrap().contains("smaller model"));
 
     // There are no weights to read, so this is before any loading.
-    let said =
-        project.fail(2, "train 7b.toml --model 7b --set device=cpu --set memory.limit_gib=16");
+    let said = project.fail(
+        2,
+        "train 7b.toml --model 7b --tasks tasks.jsonl --set device=cpu --set memory.limit_gib=16",
+    );
     assert!(
         said.contains("but 16.00 GiB are available. To fit, lower `sampling.max_new_tokens` to"),
         "{said}"
