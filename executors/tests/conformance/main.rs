@@ -10,6 +10,9 @@ use rlcore::config::Sources;
 use rlcore::{TaskSource, Toolchains};
 use serde_json::json;
 
+/// A task whose solution is wrong for some orders of a map, which Go shuffles, with words of its flaw.
+const RIGHT_BY_CHANCE: (&str, &str) = ("Go/95", "got true, expected false");
+
 /// Checks the `count` tasks of `file` that have a solution. Each of `wrong` is the numbers of tasks
 /// whose data is at fault, with words of the flaw that must be found in them.
 async fn check(file: &str, count: usize, wrong: &[(&[u32], &str)]) {
@@ -34,6 +37,8 @@ async fn check(file: &str, count: usize, wrong: &[(&[u32], &str)]) {
         match (&flaw, known) {
             (None, None) => {}
             (Some(flaw), Some((_, words))) if flaw.contains(words) => {}
+            (Some(flaw), None)
+                if task.id == RIGHT_BY_CHANCE.0 && flaw.contains(RIGHT_BY_CHANCE.1) => {}
             _ => surprises += &format!("{}: {flaw:?}\n", task.id),
         }
     }
