@@ -68,7 +68,7 @@ impl Plugin<dyn TaskSource> for Settings {
     #[rustfmt::skip]
     const OPERATIONAL: &'static [&'static str] = &[
         "topics", "difficulties", "cases", "prompt", "language", "min_cases", "agreement", "stock",
-        "concurrency", "max_misses", "turns", "patience_seconds", "reuse", "journal_mib", "replay",
+        "concurrency", "max_misses", "turns", "patience_seconds", "journal_mib", "replay",
     ];
 
     fn check(&mut self) -> Result<()> {

@@ -27,6 +27,9 @@ fn a_resume_and_another_run_replay_the_journal_with_no_teacher() {
     // As after a crash in the middle of a row.
     let journal = fs::read_to_string(project.path("run/journal.jsonl")).unwrap();
     project.write("run/journal.jsonl", &format!("{journal}{}", &journal[..60]));
+    // At 0 it would skip the repeats that the journal records.
+    let refusal = project.fail(2, "train --out run --resume --set tasks.teacher.reuse=0");
+    assert!(refusal.contains("tasks.teacher.reuse: 3 -> 0"), "{refusal}");
     assert_eq!(project.run("train --out run --resume").len(), 3);
     assert!(state("run") == first);
     assert_eq!(project.run("train tiny.toml --tasks run/journal.jsonl --steps 1").len(), 1);
