@@ -8,15 +8,18 @@ use serde::{Deserialize, Serialize};
 /// The `reduction` key. Masked tokens, and traces with no other, count in no denominator.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Reduction {
+#[non_exhaustive]
+pub enum Reduction {
     /// Every trace weighs the same.
     SequenceMean,
     /// Every token weighs the same.
     TokenMean,
+    /// Every token weighs the same, whatever the lengths: each trace counts as `max_new_tokens`.
+    Constant,
 }
 
 impl Reduction {
-    pub fn apply(self, update: &mut [Datum]) {
+    pub(crate) fn apply(self, update: &mut [Datum], max_new_tokens: usize) {
         let trace = |datum: &Datum| (datum.segment.group, datum.segment.trace);
         let mut lengths = BTreeMap::<_, usize>::new();
         for datum in update.iter() {
@@ -29,6 +32,7 @@ impl Reduction {
             let denominator: usize = match self {
                 Self::SequenceMean => traces * lengths[&trace(datum)],
                 Self::TokenMean => tokens,
+                Self::Constant => traces * max_new_tokens,
             };
             datum.weights.iter_mut().for_each(|weight| *weight /= denominator.max(1) as f32);
         }

@@ -1,7 +1,7 @@
 //! Showing that a task can be solved, and not by doing nothing.
 
 use anyhow::Result;
-use rlcore::{Config, Executor, Status, Task, Tests, Toolchains, Verdict};
+use rlcore::{Config, Status, Task, Tests, Toolchains, Verdict};
 
 use crate::code::{Answer, Rules, Spec};
 
@@ -17,7 +17,7 @@ pub async fn find_flaw(
     let Some(solution) = &spec.solution else {
         return Ok(Some("it has no reference solution".into()));
     };
-    let (executor, code) = reference(toolchains, &spec, solution)?;
+    let Answer { executor, code, .. } = reference(toolchains, &spec, solution)?;
     let verdict = rules.judge(toolchains, &spec, executor, &code).await?;
     if verdict.status != Status::Ok {
         let Verdict { passed, total, detail, .. } = verdict;
@@ -38,18 +38,16 @@ pub async fn find_flaw(
 }
 
 /// A solution is bare code, or a fenced block whose tag gives its language.
-fn reference<'a>(
+pub(crate) fn reference<'a>(
     toolchains: &'a Toolchains,
     spec: &Spec,
     solution: &str,
-) -> Result<(&'a dyn Executor, String)> {
+) -> Result<Answer<'a>> {
     let named = spec.language.as_deref().map(|name| toolchains.executor(name)).transpose()?;
     let linked = toolchains.linked().map(|(_, executor)| executor);
     let executors: Vec<_> = named.map_or_else(|| linked.collect(), |executor| vec![executor]);
     rlcore::ensure_input!(!executors.is_empty(), "no language is linked");
     let fenced = solution.trim_start().starts_with("```");
-    Ok(match Answer::find(&executors, solution, Some(spec)).filter(|_| fenced) {
-        Some(answer) => (answer.executor, answer.code),
-        None => (executors[0], solution.into()),
-    })
+    let bare = || Answer { executor: executors[0], code: solution.into(), well_formed: false };
+    Ok(Answer::find(&executors, solution, Some(spec)).filter(|_| fenced).unwrap_or_else(bare))
 }

@@ -10,6 +10,7 @@ use rlcore::{
 use serde::{Deserialize, Serialize};
 
 use crate::code::{self, Rules, Spec};
+use crate::proof;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -73,7 +74,7 @@ impl Env for SingleTurn {
         };
         task.spec["language"] = language.into();
         // Models answer in Python unless they are told otherwise.
-        if cx.executors().all(|(name, _)| name == "python") {
+        if language == "python" && cx.executors().all(|(name, _)| name == "python") {
             return Ok(task);
         }
         let request = format!(" Write it in {}.", code::title(language));
@@ -83,6 +84,16 @@ impl Env for SingleTurn {
             None => task.prompt += &request,
         }
         Ok(task)
+    }
+
+    /// Asks in the language of the task's solution.
+    fn demonstrate(&self, cx: &Rollout<'_>, mut task: Task) -> Result<(Task, Vec<String>)> {
+        let spec = Spec::of(&task)?;
+        let solution = spec.solution.as_deref();
+        let solution = solution.ok_or_else(|| bad_input!("it has no `solution` to learn from"))?;
+        let answer = proof::reference(cx.toolchains(), &spec, solution)?;
+        task.spec["ask_in"] = answer.executor.names()[0].into();
+        Ok((self.prepare(cx, task)?, vec![spec.reply(&answer)]))
     }
 
     fn check(&self, cx: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {

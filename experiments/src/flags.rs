@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use rlcore::config::Sources;
 use rlcore::{Adapter, Config, ensure_input};
-use rltrain::{Event, Trainer, TrainerBuilder};
+use rltrain::{Trainer, TrainerBuilder};
 
+use crate::observer::Observer;
 use crate::print;
 
 const STORED: &str = "config.toml";
@@ -28,10 +29,10 @@ const WITH_ADAPTER: [&str; 8] = [
 pub struct ConfigArgs {
     /// Lay this profile of the config file over its default one; may be repeated
     #[arg(long = "profile", value_name = "NAME")]
-    profiles: Vec<String>,
+    pub(crate) profiles: Vec<String>,
     /// Set a config key, as in train.lr=1e-4; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
-    assignments: Vec<String>,
+    pub(crate) assignments: Vec<String>,
 }
 
 /// Trains a model.
@@ -112,10 +113,14 @@ impl TrainArgs {
         if self.show_config {
             return self.show(&config);
         }
-        let json = self.json;
+        let resumed = self.out.clone().filter(|_| self.resume);
+        let mut observer = Observer::new(self.json, config.eval.temperature, resumed);
         let mut trainer = Trainer::builder(&config)
             .resume(self.resume)
-            .observer(move |event| report(event, json));
+            .observer(move |event| observer.see(event));
+        if let Some(commit) = option_env!("TEMPER_COMMIT") {
+            trainer = trainer.commit(commit);
+        }
         if let Some(out) = self.out {
             trainer = trainer.out(out);
         }
@@ -218,20 +223,4 @@ fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
         "model.lora.alpha",
         adapter.alpha,
     )
-}
-
-fn report(event: Event<'_>, json: bool) {
-    let line = match event {
-        Event::Step(row) if json => row.to_string(),
-        Event::Eval(step, report) if json => {
-            let mut row = report.to_json();
-            row["step"] = step.into();
-            row.to_string()
-        }
-        Event::Eval(0, report) => format!("held-out before training: {report}"),
-        Event::Eval(step, report) => format!("held-out after {step} steps: {report}"),
-        _ => return,
-    };
-    // The run folder has it all, so a closed stdout is no reason to stop training.
-    let _ = print(format_args!("{line}\n"));
 }

@@ -1,4 +1,4 @@
-//! What the `temper` command and every experiment binary share: flags, logs and exit statuses.
+//! The [`temper`] command, and what every experiment binary shares: flags, logs and exit statuses.
 //!
 //! It links Temper's own plugins. An experiment is a profile and a few lines:
 //!
@@ -12,9 +12,12 @@
 //! ```
 
 mod allocator;
+mod commands;
 mod flags;
+mod observer;
 mod process;
 
+pub use commands::temper;
 pub use flags::{ConfigArgs, TrainArgs, adapter_sources};
 pub use process::{main, print};
 use {algos as _, envs as _, executors as _, models as _};

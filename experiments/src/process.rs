@@ -69,6 +69,11 @@ pub fn print(text: impl Display) -> Result<()> {
     }
 }
 
+/// Writes a line to stderr, whatever the log's level.
+pub(crate) fn log(line: impl Display) {
+    let _ = Log.write_all(format!("{line}\n").as_bytes());
+}
+
 #[derive(Debug)]
 struct StdoutClosed;
 

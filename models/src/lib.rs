@@ -9,6 +9,7 @@ mod bitsandbytes;
 mod block;
 mod decoder;
 mod device;
+mod export;
 mod hub;
 mod lora;
 mod plan;
@@ -20,5 +21,6 @@ mod template;
 mod weights;
 
 pub use device::processor;
+pub use export::{Merged, copy_tokenizer, merge};
 pub use plan::{Parts, Phases, Plan, Sizes, plan};
 pub use policy::template;

@@ -50,12 +50,18 @@ struct OptimizerState {
     updates: u64,
 }
 
+/// Of all that is frozen. The tokenizer's covers the chat template.
+pub(crate) struct Hashes {
+    pub weights: blake3::Hash,
+    pub tokenizer: blake3::Hash,
+}
+
 struct DecoderPolicy {
     model: Model,
     decoder: Arc<Decoder>,
     template: Arc<ChatTemplate>,
     sampler: Arc<LocalSampler>,
-    fingerprint: String,
+    hashes: Hashes,
     lora: Lora,
     /// The initial adapter; with none, the reference is the base model.
     reference: Option<Lora>,
@@ -89,9 +95,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
             processor.lasting(|| Decoder::load(&mut weights, shape, plan.sizes.chunk_tokens));
         let decoder = Arc::new(decoder?);
         processor.release();
-        let identity =
-            format!("{} {} {}", weights.finish()?, template.hash, decoder.shape.identity());
-        let fingerprint = blake3::hash(identity.as_bytes()).to_string();
+        let hashes = Hashes { weights: weights.finish()?, tokenizer: template.hash };
         let adapter =
             model.adapter.as_ref().map_or("no adapter".into(), |path| path.display().to_string());
         let origin = if self.random_weights { "random weights in the shape of " } else { "" };
@@ -119,7 +123,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
             decoder,
             template,
             sampler: Arc::new(sampler?),
-            fingerprint,
+            hashes,
             lora,
             reference,
             gradient: None,
@@ -233,7 +237,12 @@ impl Policy for DecoderPolicy {
     }
 
     fn fingerprint(&self) -> String {
-        self.fingerprint.clone()
+        self.hashes.fingerprint(&self.decoder.shape)
+    }
+
+    fn hashes(&self) -> Vec<(&'static str, String)> {
+        let Hashes { weights, tokenizer } = self.hashes;
+        vec![("weights", weights.to_string()), ("tokenizer", tokenizer.to_string())]
     }
 
     fn save(&self, folder: &Path) -> Result<()> {
@@ -255,6 +264,13 @@ impl Policy for DecoderPolicy {
         (self.moments, self.lora, self.gradient) =
             (moments.transpose()?, self.shaped(&adapter.weights)?, None);
         Ok(())
+    }
+}
+
+impl Hashes {
+    pub fn fingerprint(&self, shape: &Architecture) -> String {
+        let identity = format!("{} {} {}", self.weights, self.tokenizer, shape.identity());
+        blake3::hash(identity.as_bytes()).to_string()
     }
 }
 

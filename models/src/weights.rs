@@ -123,14 +123,18 @@ impl Weights {
     }
 
     /// A block's linear layer, quantised if the run asks for that.
-    pub fn linear(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
-        let stored = match self.matrix(name, shape)? {
+    pub fn rounded(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
+        Ok(match self.matrix(name, shape)? {
             Stored::Dense(data) if self.quantize => {
                 Stored::Nf4(Nf4::quantize_on(data, &self.processor)?.with_nested_scales())
             }
             stored => stored,
-        };
-        stored.pack(&self.processor)
+        })
+    }
+
+    /// The same, packed for products.
+    pub fn linear(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
+        self.rounded(name, shape)?.pack(&self.processor)
     }
 
     /// A gain or a bias.

@@ -1,9 +1,15 @@
 //! Conversations that keep token ids as their record.
 
-use anyhow::{Result, ensure};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{Request, Sampler, Sampling, Seed, Segment, Trace, Turn, Weights};
+use crate::{Completion, Request, Sampler, Sampling, Seed, Segment, Stop, Trace, Turn, Weights};
+
+/// The replies of a demonstration that are still to be given, in place of sampled ones.
+pub(crate) type Script = Arc<Mutex<VecDeque<String>>>;
 
 /// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +52,7 @@ pub struct Chat<'a> {
     trace: Trace,
     /// The messages behind the open segment's tokens.
     history: Vec<Message>,
+    script: Option<Script>,
 }
 
 impl Message {
@@ -73,8 +80,9 @@ impl<'a> Chat<'a> {
         sampling: Sampling,
         seed: Seed,
         trace: Trace,
+        script: Option<Script>,
     ) -> Self {
-        Self { sampling, sampler, template, seed, trace, history: Vec::new() }
+        Self { sampling, sampler, template, seed, trace, history: Vec::new(), script }
     }
 
     /// Has the reference weights answer, and keeps the trace out of training.
@@ -119,6 +127,26 @@ impl<'a> Chat<'a> {
         self.trace.segments.last().filter(|_| !self.history.is_empty())
     }
 
+    /// The script's next reply, with the template's end marker, after `seen` tokens.
+    fn recite(&self, script: &Script, seen: usize) -> Result<Completion> {
+        let reply = script.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
+        let reply = reply.context("the env took more turns than its demonstration has")?;
+        let (question, mut ids) = (Message::user("?"), self.template.encode(&reply)?);
+        let history = [question.clone(), Message::assistant(reply)];
+        for id in self.template.extend(&history, &[], &[question])? {
+            ids.push(id);
+            // The marker is the first token that is no text.
+            if self.template.parse(&[id])?.content.is_empty() {
+                let room = self.template.context_len().saturating_sub(seen);
+                let stop = if ids.len() > room { Stop::Length } else { Stop::Token };
+                ids.truncate(room);
+                let logprobs = vec![0.0; ids.len()];
+                return Ok(Completion::new(ids, logprobs, 0, stop));
+            }
+        }
+        anyhow::bail!("the chat template puts no end marker after a reply")
+    }
+
     async fn turn(&mut self, context: Vec<u32>, new: &[Message]) -> Result<Message> {
         let mut ids = self.open_segment().map(Segment::tokens).unwrap_or_default();
         ids.extend(&context);
@@ -128,7 +156,10 @@ impl<'a> Chat<'a> {
         if self.trace.frozen {
             request.weights = Weights::Reference;
         }
-        let completion = self.sampler.sample(request).await?;
+        let completion = match &self.script {
+            Some(script) if !self.trace.frozen => self.recite(script, request.ids.len())?,
+            _ => self.sampler.sample(request).await?,
+        };
         ensure!(
             completion.ids.len() == completion.logprobs.len(),
             "the sampler gave {} tokens but {} log-probs",

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Stop, Task, Verdict};
+use crate::{Message, Status, Stop, Task, Verdict};
 
 /// One call to the sampler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,6 +120,11 @@ impl Trace {
     /// The turns of all segments.
     pub fn turns(&self) -> impl Iterator<Item = &Turn> {
         self.segments.iter().flat_map(|segment| &segment.turns)
+    }
+
+    /// Whether it passed every test; `None` if it was not tested.
+    pub fn passed(&self) -> Option<bool> {
+        self.verdict.as_ref().map(|verdict| verdict.status == Status::Ok)
     }
 
     /// Whether the last turn was cut, at a token limit or for repeating itself.

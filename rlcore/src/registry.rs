@@ -27,6 +27,7 @@
 //! A crate that no code names is not linked, so a binary writes `use my_plugins as _;`.
 
 use std::any::Any;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ::anyhow::{Context as _, Result, ensure};
@@ -87,6 +88,7 @@ pub struct Entry {
     name: &'static str,
     operational: &'static [&'static str],
     pub(crate) parse: fn(&Table) -> Result<Json>,
+    defaults: fn(&Table) -> Result<Json>,
     build: fn(Json, &Context) -> Result<Box<dyn Any>>,
 }
 
@@ -97,6 +99,18 @@ pub fn names(table: &str) -> Vec<&'static str> {
     let mut names: Vec<_> = entries(table).map(|entry| entry.name).collect();
     names.sort_unstable();
     names
+}
+
+/// The tables that have a linked plugin, sorted.
+pub fn tables() -> Vec<&'static str> {
+    let tables = inventory::iter::<Entry>.into_iter().map(|entry| entry.table);
+    Vec::from_iter(BTreeSet::from_iter(tables))
+}
+
+/// A plugin's keys with their defaults, or why it has none. A key that is unset by default is null.
+pub fn defaults(table: &str, name: &str) -> Result<Json> {
+    let (layers, path) = (Figment::new(), format!("{table}.{name}"));
+    (find(table, name)?.defaults)(&Table::detached(&layers, &path, &serde_json::json!({}))?)
 }
 
 /// Checks the settings of a plugin that stands inside another, and fills in their defaults.
@@ -131,6 +145,7 @@ impl Entry {
                 settings.check().map_err(|error| table.invalid(error))?;
                 table.round_trip(&settings)
             },
+            defaults: |empty| empty.round_trip(&empty.extract::<P>()?),
             build: |settings, cx| Ok(Box::new(serde_json::from_value::<P>(settings)?.build(cx)?)),
         }
     }

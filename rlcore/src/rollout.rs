@@ -1,15 +1,16 @@
 //! Playing and scoring episodes.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::chat::Script;
 use crate::{
     Chat, Config, Episode, Executor, Fault, Group, Message, NotFinite, Sampler, Sampling, Sandbox,
-    Seed, Task, Template, Toolchains, Trace, ensure_input,
+    Seed, Task, Template, Toolchains, Trace, bad_input, ensure_input,
 };
 
 /// Tasks in one call of [`Env::check_all`].
@@ -44,6 +45,12 @@ pub trait Env: Send + Sync {
     /// [`Rollout::seed`] is then the group's.
     fn prepare(&self, _cx: &Rollout<'_>, task: Task) -> Result<Task> {
         Ok(task)
+    }
+
+    /// For supervised training: the task, prepared, with a reference reply for each turn. They are
+    /// played through [`Env::run`] in place of sampled ones.
+    fn demonstrate(&self, _cx: &Rollout<'_>, _task: Task) -> Result<(Task, Vec<String>)> {
+        Err(bad_input!("this env has no reference answers to learn from. Choose another algorithm"))
     }
 
     /// Refuses, before training, a task that this env cannot play. Returns the messages that
@@ -106,6 +113,7 @@ pub struct Rollout<'a> {
     sampling: &'a Sampling,
     seed: Seed,
     chats: AtomicU64,
+    script: Option<Script>,
 }
 
 impl Runner {
@@ -191,6 +199,29 @@ impl Runner {
         Ok(tasks.into_iter().map(group).collect())
     }
 
+    /// Refuses a task that has no reference answer.
+    pub fn check_demonstration(&self, task: &Task) -> Result<()> {
+        let found =
+            self.env.demonstrate(&self.rollout(&Sampling::default(), Seed(0)), task.clone());
+        found.map(drop).with_context(|| format!("task `{}`", task.id))
+    }
+
+    /// Plays each task's reference answer, as a group of one. It is tested and scored like any other.
+    pub async fn demonstrations(
+        &self,
+        tasks: Vec<(Task, Seed)>,
+        sampling: &Sampling,
+    ) -> Result<Vec<Group>> {
+        let play = async |(task, seed)| {
+            let mut cx = self.rollout(sampling, seed);
+            let (task, replies) = self.env.demonstrate(&cx, task)?;
+            cx.script = Some(Arc::new(Mutex::new(replies.into())));
+            let episode = self.attempt(&cx, &task).await?;
+            anyhow::Ok(Group::new(task, vec![episode]))
+        };
+        stream::iter(tasks).map(&play).buffered(self.concurrency).try_collect().await
+    }
+
     /// Plays and scores one episode. The outer error is one that no later episode would escape.
     pub async fn episode(
         &self,
@@ -198,7 +229,11 @@ impl Runner {
         sampling: &Sampling,
         seed: Seed,
     ) -> Result<Result<Episode, Fault>> {
-        match self.play(&self.rollout(sampling, seed), task).await {
+        self.attempt(&self.rollout(sampling, seed), task).await
+    }
+
+    async fn attempt(&self, cx: &Rollout<'_>, task: &Task) -> Result<Result<Episode, Fault>> {
+        match self.play(cx, task).await {
             Ok(episode) => Ok(Ok(episode)),
             Err(error) if error.is::<NotFinite>() => Err(error),
             Err(error) => {
@@ -209,7 +244,7 @@ impl Runner {
     }
 
     fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
-        Rollout { runner: self, sampling, seed, chats: AtomicU64::new(0) }
+        Rollout { runner: self, sampling, seed, chats: AtomicU64::new(0), script: None }
     }
 
     async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
@@ -238,7 +273,7 @@ impl<'a> Rollout<'a> {
         let seed = self.seed.child("trace", self.chats.fetch_add(1, Ordering::Relaxed));
         let trace = Trace { role: role.into(), parent, ..Trace::default() };
         let sampler = self.runner.sampler.as_ref();
-        Chat::new(sampler, self.template(), self.sampling.clone(), seed, trace)
+        Chat::new(sampler, self.template(), self.sampling.clone(), seed, trace, self.script.clone())
     }
 
     /// This episode's seed.

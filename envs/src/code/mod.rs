@@ -97,6 +97,23 @@ impl Spec {
         Ok(Answer::find(&executors(cx, self.language.as_deref())?, reply, Some(self)))
     }
 
+    /// A reply that holds `answer`. A function's body gets the starter in front of it.
+    pub(crate) fn reply(&self, answer: &Answer<'_>) -> String {
+        let fenced = |code: &str| {
+            let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+            let fence = "`".repeat(longest.max(2) + 1);
+            format!("{fence}{}\n{}\n{fence}", answer.executor.names()[0], code.trim_end())
+        };
+        let (reply, names) = (fenced(&answer.code), self.tested_names());
+        let block = extract::answer(&reply, |_| true, &names);
+        match &self.starter {
+            Some(starter) if !block.is_some_and(|block| extract::defines(&block, &names)) => {
+                fenced(&format!("{}\n{}", starter.trim(), answer.code))
+            }
+            _ => reply,
+        }
+    }
+
     /// Names of which the answer must define one.
     fn tested_names(&self) -> HashSet<&str> {
         match (&self.tests, &self.entry_point) {

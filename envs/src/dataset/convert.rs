@@ -108,6 +108,17 @@ pub(crate) fn parse_line(line: &[u8]) -> Result<Option<Task>> {
     Ok(task)
 }
 
+/// The task that a row of a task file describes.
+///
+/// ```
+/// let cases = [serde_json::json!({ "input": "", "output": "1" })];
+/// let row = serde_json::json!({ "id": "one", "prompt": "Print 1.", "cases": cases });
+/// assert_eq!(envs::task(&row).unwrap().id, "one");
+/// ```
+pub fn task(row: &rlcore::Json) -> Result<Task> {
+    parse_line(row.to_string().as_bytes())?.ok_or_else(|| anyhow::anyhow!("the row is empty"))
+}
+
 impl Output {
     pub(super) fn create(path: &Path) -> Result<Self> {
         let create = || {

@@ -24,8 +24,8 @@ use rlcore::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::convert::convert;
 pub(crate) use self::convert::{check_plain_name, parse_line, to_line};
+pub use self::convert::{convert, task};
 pub(crate) use self::json::MAX_ROW_MIB;
 use self::source::Source;
 pub use self::split::{HeldOut, Manifest, Side, SplitOptions, split};

@@ -1,5 +1,6 @@
 //! Rewards for code: `pass`, `compile` and `format`. Each scores from 0 to 1.
 
+mod command;
 mod thrift;
 
 use anyhow::Result;

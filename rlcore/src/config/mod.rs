@@ -3,8 +3,11 @@
 //! Each plugin has its own subtable (`algorithm.grpo`). Layers merge deeply, so beside an inline
 //! tag one plugin's keys would leak into the next profile's.
 
+mod eval;
 mod lenient;
 mod oai;
+mod objective;
+mod plugins;
 mod ranges;
 mod settings;
 mod sources;
@@ -15,18 +18,19 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+pub use eval::Eval;
 use figment::Figment;
 use figment::value::Value;
 pub use oai::{Format, Oai};
+pub use objective::{Correction, Importance, Objective};
 use serde_json::json;
-pub use settings::{
-    Decay, Device, Eval, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Train,
-};
+pub use settings::{Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Train};
 pub use sources::Sources;
 pub(crate) use table::Table;
 
+use self::plugins::{resolve_choice, resolve_executors, resolve_rewards};
 use crate::registry::{self, Context, Kind};
-use crate::{Executor, Json, Reward, Sampler, bad_input, ensure_input};
+use crate::{Executor, Json, Reward, Sampler, bad_input};
 
 /// The version of the config format, which a file may state as `version`.
 const FORMAT_VERSION: u32 = 1;
@@ -126,12 +130,11 @@ impl Config {
         for (name, settings) in self.plugins["rewards"].as_object().into_iter().flatten() {
             let mut settings = settings.as_object().cloned().unwrap_or_default();
             let weight = settings.remove("weight").and_then(|weight| weight.as_f64());
+            let plugin = settings.remove("use");
+            let plugin = plugin.as_ref().and_then(Json::as_str).unwrap_or(name);
             if let Some(weight) = weight.filter(|weight| *weight != 0.0) {
-                rewards.push((
-                    name.clone(),
-                    weight as f32,
-                    self.build_named(name, settings.into())?,
-                ));
+                let reward = self.build_named(plugin, settings.into());
+                rewards.push((name.clone(), weight as f32, reward?));
             }
         }
         Ok(rewards)
@@ -146,13 +149,16 @@ impl Config {
                 "executors" => resolve_executors(&mut table)?,
                 _ => resolve_choice(name, &mut table, overrides)?,
             };
-            if name == "model" {
-                // The model's own keys stand beside its plugins' tables.
-                table.extract::<Model>()?;
-                root.values.insert(name.into(), Value::from(table.values));
-            } else if let Some(key) = table.values.keys().next() {
-                return Err(bad_input!("{}", table.unknown_key::<&str>(key, &[])));
+            // The own keys of these two stand beside their plugins' tables.
+            match (name, table.values.keys().next()) {
+                ("model", _) => drop(table.extract::<Model>()?),
+                ("algorithm", _) => drop(table.extract::<Objective>()?),
+                (_, Some(key)) => {
+                    return Err(bad_input!("{}", table.unknown_key::<&str>(key, &[])));
+                }
+                (_, None) => continue,
             }
+            root.values.insert(name.into(), Value::from(table.values));
         }
         plugins["rewards"] = resolve_rewards(root.take_table("rewards")?)?;
         let mut settings: Settings = root.extract()?;
@@ -200,88 +206,6 @@ impl DerefMut for Config {
     fn deref_mut(&mut self) -> &mut Settings {
         &mut self.settings
     }
-}
-
-/// Takes `use` and every plugin's subtable out of `table`, and returns what is in use.
-fn resolve_choice(kind: &str, table: &mut Table, overrides: &Figment) -> Result<Json> {
-    let origin = table.origin("use");
-    let chosen: String = table.take("use")?.unwrap_or_default();
-    let mut resolved = json!({ "use": chosen });
-    let linked = registry::names(kind);
-    // A program that links nothing of this kind hears of it only if it asks for one.
-    if linked.is_empty() && origin.contains(DEFAULTS) {
-        return Ok(resolved);
-    }
-    registry::find(kind, &chosen).with_context(|| format!("`{kind}.use`{origin}"))?;
-    for name in linked {
-        let (given, origin) = (table.values.contains_key(name), table.origin(name));
-        let settings = table.take_table(name)?;
-        if chosen == name {
-            resolved[name] = (registry::find(kind, name)?.parse)(&settings)?;
-        } else if given {
-            ensure_input!(
-                !overrides.contains(&format!("{kind}.{name}")),
-                "`{kind}.{name}`{origin} would have no effect, since `{kind}.use` is {}. Set \
-                 `{kind}.use` to `{name}` too",
-                resolved["use"]
-            );
-        }
-    }
-    Ok(resolved)
-}
-
-/// Like [`resolve_choice`], but `use` is a list, and a task may name a language that is not in it.
-fn resolve_executors(table: &mut Table) -> Result<Json> {
-    let origin = table.origin("use");
-    let enabled: Vec<String> = table.take("use")?.unwrap_or_default();
-    let mut resolved = json!({ "use": enabled });
-    let linked = registry::names("executors");
-    if linked.is_empty() && origin.contains(DEFAULTS) {
-        return Ok(resolved);
-    }
-    for name in &enabled {
-        registry::find("executors", name).with_context(|| format!("`executors.use`{origin}"))?;
-    }
-    for name in linked {
-        let (given, origin) = (table.values.contains_key(name), table.origin(name));
-        let is_enabled = enabled.iter().any(|enabled| enabled == name);
-        let mut settings = table.take_table(name)?;
-        let weight: Option<f64> = settings.take("weight")?;
-        if given || is_enabled {
-            resolved[name] = (registry::find("executors", name)?.parse)(&settings)?;
-        }
-        let Some(weight) = weight else { continue };
-        ensure_input!(
-            (0.0..=1e9).contains(&weight),
-            "`executors.{name}.weight` is {weight:?}{origin}, but must be from 0 to 1e9"
-        );
-        ensure_input!(
-            is_enabled || weight == 0.0,
-            "`executors.{name}.weight`{origin} would have no effect. Add `{name}` to `executors.use`"
-        );
-        resolved[name]["weight"] = weight.into();
-    }
-    Ok(resolved)
-}
-
-fn resolve_rewards(mut table: Table) -> Result<Json> {
-    let mut resolved = json!({});
-    for name in table.values.keys().cloned().collect::<Vec<_>>() {
-        let origin = table.origin(&name);
-        let mut settings = table.take_table(&name)?;
-        let weight: f64 = settings.take("weight")?.unwrap_or(1.0);
-        ensure_input!(
-            (weight as f32).is_finite(),
-            "`rewards.{name}.weight` is {weight:?}{origin}, but must be a finite number"
-        );
-        resolved[&name] = match registry::find("rewards", &name) {
-            Ok(entry) => (entry.parse)(&settings)?,
-            Err(_) if origin.contains(DEFAULTS) => continue,
-            Err(error) => return Err(error.context(format!("`rewards.{name}`{origin}"))),
-        };
-        resolved[&name]["weight"] = weight.into();
-    }
-    Ok(resolved)
 }
 
 /// Removes what TOML cannot hold or need not: nulls and empty tables.

@@ -11,6 +11,7 @@ impl Settings {
     /// Refuses values out of range.
     pub(super) fn check(&self, root: &Table) -> Result<()> {
         let Self { model, prompt, sampling, limits, train, eval, memory, oai, .. } = self;
+        let (held_out, importance) = (eval.sampling(sampling), &self.algorithm.importance);
         let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| match holds {
             true => Ok(()),
             false => {
@@ -29,6 +30,7 @@ impl Settings {
             ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
             ("train.concurrency", train.concurrency, 1 << 16),
             ("eval.samples", eval.samples, 1 << 16),
+            ("eval.max_new_tokens", held_out.max_new_tokens, 1 << 30),
             ("memory.prompt_tokens", memory.prompt_tokens, 1 << 30),
             ("oai.max_tokens", oai.max_tokens, 1 << 30),
             ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
@@ -54,15 +56,16 @@ impl Settings {
         let positive: Range = (|v| v > 0.0, "above 0");
         let unsigned: Range = (|v| v >= 0.0, "0 or more");
         let share: Range = (|v| (0.0..=1.0).contains(&v), "from 0 to 1");
+        let nucleus: Range = (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1");
         let beta: Range = (|v| (0.0..1.0).contains(&v), "at least 0 and below 1");
         let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
         let duration: Range = (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400");
         let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
-        let numbers: [(&str, f64, Range); 20] = [
+        let numbers: [(&str, f64, Range); 24] = [
             ("model.lora.alpha", model.lora.alpha, positive),
             ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
             ("sampling.temperature", sampling.temperature, heat),
-            ("sampling.top_p", sampling.top_p, (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1")),
+            ("sampling.top_p", sampling.top_p, nucleus),
             ("limits.seconds", limits.seconds, duration),
             ("limits.compile_seconds", limits.compile_seconds, duration),
             ("train.lr", train.lr, unsigned),
@@ -74,6 +77,10 @@ impl Settings {
             ("train.max_grad_norm", train.max_grad_norm, unsigned),
             ("train.max_fault_rate", train.max_fault_rate, share),
             ("eval.temperature", eval.temperature, heat),
+            ("eval.top_p", held_out.top_p, nucleus),
+            ("algorithm.entropy_coef", self.algorithm.entropy_coef, unsigned),
+            ("algorithm.importance.min", importance.min, share),
+            ("algorithm.importance.max", importance.max, (|v| v >= 1.0, "1 or more")),
             ("memory.limit_gib", memory.limit_gib, unsigned),
             ("train.log_mib", train.log_mib, unsigned),
             ("oai.temperature", oai.temperature, heat),
@@ -88,6 +95,8 @@ impl Settings {
         let stored = [
             ("seed", self.seed),
             ("sampling.top_k", sampling.top_k as u64),
+            ("eval.top_k", held_out.top_k as u64),
+            ("eval.every", eval.every),
             ("train.warmup_steps", train.warmup_steps),
             ("train.decay_steps", train.decay_steps),
             ("train.save_every", train.save_every),

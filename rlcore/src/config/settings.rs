@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Oai;
+use super::{Eval, Oai, Objective};
 use crate::{Limits, Sampling};
 
 /// Every setting outside the plugins' own tables.
@@ -24,9 +24,11 @@ pub struct Settings {
     pub sampling: Sampling,
     /// What an answer may use when it runs.
     pub limits: Limits,
+    /// What applies to every algorithm.
+    pub algorithm: Objective,
     /// The loop and the optimiser.
     pub train: Train,
-    /// Evaluation before and after training.
+    /// Evaluation on held-out tasks.
     pub eval: Eval,
     /// What the memory plan assumes and chooses.
     pub memory: Memory,
@@ -166,6 +168,8 @@ pub struct Train {
     pub keep_checkpoints: usize,
     /// The disk that each step log may take, past which its older half goes; 0 is no limit.
     pub log_mib: f64,
+    /// Whether metrics also go to TensorBoard's files.
+    pub tensorboard: bool,
     /// Episodes in flight at once.
     pub concurrency: usize,
     /// A step that loses a larger share of its episodes to faults ends the run.
@@ -184,21 +188,6 @@ pub enum Decay {
     Linear,
     /// Half a cosine wave.
     Cosine,
-}
-
-/// The `eval` table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Eval {
-    /// The held-out task file; empty for no evaluation.
-    pub tasks: String,
-    /// Answers per task.
-    pub samples: usize,
-    /// Their temperature.
-    pub temperature: f64,
-    /// Whether the greedy answer is tested too.
-    pub greedy: bool,
 }
 
 /// The `memory` table.
@@ -290,6 +279,7 @@ impl Default for Train {
             save_every: 10,
             keep_checkpoints: 2,
             log_mib: 4096.0,
+            tensorboard: true,
             concurrency: 64,
             max_fault_rate: 0.5,
             shuffle_rewards: false,
@@ -300,11 +290,5 @@ impl Default for Train {
 impl Default for Memory {
     fn default() -> Self {
         Self { limit_gib: 0.0, prompt_tokens: 256, cache_tokens: 0, chunk_tokens: 0, learns: false }
-    }
-}
-
-impl Default for Eval {
-    fn default() -> Self {
-        Self { tasks: String::new(), samples: 8, temperature: 1.0, greedy: true }
     }
 }

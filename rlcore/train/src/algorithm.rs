@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use burn::tensor::Tensor;
 use rlcore::config::Settings;
 use rlcore::registry::Kind;
-use rlcore::{Group, Segment, Stateful, TraceId, Weights};
+use rlcore::{Group, Segment, Stateful, Trace, TraceId, Weights};
 
 use crate::Policy;
 use crate::learner::logprobs;
@@ -74,6 +74,8 @@ pub trait Algorithm: Stateful + Send + Sync {
 pub struct Needs {
     /// [`LossInputs::reference_logprobs`], which take a forward pass.
     pub reference: bool,
+    /// The tasks' reference answers in place of sampled ones, each as a group of one.
+    pub demonstrations: bool,
 }
 
 /// The scored groups of one step.
@@ -120,6 +122,9 @@ pub struct Datum {
 pub struct LossInputs {
     /// Under the current weights. Differentiable.
     pub logprobs: Tensor<2>,
+    /// The same values with no gradient. Make a stop-gradient from these, and the
+    /// [kit](crate::kit) can tell it from a gradient that was lost.
+    pub fixed_logprobs: Tensor<2>,
     /// Of the current distribution at each token. Differentiable.
     pub entropy: Tensor<2>,
     /// The trainer's own, under the weights that sampled.
@@ -128,7 +133,7 @@ pub struct LossInputs {
     pub sampler_logprobs: Tensor<2>,
     /// There if [`Needs::reference`] is set.
     pub reference_logprobs: Option<Tensor<2>>,
-    /// From [`Datum::advantages`].
+    /// From [`Datum::advantages`], times the importance weights if those are on.
     pub advantages: Tensor<2>,
     /// 1 for tokens whose weight is not 0.
     pub mask: Tensor<2>,
@@ -162,9 +167,14 @@ impl<'a> Step<'a> {
         })
     }
 
+    /// The trace at `id` in a group, if there is one.
+    pub fn trace(&self, group: usize, id: TraceId) -> Option<&'a Trace> {
+        self.groups.get(group)?.trace(id)
+    }
+
     /// A datum for each segment of a trace, with this advantage and weight 1 on every token.
     pub fn data(&self, group: usize, trace: TraceId, advantage: f32) -> Vec<Datum> {
-        let found = self.groups.get(group).and_then(|group| group.trace(trace));
+        let found = self.trace(group, trace);
         let lengths = found.into_iter().flat_map(|trace| &trace.segments).map(Segment::sampled_len);
         let datum = |(segment, len)| Datum {
             segment: SegmentId { group, trace, segment },

@@ -1,17 +1,29 @@
 //! All that a run needs to go on, bit for bit, in a new process.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
-use rlcore::{Adapter, Config, Json, ensure_input, text};
+use rlcore::{Adapter, BadInput, Config, Json, bad_input, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder};
-use crate::{Policy, logs};
+use crate::{Policy, checksums, logs};
 
 const STATE: &str = "state.json";
+
+/// A checkpoint whose files are as they were written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Its folder, which holds `adapter` and `config.toml`.
+    pub path: PathBuf,
+    /// Steps finished.
+    pub step: u64,
+    /// The [`Policy::fingerprint`] of its model.
+    pub model: String,
+}
 
 /// The states of the plugins, between two steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +42,28 @@ pub(crate) struct State {
     pub plugins: Plugins,
 }
 
+impl Checkpoint {
+    /// The checkpoint that `path` is, or the newest undamaged one of the run that it is. `None` if
+    /// it is neither, or the run has no checkpoints.
+    pub fn find(path: &Path) -> Result<Option<Self>> {
+        let candidates = match path.join(STATE).exists() {
+            true => vec![path.to_owned()],
+            false => list(path)?.into_values().rev().collect(),
+        };
+        let mut damage = None;
+        for path in candidates {
+            if let Some(damage) = damage.take() {
+                tracing::warn!("{damage}; trying the one before");
+            }
+            match read(&path)? {
+                Ok(State { step, model, .. }) => return Ok(Some(Self { path, step, model })),
+                Err(error) => damage = Some(format!("{} is damaged: {error:#}", path.display())),
+            }
+        }
+        damage.map_or(Ok(None), |damage| Err(bad_input!("{damage}")))
+    }
+}
+
 /// Writes the checkpoint of `step`, unless it is there, and makes its adapter the run's.
 pub(crate) fn save(
     folder: &RunFolder,
@@ -43,58 +77,134 @@ pub(crate) fn save(
         return Ok(());
     }
     logs::sync(folder)?;
-    let (model, plugins) = (policy.fingerprint(), plugins.clone());
-    let state = State { version: FORMAT_VERSION, step, model, plugins };
-    folder.publish(&path, |staged| {
-        policy.adapter()?.write(&staged.join("adapter"))?;
-        policy.save(staged)?;
-        fs::write(staged.join(CONFIG), config.to_toml()?)?;
-        Ok(fs::write(staged.join(STATE), serde_json::to_string_pretty(&state)?)?)
-    })?;
+    folder.publish(&path, |staged| write(staged, step, plugins, policy, config))?;
     folder.set_adapter(&policy.adapter()?)
 }
 
-/// Returns the policy to the newest checkpoint, if there is one, and gives the rest of its state.
+/// Fills a new folder.
+pub(crate) fn write(
+    path: &Path,
+    step: u64,
+    plugins: &Plugins,
+    policy: &dyn Policy,
+    config: &Config,
+) -> Result<()> {
+    let (model, plugins) = (policy.fingerprint(), plugins.clone());
+    let state = State { version: FORMAT_VERSION, step, model, plugins };
+    policy.adapter()?.write(&path.join("adapter"))?;
+    policy.save(path)?;
+    fs::write(path.join(CONFIG), config.to_toml()?)?;
+    fs::write(path.join(STATE), serde_json::to_string_pretty(&state)?)?;
+    checksums::write(path)
+}
+
+/// Returns the policy to the newest undamaged checkpoint, if the run has any checkpoint, and gives
+/// the rest of its state. Newer ones are then set aside.
 pub(crate) fn restore(folder: &RunFolder, policy: &mut dyn Policy) -> Result<Option<State>> {
-    let Some(path) = list(folder)?.pop() else {
-        // A checkpoint is written before its adapter, so this one has been removed since.
-        ensure_input!(
-            !folder.path().join("adapter").exists(),
-            "{0} has an adapter but no checkpoint, and a resume would overwrite it. Start a new run with --from {0}",
-            folder.path().display()
-        );
-        return Ok(None);
-    };
-    let advice =
-        || format!("cannot resume from {}; remove it to use the one before", path.display());
-    let stated: Json = text::read_json(&path.join(STATE)).with_context(advice)?;
+    let (run, mut damaged) = (folder.path().display(), Vec::<(u64, PathBuf, String)>::new());
+    for (step, path) in list(folder.path())?.into_iter().rev() {
+        match load(&path, policy)? {
+            Ok(state) => {
+                for (step, path, damage) in damaged {
+                    let aside = path.with_file_name(format!("damaged-{step:06}"));
+                    if aside.exists() {
+                        folder.remove(&aside)?;
+                    }
+                    fs::rename(&path, &aside).with_context(|| damage.clone())?;
+                    tracing::warn!("{damage}. It has been moved to {}", aside.display());
+                }
+                return Ok(Some(state));
+            }
+            Err(error) => {
+                let damage = format!("{} is damaged: {error:#}", path.display());
+                damaged.push((step, path, damage));
+            }
+        }
+    }
+    let damage: String = damaged.iter().map(|(.., damage)| format!("\n  {damage}")).collect();
     ensure_input!(
-        stated["version"] == FORMAT_VERSION,
-        "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
-        path.display(),
-        stated["version"]
+        damage.is_empty(),
+        "no checkpoint can be resumed:{damage}\nRestore one from a copy, or start a new run from the adapter with --from {run}"
     );
-    let state: State = text::read_json(&path.join(STATE)).with_context(advice)?;
+    // A checkpoint is written before its adapter, so this one has been removed since.
+    ensure_input!(
+        !folder.path().join("adapter").exists(),
+        "{run} has an adapter but no checkpoint, and a resume would overwrite it. Start a new run with --from {run}"
+    );
+    Ok(None)
+}
+
+/// Removes all but the newest `keep` checkpoints.
+pub(crate) fn prune(folder: &RunFolder, keep: usize) -> Result<()> {
+    list(folder.path())?.values().rev().skip(keep).try_for_each(|path| folder.remove(path))
+}
+
+/// What a failure after `done` steps has cost.
+pub(crate) fn describe_loss(folder: &RunFolder, done: u64, error: &anyhow::Error) -> String {
+    let run = folder.path().display();
+    let kept = match list(folder.path()).unwrap_or_default().into_keys().next_back() {
+        Some(step) if step == done => "a checkpoint of that step".into(),
+        Some(step) => format!("a checkpoint of step {step}, so {} lost", steps(step, done)),
+        None => "no checkpoint".into(),
+    };
+    let mut kinds =
+        error.chain().filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+    let is_full =
+        kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+    let advice = match is_full {
+        true => format!(". The disk is full: free some space, and go on with --out {run} --resume"),
+        false => String::new(),
+    };
+    format!("the run failed after step {done}, and {run} keeps {kept}{advice}")
+}
+
+/// The steps after `kept` up to `last`, as the start of a sentence.
+pub(crate) fn steps(kept: u64, last: u64) -> String {
+    match kept + 1 {
+        first if first == last => format!("step {last} is"),
+        first => format!("steps {first} to {last} are"),
+    }
+}
+
+/// The inner error is damage. The outer one is no reason to fall back on an older checkpoint.
+fn load(path: &Path, policy: &mut dyn Policy) -> Result<Result<State>> {
+    let state = match read(path)? {
+        Ok(state) => state,
+        damaged => return Ok(damaged),
+    };
     ensure_input!(
         state.model == policy.fingerprint(),
         "the model's weights, tokenizer or chat template are not those that {} was trained with. \
          Name the same model, or start a new run with --from",
         path.display()
     );
-    let restored =
-        Adapter::read(&path.join("adapter")).and_then(|adapter| policy.restore(&adapter, &path));
-    restored.with_context(advice)?;
-    Ok(Some(state))
+    match Adapter::read(&path.join("adapter")).and_then(|adapter| policy.restore(&adapter, path)) {
+        Err(error) if !error.is::<BadInput>() => {
+            Err(error.context(format!("cannot resume from {}", path.display())))
+        }
+        restored => Ok(restored.map(|()| state)),
+    }
 }
 
-/// Removes all but the newest `keep` checkpoints.
-pub(crate) fn prune(folder: &RunFolder, keep: usize) -> Result<()> {
-    list(folder)?.iter().rev().skip(keep).try_for_each(|path| folder.remove(path))
+/// Its errors are those of [`load`].
+fn read(path: &Path) -> Result<Result<State>> {
+    let stated =
+        match checksums::verify(path).and_then(|()| text::read_json::<Json>(&path.join(STATE))) {
+            Ok(stated) => stated,
+            Err(damage) => return Ok(Err(damage)),
+        };
+    ensure_input!(
+        stated["version"].as_u64().is_none_or(|version| version == u64::from(FORMAT_VERSION)),
+        "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
+        path.display(),
+        stated["version"]
+    );
+    Ok(State::deserialize(stated).context(STATE))
 }
 
-/// The checkpoints, oldest first.
-fn list(folder: &RunFolder) -> Result<Vec<PathBuf>> {
-    let parent = folder.path().join("checkpoints");
+/// A run's checkpoints by step.
+fn list(run: &Path) -> Result<BTreeMap<u64, PathBuf>> {
+    let parent = run.join("checkpoints");
     let mut found = BTreeMap::new();
     for entry in parent.is_dir().then(|| fs::read_dir(&parent)).transpose()?.into_iter().flatten() {
         let entry = entry?;
@@ -104,5 +214,5 @@ fn list(folder: &RunFolder) -> Result<Vec<PathBuf>> {
             .and_then(|name| name.strip_prefix("step-")?.parse::<u64>().ok());
         found.extend(step.map(|step| (step, entry.path())));
     }
-    Ok(found.into_values().collect())
+    Ok(found)
 }

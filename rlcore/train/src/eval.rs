@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use rlcore::{Config, Group, Json, Runner, Seed, Status, Task, TaskSource, ensure_input};
+use rlcore::{Config, Group, Json, Runner, Seed, Task, TaskSource, ensure_input};
 use serde_json::json;
 
+use crate::folder::FORMAT_VERSION;
 use crate::progress;
 
 /// Episodes that are held in memory at a time.
@@ -64,7 +65,7 @@ pub async fn evaluate(
             "pass@{k} needs k from 1 to the number of samples, {samples}"
         );
     }
-    let mut sampling = config.sampling.clone();
+    let mut sampling = config.eval.sampling(&config.sampling);
     (sampling.group_size, sampling.temperature) = (samples, temperature);
     let bar = progress::bar("evaluating", Some((tasks.len() * samples) as u64));
     let seeds = (0..).map(|index| Seed(config.seed).child("eval", index));
@@ -117,6 +118,14 @@ impl EvalReport {
         row["faults"] = self.faults.into();
         row
     }
+
+    /// Its row of `eval.jsonl`, after `step` steps.
+    pub fn to_row(&self, step: u64) -> Json {
+        let mut row = self.to_json();
+        (row["version"], row["step"]) = (FORMAT_VERSION.into(), step.into());
+        row["by_task"] = json!(self.by_task);
+        row
+    }
 }
 
 impl std::fmt::Display for EvalReport {
@@ -150,8 +159,8 @@ impl std::fmt::Display for PassRate {
 
 /// Whether the episode was tested, and every tested trace passed.
 pub(crate) fn has_passed(episode: &rlcore::Episode) -> bool {
-    let mut verdicts = episode.traces.iter().filter_map(|trace| trace.verdict.as_ref()).peekable();
-    verdicts.peek().is_some() && verdicts.all(|verdict| verdict.status == Status::Ok)
+    let mut results = episode.traces.iter().filter_map(rlcore::Trace::passed).peekable();
+    results.peek().is_some() && results.all(|passed| passed)
 }
 
 pub(crate) fn is_truncated(episode: &rlcore::Episode) -> bool {

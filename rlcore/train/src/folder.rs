@@ -15,7 +15,7 @@ pub(crate) const FORMAT_VERSION: u32 = 1;
 
 pub(crate) const CONFIG: &str = "config.toml";
 /// A copy of `model.adapter`, which is the reference policy for as long as the run lives.
-const INITIAL_ADAPTER: &str = "initial_adapter";
+pub(crate) const INITIAL_ADAPTER: &str = "initial_adapter";
 const LOCK: &str = ".lock";
 /// Holds what is being written or removed.
 const STAGING: &str = ".staging";
@@ -23,12 +23,13 @@ const STAGING: &str = ".staging";
 /// Keys that a resume may change, because they leave every step's result alone, or in the case of
 /// sizes and precision change only its rounding, and where a spent token budget cuts. The model's
 /// name is among them since the checkpoint holds a hash of it. Plugins list their own.
-const OPERATIONAL: [&str; 15] = [
+const OPERATIONAL: [&str; 16] = [
     "train.steps",
     "train.micro_batch_tokens",
     "train.save_every",
     "train.keep_checkpoints",
     "train.log_mib",
+    "train.tensorboard",
     "train.concurrency",
     "train.max_fault_rate",
     "eval.",
@@ -45,6 +46,12 @@ const OPERATIONAL: [&str; 15] = [
 pub(crate) struct RunFolder {
     path: PathBuf,
     _lock: File,
+}
+
+/// Whether `folder` holds a run that `config` would resume. It is an error if that run has other
+/// settings, or if the folder holds something else.
+pub fn can_resume(folder: &Path, config: &Config) -> Result<bool> {
+    RunFolder::admit(folder, true, &mut config.clone())
 }
 
 impl RunFolder {
@@ -140,14 +147,17 @@ impl RunFolder {
         if !folder.is_dir() {
             return self.publish(&folder, |staged| adapter.write(staged));
         }
-        let staged = self.staged()?;
-        adapter.write(&staged)?;
-        sync(&staged)?;
-        for file in fs::read_dir(&staged)? {
-            let file = file?;
-            fs::rename(file.path(), folder.join(file.file_name()))?;
-        }
-        Ok(fs::remove_dir_all(self.path.join(STAGING))?)
+        let attempt = || {
+            let staged = self.staged()?;
+            adapter.write(&staged)?;
+            sync(&staged)?;
+            for file in fs::read_dir(&staged)? {
+                let file = file?;
+                fs::rename(file.path(), folder.join(file.file_name()))?;
+            }
+            Ok(fs::remove_dir_all(self.path.join(STAGING))?)
+        };
+        self.tidily(attempt).with_context(|| format!("cannot write {}", folder.display()))
     }
 
     /// Has `write` make a file or folder out of sight, and then gives it its name.
@@ -161,7 +171,7 @@ impl RunFolder {
             sync_entry(parent)?;
             anyhow::Ok(fs::remove_dir(self.path.join(STAGING))?)
         };
-        attempt().with_context(|| format!("cannot write {}", path.display()))
+        self.tidily(attempt).with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Takes a folder's name away first, and then its contents.
@@ -169,6 +179,11 @@ impl RunFolder {
         fs::rename(path, self.staged()?)
             .and_then(|()| fs::remove_dir_all(self.path.join(STAGING)))
             .with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    /// What a failed attempt has staged must not go on filling the disk.
+    fn tidily(&self, attempt: impl FnOnce() -> Result<()>) -> Result<()> {
+        attempt().inspect_err(|_| drop(fs::remove_dir_all(self.path.join(STAGING))))
     }
 
     /// A free name in an empty staging folder.

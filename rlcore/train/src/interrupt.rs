@@ -12,9 +12,10 @@ const ECHO: Duration = Duration::from_millis(500);
 /// Whether the user has asked the run to stop. A second request ends the process at once, which
 /// loses only the steps since the last checkpoint.
 #[derive(Clone)]
-pub(crate) struct Interrupt(watch::Receiver<bool>);
+pub struct Interrupt(watch::Receiver<bool>);
 
 impl Interrupt {
+    /// Takes both signals over, for as long as the process lives.
     pub fn listen(runtime: &Runtime) -> Result<Self> {
         let _inside = runtime.enter();
         #[cfg(unix)]
@@ -43,6 +44,7 @@ impl Interrupt {
         Ok(Self(receiver))
     }
 
+    /// Whether one has come.
     pub fn is_requested(&self) -> bool {
         *self.0.borrow()
     }

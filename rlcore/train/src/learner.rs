@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use burn::tensor::{Int, Tensor, TensorData};
+use anyhow::Result;
 use rlcore::config::Settings;
-use rlcore::{Group, NotFinite, Weights};
+use rlcore::{Group, Weights};
 
-use crate::{
-    AdamW, Algorithm, Batch, Datum, LossInputs, OutOfMemory, Policy, Scores, SegmentId, Sequence,
-};
+use crate::objective::differentiate;
+use crate::{AdamW, Algorithm, Batch, Datum, OutOfMemory, Policy, SegmentId, Sequence};
 
 /// What learning showed, summed over micro-batches and updates.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +23,7 @@ pub struct Metrics {
     pub(crate) reference_time: Duration,
     pub(crate) optimizer_time: Duration,
     /// By name, the sum over tokens and their number.
-    sums: BTreeMap<&'static str, (f64, f64)>,
+    pub(crate) sums: BTreeMap<&'static str, (f64, f64)>,
 }
 
 impl Metrics {
@@ -48,7 +46,7 @@ pub fn accumulate(
     let mut weighted = data.to_vec();
     algorithm.normalize(&mut weighted);
     let mut pairs: Vec<_> = data.iter_mut().zip(weighted).collect();
-    pairs.retain(|(_, datum)| is_trained(algorithm, datum));
+    pairs.retain(|(_, datum)| is_trained(algorithm, settings, datum));
     let segments: Vec<_> = pairs.iter().map(|(_, datum)| datum.segment).collect();
     for (range, batch) in micro_batches(policy, groups, &segments, settings)? {
         let (mut stored, mut data): (Vec<_>, Vec<_>) =
@@ -69,7 +67,7 @@ pub fn accumulate(
             for (datum, logprobs) in data.iter_mut().zip(current) {
                 datum.old_logprobs.get_or_insert(logprobs);
             }
-            differentiate(algorithm, groups, &data, &batch, scores, metrics)
+            differentiate(algorithm, &settings.algorithm, groups, &data, &batch, scores, metrics)
         })?;
         metrics.rows += batch.tokens.len();
         for (stored, datum) in stored.iter_mut().zip(data) {
@@ -94,7 +92,7 @@ pub(crate) fn learn(
     // Later minibatches meet changed weights, so their old log-probs must be taken now.
     let later = data[parts.first().map_or(0, |first| first.end)..].iter_mut();
     let later: Vec<_> = later
-        .filter(|datum| datum.old_logprobs.is_none() && is_trained(algorithm, datum))
+        .filter(|datum| datum.old_logprobs.is_none() && is_trained(algorithm, settings, datum))
         .collect();
     let segments: Vec<_> = later.iter().map(|datum| datum.segment).collect();
     let old =
@@ -151,8 +149,9 @@ pub(crate) fn fitting<T>(
     }
 }
 
-fn is_trained(algorithm: &dyn Algorithm, datum: &Datum) -> bool {
-    datum.weights.iter().any(|weight| *weight != 0.0) && algorithm.has_gradient(datum)
+fn is_trained(algorithm: &dyn Algorithm, settings: &Settings, datum: &Datum) -> bool {
+    datum.weights.iter().any(|weight| *weight != 0.0)
+        && (settings.algorithm.entropy_coef != 0.0 || algorithm.has_gradient(datum))
 }
 
 /// Divides sorted data among at most `count` updates, by whole groups.
@@ -196,89 +195,4 @@ fn micro_batches(
         start = end;
     }
     Ok(batches)
-}
-
-/// Runs the algorithm's loss under autodiff, and returns the gradients of the scores.
-fn differentiate(
-    algorithm: &dyn Algorithm,
-    groups: &[Group],
-    data: &[&mut Datum],
-    batch: &Batch,
-    scores: Scores,
-    metrics: &mut Metrics,
-) -> Result<Scores> {
-    let device = scores.logprobs.device().autodiff();
-    let width = batch.picks.iter().map(Vec::len).max().unwrap_or(0);
-    let shape = [data.len(), width];
-    // Masked slots are 0 before any arithmetic sees them: infinity times 0 would be NaN.
-    let padded = |values: &dyn Fn(&Datum) -> Result<Vec<f32>>| {
-        let mut table = vec![0.0; data.len() * width];
-        for ((datum, row), picks) in data.iter().zip(table.chunks_mut(width)).zip(&batch.picks) {
-            let values = values(datum)?;
-            ensure!(
-                values.len() == picks.len(),
-                "a datum has {} values for {} tokens",
-                values.len(),
-                picks.len()
-            );
-            for ((slot, value), weight) in row.iter_mut().zip(values).zip(&datum.weights) {
-                *slot = if *weight == 0.0 { 0.0 } else { value };
-            }
-        }
-        Ok(Tensor::<2>::from_data(TensorData::new(table, shape), &device))
-    };
-    let weights = padded(&|datum| Ok(datum.weights.clone()))?;
-    let masked = weights.clone().equal_scalar(0.0);
-    let picks = batch
-        .picks
-        .iter()
-        .flat_map(|row| (0..width).map(|at| row.get(at).map_or(0, |pick| *pick as i64)));
-    let picks =
-        Tensor::<1, Int>::from_data(TensorData::new(picks.collect(), [shape[0] * width]), &device);
-    let leaves = [scores.logprobs, scores.entropy].map(|leaf| leaf.autodiff().require_grad());
-    let [logprobs, entropy] = leaves
-        .clone()
-        .map(|leaf| leaf.select(0, picks.clone()).reshape(shape).mask_fill(masked.clone(), 0.0));
-    let sampled = |datum: &Datum| {
-        Ok(datum
-            .segment
-            .find(groups)?
-            .turns
-            .iter()
-            .flat_map(|turn| turn.logprobs.clone())
-            .collect())
-    };
-    let reference = |datum: &Datum| Ok(datum.reference_logprobs.clone().unwrap_or_default());
-    let inputs = LossInputs {
-        logprobs,
-        entropy,
-        old_logprobs: padded(&|datum| Ok(datum.old_logprobs.clone().unwrap_or_default()))?,
-        sampler_logprobs: padded(&sampled)?,
-        reference_logprobs: algorithm.needs().reference.then(|| padded(&reference)).transpose()?,
-        advantages: padded(&|datum| Ok(datum.advantages.clone()))?,
-        mask: masked.clone().bool_not().float(),
-    };
-
-    let gap = (inputs.old_logprobs.clone() - inputs.sampler_logprobs.clone()).abs();
-    let loss = algorithm.loss(&inputs).with("entropy", inputs.entropy).with("logprob_gap", gap);
-    ensure!(
-        loss.per_token.dims() == shape,
-        "the algorithm's loss is {:?}, not {shape:?}",
-        loss.per_token.dims()
-    );
-    let total = (loss.per_token.mask_fill(masked.clone(), 0.0) * weights).sum();
-    let value = f64::from(total.clone().into_scalar::<f32>());
-    ensure!(value.is_finite(), NotFinite("the loss".into()));
-    ensure!(total.is_tracked(), "the algorithm's loss does not depend on the policy");
-    metrics.loss += value;
-    let count = f64::from(inputs.mask.sum().into_scalar::<f32>());
-    for (name, values) in loss.metrics {
-        let sum = values.without_autodiff().mask_fill(masked.clone().without_autodiff(), 0.0).sum();
-        let sums = metrics.sums.entry(name).or_default();
-        *sums = (sums.0 + f64::from(sum.into_scalar::<f32>()), sums.1 + count);
-    }
-    let gradients = total.backward();
-    let [logprobs, entropy] = leaves
-        .map(|leaf| leaf.grad(&gradients).unwrap_or_else(|| leaf.without_autodiff().zeros_like()));
-    Ok(Scores { logprobs, entropy })
 }

@@ -5,22 +5,34 @@
 
 mod algorithm;
 mod batch;
+mod best;
+mod board;
 mod checkpoint;
+mod checksums;
 mod clock;
 mod eval;
 mod folder;
+mod held_out;
 mod interrupt;
+pub mod kit;
 mod learner;
 mod logs;
+mod objective;
 mod policy;
 pub mod progress;
+mod provenance;
 mod records;
 mod setup;
 mod trainer;
 
 pub use algorithm::{Algorithm, Datum, Loss, LossInputs, Needs, SegmentId, Step};
 pub use batch::{Batch, Sequence, Span};
+/// burn's tensors, so that an algorithm's crate need not name burn's version and features.
+pub use burn::tensor;
+pub use checkpoint::Checkpoint;
 pub use eval::{EvalReport, PassRate, evaluate, load_tasks};
+pub use folder::can_resume;
+pub use interrupt::Interrupt;
 pub use learner::{Metrics, accumulate};
 pub use policy::{AdamW, OutOfMemory, Policy, Scores};
 pub use setup::TrainerBuilder;

@@ -14,28 +14,28 @@ use crate::folder::RunFolder;
 pub(crate) const METRICS: &str = "metrics.jsonl";
 pub(crate) const ROLLOUTS: &str = "rollouts.jsonl";
 pub(crate) const EVALS: &str = "eval.jsonl";
+const LOGS: [&str; 3] = [METRICS, ROLLOUTS, EVALS];
 
 #[derive(Deserialize)]
 struct Row {
     step: u64,
 }
 
-pub(crate) fn append(folder: &RunFolder, log: &str, rows: &[Json]) -> Result<()> {
+pub(crate) fn append(folder: &RunFolder, log: &str, rows: &[Json], limit_mib: f64) -> Result<()> {
+    make_room(folder, log, limit_mib)?;
     let path = folder.path().join(log);
     let text: String = rows.iter().map(|row| format!("{row}\n")).collect();
     let written = open(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Appends a row that the log does not hold yet.
-pub(crate) fn append_once(folder: &RunFolder, log: &str, row: Json) -> Result<()> {
-    let held = fs::read_to_string(folder.path().join(log)).unwrap_or_default();
-    let line = row.to_string();
-    if held.lines().any(|held| held == line) { Ok(()) } else { append(folder, log, &[row]) }
+pub(crate) fn holds(folder: &RunFolder, log: &str, row: &Json) -> bool {
+    let (held, line) = (fs::read_to_string(folder.path().join(log)), row.to_string());
+    held.is_ok_and(|held| held.lines().rev().any(|held| held == line))
 }
 
 /// Starts a log afresh once it has half of its limit. What it held replaces its older half.
-pub(crate) fn make_room(folder: &RunFolder, log: &str, limit_mib: f64) -> Result<()> {
+fn make_room(folder: &RunFolder, log: &str, limit_mib: f64) -> Result<()> {
     let path = folder.path().join(log);
     let file = open(&path).with_context(|| format!("cannot write {}", path.display()))?;
     if limit_mib == 0.0 || (file.metadata()?.len() as f64) < limit_mib * f64::from(1 << 19) {
@@ -51,41 +51,51 @@ pub(crate) fn make_room(folder: &RunFolder, log: &str, limit_mib: f64) -> Result
     fs::rename(&path, older).with_context(|| format!("cannot move {}", path.display()))
 }
 
-/// Puts the step logs on disk.
+/// Puts the logs on disk.
 pub(crate) fn sync(folder: &RunFolder) -> Result<()> {
-    [METRICS, ROLLOUTS].iter().try_for_each(|log| Ok(open(&folder.path().join(log))?.sync_all()?))
-}
-
-/// Drops the rows of the steps after `done`, which will be taken again.
-pub(crate) fn rewind(folder: &RunFolder, done: u64) -> Result<()> {
-    for log in [METRICS, ROLLOUTS] {
-        let path = folder.path().join(log);
-        let rewind = || {
-            if cut(&path, done)? == 0 && older(&path).exists() {
-                cut(&older(&path), done)?;
-                fs::rename(older(&path), &path)?;
-            }
-            anyhow::Ok(())
-        };
-        rewind().with_context(|| format!("cannot write {}", path.display()))?;
+    for path in LOGS.map(|log| folder.path().join(log)).iter().filter(|path| path.exists()) {
+        let synced = open(path).and_then(|file| file.sync_all());
+        synced.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }
 
-/// Ends a log before its first row past `done` or its unfinished line, and returns its length.
-fn cut(path: &Path, done: u64) -> Result<u64> {
-    let file = OpenOptions::new().create(true).truncate(false).read(true).write(true).open(path)?;
-    let (mut reader, mut line, mut kept) = (BufReader::new(&file), Vec::new(), 0);
-    while reader.read_until(b'\n', &mut line)? > 0 {
-        let is_later = serde_json::from_slice(&line).is_ok_and(|row: Row| row.step > done);
-        if is_later || !line.ends_with(b"\n") {
-            break;
+/// Drops the rows of the steps after `done`, which will be taken again. Returns the last such step
+/// that had been finished.
+pub(crate) fn rewind(folder: &RunFolder, done: u64) -> Result<Option<u64>> {
+    let mut finished = None;
+    for log in LOGS {
+        let path = folder.path().join(log);
+        if log == EVALS && !path.exists() && !older(&path).exists() {
+            continue;
         }
-        kept += line.len() as u64;
+        let rewind = || {
+            let (kept, mut last) = cut(&path, done)?;
+            if kept == 0 && older(&path).exists() {
+                last = last.max(cut(&older(&path), done)?.1);
+                fs::rename(older(&path), &path)?;
+            }
+            anyhow::Ok(last)
+        };
+        let last = rewind().with_context(|| format!("cannot write {}", path.display()))?;
+        finished = finished.or(last.filter(|_| log == METRICS));
+    }
+    Ok(finished)
+}
+
+/// Ends a log before its first row past `done` or its unfinished line. Returns its length, and the
+/// last step that it has lost.
+fn cut(path: &Path, done: u64) -> Result<(u64, Option<u64>)> {
+    let file = OpenOptions::new().create(true).truncate(false).read(true).write(true).open(path)?;
+    let (mut reader, mut line, mut kept, mut last) = (BufReader::new(&file), Vec::new(), 0, None);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        let step = serde_json::from_slice(&line).ok().map(|row: Row| row.step);
+        last = last.max(step.filter(|step| *step > done));
+        kept += if last.is_none() { line.len() as u64 } else { 0 };
         line.clear();
     }
     file.set_len(kept)?;
-    Ok(kept)
+    Ok((kept, last))
 }
 
 fn older(log: &Path) -> PathBuf {

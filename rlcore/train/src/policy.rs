@@ -101,6 +101,11 @@ pub trait Policy: Send {
     /// A hash of all that is frozen: base weights, tokenizer and template.
     fn fingerprint(&self) -> String;
 
+    /// The parts of [`Policy::fingerprint`] by name, for the run's record.
+    fn hashes(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// Writes the optimiser's state into an existing folder.
     fn save(&self, folder: &Path) -> Result<()>;
 

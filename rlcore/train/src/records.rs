@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use rlcore::{Group, Json, TraceId};
+use rlcore::{Case, Group, Json, Task, Tests, TraceId};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::eval::{has_passed, is_truncated};
 use crate::folder::FORMAT_VERSION;
 use crate::{Datum, Metrics};
+
+const SHOWN_CASES: usize = 8;
+const SHOWN_CHARS: usize = 240;
 
 /// Wall-clock time by phase.
 pub(crate) struct Phases {
@@ -45,6 +49,7 @@ pub(crate) fn metrics_row(
         mean(episodes().map(|episode| f64::from(test(episode))))
     };
     let tested = traces().any(|trace| trace.verdict.is_some());
+    let compared = groups.iter().filter(|group| group.traces().count() > 1);
     let updates = learned.grad_norms.len();
     let mut row = json!({
         "version": FORMAT_VERSION,
@@ -59,7 +64,7 @@ pub(crate) fn metrics_row(
         "logprob_gap": null,
         "completion_tokens": mean(episodes().map(tokens)),
         "truncated": share(is_truncated),
-        "flat_groups": mean(groups.iter().map(|group| f64::from(group.is_flat()))),
+        "flat_groups": mean(compared.map(|group| f64::from(group.is_flat()))),
         "faults": groups.iter().flat_map(|group| &group.episodes).filter(|episode| episode.is_err()).count(),
         "lr": lr,
         "updates": updates,
@@ -120,6 +125,9 @@ pub(crate) fn rollout_rows(step: u64, groups: &[Group], data: &[Datum]) -> Resul
                     row["other_traces"] = others.into();
                 }
             }
+            if let Some(tests) = (episode == 0).then(|| tests_excerpt(&group.task)).flatten() {
+                row["tests"] = tests;
+            }
             if let Err(fault) = result {
                 row["fault"] = fault.message.as_str().into();
             }
@@ -127,6 +135,32 @@ pub(crate) fn rollout_rows(step: u64, groups: &[Group], data: &[Datum]) -> Resul
         }
     }
     Ok(rows)
+}
+
+/// The start of a task's tests, for people. The whole may take megabytes.
+fn tests_excerpt(task: &Task) -> Option<Json> {
+    let cut = |text: &str, most: usize| match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    };
+    let tests = Tests::deserialize(&task.spec["tests"]).ok()?;
+    let mut excerpt = json!({ "total": tests.count() });
+    let cases = match &tests {
+        Tests::Stdio(cases) => cases.as_slice(),
+        Tests::Calls { entry_point, cases } => {
+            excerpt["entry_point"] = entry_point.as_str().into();
+            cases
+        }
+        Tests::Asserts(code) => {
+            excerpt["asserts"] = cut(code, SHOWN_CASES * SHOWN_CHARS).into();
+            &[]
+        }
+        _ => &[],
+    };
+    let show =
+        |case: &Case| Case::new(cut(&case.input, SHOWN_CHARS), cut(&case.output, SHOWN_CHARS));
+    excerpt["cases"] = json!(Vec::from_iter(cases.iter().take(SHOWN_CASES).map(show)));
+    Some(excerpt)
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {

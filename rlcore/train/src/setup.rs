@@ -3,15 +3,18 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rlcore::{Config, Env, Opening, Reward, Runner, Task, TaskSource, Toolchains, ensure_input};
 use tokio::runtime::Runtime;
 
+use crate::board::Board;
 use crate::checkpoint::{self, Plugins};
 use crate::clock::Clocked;
 use crate::folder::RunFolder;
+use crate::held_out::HeldOut;
 use crate::interrupt::Interrupt;
-use crate::{Algorithm, Event, Outcome, Policy, Trainer, load_tasks, logs};
+use crate::provenance::{self, TaskHash};
+use crate::{Algorithm, Event, Outcome, Policy, Trainer, best, load_tasks, logs};
 
 /// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
 #[must_use]
@@ -19,6 +22,7 @@ pub struct TrainerBuilder {
     config: Config,
     out: Option<PathBuf>,
     resume: bool,
+    commit: Option<String>,
     policy: Option<Box<dyn Policy>>,
     algorithm: Option<Box<dyn Algorithm>>,
     tasks: Option<Box<dyn TaskSource>>,
@@ -34,6 +38,7 @@ impl Trainer {
             config: config.clone(),
             out: None,
             resume: false,
+            commit: None,
             policy: None,
             algorithm: None,
             tasks: None,
@@ -53,6 +58,11 @@ impl TrainerBuilder {
     /// Goes on from the run folder's newest checkpoint, or from the start if it has none.
     pub fn resume(self, resume: bool) -> Self {
         Self { resume, ..self }
+    }
+
+    /// The commit that the program was built from, for the run's record.
+    pub fn commit(self, commit: impl Into<String>) -> Self {
+        Self { commit: Some(commit.into()), ..self }
     }
 
     /// Replaces the policy that the config names.
@@ -105,7 +115,8 @@ impl TrainerBuilder {
         let resumes = self.out.as_ref().map_or(Ok(false), admit)?;
 
         // What is quick to refuse comes before the weights.
-        let mut algorithm = self.algorithm.map_or_else(|| config.build(), Ok)?;
+        let mut algorithm: Box<dyn Algorithm> =
+            self.algorithm.map_or_else(|| config.build(), Ok)?;
         let mut tasks: Box<dyn TaskSource> = self.tasks.map_or_else(|| config.build(), Ok)?;
         let held_out = match config.eval.tasks.as_str() {
             "" => Vec::new(),
@@ -125,8 +136,10 @@ impl TrainerBuilder {
             !runner.rewards.is_empty(),
             "every reward's weight is 0. Set `rewards.pass.weight`"
         );
-        runtime.block_on(check_tasks(&runner, tasks.as_ref()))?;
+        let demonstrates = algorithm.needs().demonstrations;
+        let data = runtime.block_on(check_tasks(&runner, tasks.as_ref(), demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
+        let held_out = HeldOut::new(held_out)?;
 
         let interrupt = Interrupt::listen(runtime)?;
         let out = self.out.map_or_else(RunFolder::claim, Ok)?;
@@ -146,7 +159,13 @@ impl TrainerBuilder {
         }
         folder.begin(&mut config, policy.as_ref())?;
         let done = state.map_or(0, |state| state.step);
-        logs::rewind(&folder, done)?;
+        if let Some(last) = logs::rewind(&folder, done)? {
+            tracing::warn!("{} lost, and will be taken again", checkpoint::steps(done, last));
+        }
+        best::recover(&folder)?;
+        let hashes = [("tasks", data), ("held_out", held_out.hash.clone())];
+        provenance::record(&folder, done, self.commit, policy.as_ref(), hashes)?;
+        let board = Board::open(folder.path(), &config.train, done)?;
         runtime.block_on(tasks.start(folder.path()))?;
         let plugins = Plugins { tasks: tasks.save()?, algorithm: algorithm.save()? };
         let observer = self.observer;
@@ -159,6 +178,7 @@ impl TrainerBuilder {
             runner,
             sampler,
             folder,
+            board,
             interrupt,
             observer,
             done,
@@ -184,11 +204,22 @@ async fn check_toolchains(
     Ok(())
 }
 
-/// Holds only a few tasks at a time, since a task's tests may take megabytes.
-async fn check_tasks(runner: &Runner, source: &dyn TaskSource) -> Result<()> {
-    let mut known = source.known().peekable();
+/// Returns the hash of the known tasks. It holds only a few at a time, since a task's tests may take
+/// megabytes.
+async fn check_tasks(
+    runner: &Runner,
+    source: &dyn TaskSource,
+    demonstrates: bool,
+) -> Result<Option<String>> {
+    let (mut known, mut hash, mut shown) = (source.known().peekable(), TaskHash::default(), None);
     while known.peek().is_some() {
-        runner.check(&known.by_ref().take(64).collect::<Result<Vec<_>>>()?).await?;
+        let tasks = known.by_ref().take(64).collect::<Result<Vec<_>>>()?;
+        runner.check(&tasks).await?;
+        hash.add(&tasks)?;
+        for task in tasks.iter().filter(|_| demonstrates) {
+            shown = shown.filter(Result::is_ok).or_else(|| Some(runner.check_demonstration(task)));
+        }
     }
-    Ok(())
+    shown.transpose().context("no task has a reference answer")?;
+    Ok(hash.finish())
 }

@@ -11,15 +11,17 @@ use rlcore::{
 };
 use tokio::runtime::Runtime;
 
+use crate::board::Board;
 use crate::checkpoint::{self, Plugins};
 use crate::clock::Clocked;
 use crate::eval::check_faults;
-use crate::folder::{FORMAT_VERSION, RunFolder};
+use crate::folder::RunFolder;
+use crate::held_out::HeldOut;
 use crate::interrupt::Interrupt;
 use crate::learner::{fitting, learn};
-use crate::logs::{self, EVALS, METRICS, ROLLOUTS};
+use crate::logs::{self, METRICS, ROLLOUTS};
 use crate::records::{Phases, metrics_row, rollout_rows};
-use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, evaluate, progress};
+use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, progress};
 
 const PROBE_TOKENS: usize = 32;
 /// A step's budget for each episode, unless `train.step_tokens` is set.
@@ -33,10 +35,11 @@ pub struct Trainer {
     pub(crate) policy: Box<dyn Policy>,
     pub(crate) algorithm: Box<dyn Algorithm>,
     pub(crate) tasks: Box<dyn TaskSource>,
-    pub(crate) held_out: Vec<Task>,
+    pub(crate) held_out: HeldOut,
     pub(crate) runner: Runner,
     pub(crate) sampler: Arc<Clocked>,
     pub(crate) folder: RunFolder,
+    pub(crate) board: Board,
     pub(crate) interrupt: Interrupt,
     pub(crate) observer: Box<dyn FnMut(Event<'_>)>,
     /// Steps finished.
@@ -45,7 +48,7 @@ pub struct Trainer {
     pub(crate) plugins: Plugins,
     /// Some tokens of the last step, on which new weights are tried before they are saved.
     pub(crate) probe: Option<Batch>,
-    /// Whether the policy or the logs may have moved past the last finished step.
+    /// Whether the policy may have moved past the last step that is logged.
     pub(crate) updating: bool,
 }
 
@@ -74,27 +77,20 @@ pub struct Outcome {
 impl Trainer {
     pub(crate) fn run(mut self, runtime: &Runtime) -> Result<Outcome> {
         runtime.block_on(self.sampler.load(&self.policy.adapter()?, self.done))?;
-        if self.done == 0 {
-            self.evaluate(runtime)?;
-        }
-        let trained = self.train(runtime).and_then(|()| self.save());
-        if let Err(error) = trained {
+        if let Err(error) = self.train(runtime) {
             // The steps before a failure are kept, unless the weights themselves are in doubt.
-            let saved = !self.updating && !error.is::<NotFinite>() && self.save().is_ok();
-            let kept = if saved { "a checkpoint of that step" } else { "its earlier checkpoints" };
-            let (done, folder) = (self.done, self.folder.path().display());
-            return Err(error
-                .context(format!("the run failed after step {done}, and {folder} keeps {kept}")));
-        }
-        checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
-        if self.done > 0 {
-            self.evaluate(runtime)?;
+            if self.done > 0 && !self.updating && !error.is::<NotFinite>() {
+                let _ = self.save();
+            }
+            let loss = checkpoint::describe_loss(&self.folder, self.done, &error);
+            return Err(error.context(loss));
         }
         let (folder, interrupted) = (self.folder.path().into(), self.interrupt.is_requested());
         Ok(Outcome { folder, steps: self.done, interrupted })
     }
 
     fn train(&mut self, runtime: &Runtime) -> Result<()> {
+        let mut evaluated = self.evaluate_if_due(runtime)?;
         let last = u64::try_from(self.config.train.steps).ok();
         let bar = progress::bar("training", last).with_position(self.done);
         bar.reset_eta();
@@ -113,8 +109,12 @@ impl Trainer {
             if self.done.is_multiple_of(self.config.train.save_every) {
                 self.save()?;
             }
+            evaluated = self.evaluate_if_due(runtime)?;
         }
-        Ok(())
+        drop(bar);
+        self.save()?;
+        checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
+        if evaluated { Ok(()) } else { self.evaluate(runtime) }
     }
 
     /// Takes one step, and returns its metrics; `None` when it was cancelled or has no tasks.
@@ -151,8 +151,8 @@ impl Trainer {
 
         let optimizer = AdamW::at_step(&self.config.train, self.done);
         self.probe = data.first().map(|datum| probe(datum.segment.find(&groups)?)).transpose()?;
-        self.updating = true;
         self.log(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
+        self.updating = true;
         let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
         let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer)?;
         let adapter = policy.adapter()?;
@@ -167,6 +167,7 @@ impl Trainer {
         row["tasks"] = self.tasks.metrics();
         self.log(METRICS, std::slice::from_ref(&row))?;
         self.updating = false;
+        self.board.add("train", &row)?;
         Ok(Some(row))
     }
 
@@ -183,7 +184,11 @@ impl Trainer {
             }
             *drawing += start.elapsed();
             let dry = tasks.len() < wanted;
-            for mut group in self.runner.groups(tasks, &self.config.sampling, &|| {}).await? {
+            let played = match self.algorithm.needs().demonstrations {
+                true => self.runner.demonstrations(tasks, &self.config.sampling).await?,
+                false => self.runner.groups(tasks, &self.config.sampling, &|| {}).await?,
+            };
+            for mut group in played {
                 if self.config.train.shuffle_rewards {
                     shuffle_rewards(&mut group, seed.child("shuffle", groups.len() as u64));
                 }
@@ -206,9 +211,14 @@ impl Trainer {
 
     /// The next task that can be played. One that was not known ahead is checked only now.
     async fn draw(&mut self, mut seed: Seed) -> Result<Option<Task>> {
+        let demonstrates = self.algorithm.needs().demonstrations;
         for skipped in 1.. {
             let Some(task) = self.tasks.next(seed).await? else { break };
-            match self.runner.check_task(&task) {
+            let checked = self.runner.check_task(&task).and_then(|()| match demonstrates {
+                true => self.runner.check_demonstration(&task),
+                false => Ok(()),
+            });
+            match checked {
                 Ok(()) => return Ok(Some(task)),
                 Err(error) if skipped < MOST_SKIPPED => tracing::warn!("skipping {error:#}"),
                 Err(error) => {
@@ -220,26 +230,8 @@ impl Trainer {
         Ok(None)
     }
 
-    fn log(&self, log: &str, rows: &[Json]) -> Result<()> {
-        logs::make_room(&self.folder, log, self.config.train.log_mib)?;
-        logs::append(&self.folder, log, rows)
-    }
-
-    fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
-        let eval = &self.config.eval;
-        let greedy = (eval.greedy && eval.temperature > 0.0).then_some((1, 0.0));
-        let ways = [(eval.samples, eval.temperature)].into_iter().chain(greedy);
-        for way in ways.filter(|_| !self.held_out.is_empty()) {
-            let evaluation = evaluate(&self.runner, &self.held_out, &self.config, way, &[1]);
-            let Some(report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
-                break;
-            };
-            let mut row = report.to_json();
-            (row["version"], row["step"]) = (FORMAT_VERSION.into(), self.done.into());
-            logs::append_once(&self.folder, EVALS, row)?;
-            (self.observer)(Event::Eval(self.done, &report));
-        }
-        Ok(())
+    pub(crate) fn log(&self, log: &str, rows: &[Json]) -> Result<()> {
+        logs::append(&self.folder, log, rows, self.config.train.log_mib)
     }
 
     fn save(&self) -> Result<()> {

@@ -1,0 +1,66 @@
+//! Group Relative Policy Optimization (arXiv 2402.03300).
+
+use anyhow::Result;
+use rltrain::{Algorithm, Datum, Loss, LossInputs, Step};
+use serde::{Deserialize, Serialize};
+
+use super::STD_EPS;
+use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objective};
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Grpo {
+    clip_eps: f64,
+    kl_coef: f64,
+    kl_estimator: Estimator,
+    divide_by_std: bool,
+    std_eps: f64,
+    reduction: Reduction,
+    mask_truncated: bool,
+}
+
+rlcore::register!(dyn Algorithm, "grpo", Composed<Grpo>);
+
+impl Default for Grpo {
+    fn default() -> Self {
+        Self {
+            clip_eps: 0.2,
+            kl_coef: 0.04,
+            kl_estimator: Estimator::K3,
+            divide_by_std: true,
+            std_eps: STD_EPS,
+            reduction: Reduction::SequenceMean,
+            mask_truncated: false,
+        }
+    }
+}
+
+impl Variant for Grpo {
+    fn credit(&self, step: &Step<'_>) -> Result<Vec<Datum>> {
+        let mut data = advantage::among_peers(step, |rewards| match self.divide_by_std {
+            true => advantage::standardized(rewards, self.std_eps),
+            false => advantage::centred(rewards),
+        });
+        if self.mask_truncated {
+            advantage::drop_truncated(step, &mut data);
+        }
+        Ok(data)
+    }
+
+    fn loss(&self, x: &LossInputs) -> Loss {
+        objective::clipped(objective::ratio(x), &x.advantages, self.clip_eps, self.clip_eps)
+    }
+
+    fn reduction(&self) -> Reduction {
+        self.reduction
+    }
+
+    fn kl(&self) -> Kl {
+        Kl::in_loss(self.kl_coef, self.kl_estimator)
+    }
+
+    fn check(&self) -> Result<()> {
+        check::fraction("clip_eps", self.clip_eps)?;
+        check::unsigned("std_eps", self.std_eps)
+    }
+}

@@ -1,0 +1,246 @@
+//! The usual puzzles of a run, each explained once, when it first shows.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use anyhow::Result;
+use rlcore::Json;
+use serde::{Deserialize, Serialize};
+
+use crate::run::for_each_row;
+use crate::{Evaluation, Run, comparison, paired};
+
+/// The steps that a finding rests on: at most, and while a run goes on at least.
+const WINDOW: usize = 5;
+const LEAST: usize = 3;
+
+/// Something in a run's metrics that surprises people.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Puzzle {
+    /// What is seen.
+    pub title: &'static str,
+    /// Its figures, its cause, and what to try.
+    pub text: String,
+}
+
+/// Follows a run's rows, in their order, in bounded memory.
+#[derive(Default)]
+pub struct Watch {
+    first: Vec<Json>,
+    recent: VecDeque<Json>,
+    /// The best evaluation so far, with the reward around then. Before training that is unknown.
+    best: Option<(Evaluation, Option<f64>)>,
+    told: BTreeSet<&'static str>,
+}
+
+impl Watch {
+    /// One that has seen the steps of `run` up to `done`, and will tell afresh.
+    pub fn after(run: &Run, done: u64) -> Result<Self> {
+        Ok(Self { told: BTreeSet::new(), ..Self::replay(run, done, |_| {})?.0 })
+    }
+
+    /// Takes a row of `metrics.jsonl`.
+    pub fn step(&mut self, row: &Json) -> Vec<Puzzle> {
+        self.first.extend((self.first.len() < WINDOW).then(|| row.clone()));
+        if self.recent.len() == WINDOW {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(row.clone());
+        if self.recent.len() < LEAST { Vec::new() } else { self.look() }
+    }
+
+    /// Takes a row of `eval.jsonl`. All must have been sampled alike.
+    pub fn evaluation(&mut self, row: &Json) -> Vec<Puzzle> {
+        Evaluation::deserialize(row).map_or(Vec::new(), |now| self.evaluated(now))
+    }
+
+    /// What the last steps show, however few they are.
+    pub fn look(&mut self) -> Vec<Puzzle> {
+        let found = [self.zero_loss(), self.flat(), self.truncated(), self.collapse(), self.gap()];
+        self.untold(found)
+    }
+
+    /// Goes through a run up to step `last`, and shows `visit` each step's row.
+    pub(crate) fn replay(
+        run: &Run,
+        last: u64,
+        mut visit: impl FnMut(&Json),
+    ) -> Result<(Self, Vec<Puzzle>, usize)> {
+        let (mut watch, mut found) = (Self::default(), Vec::new());
+        found.extend(run.evaluation(0).into_iter().flat_map(|one| watch.evaluated(one.clone())));
+        let unreadable = for_each_row(&run.folder, "metrics", |row: Json| {
+            if let Some(step) = row["step"].as_u64().filter(|step| *step <= last) {
+                visit(&row);
+                found.extend(watch.step(&row));
+                let evaluation = run.evaluation(step).into_iter();
+                found.extend(evaluation.flat_map(|one| watch.evaluated(one.clone())));
+            }
+        })?;
+        Ok((watch, found, unreadable))
+    }
+
+    fn evaluated(&mut self, now: Evaluation) -> Vec<Puzzle> {
+        let found = self.overfit(&now);
+        if self.best.as_ref().is_none_or(|(best, _)| now.rate > best.rate) {
+            self.best = Some((now, self.mean("reward")));
+        }
+        self.untold([found])
+    }
+
+    fn untold<const N: usize>(&mut self, found: [Option<Puzzle>; N]) -> Vec<Puzzle> {
+        found.into_iter().flatten().filter(|puzzle| self.told.insert(puzzle.title)).collect()
+    }
+
+    fn zero_loss(&self) -> Option<Puzzle> {
+        let is_zero = |row: &Json| row["loss"].as_f64().is_some_and(|loss| loss.abs() < 5e-4);
+        if self.recent.is_empty() || !self.recent.iter().all(is_zero) {
+            return None;
+        }
+        let cause = match self.mean("grad_norm").filter(|norm| *norm > 1e-7) {
+            Some(norm) => format!(
+                "but the gradient's norm is {norm:.3}, so the model learns. At a rollout's first \
+                 update every ratio is 1 and a group's advantages sum to 0. Judge the run by its \
+                 reward and held-out results"
+            ),
+            None => {
+                "and so is the gradient: no answer did better than its peers, or none was kept \
+                     for training. Nothing is being learned"
+                    .into()
+            }
+        };
+        self.puzzle("The loss is zero", format!("the loss is about 0, {cause}"))
+    }
+
+    fn flat(&self) -> Option<Puzzle> {
+        let share = self.mean("flat_groups").filter(|share| *share > 0.6)?;
+        let advice = match self.mean("pass_rate") {
+            Some(rate) if rate > 0.5 => "Most answers pass: use harder tasks, or a curriculum",
+            Some(_) => {
+                "Most answers fail: use easier tasks, partial credit, a larger \
+                 `sampling.group_size`, or a warm-up with `algorithm.use = \"sft\"`"
+            }
+            None => "Check that the rewards tell answers apart",
+        };
+        let text = format!(
+            "{:.0}% of groups have one reward for all their answers, and so no advantage. {advice}",
+            100.0 * share
+        );
+        self.puzzle("Most groups are flat", text)
+    }
+
+    fn truncated(&self) -> Option<Puzzle> {
+        let share = self.mean("truncated").filter(|share| *share > 0.5)?;
+        let text = format!(
+            "{:.0}% of answers were cut, at a token limit or for repeating themselves. The model \
+             will learn to be brief as much as to be right. If that is not meant, raise \
+             `sampling.max_new_tokens`",
+            100.0 * share
+        );
+        self.puzzle("Most answers are truncated", text)
+    }
+
+    fn collapse(&self) -> Option<Puzzle> {
+        let (before, now) = (mean(&self.first, "entropy")?, self.mean("entropy")?);
+        let text = format!(
+            "the entropy is {now:.3}, from {before:.3} at the start. A group's answers grow alike, \
+             and the model stops finding new ones. Lower `train.lr`, or raise `kl_coef` or \
+             `algorithm.entropy_coef`"
+        );
+        self.puzzle("Entropy is collapsing", text).filter(|_| now < before / 4.0)
+    }
+
+    fn gap(&self) -> Option<Puzzle> {
+        let gap = self.mean("logprob_gap").filter(|gap| *gap > 0.05)?;
+        let text = format!(
+            "their log-probs differ by {gap:.3} a token, so the answers are not the policy's own. \
+             Top-k, top-p and low precision do that. Turn them off, or set \
+             `algorithm.importance.mode`"
+        );
+        self.puzzle("The sampler differs from the trainer", text)
+    }
+
+    /// The fall must be more than the choice of tasks explains.
+    fn overfit(&self, now: &Evaluation) -> Option<Puzzle> {
+        let (best, earlier) = self.best.as_ref()?;
+        let (earlier, reward) = (earlier.or(mean(&self.first, "reward"))?, self.mean("reward")?);
+        let [ours, theirs] = [now, best].map(|one| BTreeMap::from([(0, one)]));
+        let [_, high] = paired::difference(&comparison::differences(&ours, &theirs))?.1?;
+        let text = format!(
+            "the reward is {reward:.3}, up from {earlier:.3} around step {}, while held-out pass@1 \
+             has gone from {:.3} to {:.3}. The model is fitting the training tasks, or a weakness in \
+             a reward. Read the answers that score best, add tasks, or raise `kl_coef`",
+            best.step, best.rate, now.rate
+        );
+        let puzzle = self.puzzle("Reward rises while held-out results fall", text);
+        puzzle.filter(|_| high < 0.0 && reward > earlier)
+    }
+
+    fn mean(&self, key: &str) -> Option<f64> {
+        mean(&self.recent, key)
+    }
+
+    fn puzzle(&self, title: &'static str, text: String) -> Option<Puzzle> {
+        let steps = match (&self.recent.front()?["step"], &self.recent.back()?["step"]) {
+            (first, last) if first == last => format!("step {last}"),
+            (first, last) => format!("steps {first} to {last}"),
+        };
+        Some(Puzzle { title, text: format!("In {steps}, {text}.") })
+    }
+}
+
+fn mean<'a>(rows: impl IntoIterator<Item = &'a Json>, key: &str) -> Option<f64> {
+    let mean = paired::mean(rows.into_iter().filter_map(|row| row[key].as_f64()));
+    mean.is_finite().then_some(mean)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// The titles told in 20 healthy steps, whose second half has these changes, and whose held-out
+    /// tasks pass this often, of 8, before and after.
+    fn titles(changes: Json, passed: [[u64; 4]; 2]) -> Vec<&'static str> {
+        let evaluation = |step: u64, passed: [u64; 4]| {
+            let by_task =
+                Vec::from_iter((0..).zip(passed).map(|(id, n)| json!([format!("{id}"), n, 8])));
+            let rate = passed.iter().sum::<u64>() as f64 / 32.0;
+            json!({ "step": step, "tasks": 4, "samples": 8, "temperature": 1, "pass@1": rate, "by_task": by_task })
+        };
+        let mut watch = Watch::default();
+        let mut found = watch.evaluation(&evaluation(0, passed[0]));
+        for step in 1..=20 {
+            let mut row = json!({
+                "step": step, "reward": 0.5, "pass_rate": 0.4, "loss": 0.02, "grad_norm": 0.3,
+                "flat_groups": 0.3, "truncated": 0.1, "entropy": 1.0, "logprob_gap": 1e-6,
+            });
+            for (key, value) in changes.as_object().unwrap().iter().filter(|_| step > 10) {
+                row[key] = value.clone();
+            }
+            found.extend(watch.step(&row));
+        }
+        found.extend(watch.evaluation(&evaluation(20, passed[1])));
+        found.iter().map(|puzzle| puzzle.title).collect()
+    }
+
+    #[test]
+    fn each_puzzle_is_told_once_and_only_when_it_shows() {
+        let (level, fall, noise) =
+            ([[4; 4]; 2], [[6, 5, 7, 6], [2; 4]], [[6, 2, 7, 1], [1, 6, 2, 4]]);
+        for (changes, passed, expected) in [
+            (json!({}), level, None),
+            (json!({ "loss": 1e-8 }), level, Some("The loss is zero")),
+            (json!({ "flat_groups": 0.9 }), level, Some("Most groups are flat")),
+            (json!({ "truncated": 0.8 }), level, Some("Most answers are truncated")),
+            (json!({ "entropy": 0.1 }), level, Some("Entropy is collapsing")),
+            (json!({ "entropy": null, "flat_groups": null }), level, None),
+            (json!({ "logprob_gap": 0.2 }), level, Some("The sampler differs from the trainer")),
+            (json!({ "reward": 0.9 }), fall, Some("Reward rises while held-out results fall")),
+            (json!({ "reward": 0.9 }), noise, None),
+            (json!({ "reward": 0.1 }), fall, None),
+        ] {
+            assert_eq!(titles(changes.clone(), passed), Vec::from_iter(expected), "{changes}");
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Runs, gathered into arms that differ in more than the seed.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rlcore::{Json, ensure_input};
+
+use crate::Run;
+
+/// How far below a named folder runs are looked for: an ablation has `ARM/seed-N`.
+const DEPTH: usize = 2;
+
+/// Runs to be shown together. The first arm is the baseline.
+pub struct Study {
+    pub(crate) runs: Vec<Run>,
+    pub(crate) arms: Vec<Arm>,
+}
+
+/// Runs of one setup.
+pub(crate) struct Arm {
+    pub name: String,
+    /// Indices into [`Study::runs`].
+    pub runs: Vec<usize>,
+    pub settings: BTreeMap<String, Json>,
+    /// The folder that holds them as `seed-N`, which keeps two arms with equal settings apart.
+    parent: Option<PathBuf>,
+}
+
+impl Study {
+    /// Each path is a run, or a folder with runs in it.
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        let mut folders = Vec::new();
+        for path in paths {
+            let found = find(path, DEPTH);
+            ensure_input!(
+                !found.is_empty(),
+                "{} holds no run. Name a run folder, or a folder of them",
+                path.display()
+            );
+            for folder in found {
+                let folder = folder.canonicalize()?;
+                folders.extend((!folders.contains(&folder)).then_some(folder));
+            }
+        }
+        let runs = folders.iter().map(|folder| Run::open(folder)).collect::<Result<Vec<_>>>()?;
+        let mut arms = Vec::<Arm>::new();
+        for (index, run) in runs.iter().enumerate() {
+            let (settings, parent) = (shared_settings(run), arm_folder(run).map(PathBuf::from));
+            match arms.iter_mut().find(|arm| arm.settings == settings && arm.parent == parent) {
+                Some(arm) => arm.runs.push(index),
+                None => {
+                    let base = last_name(parent.as_deref().unwrap_or(&run.folder));
+                    let numbered = (2..).map(|number| format!("{base} ({number})"));
+                    let mut names = [base.clone()].into_iter().chain(numbered);
+                    let name = names.find(|name| arms.iter().all(|arm| arm.name != *name));
+                    arms.push(Arm {
+                        name: name.unwrap_or(base),
+                        runs: vec![index],
+                        settings,
+                        parent,
+                    });
+                }
+            }
+        }
+        Ok(Self { runs, arms })
+    }
+
+    /// How many runs it has.
+    pub fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
+    pub(crate) fn runs_of<'a>(&'a self, arm: &'a Arm) -> impl Iterator<Item = &'a Run> + Clone {
+        arm.runs.iter().map(|index| &self.runs[*index])
+    }
+}
+
+impl Run {
+    /// Its folder's name, after its arm's if it is only a seed.
+    pub(crate) fn name(&self) -> String {
+        let own = last_name(&self.folder);
+        arm_folder(self).map_or(own.clone(), |arm| format!("{}/{own}", last_name(arm)))
+    }
+}
+
+/// A checkpoint has a config too, but no log.
+fn find(path: &Path, depth: usize) -> Vec<PathBuf> {
+    if path.join("config.toml").is_file() && path.join("metrics.jsonl").is_file() {
+        return vec![path.into()];
+    }
+    let entries = fs::read_dir(path).into_iter().flatten().flatten().filter(|_| depth > 0);
+    let mut inner = Vec::from_iter(entries.map(|entry| entry.path()));
+    // An ablation lists its arms, so that its baseline comes first.
+    let listed: Json = rlcore::text::read_json(&path.join("ablation.json")).unwrap_or_default();
+    let place = |path: &PathBuf| {
+        let arms = listed["arms"].as_array()?;
+        arms.iter().position(|arm| arm.as_str() == Some(&last_name(path)))
+    };
+    inner.sort_by_cached_key(|path| (place(path).unwrap_or(usize::MAX), path.clone()));
+    inner.iter().flat_map(|path| find(path, depth - 1)).collect()
+}
+
+/// Its settings without the seed, and with what only hashes show.
+fn shared_settings(run: &Run) -> BTreeMap<String, Json> {
+    let mut settings = run.config.clone();
+    settings.remove("seed");
+    // Each run names its own copy.
+    settings.remove("model.adapter");
+    for name in ["model", "initial_adapter", "tasks", "held_out"] {
+        let short = run.hash(name).map(|hash| hash.chars().take(12).collect::<String>());
+        settings.extend(short.map(|hash| (format!("hash of {name}"), hash.into())));
+    }
+    settings
+}
+
+fn arm_folder(run: &Run) -> Option<&Path> {
+    run.folder.parent().filter(|_| last_name(&run.folder) == format!("seed-{}", run.seed()))
+}
+
+fn last_name(path: &Path) -> String {
+    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into()
+}

@@ -1,0 +1,172 @@
+//! `temper export`.
+
+mod card;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use models::Merged;
+use reports::Run;
+use rlcore::config::{Model, Precision, Quant};
+use rlcore::{Adapter, ensure_input};
+use rltrain::Checkpoint;
+use serde_json::json;
+
+use self::card::Card;
+use super::staging;
+use crate::{adapter_sources, print};
+
+/// More rounding than this share of the update is worth a warning.
+const NOTABLE: f64 = 0.05;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run, one of its checkpoints such as RUN/best, or a PEFT adapter
+    run: PathBuf,
+    /// A new folder
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// Write a whole Hugging Face model, and not an adapter
+    #[arg(long)]
+    merge: bool,
+    /// The weights to merge onto [default: trained]
+    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    base: Option<Base>,
+    /// The merged weights' type. Only f32 keeps all of a small update [default: f32]
+    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    dtype: Option<Dtype>,
+    /// The size of a shard [default: 4096]
+    #[arg(long, value_name = "N", requires = "merge", allow_negative_numbers = true)]
+    shard_mib: Option<f64>,
+    /// Where the base model is now, if it has moved
+    #[arg(long)]
+    model: Option<String>,
+    /// Print {out, step, base, ...}
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Base {
+    /// As in training: those of an NF4 run are rounded to NF4 and decoded again
+    Trained,
+    /// As they were published
+    Original,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Dtype {
+    F32,
+    Bf16,
+    F16,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let checkpoint = Checkpoint::find(&self.run)?;
+        let source = checkpoint.as_ref().map_or(self.run.as_path(), |found| &found.path);
+        let mut sources = adapter_sources(source)?;
+        if let Some(model) = &self.model {
+            sources = sources.set("--model", "model.name", model)?;
+        }
+        let (model, mut adapter) = (sources.resolve()?.model.clone(), Adapter::read(source)?);
+        ensure_input!(
+            self.model.is_some() || !adapter.base_model.is_empty(),
+            "{} does not name its base model. Give --model",
+            source.display()
+        );
+        adapter.base_model.clone_from(&model.name);
+        let (step, run) = (checkpoint.as_ref().map(|found| found.step), run_of(source));
+
+        let merged = staging::create(&self.to, |folder| {
+            let merged = self.merge.then(|| self.merge(&model, &adapter, &checkpoint, folder));
+            let merged = merged.transpose()?;
+            if merged.is_none() {
+                adapter.write(folder)?;
+                models::copy_tokenizer(&model, folder)?;
+            }
+            let card =
+                Card { model: &model, adapter: &adapter, merged: merged.as_ref(), run, step };
+            std::fs::write(folder.join("README.md"), card.to_string())
+                .context("cannot write the card")?;
+            Ok(merged)
+        })?;
+
+        let of_step = step.map_or(String::new(), |step| format!(" of step {step}"));
+        let mut row =
+            json!({ "out": self.to.display().to_string(), "step": step, "model": model.name });
+        let Some(Merged { onto_nf4, dtype, shards, rounding, .. }) = merged else {
+            return self.say(row, &format!("the adapter{of_step}"));
+        };
+        if rounding > NOTABLE {
+            tracing::warn!(
+                "rounding to {dtype} is {:.0}% of the update's size, so the model is not quite the one \
+                 that was trained. f32 keeps it",
+                100.0 * rounding
+            );
+        }
+        let base = if onto_nf4 { "nf4" } else { "original" };
+        (row["base"], row["dtype"]) = (base.into(), dtype.into());
+        (row["shards"], row["rounding"]) = (shards.into(), rounding.into());
+        let weights = if onto_nf4 { "decoded NF4" } else { "original" };
+        self.say(
+            row,
+            &format!("the adapter{of_step}, merged in {dtype} onto the {weights} weights,"),
+        )
+    }
+
+    fn merge(
+        &self,
+        model: &Model,
+        adapter: &Adapter,
+        checkpoint: &Option<Checkpoint>,
+        folder: &Path,
+    ) -> Result<Merged> {
+        let mib = self.shard_mib.unwrap_or(4096.0);
+        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
+        let (mut model, original) = (model.clone(), self.base == Some(Base::Original));
+        if original {
+            model.quant = Quant::None;
+        }
+        let precision = match self.dtype.unwrap_or(Dtype::F32) {
+            Dtype::F32 => Precision::F32,
+            Dtype::Bf16 => Precision::Bf16,
+            Dtype::F16 => Precision::F16,
+        };
+        let merged =
+            models::merge(&model, adapter, precision, (mib * f64::from(1 << 20)) as u64, folder)?;
+        ensure_input!(
+            !(original && merged.onto_nf4),
+            "{} is stored in NF4, and has no original weights. Name its dense release with --model",
+            model.name
+        );
+        let is_other = checkpoint.as_ref().is_some_and(|found| found.model != merged.fingerprint);
+        let other = format!(
+            "the weights, tokenizer or chat template of {} are not those of the run",
+            model.name
+        );
+        ensure_input!(
+            !is_other || original && self.model.is_some(),
+            "{other}. Name its model with --model, or to merge onto another add --base original"
+        );
+        if is_other {
+            tracing::warn!("{other}");
+        }
+        Ok(merged)
+    }
+
+    fn say(&self, row: rlcore::Json, what: &str) -> Result<()> {
+        match self.json {
+            true => print(format_args!("{row}\n")),
+            false => print(format_args!("wrote {what} to {}\n", self.to.display())),
+        }
+    }
+}
+
+/// The run that a checkpoint or an adapter belongs to.
+fn run_of(source: &Path) -> Option<Run> {
+    let source = source.canonicalize().ok()?;
+    let folder = source.ancestors().take(3).find(|path| path.join("metrics.jsonl").is_file());
+    Run::open(folder.unwrap_or(&source)).ok()
+}

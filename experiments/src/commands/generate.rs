@@ -1,0 +1,94 @@
+//! `temper generate`.
+
+use crate::print;
+use anyhow::Result;
+use rlcore::{Message, Request, Seed, Stop, ensure_input};
+use rltrain::Policy;
+use serde_json::json;
+
+use crate::commands::options::{Model, for_stdout, given};
+
+/// Training's limit suits short answers, and would cut most replies to a person.
+const MAX_NEW_TOKENS: usize = 512;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// The user's message, sent as it is
+    prompt: String,
+    /// The most tokens in the reply [default: 512]
+    #[arg(long, value_name = "N")]
+    max_new_tokens: Option<usize>,
+    /// Another seed gives another reply [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Print one line of JSON, with token ids and log-probs, in place of the stream
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let limit = "sampling.max_new_tokens";
+        let flags = [
+            ("--max-new-tokens", limit, given(&self.max_new_tokens)),
+            ("--seed", "seed", given(&self.seed)),
+        ];
+        let mut config = self.model.config("sampling.temperature", &flags)?;
+        if config.source(limit) == "built-in defaults" {
+            config.sampling.max_new_tokens = MAX_NEW_TOKENS;
+        }
+        let policy = config.build::<dyn Policy>()?;
+        let (sampler, template) = (config.sampler(policy.sampler())?, policy.template());
+        let system = Some(&config.prompt.system)
+            .filter(|text| !text.is_empty())
+            .map(|text| Message::new("system", text));
+        let messages: Vec<_> = system.into_iter().chain([Message::user(self.prompt)]).collect();
+        let ids = template.render(&messages)?;
+        let (len, context) = (ids.len(), template.context_len());
+        ensure_input!(
+            len < context,
+            "the prompt has {len} tokens, which leaves no room in the model's context of {context}"
+        );
+
+        let mut request = Request::new(
+            ids.clone(),
+            config.sampling.clone(),
+            Seed(config.seed).child("generate", 0),
+        );
+        let (stream, mut pieces) = tokio::sync::mpsc::unbounded_channel::<String>();
+        request.stream = Some(stream);
+        let mut text = String::new();
+        let listen = async {
+            while let Some(piece) = pieces.recv().await {
+                if !self.json {
+                    print(for_stdout(&piece))?;
+                }
+                text.push_str(&piece);
+            }
+            Ok(())
+        };
+        let runtime = tokio::runtime::Runtime::new()?;
+        let (reply, ()) =
+            runtime.block_on(async { tokio::try_join!(sampler.sample(request), listen) })?;
+        if self.json {
+            let row = json!({
+                "text": text, "prompt_ids": ids, "completion_ids": reply.ids, "logprobs": reply.logprobs, "stop": reply.stop,
+            });
+            return print(format_args!("{row}\n"));
+        }
+        print("\n")?;
+        if reply.stop == Stop::Length {
+            tracing::info!(
+                "the reply was cut after {} tokens; --max-new-tokens allows more",
+                reply.ids.len()
+            );
+        } else if reply.stop == Stop::Repetition {
+            tracing::info!(
+                "the reply was cut for repeating itself; see `sampling.max_repeated_tokens`"
+            );
+        }
+        Ok(())
+    }
+}

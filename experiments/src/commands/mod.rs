@@ -1,0 +1,78 @@
+//! The `temper` command. Each subcommand is a thin call into the crate that owns the job.
+
+mod ablate;
+mod doctor;
+mod eval;
+mod exec;
+mod export;
+mod generate;
+mod grade;
+mod new;
+mod options;
+mod plan;
+mod plugins;
+mod report;
+mod score;
+mod staging;
+mod tasks;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::TrainArgs;
+
+/// Makes a code model better by reinforcement learning on execution feedback.
+#[derive(Parser)]
+#[command(name = "temper", version)]
+enum Command {
+    /// Train a model; with no arguments, run the quick start
+    Train(TrainArgs),
+    /// Train each of some profiles with several seeds, and compare them on held-out tasks
+    Ablate(ablate::Args),
+    /// Write one HTML page about one run or many
+    Report(report::Args),
+    /// Write a run's PEFT adapter, or a merged Hugging Face model
+    Export(export::Args),
+    /// Predict the memory that `train` would need, from config.json alone
+    Plan(plan::Args),
+    /// Measure pass@k on a task file
+    Eval(eval::Args),
+    /// Stream one reply
+    Generate(generate::Args),
+    /// Give the log-probs of completions, through the trainer's forward pass
+    Score(score::Args),
+    /// Run one program in the sandbox
+    Exec(exec::Args),
+    /// Test and reward given completions, exactly as in training
+    Grade(grade::Args),
+    /// Check, synthesise, convert or split tasks
+    Tasks(tasks::Args),
+    /// List the devices, sandbox guards and toolchains; with --gpu, check and time the card
+    Doctor(doctor::Args),
+    /// List the linked plugins, with their keys and defaults
+    Plugins(plugins::Args),
+    /// Start a crate of your own, with an algorithm, a reward, a task source and a language
+    New(new::Args),
+}
+
+/// Runs the whole `temper` command line, with whatever plugins the binary links. `built_in` is the
+/// text of the config file that applies when none is named.
+pub fn temper(built_in: &str) -> ExitCode {
+    crate::main(|| match Command::parse() {
+        Command::Train(args) => args.run(built_in, |trainer| trainer),
+        Command::Ablate(args) => args.run(built_in),
+        Command::Report(args) => args.run(),
+        Command::Export(args) => args.run(),
+        Command::Plan(args) => args.run(built_in),
+        Command::Eval(args) => args.run(),
+        Command::Generate(args) => args.run(),
+        Command::Score(args) => args.run(),
+        Command::Exec(args) => args.run(),
+        Command::Grade(args) => args.run(),
+        Command::Tasks(args) => args.run(),
+        Command::Doctor(args) => args.run(),
+        Command::Plugins(args) => args.run(),
+        Command::New(args) => args.run(),
+    })
+}

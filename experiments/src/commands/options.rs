@@ -1,0 +1,107 @@
+//! The flags and the output that several subcommands have in common.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use crate::ConfigArgs;
+use anyhow::Result;
+use clap::Args;
+use rlcore::config::Sources;
+use rlcore::{Adapter, Config, registry};
+
+/// A flag's name, its config key, and its value if it was given.
+pub type Flag<'a> = (&'a str, &'a str, Option<String>);
+
+#[derive(Args)]
+pub struct Settings {
+    /// A config file. A run's config.toml gives its settings, and --adapter its weights
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    layers: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// A Hub id or a folder
+    #[arg(long)]
+    model: Option<String>,
+    /// A PEFT adapter, a run or a checkpoint
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+    /// How the base weights are held: none or nf4
+    #[arg(long)]
+    quant: Option<String>,
+    /// auto, cpu, cuda or wgpu
+    #[arg(long)]
+    device: Option<String>,
+    /// Divides the logits; when sampling, 0 takes the likeliest token
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+/// The value of a flag, for a [`Flag`].
+pub fn given(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+impl Settings {
+    pub fn config(&self, flags: &[Flag]) -> Result<Config> {
+        self.resolve(None, flags)
+    }
+
+    /// For answers that are given: without a config file, every language is enabled. With no weight,
+    /// a toolchain is looked for only when an answer needs it.
+    pub fn config_for_any_language(&self) -> Result<Config> {
+        if self.config.is_some() {
+            return self.config(&[]);
+        }
+        let others: Vec<_> =
+            registry::names("executors").into_iter().filter(|name| *name != "python").collect();
+        let all = [&["python"], others.as_slice()].concat();
+        let weights: String = others.iter().map(|name| format!("{name}.weight = 0\n")).collect();
+        let text = format!("[default.executors]\nuse = {all:?}\n{weights}");
+        self.layers.resolve(Sources::text("grade's defaults", &text)?, &[])
+    }
+
+    fn resolve(&self, adapter: Option<&Path>, flags: &[Flag]) -> Result<Config> {
+        let sources = match (&self.config, adapter) {
+            (Some(file), _) => Sources::file(file)?,
+            (None, Some(adapter)) => crate::adapter_sources(adapter)?,
+            (None, None) => Sources::default(),
+        };
+        self.layers.resolve(sources, flags)
+    }
+}
+
+impl Model {
+    /// `--temperature` sets `temperature_key`.
+    pub fn config(&self, temperature_key: &str, flags: &[Flag]) -> Result<Config> {
+        let own = [
+            ("--model", "model.name", given(&self.model)),
+            (
+                "--adapter",
+                "model.adapter",
+                self.adapter.as_ref().map(|path| path.display().to_string()),
+            ),
+            ("--quant", "model.quant", given(&self.quant)),
+            ("--device", "device", given(&self.device)),
+            ("--temperature", temperature_key, given(&self.temperature)),
+        ];
+        let mut config = self.settings.resolve(self.adapter.as_deref(), &[&own, flags].concat())?;
+        if let Some(adapter) = config.model.adapter.as_deref().map(Adapter::read).transpose()? {
+            (config.model.lora.rank, config.model.lora.alpha) = (adapter.rank, adapter.alpha);
+        }
+        Ok(config)
+    }
+}
+
+/// Text from a model or its program stays text: it must not drive a terminal.
+pub fn for_stdout(text: &str) -> String {
+    match std::io::stdout().is_terminal() {
+        true => text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}"),
+        false => text.into(),
+    }
+}

@@ -1,0 +1,40 @@
+//! `temper plan`.
+
+use crate::{TrainArgs, print};
+use anyhow::Result;
+use rlcore::config::Device;
+use rlcore::ensure_input;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    train: TrainArgs,
+    /// The memory to plan for. Unless `device` is set, it is that of a CUDA card
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    memory_gib: Option<f64>,
+}
+
+impl Args {
+    pub fn run(self, built_in: &str) -> Result<()> {
+        let mut config = self.train.config(built_in)?;
+        config.memory.learns = true;
+        if let Some(gib) = self.memory_gib {
+            ensure_input!(
+                gib.is_finite() && gib > 0.0,
+                "--memory-gib is {gib}, but must be above 0"
+            );
+            config.memory.limit_gib = gib;
+            if config.device == Device::Auto {
+                config.device = Device::Cuda;
+            }
+        }
+        if self.train.show_config {
+            return self.train.show(&config);
+        }
+        let plan = models::plan(&config)?;
+        print(format_args!(
+            "{}\n",
+            if self.train.json { serde_json::to_string(&plan)? } else { plan.to_string() }
+        ))
+    }
+}

@@ -1,0 +1,88 @@
+//! `temper score`.
+
+use std::path::PathBuf;
+
+use crate::print;
+use anyhow::{Context, Result};
+use rlcore::{Message, Template, Weights, bad_input, ensure_input, text};
+use rltrain::{Batch, Policy, Sequence};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::commands::options::Model;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// JSON Lines, each with completion_ids, and prompt_ids or messages
+    file: PathBuf,
+    /// Print {prompt_ids, logprobs} for each row
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    prompt_ids: Option<Vec<u32>>,
+    messages: Option<Vec<Message>>,
+    completion_ids: Vec<u32>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let config = self.model.config("sampling.temperature", &[])?;
+        let temperature = config.sampling.temperature;
+        ensure_input!(temperature > 0.0, "log-probs need a temperature above 0");
+        let rows = text::read_rows::<Row>(&self.file)?;
+        ensure_input!(!rows.is_empty(), "{} has no rows", self.file.display());
+        let policy = config.build::<dyn Policy>()?;
+        let template = policy.template();
+        let place = |line: usize| format!("{}, line {line}", self.file.display());
+        let prompts = rows
+            .iter()
+            .map(|(line, row)| row.prompt(template.as_ref()).with_context(|| place(*line)));
+        let prompts = prompts.collect::<Result<Vec<_>>>()?;
+        for ((line, row), prompt) in rows.iter().zip(prompts) {
+            let batch = Batch::new(&[Sequence::new(&prompt, &row.completion_ids)?], temperature);
+            // With no adapter given, the reference is the base model.
+            let logprobs =
+                policy.logprobs(&batch, Weights::Reference).with_context(|| place(*line))?;
+            let logprobs = batch.by_sequence(&logprobs).concat();
+            match self.json {
+                true => print(format_args!(
+                    "{}\n",
+                    json!({ "prompt_ids": prompt, "logprobs": logprobs })
+                ))?,
+                false => print(format_args!(
+                    "line {line}: {} tokens, log-prob {:.4}\n",
+                    logprobs.len(),
+                    logprobs.iter().sum::<f32>()
+                ))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Row {
+    fn prompt(&self, template: &dyn Template) -> Result<Vec<u32>> {
+        let ids = match (&self.messages, &self.prompt_ids) {
+            (_, Some(ids)) => ids.clone(),
+            (Some(messages), None) => {
+                let clean = |message: &Message| {
+                    Message::new(message.role.trim().to_lowercase(), &message.content)
+                };
+                template.render(&messages.iter().map(clean).collect::<Vec<_>>())?
+            }
+            (None, None) => return Err(bad_input!("the row needs `prompt_ids` or `messages`")),
+        };
+        ensure_input!(!ids.is_empty(), "the prompt needs at least one token");
+        let (len, context) = (ids.len() + self.completion_ids.len(), template.context_len());
+        ensure_input!(
+            len <= context,
+            "the row has {len} tokens, more than the model's context of {context}"
+        );
+        Ok(ids)
+    }
+}

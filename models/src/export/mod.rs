@@ -1,0 +1,212 @@
+//! A whole Hugging Face model from a base and its adapter, a tensor at a time.
+
+mod shards;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use burn::tensor::{Device, Tensor, TensorData};
+use kernels::{Nf4, Processor, Weight};
+use rlcore::config::{Model, Precision, Quant};
+use rlcore::{Adapter, Json, Matrix, Seed, ensure_input, text};
+use rltrain::progress;
+
+use self::shards::{Format, Shards};
+use crate::architecture::Architecture;
+use crate::hub::Files;
+use crate::lora;
+use crate::policy::{Hashes, describe};
+use crate::template::ChatTemplate;
+use crate::weights::{Stored, Weights};
+
+/// What training reads, and then what only other tools and people do.
+const READ: [&str; 5] = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "generation_config.json",
+];
+const UNREAD: [&str; 7] = [
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "tokenizer.model",
+    "LICENSE",
+    "LICENSE.txt",
+    "NOTICE",
+];
+
+/// What [`merge`] has written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Merged {
+    /// The base's [`rltrain::Policy::fingerprint`].
+    pub fingerprint: String,
+    /// Whether the update was added to weights that had been rounded to NF4.
+    pub onto_nf4: bool,
+    /// As `config.json` names it.
+    pub dtype: &'static str,
+    /// How many files hold the weights.
+    pub shards: usize,
+    /// The norm of what rounding to that type changed in the merged matrices, over their update's.
+    pub rounding: f64,
+}
+
+/// A tensor of the model. A block's linear layer has the index of its update.
+struct Part {
+    name: String,
+    shape: Vec<usize>,
+    update: Option<usize>,
+}
+
+/// Writes `model` with `adapter` added into the folder `to`. The base is held as `model.quant` says,
+/// so a run's own settings give the weights that it trained with. `Auto` precision is f32, the only
+/// type in which a small update survives.
+pub fn merge(
+    model: &Model,
+    adapter: &Adapter,
+    precision: Precision,
+    shard_bytes: u64,
+    to: &Path,
+) -> Result<Merged> {
+    let ((files, shape), format) = (describe(model)?, Format::of(precision));
+    let mut settings = model.lora.clone();
+    (settings.rank, settings.alpha) = (adapter.rank, adapter.alpha);
+    let matrices = lora::initialize(&shape, &settings, Seed(0), Some(adapter))?;
+    let pairs = lora::check(&shape, &matrices, adapter.rank)?;
+    let mut weights = Weights::open(&files, &Processor::cpu(), model.quant)?;
+    let parts = parts(&shape, &weights);
+    let listed = parts.iter().map(|part| (part.name.clone(), part.shape.clone()));
+    let mut shards = Shards::plan(to, listed.collect(), format, shard_bytes)?;
+
+    let bar = progress::bar("merging", Some(parts.len() as u64));
+    let (mut moved, mut lost) = (0.0, 0.0);
+    for Part { name, shape, update } in parts {
+        let mut values = read(&mut weights, &name, &shape, update.is_some())?;
+        if let Some([a, b]) = update.map(|index| pairs[index]) {
+            let change = tensor(b).matmul(tensor(a)) * (adapter.alpha / adapter.rank as f64);
+            for (value, change) in values.iter_mut().zip(kernels::read(&change)?) {
+                *value += change;
+                moved += f64::from(change).powi(2);
+                lost += f64::from(format.round(*value) - *value).powi(2);
+            }
+        }
+        ensure_input!(
+            values.iter().all(|value| format.round(*value).is_finite()),
+            "`{name}` is not finite in {}. Choose another type",
+            format.name()
+        );
+        shards.write(&values)?;
+        bar.inc(1);
+    }
+
+    let config = portable(text::read_json(&files.required("config.json")?)?, format);
+    write(to, "config.json", format!("{config:#}\n"))?;
+    copy(&files, to)?;
+    let tokenizer = ChatTemplate::load(&files, shape.context)?.hash;
+    Ok(Merged {
+        fingerprint: Hashes { weights: weights.finish()?, tokenizer }.fingerprint(&shape),
+        onto_nf4: model.quant == Quant::Nf4 || shape.quantized,
+        dtype: format.name(),
+        shards: shards.count(),
+        rounding: if moved > 0.0 { (lost / moved).sqrt() } else { 0.0 },
+    })
+}
+
+/// Copies a model's tokenizer, chat template, stop tokens and licence into the folder `to`.
+pub fn copy_tokenizer(model: &Model, to: &Path) -> Result<()> {
+    let files = Files::open(model)?;
+    files.required(READ[0])?;
+    copy(&files, to)
+}
+
+/// A config of dense weights, in the spellings of both transformers 4 and 5.
+fn portable(mut config: Json, format: Format) -> Json {
+    config.as_object_mut().map(|keys| keys.shift_remove("quantization_config"));
+    (config["dtype"], config["torch_dtype"]) = (format.name().into(), format.name().into());
+    // Version 4 would ignore `rope_parameters`, and silently use other angles.
+    let rope = config["rope_parameters"].clone();
+    if config["rope_theta"].is_null() && rope["rope_theta"].is_number() {
+        config["rope_theta"] = rope["rope_theta"].clone();
+    }
+    let is_scaled = rope["rope_type"].as_str().is_some_and(|kind| kind != "default");
+    if config["rope_scaling"].is_null() && is_scaled {
+        config["rope_scaling"] = rope;
+    }
+    config
+}
+
+fn copy(files: &Files, to: &Path) -> Result<()> {
+    for name in READ {
+        // As training saw it: other tools refuse a byte order mark.
+        if let Some(path) = files.optional(name)? {
+            write(to, name, text::read(&path)?)?;
+        }
+    }
+    for name in UNREAD {
+        match files.optional(name) {
+            Ok(None) => {}
+            Ok(Some(path)) => write(to, name, fs::read(path)?)?,
+            Err(error) => {
+                tracing::warn!("the licence and the slow tokenizer may be missing: {error:#}");
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+    fs::write(folder.join(name), contents).with_context(|| format!("cannot write {name}"))
+}
+
+/// In the order in which the decoder loads them, which the hash of the weights depends on.
+fn parts(shape: &Architecture, weights: &Weights) -> Vec<Part> {
+    let plain = |name: &str, shape: &[usize]| Part {
+        name: format!("{name}.weight"),
+        shape: shape.into(),
+        update: None,
+    };
+    let table = [shape.vocabulary, shape.hidden];
+    let mut parts = vec![plain("model.embed_tokens", &table)];
+    parts.extend((!shape.tied).then(|| plain("lm_head", &table)));
+    let mut updates = 0..;
+    for layer in 0..shape.layers {
+        let path = |name: &str| format!("model.layers.{layer}.{name}");
+        for (name, size) in shape.projections() {
+            parts.push(Part { update: updates.next(), ..plain(&path(name), &size) });
+            let bias = Part { name: path(name) + ".bias", shape: vec![size[0]], update: None };
+            parts.extend(weights.has(&bias.name).then_some(bias));
+        }
+        for name in ["self_attn.q_norm", "self_attn.k_norm"].iter().filter(|_| shape.head_norms) {
+            parts.push(plain(&path(name), &[shape.heads.size]));
+        }
+        for name in ["input_layernorm", "post_attention_layernorm"] {
+            parts.push(plain(&path(name), &[shape.hidden]));
+        }
+    }
+    parts.push(plain("model.norm", &[shape.hidden]));
+    parts
+}
+
+/// The values that the decoder computes with.
+fn read(weights: &mut Weights, name: &str, shape: &[usize], is_linear: bool) -> Result<Vec<f32>> {
+    let stored = match *shape {
+        [rows, columns] if is_linear => weights.rounded(name, [rows, columns])?,
+        [rows, columns] => weights.matrix(name, [rows, columns])?,
+        _ => Stored::Dense(weights.floats(name, shape)?),
+    };
+    match stored {
+        Stored::Dense(data) => Ok(data.iter().collect()),
+        Stored::Nf4(matrix @ Nf4 { shape: [rows, _], .. }) => {
+            let weight = Weight::pack_nf4(&matrix, &Device::flex());
+            Ok(kernels::read(&weight.rows(&Vec::from_iter(0..rows as u32)))?)
+        }
+    }
+}
+
+fn tensor(matrix: &Matrix) -> Tensor<2> {
+    Tensor::from_data(TensorData::new(matrix.values.clone(), matrix.shape), &Device::flex())
+}
