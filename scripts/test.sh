@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
 # kernels run, and NVRTC of CUDA 12 and 13, which compiles them. It also installs the languages'
-# missing toolchains, and llama.cpp as a real teacher. Arguments go to the test harness.
+# missing toolchains, llama.cpp as a real teacher, and what reads our exports and reports.
+# Arguments go to the test harness.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch="${CARGO_TARGET_DIR:-target}/tmp"
@@ -19,6 +20,8 @@ fi
 
 scripts/toolchains.sh
 scripts/llama.sh
+scripts/peers.sh
+scripts/browser.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {

@@ -1,11 +1,16 @@
 //! The `temper` command, as users run it.
 
+mod ablate;
 mod commands;
 #[cfg(all(feature = "gpu", target_os = "linux"))]
 mod cuda;
+mod export;
+mod extending;
 mod languages;
 mod plan;
+mod recovery;
 mod refusals;
+mod report;
 #[cfg(unix)]
 mod signals;
 mod teacher;
@@ -92,6 +97,29 @@ impl Project {
         assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");
         let folder = format!("{}/", self.0.path().canonicalize().unwrap().display());
         stderr.split_once("error: ").unwrap().1.trim_end().replace(&folder, "")
+    }
+
+    /// What a command that succeeds says on stderr.
+    #[track_caller]
+    fn said(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        succeeded(output.clone());
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// The rows that a script in `tests/peers` prints, with the real Python packages.
+    #[track_caller]
+    fn peer(&self, script: &str, arguments: &str) -> Vec<Json> {
+        let python = concat!(env!("CARGO_TARGET_TMPDIR"), "/peers/bin/python");
+        let mut command = Command::new(python);
+        command.arg("-I").arg(tests::golden("../peers").join(script)).args(arguments.split(' '));
+        let output = command.current_dir(self.0.path()).output().unwrap();
+        succeeded(output.clone());
+        findings(&output)
+    }
+
+    fn json(&self, name: &str) -> Json {
+        rlcore::text::read_json(&self.path(name)).unwrap()
     }
 
     fn adapter(&self, run: &str) -> Vec<u8> {

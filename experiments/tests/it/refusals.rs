@@ -53,12 +53,29 @@ fn bad_input_is_refused_before_any_training() {
         "score --model model --device cpu ids.jsonl",
         "score --model model empty.jsonl",
         "exec main.rb",
+        "train tiny.toml --set algorithm.entropy_cof=0.1",
+        "train tiny.toml --set algorithm.importance.max=0.5",
+        "train tiny.toml --set algorithm.use=dapo --set algorithm.dapo.filter=right",
+        "train tiny.toml --set algorithm.use=sft",
+        "train tiny.toml --set eval.top_p=0",
+        "train tiny.toml --set rewards.command.weight=1",
+        "train tiny.toml --set rewards.mine.use=command --set rewards.mine.run=[\"./absent\"]",
+        "ablate tiny.toml --profiles default,twice --out runs",
+        "ablate tiny.toml --profiles default,twcie --set eval.tasks=tasks.jsonl --out runs",
+        "ablate tiny.toml --profiles ../up --out runs",
+        "ablate tiny.toml --profiles default --seeds 1,1 --out runs",
+        "report model",
+        "export model --to runs",
+        "plugins algorithms",
+        "new 2nd",
+        "new serde",
     ];
     let transcript: String = cases
         .iter()
         .map(|case| format!("$ temper {case}\n{}\n\n", project.fail(2, case)))
         .collect();
-    insta::assert_snapshot!(transcript);
+    let folder = project.path("").canonicalize().unwrap().display().to_string();
+    insta::assert_snapshot!(transcript.replace(&folder, "."));
     assert!(!project.path("runs").exists());
 }
 

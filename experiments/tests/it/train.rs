@@ -19,6 +19,8 @@ fn a_run_folder_holds_what_the_manual_says() {
         "eval.jsonl",
         "metrics.jsonl",
         "rollouts.jsonl",
+        "run.json",
+        "tensorboard",
     ];
     assert_eq!(project.listing(run), files);
     assert_eq!(project.listing("runs/run-1/checkpoints"), ["step-000003", "step-000004"]);
@@ -61,6 +63,15 @@ fn a_run_repeats_from_its_own_config_whatever_the_threads_and_the_working_folder
     project.assert_same_runs("a", "b");
     project.run("train a/config.toml --set seed=1 --out c");
     assert!(project.adapter("a") != project.adapter("c"));
+
+    let record = project.json("a/run.json");
+    assert!(record == project.json("b/run.json") && record["code"][0]["program"].is_string());
+    project.write("tasks.jsonl", &crate::TASKS.replace("Print 1", "Print one"));
+    tests::edit_json(&project.path("model/generation_config.json"), &json!({ "eos_token_id": 7 }));
+    project.run("train tiny.toml --steps 0 --out d");
+    let hashes = [&record, &project.json("d/run.json")].map(|record| record["hashes"].clone());
+    let differs = ["weights", "tokenizer", "tasks"].map(|name| hashes[0][name] != hashes[1][name]);
+    assert!(differs == [false, true, true] && hashes[0]["weights"].is_string(), "{hashes:?}");
 }
 
 #[test]
@@ -174,6 +185,8 @@ fn a_resume_refuses_other_settings_weights_or_tasks_and_loses_nothing() {
     );
     tests::edit_json(&config, &json!({ "rms_norm_eps": 1e-6 }));
     let state = project.path("run/checkpoints/step-000002/state.json");
+    // A checkpoint need not have this list, and with it an edit would count as damage.
+    fs::remove_file(state.with_file_name("checksums.json")).unwrap();
     tests::edit_json(&state, &json!({ "version": 2 }));
     assert!(project.fail(2, "train --out run --resume").contains("format version 2"));
     tests::edit_json(&state, &json!({ "version": 1 }));

@@ -51,6 +51,11 @@ fn grpo_loss_and_gradients_match_trl() {
 }
 
 #[test]
+fn the_variants_losses_and_gradients_match_trl() {
+    reference::check_variants(&shared("golden"));
+}
+
+#[test]
 fn nf4_bytes_match_bitsandbytes() {
     reference::check_nf4_bytes(&shared("golden"));
 }

@@ -1,6 +1,7 @@
 //! Tests that cross crates, on real models.
 
 mod golden;
+mod kit;
 mod layering;
 mod learner;
 mod loading;
@@ -9,5 +10,6 @@ mod sampler;
 mod scripted;
 mod template;
 mod training;
+mod variants;
 
 use experiments as _;

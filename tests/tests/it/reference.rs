@@ -29,12 +29,14 @@ pub fn column(rows: &[Json], key: &str) -> Vec<f32> {
     rows.iter().flat_map(|row| floats(&row[key])).collect()
 }
 
-/// One single-turn episode for each row, which may also give a `reward` and a `stop`.
+/// One single-turn episode for each row, which may also give a `reward`, a `stop` and the
+/// sampler's `logprobs`.
 pub fn group(rows: &[Json]) -> Group {
     let episode = |row: &Json| {
         let turn = json!({
             "context": row["prompt_ids"], "sampled": row["completion_ids"], "policy_version": 0,
-            "logprobs": vec![0.0; ids(&row["completion_ids"]).len()], "stop": row.get("stop").unwrap_or(&json!("token")),
+            "logprobs": row.get("logprobs").unwrap_or(&json!(vec![0.0; ids(&row["completion_ids"]).len()])),
+            "stop": row.get("stop").unwrap_or(&json!("token")),
         });
         let trace = json!({
             "role": "solver", "segments": [{ "turns": [turn] }], "messages": [], "scores": {},
@@ -88,31 +90,43 @@ pub fn check_logprobs(root: &Path, settings: &[&str]) {
 pub fn check_grpo(root: &Path, settings: &[&str]) {
     let dense = FAMILIES.map(|family| (family, "", "model.quant=none"));
     for (family, prefix, quant) in dense.into_iter().chain([("qwen2", "nf4.", "model.quant=nf4")]) {
-        let family = root.join(family);
-        let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
-        let rows = given["batch"].as_array().unwrap();
-        let groups: Vec<Group> = rows.chunks(4).map(group).collect();
-        let (metrics, gradients) =
-            update(&adapted(&family, &[settings, &[quant]].concat()), &groups, |data| {
-                for (datum, row) in data.iter_mut().zip(rows) {
-                    datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
-                    datum.old_logprobs = Some(floats(&row["old_logprobs"]));
-                    datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
-                }
-            });
-        let loss = given["losses"]["grpo"]["loss"].as_f64().unwrap();
-        assert!(
-            (metrics.loss - loss).abs() <= 1e-3 * loss.abs(),
-            "{} against {loss}",
-            metrics.loss
-        );
-        assert!(metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05));
-        assert_matrices_close(
-            &gradients,
-            &Matrices::read(&family.join(format!("{prefix}grpo.gradients.safetensors"))).unwrap(),
-            1e-3,
-        );
+        check_loss(&root.join(family), prefix, "grpo", &[settings, &[quant]].concat());
     }
+}
+
+/// Where TRL's settings are not our defaults, they are given.
+pub fn check_variants(root: &Path) {
+    let variants: [(&str, &[&str]); 5] = [
+        ("dr_grpo", &["sampling.max_new_tokens=32"]),
+        // The batch's rewards are all 0, since its advantages are given.
+        ("dapo", &["algorithm.dapo.filter=none"]),
+        ("gspo", &["algorithm.gspo.clip_low=0.03", "algorithm.gspo.clip_high=0.04"]),
+        ("cispo", &["algorithm.cispo.max_ratio=1.2"]),
+        ("sapo", &[]),
+    ];
+    for (name, settings) in variants {
+        check_loss(&root.join("qwen2"), "", name, settings);
+    }
+}
+
+fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
+    let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
+    let rows = given["batch"].as_array().unwrap();
+    let groups: Vec<Group> = rows.chunks(4).map(group).collect();
+    let config = adapted(family, &[settings, &[&format!("algorithm.use={name}")]].concat());
+    let (metrics, gradients) = update(&config, &groups, |data| {
+        for (datum, row) in data.iter_mut().zip(rows) {
+            datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
+            datum.old_logprobs = Some(floats(&row["old_logprobs"]));
+            datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
+        }
+    });
+    let (found, loss) = (metrics.loss, given["losses"][name]["loss"].as_f64().unwrap());
+    assert!((found - loss).abs() <= 1e-3 * loss.abs(), "{name}: {found} against {loss}");
+    let clips = metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05);
+    assert_eq!(clips, name != "sapo", "{name}");
+    let expected = Matrices::read(&family.join(format!("{prefix}{name}.gradients.safetensors")));
+    assert_matrices_close(&gradients, &expected.unwrap(), 1e-3);
 }
 
 pub fn check_nf4_bytes(root: &Path) {

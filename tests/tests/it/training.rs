@@ -145,6 +145,24 @@ fn every_kind_of_episode_learns() {
     }
 }
 
+/// All but `sft`, which needs solutions and has a test of its own.
+#[test]
+fn every_algorithm_learns() {
+    for name in rlcore::registry::names("algorithm").into_iter().filter(|name| *name != "sft") {
+        let steps =
+            train(&[&format!("algorithm.use={name}"), "train.minibatches=2"], Shape::Single);
+        let (before, after) = (mean(&steps[..3], "reward"), mean(&steps[35..], "reward"));
+        assert!(before < 0.35 && after > before + 0.25, "{name}: from {before} to {after}");
+    }
+}
+
+#[test]
+fn an_entropy_bonus_keeps_the_entropy_up() {
+    let entropy = |bonus| mean(&train(&["train.steps=20", bonus], Shape::Single)[15..], "entropy");
+    let [without, with] = ["algorithm.entropy_coef=0", "algorithm.entropy_coef=3"].map(entropy);
+    assert!(with > without + 0.1, "{with} against {without}");
+}
+
 #[test]
 fn shuffled_rewards_teach_nothing() {
     let steps = train(&["train.shuffle_rewards=true"], Shape::Single);

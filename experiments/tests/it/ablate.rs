@@ -1,0 +1,95 @@
+//! Profiles times seeds.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{CONFIG, Project, succeeded};
+
+const ABLATE: &str =
+    "ablate tiny.toml --profile held --profiles rloo,default,rloo+twice --seeds 3,4 --out study";
+
+fn project() -> Project {
+    let project = Project::new();
+    let more =
+        "[held.eval]\ntasks = \"tasks.jsonl\"\nsamples = 1\n[rloo.algorithm]\nuse = \"rloo\"";
+    project.write("tiny.toml", &format!("{CONFIG}{more}"));
+    project
+}
+
+#[test]
+fn each_arm_and_seed_is_a_plain_run_and_the_table_compares_them() {
+    let project = project();
+    project.run(&format!("{ABLATE} --jobs 2"));
+    project.run("train tiny.toml --profile rloo --profile twice --set seed=4 --out alone");
+    project.assert_same_runs("alone", "study/rloo+twice/seed-4");
+    assert!(project.adapter("study/rloo/seed-3") != project.adapter("study/rloo/seed-4"));
+
+    // The tiny model passes nothing, so one arm is given results.
+    for (seed, passed) in [(3, [1, 1, 0, 1]), (4, [1, 1, 0, 1])] {
+        let log = format!("study/default/seed-{seed}/eval.jsonl");
+        let mut rows = tests::rows(&project.path(&log));
+        (0..4).for_each(|task| rows[2]["by_task"][task][1] = passed[task].into());
+        rows[2]["pass@1"] = 0.75.into();
+        project.write(&log, &rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    }
+    assert!(project.said(ABLATE).contains("6 of 6 runs are finished"));
+    let rows = project.run(ABLATE);
+    assert!(rows.iter().map(|row| &row["arm"]).eq(["rloo", "default", "rloo+twice"]));
+    assert!(rows[0]["difference"].is_null() && rows[1]["difference"] == 0.75);
+    // 0.75 less 3.182 standard errors of 0.25.
+    tests::assert_close(&tests::floats(&rows[1]["interval"]), &[-0.0455, 1.0], 1e-4);
+    assert!(
+        rows[2]["settings"]["train.epochs"] == 2 && rows[1]["settings"]["algorithm.use"] == "grpo"
+    );
+    assert!(rows[2]["settings"].get("train.lr").is_none() && rows[2]["seeds"] == json!([3, 4]));
+    let table = succeeded(project.command(ABLATE).output().unwrap());
+    assert!(table.contains("+0.750") && table.contains("train.epochs"), "{table}");
+    // The report takes the same baseline, though it does not sort first.
+    assert_eq!(succeeded(project.command("report study").output().unwrap()), table);
+    assert!(
+        fs::read(project.path("report.html")).unwrap()
+            == fs::read(project.path("study/report.html")).unwrap()
+    );
+    assert!(
+        project.fail(2, &format!("{ABLATE} --set train.lr=0.5")).contains("train.lr: 0.01 -> 0.5")
+    );
+}
+
+#[test]
+fn a_run_that_fails_leaves_the_others_to_be_compared() {
+    let project = project();
+    project.write("tiny.toml", &format!("{CONFIG}[wild.train]\nlr = 1e25"));
+    let ablate = "ablate tiny.toml --profiles default,wild --seeds 0 --set eval.tasks=tasks.jsonl --out study --json";
+    let output = project.command(ablate).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("wild/seed-0: error: "), "{said}");
+    assert_eq!(crate::findings(&output).len(), 1);
+    assert!(project.fail(2, &ablate.replace("study", "model")).contains("holds no ablation"));
+}
+
+#[test]
+#[cfg(unix)]
+fn an_ablation_that_is_stopped_goes_on_where_it_was() {
+    use std::io::{BufRead, BufReader};
+
+    let project = project();
+    let ablate = "ablate tiny.toml --profile held --profiles default,rloo --seeds 0 --out study";
+    let mut command = project.command(&format!("{ablate} --steps 100000"));
+    let mut child = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("step 2/")));
+    let second = project.fail(2, ablate);
+    let kill = std::process::Command::new("sh")
+        .args(["-c", r#"kill "$0""#, &child.id().to_string()])
+        .status();
+    assert!(kill.unwrap().success() && lines.last().unwrap().contains("the same command goes on"));
+    assert!(child.wait().unwrap().success() && second.contains("another process is writing"));
+
+    let done = project.log("study/default/seed-0", "metrics.jsonl").len();
+    assert!(!project.path("study/rloo").exists());
+    let said = project.said(&format!("{ablate} --steps {}", done + 1));
+    assert!(said.contains(&format!("after step {done}")), "{said}");
+    project.run(&format!("train tiny.toml --steps {} --out whole", done + 1));
+    project.assert_same_runs("whole", "study/default/seed-0");
+}

@@ -1,0 +1,119 @@
+//! Rewards as commands, the list of plugins, and a new crate. `scripts/example.sh` builds that.
+
+use std::fs;
+use std::path::Path;
+
+use rlcore::Json;
+use serde_json::json;
+
+use crate::{CONFIG, Project};
+
+/// The scores that a Python program gives in one step, or the faults.
+fn scores(program: &str, settings: &str) -> Vec<Json> {
+    let project = Project::new();
+    project.write("reward.py", &format!("import json, os, sys, time\n{program}"));
+    let table = "[mine.rewards.mine]\nuse = \"command\"\nrun = [\"python3\", \"reward.py\"]";
+    project.write("tiny.toml", &format!("{CONFIG}{table}\n{settings}"));
+    let train = "train tiny.toml --profile mine --steps 1 --out run";
+    let output = project.command(train).output().unwrap();
+    if !output.status.success() {
+        return vec![
+            String::from_utf8(output.stderr).unwrap().split_once("error: ").unwrap().1.into(),
+        ];
+    }
+    let score = |row: &Json| {
+        json!([row["scores"]["mine"], row["reward"].is_number(), row["messages"][1]["content"]])
+    };
+    project.log("run", "rollouts.jsonl").iter().map(score).collect()
+}
+
+#[test]
+fn a_command_scores_each_answer_whether_it_stays_or_not() {
+    let program = "for line in sys.stdin:\n  row = json.loads(line)\n  assert row['task']['id'] and row['verdict']['total']\n  \
+        print(json.dumps({'score': len(row['completion'].encode())}))";
+    for settings in ["", "persistent = true"] {
+        let rows = scores(program, settings);
+        assert!(
+            rows.len() == 6
+                && rows.iter().all(|row| row[0] == row[2].as_str().unwrap().len() as f64),
+            "{rows:?}"
+        );
+    }
+    let pids =
+        scores("for line in sys.stdin: print(os.getpid())", "persistent = true\nprocesses = 1");
+    assert!(pids.len() == 6 && pids.iter().all(|row| row[0] == pids[0][0]));
+    let windows = scores(r#"sys.stdout.buffer.write(b'\xef\xbb\xbf\r\n{"Score": 2}\r\n')"#, "");
+    assert_eq!(windows[0][0], 2.0);
+    let some = scores("print('null' if len(json.loads(input())['completion']) % 2 else 1)", "");
+    assert!(
+        some.iter().any(|row| row[1] == false)
+            && some.iter().all(|row| row[1] == row[0].is_number())
+    );
+}
+
+#[test]
+fn a_command_that_fails_is_a_fault_and_never_a_score() {
+    for (program, settings, words) in [
+        ("print(1); sys.exit(3)", "", "exit status: 3"),
+        ("sys.exit(3)", "persistent = true", "exit status: 3"),
+        ("print('loading'); print(1)", "", "printed `loading\\n1`"),
+        ("print(json.dumps({'scor': 1}))", "", "not one line like"),
+        ("print(1e300)", "", "gave inf"),
+        ("print('x' * (2 << 20))", "", "more than 1 MiB"),
+        ("time.sleep(20)", "timeout_seconds = 0.2", "longer than `timeout_seconds`"),
+    ] {
+        let error = scores(program, settings).remove(0);
+        let error = error.as_str().unwrap();
+        assert!(error.contains("6 of 6 episodes were lost") && error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn plugins_lists_keys_and_defaults_that_a_config_accepts() {
+    let project = Project::new();
+    let rows = project.run("plugins");
+    let names = |table: &str| {
+        Vec::from_iter(
+            rows.iter()
+                .filter(|row| row["table"] == table)
+                .map(|row| row["name"].as_str().unwrap()),
+        )
+        .join(" ")
+    };
+    assert_eq!(names("algorithm"), "cispo dapo dr_grpo grpo gspo reinforce_pp rft rloo sapo sft");
+    assert!(
+        rows.iter().all(|row| row["defaults"].is_object()) && names("rewards").contains("command")
+    );
+    let listed = crate::succeeded(project.command("plugins Algorithm").output().unwrap());
+    assert!(listed.contains("[algorithm.dapo]\nclip_low = 0.2\nclip_high = 0.28\n"), "{listed}");
+    project.write("all.toml", &listed.replace("[algorithm.", "[default.algorithm."));
+    for name in names("algorithm").split(' ') {
+        project.run(&format!("train all.toml --set algorithm.use={name} --show-config"));
+    }
+}
+
+#[test]
+fn a_new_crate_is_the_example_with_the_workspaces_profile_and_patch() {
+    let project = Project::new();
+    project.run("new my-idea");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let read = |path: &Path| fs::read_to_string(path).unwrap();
+    let manifest = |path: &Path| read(path).parse::<toml::Table>().unwrap();
+    let (new, workspace) =
+        (manifest(&project.path("my-idea/Cargo.toml")), manifest(&root.join("Cargo.toml")));
+    assert!(
+        new["package"]["name"].as_str() == Some("my-idea")
+            && new["profile"] == workspace["profile"]
+    );
+    let patch = |manifest: &toml::Table| {
+        root.join(manifest["patch"]["crates-io"]["cubecl-llvm"]["path"].as_str().unwrap())
+    };
+    assert_eq!(patch(&new), patch(&workspace));
+    assert_eq!(
+        project.listing("my-idea/src").len(),
+        fs::read_dir(root.join("example/src")).unwrap().count()
+    );
+    assert!(read(&project.path("my-idea/src/algorithm.rs")).lines().count() < 50);
+    assert!(project.fail(2, "new my-idea").contains("is no empty folder"));
+    assert!(project.fail(2, "new other --temper model").contains("is no checkout"));
+}

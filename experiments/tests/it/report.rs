@@ -1,0 +1,190 @@
+//! The report in a real browser, the real TensorBoard, and the terminal's explanations.
+
+use std::fs;
+use std::process::Command;
+
+use rlcore::{Json, Seed};
+use serde_json::json;
+
+use crate::{Project, succeeded};
+
+const HOSTILE: &str = "</script><script>window.injected=1</script><img class=injected src=x onerror=window.injected=1><!-- {{DATA}}";
+
+/// What Chromium shows of a page, which must open cleanly and fit both screens.
+fn open(project: &Project, page: &str) -> Json {
+    let mut node = Command::new("node");
+    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser/check.mjs"));
+    node.arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/browser")).arg(project.path(page));
+    let seen: Json = succeeded(node.output().unwrap()).parse().unwrap();
+    let faults = json!([seen["errors"], seen["requests"], seen["injected"], seen["overflow"]]);
+    assert_eq!(faults, json!([[], [], false, { "wide": false, "narrow": false }]));
+    seen
+}
+
+fn rewrite(project: &Project, log: &str, rows: impl Iterator<Item = Json>) {
+    project.write(log, &rows.map(|row| format!("{row}\n")).collect::<String>());
+}
+
+#[test]
+#[ignore = "needs Chromium; run scripts/test.sh"]
+fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
+    let project = Project::new();
+    let task = json!({ "id": HOSTILE, "prompt": "<h1>Print</h1>", "cases": [{ "input": "<i>in</i>", "output": "out" }] });
+    project.write("tasks.jsonl", &task.to_string());
+    project.write(
+        "tiny.toml",
+        &format!(
+            "{}prompt.system = \"\"\n[odd.prompt]\nsystem = \"</script>\"",
+            crate::CONFIG.replace("[twice.train]\nepochs = 2\n", "")
+        ),
+    );
+    project.run("ablate tiny.toml --profiles default,odd --seeds 0,1 --set eval.tasks=tasks.jsonl --set eval.samples=1 --out study");
+    let log = "study/default/seed-0/rollouts.jsonl";
+    let mut rows = tests::rows(&project.path(log));
+    rows[0]["messages"][1]["content"] = format!("answer {HOSTILE}").into();
+    rows[0]["verdict"]["detail"] = format!("failure {HOSTILE}").into();
+    (rows[0]["reward"], rows[0]["advantage"]) = (0.625.into(), (-1.375).into());
+    rewrite(&project, log, rows.into_iter());
+    project.run("report study --to out/page.html");
+
+    let seen = open(&project, "out/page.html");
+    let group = seen["first_group"].as_str().unwrap();
+    for text in [
+        &format!("answer {HOSTILE}"),
+        &format!("failure {HOSTILE}"),
+        "<h1>Print</h1>",
+        "<i>in</i>",
+        "0.625",
+        "1.375",
+    ] {
+        assert!(group.contains(text), "{text}: {group}");
+    }
+    let charts = seen["charts"].as_array().unwrap();
+    assert!(
+        charts[0] == "Held-out pass@1"
+            && charts[1] == "Reward"
+            && seen["bands"].as_u64().unwrap() > 10
+    );
+    assert!(
+        seen["group_count"] == 8 && seen["comparison"][2][0].as_str().unwrap().starts_with("odd"),
+        "{seen}"
+    );
+    assert_eq!(seen["verdicts"][1].as_array().unwrap()[..3], ["default", "python", "48"]);
+    assert!(
+        seen["phases"][1].as_str().unwrap().contains("learn")
+            && seen["svg"].as_str().unwrap().contains("<svg")
+    );
+    assert!(seen["hints"].to_string().contains("Most answers are truncated"));
+}
+
+/// It prints the time to open, which `docs/benchmarks.md` gives from an idle machine.
+#[test]
+#[ignore = "needs Chromium; run scripts/test.sh"]
+fn a_page_holds_a_run_of_100_000_episodes() {
+    let project = Project::new();
+    project.run("train tiny.toml --steps 1 --out run");
+    let [step, episode] = ["metrics", "rollouts"]
+        .map(|log| tests::rows(&project.path(&format!("run/{log}.jsonl"))).remove(0));
+    let with = |row: &Json, changes: Json| {
+        let mut row = row.clone();
+        row.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        row
+    };
+    let noise = |label: &str, index: u64| Seed(0).child(label, index);
+    let steps =
+        (1..=3125).map(|n| with(&step, json!({ "step": n, "reward": noise("mean", n).uniform() })));
+    rewrite(&project, "run/metrics.jsonl", steps);
+    let episodes = (0..100_000).map(|n| {
+        // Some 400 characters, which compress as code does.
+        let line = |line| format!("    total_{} += weights[{}]\n", noise("a", n * 16 + line).0 % 97, noise("b", n * 16 + line).0 % 997);
+        let reply = format!("# answer {n}\n{}", (0..13).map(line).collect::<String>());
+        let messages = json!([episode["messages"][0], { "role": "assistant", "content": reply }]);
+        let (step, group, reward) = (1 + n / 32, n / 8 % 4, noise("reward", n).uniform());
+        with(&episode, json!({ "step": step, "group": group, "messages": messages, "reward": reward, "segments": [] }))
+    });
+    rewrite(&project, "run/rollouts.jsonl", episodes);
+    project.run("report run");
+    let (seen, bytes) =
+        (open(&project, "report.html"), fs::metadata(project.path("report.html")).unwrap().len());
+    println!(
+        "{} MB open in {} ms, and are parsed in {}",
+        bytes / 1_000_000,
+        seen["open_ms"],
+        seen["load_ms"]
+    );
+    assert!(
+        seen["group_count"] == 12_500
+            && seen["last_group"].as_str().unwrap().contains("# answer 99999")
+    );
+}
+
+#[test]
+fn a_report_reads_logs_as_they_are_found_and_replaces_only_a_page() {
+    let project = Project::new();
+    project.run("train tiny.toml --out run");
+    let page = || {
+        project.run("report run");
+        fs::read_to_string(project.path("report.html")).unwrap()
+    };
+    let clean = page();
+    let log = |name: &str| fs::read_to_string(project.path(name)).unwrap();
+    for name in ["run/metrics.jsonl", "run/rollouts.jsonl"] {
+        project.write(
+            name,
+            &format!("\u{feff}{}{{\"version\":1,\"st", log(name).replace('\n', "\r\n\r\n")),
+        );
+    }
+    assert!(page() == clean);
+    project.write("run/metrics.jsonl", &(log("run/metrics.jsonl") + "\n"));
+    assert!(page().contains("Damaged lines in its logs are left out: 1."));
+    assert!(project.fail(2, "report run --to run/config.toml").contains("is no HTML page"));
+    project.write("run/metrics.jsonl", "{\"version\":2}\n");
+    assert!(project.fail(2, "report run").contains("format version 2"));
+}
+
+#[test]
+#[ignore = "needs TensorBoard; run scripts/test.sh"]
+fn tensorboard_reads_each_step_once_also_after_a_resume() {
+    let project = Project::new();
+    let evaluated = "--set eval.tasks=tasks.jsonl --set eval.samples=1 --set eval.every=3";
+    project.run(&format!("train tiny.toml --out run {evaluated}"));
+    // Back from step 4 to 3, after a record that was cut short.
+    fs::remove_dir_all(project.path("run/checkpoints/step-000004")).unwrap();
+    let file = project.path("run/tensorboard").join(&project.listing("run/tensorboard")[0]);
+    let bytes = fs::read(&file).unwrap();
+    fs::write(&file, &bytes[..bytes.len() - 7]).unwrap();
+    project.run("train --out run --resume --steps 6");
+
+    let scalars = project.peer("scalars.py", "run").remove(0);
+    let column = |tag: &str, at: usize| {
+        tests::floats(
+            &scalars[tag].as_array().unwrap().iter().map(|point| point[at].clone()).collect(),
+        )
+    };
+    let metrics = tests::rows(&project.path("run/metrics.jsonl"));
+    for key in ["reward", "kl", "grad_norm", "rewards/random", "seconds/learn"] {
+        let logged = metrics.iter().map(|row| row.pointer(&format!("/{key}")).unwrap().clone());
+        assert_eq!(column(&format!("train/{key}"), 1), tests::floats(&logged.collect()), "{key}");
+    }
+    assert_eq!(column("train/reward", 0), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    assert!(
+        ["eval", "eval_greedy"]
+            .iter()
+            .all(|way| column(&format!("{way}/pass@1"), 0) == [0.0, 3.0, 6.0])
+    );
+}
+
+#[test]
+fn the_terminal_explains_each_puzzle_once() {
+    let project = Project::new();
+    let said = project.said("train tiny.toml --steps 6 --set algorithm.grpo.kl_coef=0");
+    for words in ["The loss is zero", "so the model learns", "Most answers are truncated"] {
+        assert_eq!(said.matches(words).count(), 1, "{words}: {said}");
+    }
+    let flat = "--set rewards={random.weight=0,compile.weight=0}";
+    let said = project.said(&format!("train tiny.toml --steps 1 {flat}"));
+    assert!(
+        said.contains("Most groups are flat") && said.contains("Nothing is being learned"),
+        "{said}"
+    );
+}
