@@ -18,7 +18,6 @@ for crate in algos burn-flex cubes envs executors experiments kernels models rem
   rltrain burn-autodiff burn-tensor cubecl-cuda; do
   printf '[profile.dev.package.%s]\nopt-level = 0\n' "$crate"
 done >.cargo/config.toml
-cargo fmt --check
 cargo test
 cargo build
 

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, ensure_input};
-use rltrain::{Trainer, TrainerBuilder};
+use rlcore::{Adapter, Config, bad_input, ensure_input};
+use rltrain::{Checkpoint, Trainer, TrainerBuilder};
 
 use crate::observer::Observer;
+use crate::origin::Origin;
 use crate::print;
 
 const STORED: &str = "config.toml";
@@ -97,7 +98,17 @@ impl ConfigArgs {
                 sources = sources.set(flag, key, value)?;
             }
         }
-        sources.resolve()
+        let config = sources.resolve()?;
+        // A damaged adapter may well load.
+        let holder = config.model.adapter.as_deref().map(holder);
+        if let Some(folder) = holder.filter(|folder| !folder.join("checkpoints").exists()) {
+            Checkpoint::find(&folder).map_err(|error| {
+                bad_input!(
+                    "{error:#}. Name another, or remove its checksums.json to use it as it is"
+                )
+            })?;
+        }
+        Ok(config)
     }
 }
 
@@ -209,14 +220,23 @@ impl TrainArgs {
 
 /// The config of the run or checkpoint that `folder` is, or is the adapter of.
 fn stored_config(folder: &Path) -> Option<PathBuf> {
-    let parent = folder.parent().filter(|_| folder.ends_with("adapter"));
-    [folder].into_iter().chain(parent).map(|folder| folder.join(STORED)).find(|path| path.is_file())
+    Some(holder(folder).join(STORED)).filter(|path| path.is_file())
+}
+
+/// `folder`, or the run or checkpoint that it is the adapter of.
+fn holder(folder: &Path) -> PathBuf {
+    let whole = folder.canonicalize().ok().filter(|path| path.ends_with("adapter"));
+    let parent = whole.as_deref().and_then(Path::parent).filter(|_| !folder.join(STORED).is_file());
+    parent.unwrap_or(folder).into()
 }
 
 fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
     let (adapter, source) = (Adapter::read(folder)?, folder.display().to_string());
     if !adapter.base_model.is_empty() {
         sources = sources.suggest(&source, "model.name", adapter.base_model)?;
+    }
+    if let Some(origin) = Origin::read(folder)? {
+        sources = sources.suggest(&source, "model.quant", origin.quant)?;
     }
     sources.suggest(&source, "model.lora.rank", adapter.rank)?.suggest(
         &source,

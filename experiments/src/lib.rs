@@ -15,6 +15,7 @@ mod allocator;
 mod commands;
 mod flags;
 mod observer;
+mod origin;
 mod process;
 
 pub use commands::temper;

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ struct Settings {
     run: Vec<String>,
     /// Where it runs. The stored config has the whole path, so that a run repeats from anywhere.
     folder: PathBuf,
-    /// Whether a process is kept for further answers. It must then flush each line.
+    /// Whether a process is kept for further answers. It must then flush each line, and repeat the
+    /// request's `id` in it.
     persistent: bool,
     processes: usize,
     timeout_seconds: f64,
@@ -38,6 +40,7 @@ struct Command {
     settings: Settings,
     program: PathBuf,
     slots: Semaphore,
+    asked: AtomicU64,
     idle: Mutex<Vec<Process>>,
 }
 
@@ -87,7 +90,8 @@ impl Plugin<dyn Reward> for Settings {
             )
         })?;
         let slots = Semaphore::new(self.processes);
-        Ok(Box::new(Command { settings: self, program, slots, idle: Mutex::default() }))
+        let (asked, idle) = Default::default();
+        Ok(Box::new(Command { settings: self, program, slots, asked, idle }))
     }
 }
 
@@ -102,8 +106,10 @@ impl Reward for Command {
     ) -> Result<Option<f32>> {
         let trace = &episode.traces[trace];
         let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
+        let id = self.asked.fetch_add(1, Ordering::Relaxed);
         let request = json!({
             "version": VERSION,
+            "id": id,
             "task": task,
             "role": trace.role,
             "messages": trace.messages,
@@ -122,7 +128,7 @@ impl Reward for Command {
         let reply = reply.map_err(|_| {
             anyhow!("the command took longer than `timeout_seconds` ({timeout_seconds}){advice}")
         })?;
-        let score = parse(&reply?)?;
+        let score = parse(&reply?, persistent.then_some(id))?;
         self.idle().extend(persistent.then_some(process));
         Ok(score)
     }
@@ -158,6 +164,7 @@ impl Process {
                 let _ = pipe.write_all(request.as_bytes()).await;
             }
             stdin.take_if(|_| !stay);
+            anyhow::Ok(())
         };
         let read = async {
             let (mut bounded, mut reply) = (stdout.take(MAX_REPLY_BYTES), Vec::new());
@@ -167,7 +174,7 @@ impl Process {
             ensure!(bounded.limit() > 0, "the command printed more than 1 MiB for one answer");
             Ok(String::from_utf8_lossy(&reply).trim_start_matches('\u{feff}').trim().to_owned())
         };
-        let ((), reply) = tokio::try_join!(async { anyhow::Ok(write.await) }, read)?;
+        let ((), reply) = tokio::try_join!(write, read)?;
         if !stay || reply.is_empty() {
             let status = child.wait().await?;
             ensure!(status.success(), "the command ended with {status}");
@@ -176,9 +183,29 @@ impl Process {
     }
 }
 
-/// `{"score": X}`, or `X` alone: a number, or null to leave the answer unscored.
-fn parse(reply: &str) -> Result<Option<f32>> {
+/// A script's children go with it.
+#[cfg(unix)]
+impl Drop for Process {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        if let Some(group) = self.child.id() {
+            // SAFETY: it takes no pointer. The child has not been reaped, so its group is still ours.
+            unsafe { libc::killpg(group as libc::pid_t, libc::SIGKILL) };
+        }
+    }
+}
+
+/// `{"score": X}`, or `X` alone: a number, or null to leave the answer unscored. Without the `id`, one
+/// stray line of a process that stays would give each later answer the score of another.
+fn parse(reply: &str, id: Option<u64>) -> Result<Option<f32>> {
     let json = serde_json::from_str::<Json>(reply).ok();
+    if let Some(id) = id {
+        ensure!(
+            json.as_ref().is_some_and(|json| json["id"] == id),
+            r#"the command printed `{}`, and not a line like {{"id": {id}, "score": 0.5}} with the request's id. Print all else to stderr"#,
+            excerpt(reply)
+        );
+    }
     let score = json.as_ref().and_then(|json| match json {
         Json::Object(keys) => {
             keys.iter().find(|(key, _)| key.eq_ignore_ascii_case("score")).map(|(_, score)| score)

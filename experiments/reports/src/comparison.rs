@@ -121,6 +121,10 @@ fn caption(baseline: &str, rows: &[ArmResult]) -> String {
     let Some((first, others)) = rows.split_first().filter(|_| rows.len() > 1) else {
         return caption;
     };
+    if first.arm != baseline {
+        return caption
+            + &format!(" There are no differences, since {baseline} has no evaluation.");
+    }
     caption +=
         &format!(" Differences are from {baseline}, paired by seed and task, with 95% intervals.");
     let shared =

@@ -12,16 +12,17 @@ use crate::{Run, Study, paired};
 const MAX_POINTS: u64 = 400;
 
 /// Key, title and note. The page shows the first [`MAIN`] at once.
-const KNOWN: [(&str, &str, &str); 15] = [
+const KNOWN: [(&str, &str, &str); 16] = [
     ("held_out", "Held-out pass@1", "On tasks that were never trained on."),
     ("reward", "Reward", "The mean over a step's answers, which varies with its tasks."),
     ("pass_rate", "Pass rate in training", "The share of answers that pass every test."),
-    ("entropy", "Entropy", "In nats a token. Near 0, a group's answers are all alike."),
+    ("entropy", "Entropy", "In nats, over the tokens trained on. Near 0, answers are all alike."),
     ("completion_tokens", "Answer length", "In tokens."),
     ("truncated", "Truncated answers", "The share that were cut before they ended."),
     ("flat_groups", "Flat groups", "The share with equal rewards, which teach nothing."),
     ("kl", "KL from the reference", "The k3 estimate, a token."),
     ("greedy", "Held-out pass@1, greedy", "One answer to each task, so it moves in jumps."),
+    ("surprisal", "Surprisal", "The entropy as estimated from all sampled tokens."),
     ("loss", "Loss", "No measure of progress: it stays near 0 in a run that learns."),
     ("grad_norm", "Gradient norm", "Before clipping."),
     ("clip_fraction", "Clipped tokens", "It is 0 with one update for each rollout."),

@@ -140,7 +140,8 @@ impl Watch {
     }
 
     fn collapse(&self) -> Option<Puzzle> {
-        let (before, now) = (mean(&self.first, "entropy")?, self.mean("entropy")?);
+        // Unlike `entropy`, this estimate covers the flat groups that a collapse brings.
+        let (before, now) = (mean(&self.first, "surprisal")?, self.mean("surprisal")?);
         let text = format!(
             "the entropy is {now:.3}, from {before:.3} at the start. A group's answers grow alike, \
              and the model stops finding new ones. Lower `train.lr`, or raise `kl_coef` or \
@@ -213,7 +214,7 @@ mod tests {
         for step in 1..=20 {
             let mut row = json!({
                 "step": step, "reward": 0.5, "pass_rate": 0.4, "loss": 0.02, "grad_norm": 0.3,
-                "flat_groups": 0.3, "truncated": 0.1, "entropy": 1.0, "logprob_gap": 1e-6,
+                "flat_groups": 0.3, "truncated": 0.1, "surprisal": 1.0, "logprob_gap": 1e-6,
             });
             for (key, value) in changes.as_object().unwrap().iter().filter(|_| step > 10) {
                 row[key] = value.clone();
@@ -233,8 +234,8 @@ mod tests {
             (json!({ "loss": 1e-8 }), level, Some("The loss is zero")),
             (json!({ "flat_groups": 0.9 }), level, Some("Most groups are flat")),
             (json!({ "truncated": 0.8 }), level, Some("Most answers are truncated")),
-            (json!({ "entropy": 0.1 }), level, Some("Entropy is collapsing")),
-            (json!({ "entropy": null, "flat_groups": null }), level, None),
+            (json!({ "surprisal": 0.1 }), level, Some("Entropy is collapsing")),
+            (json!({ "surprisal": null, "flat_groups": null }), level, None),
             (json!({ "logprob_gap": 0.2 }), level, Some("The sampler differs from the trainer")),
             (json!({ "reward": 0.9 }), fall, Some("Reward rises while held-out results fall")),
             (json!({ "reward": 0.9 }), noise, None),

@@ -41,6 +41,8 @@ pub struct Evaluation {
     /// pass@1.
     #[serde(rename = "pass@1")]
     pub rate: f64,
+    /// A hash of the tasks, and of how they were answered.
+    measure: Option<String>,
     /// Each task's id, and its answers that passed and that were tested.
     #[serde(default)]
     by_task: Vec<(String, u64, u64)>,
@@ -68,6 +70,10 @@ impl Run {
         };
         let temperature = run.setting("eval.temperature").as_f64();
         for_each_row(folder, "eval", |row: Evaluation| {
+            // A resume may have changed `eval`.
+            if row.measure.is_some() && row.measure.as_deref() != run.hash("measure") {
+                return;
+            }
             if Some(row.temperature) == temperature {
                 run.evaluations.insert(row.step, row);
             } else if row.temperature == 0.0 {
@@ -87,26 +93,17 @@ impl Run {
         self.evaluations.get(&step)
     }
 
-    /// The greedy one, if that was taken beside it.
-    pub fn greedy(&self, step: u64) -> Option<&Evaluation> {
-        self.greedy.get(&step)
-    }
-
     /// Every value by its dotted key.
     pub fn settings(&self) -> impl Iterator<Item = (&str, &Json)> {
         self.config.iter().map(|(key, value)| (key.as_str(), value))
-    }
-
-    /// Where it is.
-    pub fn folder(&self) -> &Path {
-        &self.folder
     }
 
     pub(crate) fn seed(&self) -> u64 {
         self.setting("seed").as_u64().unwrap_or(0)
     }
 
-    pub(crate) fn hash(&self, name: &str) -> Option<&str> {
+    /// One of the hashes in `run.json`.
+    pub fn hash(&self, name: &str) -> Option<&str> {
         self.record["hashes"][name].as_str()
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct Arm {
     pub name: String,
     /// Indices into [`Study::runs`].
     pub runs: Vec<usize>,
+    /// Those of the first.
     pub settings: BTreeMap<String, Json>,
     /// The folder that holds them as `seed-N`, which keeps two arms with equal settings apart.
     parent: Option<PathBuf>,
@@ -48,7 +49,11 @@ impl Study {
         let mut arms = Vec::<Arm>::new();
         for (index, run) in runs.iter().enumerate() {
             let (settings, parent) = (shared_settings(run), arm_folder(run).map(PathBuf::from));
-            match arms.iter_mut().find(|arm| arm.settings == settings && arm.parent == parent) {
+            let takes = |arm: &&mut Arm| {
+                let mut members = arm.runs.iter().map(|index| &runs[*index]);
+                arm.parent == parent && members.all(|other| is_another_seed(run, other))
+            };
+            match arms.iter_mut().find(takes) {
                 Some(arm) => arm.runs.push(index),
                 None => {
                     let base = last_name(parent.as_deref().unwrap_or(&run.folder));
@@ -113,6 +118,16 @@ fn shared_settings(run: &Run) -> BTreeMap<String, Json> {
         settings.extend(short.map(|hash| (format!("hash of {name}"), hash.into())));
     }
     settings
+}
+
+/// Settings that a resume may change, such as the size of a micro-batch, do not part two runs.
+fn is_another_seed(a: &Run, b: &Run) -> bool {
+    let hashes = |run: &Run| run.hash("settings").map(|_| run.record["hashes"].clone());
+    let is_alike = match hashes(a).zip(hashes(b)) {
+        Some((a, b)) => a == b,
+        None => shared_settings(a) == shared_settings(b),
+    };
+    is_alike && a.seed() != b.seed()
 }
 
 fn arm_folder(run: &Run) -> Option<&Path> {

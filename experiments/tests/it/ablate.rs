@@ -33,7 +33,6 @@ fn each_arm_and_seed_is_a_plain_run_and_the_table_compares_them() {
         rows[2]["pass@1"] = 0.75.into();
         project.write(&log, &rows.iter().map(|row| format!("{row}\n")).collect::<String>());
     }
-    assert!(project.said(ABLATE).contains("6 of 6 runs are finished"));
     let rows = project.run(ABLATE);
     assert!(rows.iter().map(|row| &row["arm"]).eq(["rloo", "default", "rloo+twice"]));
     assert!(rows[0]["difference"].is_null() && rows[1]["difference"] == 0.75);
@@ -54,6 +53,27 @@ fn each_arm_and_seed_is_a_plain_run_and_the_table_compares_them() {
     assert!(
         project.fail(2, &format!("{ABLATE} --set train.lr=0.5")).contains("train.lr: 0.01 -> 0.5")
     );
+}
+
+#[test]
+fn an_ablation_grows_and_never_passes_old_results_off_as_new() {
+    let project = project();
+    let ablate = "ablate tiny.toml --profile held --steps 1 --out study --profiles rloo,default";
+    project.run(&format!("{ablate} --seeds 0"));
+    let rows = project.run(&format!("{ablate} --seeds 0,1 --set train.micro_batch_tokens=99"));
+    assert!(rows.len() == 2 && rows[1]["seeds"] == json!([0, 1]));
+    let ablate = format!("{} --seeds 0", ablate.replace("rloo,", ""));
+    assert!(!project.said(&ablate).contains("held-out"));
+    assert_eq!(project.json("study/ablation.json")["arms"], json!(["rloo", "default"]));
+
+    let rows = project.run(&format!("{ablate} --set eval.top_k=1"));
+    assert!(rows[0]["before"].is_null() && rows[0]["after"].is_number());
+    assert!(project.run(&ablate)[0]["before"].is_number());
+    assert!(
+        project.fail(2, &format!("{ablate} --from study/rloo/seed-0")).contains("model.adapter")
+    );
+    project.write("tasks.jsonl", &crate::TASKS.replace("Print 1", "Print one"));
+    assert!(project.fail(2, &ablate).contains("tasks.jsonl"));
 }
 
 #[test]

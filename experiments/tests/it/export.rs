@@ -111,6 +111,10 @@ fn pitfall_19_an_nf4_run_merges_onto_the_weights_that_it_trained_with() {
         );
     }
 
+    project.run("export run --to bare");
+    assert_eq!(project.run("export bare --merge --to later")[0]["base"], "nf4");
+    assert_eq!(score(&project, "--adapter bare"), in_nf4);
+
     // A base that bitsandbytes saved has only those.
     for file in ["config.json", "model.safetensors"] {
         fs::copy(golden("bitsandbytes/nested").join(file), project.path("llama").join(file))
@@ -186,10 +190,12 @@ fn an_export_overwrites_nothing_and_takes_no_other_weights_or_damaged_checkpoint
     assert!(project.fail(2, "export run --to model").contains("is no empty folder"));
     tests::edit_json(&project.path("qwen2/config.json"), &json!({ "rms_norm_eps": 1e-5 }));
     assert!(project.fail(2, "export run --merge --to out").contains("are not those of the run"));
+    assert!(project.fail(2, "export run/adapter --merge --to out").contains("are not those"));
     assert_eq!(project.listing(""), before);
 
     project.write("run/checkpoints/step-000002/optimizer.json", "");
     assert!(project.fail(2, "export run/checkpoints/step-000002 --to out").contains("is damaged"));
+    assert!(project.fail(2, "train --from run/checkpoints/step-000002").contains("is damaged"));
     fs::create_dir(project.path("out")).unwrap();
     assert_eq!(project.run("export run --merge --model model --to out")[0]["step"], 1);
     let files = "README.md chat_template.jinja config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json";

@@ -30,7 +30,7 @@ fn scores(program: &str, settings: &str) -> Vec<Json> {
 #[test]
 fn a_command_scores_each_answer_whether_it_stays_or_not() {
     let program = "for line in sys.stdin:\n  row = json.loads(line)\n  assert row['task']['id'] and row['verdict']['total']\n  \
-        print(json.dumps({'score': len(row['completion'].encode())}))";
+        print(json.dumps({'id': row['id'], 'score': len(row['completion'].encode())}))";
     for settings in ["", "persistent = true"] {
         let rows = scores(program, settings);
         assert!(
@@ -39,8 +39,10 @@ fn a_command_scores_each_answer_whether_it_stays_or_not() {
             "{rows:?}"
         );
     }
-    let pids =
-        scores("for line in sys.stdin: print(os.getpid())", "persistent = true\nprocesses = 1");
+    let pids = scores(
+        "for line in sys.stdin: print(json.dumps(json.loads(line) | {'score': os.getpid()}))",
+        "persistent = true\nprocesses = 1",
+    );
     assert!(pids.len() == 6 && pids.iter().all(|row| row[0] == pids[0][0]));
     let windows = scores(r#"sys.stdout.buffer.write(b'\xef\xbb\xbf\r\n{"Score": 2}\r\n')"#, "");
     assert_eq!(windows[0][0], 2.0);
@@ -58,13 +60,24 @@ fn a_command_that_fails_is_a_fault_and_never_a_score() {
         ("sys.exit(3)", "persistent = true", "exit status: 3"),
         ("print('loading'); print(1)", "", "printed `loading\\n1`"),
         ("print(json.dumps({'scor': 1}))", "", "not one line like"),
+        (
+            "for line in sys.stdin: print(1, 2, sep='\\n')",
+            "persistent = true",
+            "with the request's id",
+        ),
         ("print(1e300)", "", "gave inf"),
         ("print('x' * (2 << 20))", "", "more than 1 MiB"),
-        ("time.sleep(20)", "timeout_seconds = 0.2", "longer than `timeout_seconds`"),
+        // Its child holds stderr, so the run's output ends only when that has been ended too.
+        (
+            "os.system('sleep 20; echo error: outlived >&2')",
+            "timeout_seconds = 0.2",
+            "longer than `timeout_seconds`",
+        ),
     ] {
         let error = scores(program, settings).remove(0);
         let error = error.as_str().unwrap();
         assert!(error.contains("6 of 6 episodes were lost") && error.contains(words), "{error}");
+        assert!(!error.contains("outlived"));
     }
 }
 

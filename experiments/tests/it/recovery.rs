@@ -122,6 +122,17 @@ fn evaluation_during_training_has_its_own_sampling_and_changes_nothing() {
     }
     project.run("train --out broken --resume");
     assert_eq!(project.log("broken", "eval.jsonl"), rows);
+
+    // Another measure starts a best of its own, and fewer steps undo none.
+    project.run("train --out run --resume --set eval.samples=1 --steps 3");
+    let steps = ["best-1", "best"]
+        .map(|best| project.json(&format!("run/{best}/eval.json"))["step"].take());
+    assert!(
+        steps == [0, 5]
+            && fs::read_to_string(project.path("run/config.toml"))
+                .unwrap()
+                .contains("\nsteps = 5\n")
+    );
 }
 
 /// The warm-up teaches the held-out answer, and a second one that teaches another undoes it.

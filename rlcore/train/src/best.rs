@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rlcore::{Json, text};
 
+use crate::checksums;
 use crate::folder::RunFolder;
 
 const BEST: &str = "best";
@@ -13,19 +14,33 @@ const BEST: &str = "best";
 const NEXT: &str = "best.next";
 const RESULT: &str = "eval.json";
 
-/// Has `write` make the best checkpoint, unless the one there did as well at the same `measure`: the
-/// tasks, and how they were answered.
+/// Has `write` make the best checkpoint, unless the one there has as good a `result`. One that was
+/// measured in another way is kept beside it.
 pub(crate) fn offer(
     folder: &RunFolder,
-    mut result: Json,
-    measure: Json,
+    result: &Json,
     write: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<()> {
-    let held = text::read_json::<Json>(&folder.path().join(BEST).join(RESULT)).unwrap_or_default();
-    if held["measure"] == measure && held["pass@1"].as_f64() >= result["pass@1"].as_f64() {
-        return Ok(());
+    let best = folder.path().join(BEST);
+    if best.exists() {
+        match checksums::verify(&best).and_then(|()| text::read_json::<Json>(&best.join(RESULT))) {
+            Err(error) => {
+                tracing::warn!("{} is damaged, and is replaced: {error:#}", best.display())
+            }
+            Ok(held) if held["measure"] != result["measure"] => {
+                let mut names = (1..).map(|number| best.with_file_name(format!("{BEST}-{number}")));
+                let aside = names.find(|path| !path.exists()).unwrap_or_default();
+                fs::rename(&best, &aside)
+                    .with_context(|| format!("cannot move {}", best.display()))?;
+                tracing::warn!(
+                    "`eval` has changed, so the best so far moves to {}",
+                    aside.display()
+                );
+            }
+            Ok(held) if held["pass@1"].as_f64() >= result["pass@1"].as_f64() => return Ok(()),
+            Ok(_) => {}
+        }
     }
-    result["measure"] = measure;
     folder.publish(&folder.path().join(NEXT), |staged| {
         write(staged)?;
         Ok(fs::write(staged.join(RESULT), format!("{result}\n"))?)

@@ -46,7 +46,8 @@ impl Checkpoint {
     /// The checkpoint that `path` is, or the newest undamaged one of the run that it is. `None` if
     /// it is neither, or the run has no checkpoints.
     pub fn find(path: &Path) -> Result<Option<Self>> {
-        let candidates = match path.join(STATE).exists() {
+        let candidates = match [STATE, checksums::FILE].iter().any(|file| path.join(file).exists())
+        {
             true => vec![path.to_owned()],
             false => list(path)?.into_values().rev().collect(),
         };

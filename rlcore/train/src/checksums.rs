@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::folder::FORMAT_VERSION;
 
-const FILE: &str = "checksums.json";
+pub(crate) const FILE: &str = "checksums.json";
 
 #[derive(Serialize, Deserialize)]
 struct Checksums {

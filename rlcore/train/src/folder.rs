@@ -48,10 +48,9 @@ pub(crate) struct RunFolder {
     _lock: File,
 }
 
-/// Whether `folder` holds a run that `config` would resume. It is an error if that run has other
-/// settings, or if the folder holds something else.
-pub fn can_resume(folder: &Path, config: &Config) -> Result<bool> {
-    RunFolder::admit(folder, true, &mut config.clone())
+/// Refuses a folder in which a run of `config` could neither start nor go on. It touches nothing.
+pub fn check_folder(folder: &Path, config: &Config) -> Result<()> {
+    RunFolder::admit(folder, true, &mut config.clone()).map(drop)
 }
 
 impl RunFolder {
@@ -197,17 +196,19 @@ impl RunFolder {
     }
 }
 
+/// Whether a resume may change this key.
+pub(crate) fn is_operational(key: &str) -> bool {
+    OPERATIONAL.iter().any(|free| key == *free || free.ends_with('.') && key.starts_with(free))
+        || registry::is_operational(key)
+}
+
 fn refuse_changes(path: &Path, stored: &Config, config: &Config) -> Result<()> {
     let (before, now) = (stored.values()?, config.values()?);
-    let operational = |key: &str| {
-        OPERATIONAL.iter().any(|free| key == *free || free.ends_with('.') && key.starts_with(free))
-            || registry::is_operational(key)
-    };
     let show = |value: Option<&Json>| value.map_or("unset".into(), Json::to_string);
     let keys: BTreeSet<_> = before.keys().chain(now.keys()).collect();
     let changes: String = keys
         .into_iter()
-        .filter(|key| before.get(*key) != now.get(*key) && !operational(key))
+        .filter(|key| before.get(*key) != now.get(*key) && !is_operational(key))
         .map(|key| format!("\n  {key}: {} -> {}", show(before.get(key)), show(now.get(key))))
         .collect();
     ensure_input!(

@@ -1,25 +1,29 @@
 //! A run's evaluations. They draw their own seeds, so they leave training alone.
 
 use anyhow::Result;
-use rlcore::Task;
+use rlcore::{Config, Json, Task};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::logs::{self, EVALS};
-use crate::provenance::TaskHash;
-use crate::{EvalReport, Event, Trainer, best, checkpoint, evaluate};
+use crate::provenance::{TaskHash, short_hash};
+use crate::{Event, Trainer, best, checkpoint, evaluate};
 
 pub(crate) struct HeldOut {
     tasks: Vec<Task>,
     /// `None` if there are no tasks.
     pub hash: Option<String>,
+    /// A hash of the tasks and of how they are answered. Only results with the same one compare.
+    pub measure: String,
 }
 
 impl HeldOut {
-    pub fn new(tasks: Vec<Task>) -> Result<Self> {
+    pub fn new(tasks: Vec<Task>, config: &Config) -> Result<Self> {
         let mut hash = TaskHash::default();
         hash.add(&tasks)?;
-        Ok(Self { tasks, hash: hash.finish() })
+        let hash = hash.finish();
+        let measure = short_hash(&json!([hash, config.eval.sampling(&config.sampling)]));
+        Ok(Self { tasks, hash, measure })
     }
 }
 
@@ -36,28 +40,30 @@ impl Trainer {
         let greedy = (eval.greedy && eval.temperature > 0.0).then_some(("eval_greedy", (1, 0.0)));
         let ways = [("eval", (eval.samples, eval.temperature))].into_iter().chain(greedy);
         for (section, way) in ways.filter(|_| !tasks.is_empty()) {
+            // A resume starts with its checkpoint's evaluation, which may have been finished.
+            let key = json!({ "step": self.done, "temperature": way.1, "measure": self.held_out.measure });
+            if logs::holds(&self.folder, EVALS, &key) {
+                continue;
+            }
             let evaluation = evaluate(&self.runner, tasks, &self.config, way, &[1]);
             let Some(report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
                 break;
             };
+            let mut row = report.to_row(self.done);
+            row["measure"] = self.held_out.measure.as_str().into();
             if section == "eval" && eval.every > 0 {
-                self.keep_if_best(&report)?;
+                self.keep_if_best(&row)?;
             }
-            let row = report.to_row(self.done);
-            // A resume repeats the evaluation of its checkpoint, which may have been cut short.
-            if !logs::holds(&self.folder, EVALS, &row) {
-                self.log(EVALS, std::slice::from_ref(&row))?;
-                self.board.add(section, &row)?;
-            }
+            self.log(EVALS, std::slice::from_ref(&row))?;
+            self.board.add(section, &row)?;
             (self.observer)(Event::Eval(self.done, &report));
         }
         Ok(())
     }
 
-    fn keep_if_best(&self, report: &EvalReport) -> Result<()> {
-        let Self { config, policy, plugins, done, .. } = self;
-        let measure = json!({ "tasks": self.held_out.hash, "sampling": config.eval.sampling(&config.sampling) });
-        best::offer(&self.folder, report.to_row(*done), measure, |path| {
+    fn keep_if_best(&self, result: &Json) -> Result<()> {
+        let Self { folder, config, policy, plugins, done, .. } = self;
+        best::offer(folder, result, |path| {
             checkpoint::write(path, *done, plugins, policy.as_ref(), config)
         })
     }

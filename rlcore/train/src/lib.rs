@@ -31,7 +31,7 @@ pub use batch::{Batch, Sequence, Span};
 pub use burn::tensor;
 pub use checkpoint::Checkpoint;
 pub use eval::{EvalReport, PassRate, evaluate, load_tasks};
-pub use folder::can_resume;
+pub use folder::check_folder;
 pub use interrupt::Interrupt;
 pub use learner::{Metrics, accumulate};
 pub use policy::{AdamW, OutOfMemory, Policy, Scores};

@@ -29,9 +29,13 @@ pub(crate) fn append(folder: &RunFolder, log: &str, rows: &[Json], limit_mib: f6
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub(crate) fn holds(folder: &RunFolder, log: &str, row: &Json) -> bool {
-    let (held, line) = (fs::read_to_string(folder.path().join(log)), row.to_string());
-    held.is_ok_and(|held| held.lines().rev().any(|held| held == line))
+/// Whether the last step in a log has a row with all the values of `key`.
+pub(crate) fn holds(folder: &RunFolder, log: &str, key: &Json) -> bool {
+    let held = fs::read_to_string(folder.path().join(log)).unwrap_or_default();
+    let rows = held.lines().rev().filter_map(|line| line.parse::<Json>().ok());
+    let has_key =
+        |row: Json| key.as_object().into_iter().flatten().all(|(name, value)| row[name] == *value);
+    rows.take_while(|row| row["step"] == key["step"]).any(has_key)
 }
 
 /// Starts a log afresh once it has half of its limit. What it held replaces its older half.

@@ -3,10 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
-use rlcore::{Json, Task, ensure_input, text};
+use rlcore::{Config, Json, Task, ensure_input, text};
 use serde_json::json;
 
-use crate::folder::{FORMAT_VERSION, INITIAL_ADAPTER, RunFolder};
+use crate::folder::{FORMAT_VERSION, INITIAL_ADAPTER, RunFolder, is_operational};
 use crate::{Policy, checksums};
 
 const FILE: &str = "run.json";
@@ -26,13 +26,18 @@ impl TaskHash {
     }
 }
 
+pub(crate) fn short_hash(value: &Json) -> String {
+    blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
+}
+
 /// Notes the hashes, and the code that takes the steps after `done` if it is not that of the last.
 pub(crate) fn record(
     folder: &RunFolder,
     done: u64,
     commit: Option<String>,
     policy: &dyn Policy,
-    data: [(&str, Option<String>); 2],
+    config: &Config,
+    data: [(&str, Option<String>); 3],
 ) -> Result<()> {
     let path = folder.path().join(FILE);
     let stored = text::read_json::<Json>(&path).unwrap_or_default();
@@ -57,6 +62,10 @@ pub(crate) fn record(
     model.chain(data).for_each(|(name, hash)| hashes[name] = hash.into());
     let initial = folder.path().join(INITIAL_ADAPTER).join("adapter_model.safetensors");
     hashes[INITIAL_ADAPTER] = checksums::hash(&initial).ok().into();
+    // Runs that share this differ only in their seeds, their data, and what a resume may change.
+    let mut settings = config.values()?;
+    settings.retain(|key, _| !["seed", "model.adapter"].contains(&&**key) && !is_operational(key));
+    hashes["settings"] = short_hash(&json!(settings)).into();
     let record = json!({ "version": FORMAT_VERSION, "code": code, "hashes": hashes });
     folder.publish(&path, |staged| Ok(fs::write(staged, format!("{record:#}\n"))?))
 }

@@ -50,6 +50,8 @@ pub(crate) fn metrics_row(
     };
     let tested = traces().any(|trace| trace.verdict.is_some());
     let compared = groups.iter().filter(|group| group.traces().count() > 1);
+    // A demonstration's are all 0.
+    let drawn = traces().flat_map(|trace| trace.turns()).flat_map(|turn| &turn.logprobs);
     let updates = learned.grad_norms.len();
     let mut row = json!({
         "version": FORMAT_VERSION,
@@ -59,6 +61,7 @@ pub(crate) fn metrics_row(
         "loss": learned.loss / updates.max(1) as f64,
         "kl": null,
         "entropy": null,
+        "surprisal": mean(drawn.map(|logprob| -f64::from(*logprob))).filter(|mean| *mean > 0.0),
         "clip_fraction": null,
         "grad_norm": mean(learned.grad_norms.iter().copied()),
         "logprob_gap": null,

@@ -139,7 +139,7 @@ impl TrainerBuilder {
         let demonstrates = algorithm.needs().demonstrations;
         let data = runtime.block_on(check_tasks(&runner, tasks.as_ref(), demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
-        let held_out = HeldOut::new(held_out)?;
+        let held_out = HeldOut::new(held_out, &config)?;
 
         let interrupt = Interrupt::listen(runtime)?;
         let out = self.out.map_or_else(RunFolder::claim, Ok)?;
@@ -157,14 +157,20 @@ impl TrainerBuilder {
         } else {
             tracing::info!("writing to {}", out.display());
         }
-        folder.begin(&mut config, policy.as_ref())?;
         let done = state.map_or(0, |state| state.step);
+        // The stored config must still repeat the run.
+        if u64::try_from(config.train.steps).is_ok_and(|steps| steps < done) {
+            tracing::warn!("`train.steps` is {}, and the run has taken {done}", config.train.steps);
+            config.train.steps = done.try_into()?;
+        }
+        folder.begin(&mut config, policy.as_ref())?;
         if let Some(last) = logs::rewind(&folder, done)? {
             tracing::warn!("{} lost, and will be taken again", checkpoint::steps(done, last));
         }
         best::recover(&folder)?;
-        let hashes = [("tasks", data), ("held_out", held_out.hash.clone())];
-        provenance::record(&folder, done, self.commit, policy.as_ref(), hashes)?;
+        let measure = held_out.hash.as_ref().map(|_| held_out.measure.clone());
+        let hashes = [("tasks", data), ("held_out", held_out.hash.clone()), ("measure", measure)];
+        provenance::record(&folder, done, self.commit, policy.as_ref(), &config, hashes)?;
         let board = Board::open(folder.path(), &config.train, done)?;
         runtime.block_on(tasks.start(folder.path()))?;
         let plugins = Plugins { tasks: tasks.save()?, algorithm: algorithm.save()? };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -48,13 +49,14 @@ async fn train(job: Job, threads: usize, interrupt: &Interrupt) -> Result<Option
     let mut child = command.spawn().with_context(|| format!("cannot start {}", job.name))?;
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let name = job.name.clone();
-    let relaying = async { tokio::join!(relay(&name, stdout), relay(&name, stderr)) };
-    tokio::pin!(relaying);
-    if interrupt.or_cancel(async { Ok((&mut relaying).await) }).await?.is_none() {
+    let relaying =
+        tokio::spawn(async move { tokio::join!(relay(&name, stdout), relay(&name, stderr)) });
+    if interrupt.or_cancel(async { Ok(child.wait().await?) }).await?.is_none() {
         child.id().into_iter().for_each(ask_to_stop);
-        relaying.await;
     }
     let status = child.wait().await?;
+    // Something that a reward has started may keep the pipes open.
+    let _ = tokio::time::timeout(Duration::from_secs(2), relaying).await;
     if status.code().is_none() && !interrupt.is_requested() {
         log(format_args!("{}: error: it ended with {status}", job.name));
     }

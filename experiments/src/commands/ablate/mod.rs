@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use reports::{Run, Study};
-use rlcore::{Config, Json, bad_input, ensure_input, text};
+use reports::Study;
+use rlcore::{Json, bad_input, ensure_input, text};
 use rltrain::Algorithm;
 use serde_json::json;
 
@@ -74,11 +74,10 @@ impl Args {
         let mut waiting = Vec::new();
         for (arm, seed) in pairs {
             let job = self.plan(arm, seed, built_in).with_context(|| format!("the arm `{arm}`"))?;
-            waiting.extend(job);
+            waiting.push(job);
         }
         let _lock = self.claim()?;
-        let (all, left) = (self.arms.len() * self.seeds.len(), waiting.len());
-        tracing::info!("{} of {all} runs are finished, and {left} to go", all - left);
+        let all = waiting.len();
         let Some(failed) = jobs::run(waiting, self.jobs.into())? else {
             tracing::info!("stopped; the same command goes on from here");
             return Ok(());
@@ -107,8 +106,9 @@ impl Args {
         self.out.join(arm).join(format!("seed-{seed}"))
     }
 
-    /// Checks a run's config, and returns its job unless it has finished.
-    fn plan(&self, arm: &str, seed: u64, built_in: &str) -> Result<Option<Job>> {
+    /// Checks a run's config. A finished run has a job too, which finds whether its model, data or
+    /// evaluation has changed since.
+    fn plan(&self, arm: &str, seed: u64, built_in: &str) -> Result<Job> {
         let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         let profiles = self.layers.profiles.iter().map(String::as_str).chain(arm.split('+'));
         let seeded = format!("seed={seed}");
@@ -135,12 +135,11 @@ impl Args {
         ensure_input!(config.train.steps >= 0, "it would never end. Give --steps");
 
         let folder = self.folder(arm, seed);
-        if rltrain::can_resume(&folder, &config)? && has_finished(&Run::open(&folder)?, &config)? {
-            return Ok(None);
-        }
-        arguments.extend(["--resume".into(), format!("--out={}", folder.display())]);
+        rltrain::check_folder(&folder, &config)?;
+        arguments.push(format!("--out={}", folder.display()));
+        arguments.extend(folder.exists().then(|| "--resume".into()));
         arguments.extend(file);
-        Ok(Some(Job { name: format!("{arm}/seed-{seed}"), folder, arguments }))
+        Ok(Job { name: format!("{arm}/seed-{seed}"), folder, arguments })
     }
 
     /// Takes the folder, and notes the order of the arms.
@@ -158,6 +157,22 @@ impl Args {
             path.display(),
             stored["version"]
         );
+        let from = self.from.as_deref().map(std::path::absolute).transpose()?;
+        let from = json!(from.map(|path| path.display().to_string()));
+        ensure_input!(
+            stored.is_null() || stored["from"] == from,
+            "the runs in {out} have --from {}, and not {from}. Choose another folder with --out",
+            stored["from"]
+        );
+        // Running some of the arms again does not change the baseline.
+        let earlier = stored["arms"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let mut arms = Vec::from_iter(self.arms.iter().map(String::as_str));
+        let at = if earlier.clone().next().is_none_or(|first| arms.contains(&first)) {
+            arms.len()
+        } else {
+            0
+        };
+        arms.splice(at..at, Vec::from_iter(earlier.filter(|arm| !arms.contains(arm))));
         let open = |path: &Path| File::options().append(true).create(true).open(path);
         let lock = fs::create_dir_all(&self.out).and_then(|()| open(&path));
         let lock = lock.and_then(|_| open(&self.out.join(".lock")));
@@ -166,7 +181,7 @@ impl Args {
             !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)),
             "another process is writing to {out}"
         );
-        let manifest = json!({ "version": VERSION, "arms": self.arms, "seeds": self.seeds });
+        let manifest = json!({ "version": VERSION, "arms": arms, "from": from });
         fs::write(&path, format!("{manifest}\n"))
             .with_context(|| format!("cannot write to {out}"))?;
         Ok(lock)
@@ -189,18 +204,4 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// Whether it has taken its steps, and been evaluated after them in the way that is now asked for.
-fn has_finished(run: &Run, config: &Config) -> Result<bool> {
-    let is_same = |(key, value): (&String, &Json)| {
-        !(key.starts_with("eval.") || key == "train.steps") || run.setting(key) == value
-    };
-    let (steps, greedy) = (config.train.steps.unsigned_abs(), config.eval.greedy);
-    let awaits_greedy = greedy && config.eval.temperature > 0.0 && run.greedy(steps).is_none();
-    let is_saved = run.folder().join(format!("checkpoints/step-{steps:06}")).is_dir();
-    Ok(config.values()?.iter().all(is_same)
-        && run.evaluation(steps).is_some()
-        && !awaits_greedy
-        && is_saved)
 }

@@ -15,6 +15,7 @@ use serde_json::json;
 
 use self::card::Card;
 use super::staging;
+use crate::origin::Origin;
 use crate::{adapter_sources, print};
 
 /// More rounding than this share of the update is worth a warning.
@@ -65,7 +66,7 @@ enum Dtype {
 impl Args {
     pub fn run(self) -> Result<()> {
         let checkpoint = Checkpoint::find(&self.run)?;
-        let source = checkpoint.as_ref().map_or(self.run.as_path(), |found| &found.path);
+        let source = &checkpoint.as_ref().map_or(&self.run, |found| &found.path).clone();
         let mut sources = adapter_sources(source)?;
         if let Some(model) = &self.model {
             sources = sources.set("--model", "model.name", model)?;
@@ -78,12 +79,19 @@ impl Args {
         );
         adapter.base_model.clone_from(&model.name);
         let (step, run) = (checkpoint.as_ref().map(|found| found.step), run_of(source));
+        let fingerprint = match (checkpoint, Origin::read(source)?) {
+            (Some(checkpoint), _) => Some(checkpoint.model),
+            (None, Some(origin)) => origin.model,
+            (None, None) => run.as_ref().and_then(|run| Some(run.hash("model")?.into())),
+        };
 
         let merged = staging::create(&self.to, |folder| {
-            let merged = self.merge.then(|| self.merge(&model, &adapter, &checkpoint, folder));
+            let merged =
+                self.merge.then(|| self.merge(&model, &adapter, fingerprint.as_deref(), folder));
             let merged = merged.transpose()?;
             if merged.is_none() {
                 adapter.write(folder)?;
+                Origin::write(folder, model.quant, fingerprint)?;
                 models::copy_tokenizer(&model, folder)?;
             }
             let card =
@@ -120,7 +128,7 @@ impl Args {
         &self,
         model: &Model,
         adapter: &Adapter,
-        checkpoint: &Option<Checkpoint>,
+        fingerprint: Option<&str>,
         folder: &Path,
     ) -> Result<Merged> {
         let mib = self.shard_mib.unwrap_or(4096.0);
@@ -141,7 +149,7 @@ impl Args {
             "{} is stored in NF4, and has no original weights. Name its dense release with --model",
             model.name
         );
-        let is_other = checkpoint.as_ref().is_some_and(|found| found.model != merged.fingerprint);
+        let is_other = fingerprint.is_some_and(|trained| trained != merged.fingerprint);
         let other = format!(
             "the weights, tokenizer or chat template of {} are not those of the run",
             model.name
@@ -167,6 +175,9 @@ impl Args {
 /// The run that a checkpoint or an adapter belongs to.
 fn run_of(source: &Path) -> Option<Run> {
     let source = source.canonicalize().ok()?;
-    let folder = source.ancestors().take(3).find(|path| path.join("metrics.jsonl").is_file());
-    Run::open(folder.unwrap_or(&source)).ok()
+    let is_inside = |name| source.parent().is_some_and(|parent| parent.ends_with(name));
+    let is_own =
+        source.ends_with("adapter") || source.ends_with("best") || is_inside("checkpoints");
+    let mut above = source.ancestors().take(if is_own { 4 } else { 1 });
+    Run::open(above.find(|path| path.join("metrics.jsonl").is_file()).unwrap_or(&source)).ok()
 }

@@ -16,18 +16,18 @@ use crate::{AdamW, Batch, Policy, Scores};
 pub(super) const GROUPS: usize = 3;
 /// Group, reward, whether it passed, and the length of each segment. The last group is flat.
 const ANSWERS: [(usize, f32, bool, &[u32]); 9] = [
-    (0, 1.0, true, &[2]),
+    (0, 1.0, true, &[3]),
     (0, 0.0, false, &[6]),
     (0, 0.3, false, &[3]),
     (0, 1.4, true, &[4]),
     (1, 0.1, false, &[5]),
-    (1, 1.0, true, &[3, 2]),
-    (1, 0.0, false, &[2]),
+    (1, 1.0, true, &[4, 3]),
+    (1, 0.0, false, &[3]),
+    (2, 0.35, false, &[4]),
     (2, 0.35, false, &[3]),
-    (2, 0.35, false, &[2]),
 ];
 /// No token is sampled twice, so each stands for one place in one answer.
-const TOKENS: usize = 32;
+const TOKENS: usize = 38;
 
 pub(super) struct Table {
     /// Each token's log-prob, and then each token's entropy.
