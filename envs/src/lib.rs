@@ -19,6 +19,7 @@ mod proof;
 mod rewards;
 mod single_turn;
 mod teacher;
+mod world;
 
 pub use dataset::{HeldOut, Manifest, Side, SplitOptions, convert, split, task};
 pub use proof::find_flaw;

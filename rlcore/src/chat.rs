@@ -2,14 +2,21 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Completion, Request, Sampler, Sampling, Seed, Segment, Stop, Trace, Turn, Weights};
+use crate::{
+    Completion, Json, Keepsake, Request, Sampler, Sampling, Seed, Segment, Stop, ToolCall, Trace,
+    Turn, Weights, tools,
+};
 
 /// The replies of a demonstration that are still to be given, in place of sampled ones.
 pub(crate) type Script = Arc<Mutex<VecDeque<String>>>;
+/// How long an episode's conversations have waited for the sampler.
+pub(crate) type Stopwatch = Arc<Mutex<Duration>>;
 
 /// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,12 +26,29 @@ pub struct Message {
     pub role: String,
     /// The text.
     pub content: String,
+    /// The tools that the assistant asks to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a `tool` message answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool_call_id: Option<String>,
 }
 
 /// A model's tokenizer and chat template.
 pub trait Template: Send + Sync {
     /// The ids of a whole conversation, ready for the assistant's turn.
     fn render(&self, messages: &[Message]) -> Result<Vec<u32>>;
+
+    /// Whether it has a way of its own to show tools, their calls and their results. If not, a
+    /// [`Chat`] writes them out as text.
+    fn knows_tools(&self) -> bool {
+        false
+    }
+
+    /// Like [`Template::render`], with tools on offer, each in the JSON form of OpenAI's API.
+    fn render_with_tools(&self, messages: &[Message], tools: &[Json]) -> Result<Vec<u32>> {
+        self.render(&tools::spelled_out(messages, tools))
+    }
 
     /// The ids to append after a reply, so that `new` follows it and the assistant is next.
     ///
@@ -46,6 +70,11 @@ pub trait Template: Send + Sync {
 pub struct Chat<'a> {
     /// How the next reply is drawn. Training assumes the run's temperature, so leave that alone.
     pub sampling: Sampling,
+    /// The tools on offer, each in the JSON form of OpenAI's API. They are shown at the start of a
+    /// segment. While there are any, a reply's calls are moved to [`Message::tool_calls`].
+    pub tools: Vec<Json>,
+    /// Receives the next reply's text piece by piece.
+    pub stream: Option<UnboundedSender<String>>,
     sampler: &'a dyn Sampler,
     template: &'a dyn Template,
     seed: Seed,
@@ -53,12 +82,20 @@ pub struct Chat<'a> {
     /// The messages behind the open segment's tokens.
     history: Vec<Message>,
     script: Option<Script>,
+    keepsake: Keepsake,
+    stopwatch: Stopwatch,
 }
 
 impl Message {
     /// A message from `role`.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
+        let (role, content) = (role.into(), content.into());
+        Self { role, content, tool_calls: Vec::new(), tool_call_id: None }
+    }
+
+    /// The result of the tool call `id`.
+    pub fn tool(id: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(id.into()), ..Self::new("tool", content) }
     }
 
     /// A message from the user.
@@ -81,8 +118,22 @@ impl<'a> Chat<'a> {
         seed: Seed,
         trace: Trace,
         script: Option<Script>,
+        stopwatch: Stopwatch,
     ) -> Self {
-        Self { sampling, sampler, template, seed, trace, history: Vec::new(), script }
+        let (tools, stream, history, keepsake) = Default::default();
+        Self {
+            sampling,
+            tools,
+            stream,
+            sampler,
+            template,
+            seed,
+            trace,
+            history,
+            script,
+            keepsake,
+            stopwatch,
+        }
     }
 
     /// Has the reference weights answer, and keeps the trace out of training.
@@ -96,11 +147,25 @@ impl<'a> Chat<'a> {
     /// When the context is full the reply is empty, and the trace counts as truncated.
     pub async fn send(&mut self, new: &[Message]) -> Result<Message> {
         let last = self.open_segment().and_then(|segment| segment.turns.last());
+        let has_tools = !self.tools.is_empty();
+        let is_spelled = has_tools && !self.template.knows_tools();
         let context = match last {
+            Some(turn) if is_spelled => {
+                let (history, new) =
+                    (tools::spelled_out(&self.history, &[]), tools::spelled_out(new, &[]));
+                self.template.extend(&history, &turn.sampled, &new)?
+            }
             Some(turn) => self.template.extend(&self.history, &turn.sampled, new)?,
+            None if is_spelled => self.template.render(&tools::spelled_out(new, &self.tools))?,
+            None if has_tools => self.template.render_with_tools(new, &self.tools)?,
             None => self.template.render(new)?,
         };
-        self.turn(context, new).await
+        let mut reply = self.turn(context, new).await?;
+        if has_tools {
+            let turns = self.trace.turns().count() as u64;
+            tools::take_calls(&mut reply, self.seed.child("calls", turns));
+        }
+        Ok(reply)
     }
 
     /// Appends bare ids, with no template, and returns what the model writes after them.
@@ -152,14 +217,18 @@ impl<'a> Chat<'a> {
         ids.extend(&context);
         let seed = self.seed.child("turn", self.trace.turns().count() as u64);
         let mut request = Request::new(ids, self.sampling.clone(), seed);
-        request.conversation = Some(self.seed.0);
+        (request.conversation, request.keepsake) = (Some(self.seed.0), Some(self.keepsake.clone()));
+        request.sampled_before = self.trace.segments.iter().map(Segment::sampled_len).sum();
+        request.stream = self.stream.take();
         if self.trace.frozen {
             request.weights = Weights::Reference;
         }
+        let start = Instant::now();
         let completion = match &self.script {
             Some(script) if !self.trace.frozen => self.recite(script, request.ids.len())?,
             _ => self.sampler.sample(request).await?,
         };
+        *self.stopwatch.lock().unwrap_or_else(PoisonError::into_inner) += start.elapsed();
         ensure!(
             completion.ids.len() == completion.logprobs.len(),
             "the sampler gave {} tokens but {} log-probs",

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Message, Status, Stop, Task, Verdict};
+use crate::{Json, Message, Status, Stop, Task, Verdict};
 
 /// One call to the sampler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +50,9 @@ pub struct Trace {
     pub messages: Vec<Message>,
     /// What running the answer showed.
     pub verdict: Option<Verdict>,
+    /// Whatever else the env has to tell rewards and people, such as why an agent stopped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, Json>,
     /// Each reward's score, before its weight.
     pub scores: BTreeMap<String, f32>,
     /// The weighted sum of the scores; `None` when a reward could not score this trace.
@@ -57,11 +60,31 @@ pub struct Trace {
 }
 
 /// One attempt at a task.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Episode {
     /// Parents come before their children.
     pub traces: Vec<Trace>,
+    /// Where its time went. Two episodes that differ only in this are equal.
+    #[serde(default)]
+    pub timings: Timings,
+}
+
+/// An episode's seconds on the clock, by phase. Waiting for a turn counts.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Building the image and opening the workspace.
+    pub boot: f64,
+    /// Putting the task in it.
+    pub prepare: f64,
+    /// Sampling. The runner measures this one, and the env the others.
+    pub generate: f64,
+    /// Running the agent's commands, or tests whose results it sees.
+    pub tools: f64,
+    /// Verifying and rewarding.
+    pub grade: f64,
 }
 
 /// An episode lost through a failure of ours. It is counted, and never scored.
@@ -136,7 +159,13 @@ impl Trace {
 impl Episode {
     /// An episode of these traces.
     pub fn new(traces: Vec<Trace>) -> Self {
-        Self { traces }
+        Self { traces, timings: Timings::default() }
+    }
+}
+
+impl PartialEq for Episode {
+    fn eq(&self, other: &Self) -> bool {
+        self.traces == other.traces
     }
 }
 

@@ -1,5 +1,7 @@
 //! Running answers, and what that shows.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,12 @@ pub struct Verdict {
     pub passed: usize,
     /// Tests in all.
     pub total: usize,
+    /// What a task's own verifier gave, in place of the share of tests passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// Every number that the verifier gave, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewards: BTreeMap<String, f64>,
     /// Whether the answer compiles or parses.
     pub compiled: bool,
     /// Whether it makes no attempt: nothing but comments, imports, stubs or constants.
@@ -244,6 +252,8 @@ impl Verdict {
             status,
             passed,
             total,
+            score: None,
+            rewards: BTreeMap::new(),
             compiled,
             trivial,
             language,

@@ -14,6 +14,7 @@ pub mod config;
 mod episode;
 mod error;
 mod executor;
+mod keepsake;
 pub mod registry;
 mod rollout;
 mod sampler;
@@ -22,13 +23,15 @@ mod seed;
 mod task;
 pub mod text;
 mod toolchains;
+mod tools;
 
 pub use adapter::{Adapter, Matrices, Matrix};
 pub use chat::{Chat, Message, Template};
 pub use config::Config;
-pub use episode::{Episode, Fault, Group, Segment, Trace, TraceId, Turn};
+pub use episode::{Episode, Fault, Group, Segment, Timings, Trace, TraceId, Turn};
 pub use error::{BadInput, NotFinite, unknown_name};
 pub use executor::*;
+pub use keepsake::Keepsake;
 pub use registry::{Context, Plugin};
 pub use rollout::{Env, Reward, Rollout, Runner};
 pub use sampler::{Budget, Completion, Request, Sampler, Sampling, Stop, Weights};
@@ -36,6 +39,7 @@ pub use sandbox::*;
 pub use seed::Seed;
 pub use task::{Opening, Stateful, Task, TaskSource};
 pub use toolchains::Toolchains;
+pub use tools::ToolCall;
 
 /// Any JSON value.
 pub type Json = serde_json::Value;

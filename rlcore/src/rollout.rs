@@ -1,13 +1,15 @@
 //! Playing and scoring episodes.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::chat::Script;
+use crate::chat::{Script, Stopwatch};
 use crate::{
     Chat, Config, Episode, Executor, Fault, Group, Message, NotFinite, Sampler, Sampling, Sandbox,
     Seed, Task, Template, Toolchains, Trace, bad_input, ensure_input,
@@ -114,6 +116,7 @@ pub struct Rollout<'a> {
     seed: Seed,
     chats: AtomicU64,
     script: Option<Script>,
+    stopwatch: Stopwatch,
 }
 
 impl Runner {
@@ -181,13 +184,25 @@ impl Runner {
         finished: &(dyn Fn() + Sync),
     ) -> Result<Vec<Group>> {
         let size = sampling.group_size;
-        let prepare =
-            |(task, seed)| Ok((self.env.prepare(&self.rollout(sampling, seed), task)?, seed));
-        let tasks = tasks.into_iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let prepare = |(task, seed): (Task, Seed)| match self
+            .env
+            .prepare(&self.rollout(sampling, seed), task.clone())
+        {
+            Ok(prepared) => (prepared, Ok(seed)),
+            Err(error) => {
+                let fault = lost(&task, &error);
+                (task, Err(fault))
+            }
+        };
+        let tasks = Vec::from_iter(tasks.into_iter().map(prepare));
         let play = async |index: usize| {
-            let (task, seed) = &tasks[index / size];
-            let seed = seed.child("episode", (index % size) as u64);
-            let episode = self.episode(task, sampling, seed).await?;
+            let episode = match &tasks[index / size] {
+                (task, Ok(seed)) => {
+                    let seed = seed.child("episode", (index % size) as u64);
+                    self.episode(task, sampling, seed).await?
+                }
+                (_, Err(fault)) => Err(fault.clone()),
+            };
             finished();
             anyhow::Ok((index, episode))
         };
@@ -233,22 +248,24 @@ impl Runner {
     }
 
     async fn attempt(&self, cx: &Rollout<'_>, task: &Task) -> Result<Result<Episode, Fault>> {
-        match self.play(cx, task).await {
+        // An episode shares nothing with the others that a panic could leave half changed.
+        let played = AssertUnwindSafe(self.play(cx, task)).catch_unwind().await;
+        match played.unwrap_or_else(|_| Err(anyhow!("the env or a reward panicked"))) {
             Ok(episode) => Ok(Ok(episode)),
             Err(error) if error.is::<NotFinite>() => Err(error),
-            Err(error) => {
-                tracing::warn!("an episode of task `{}` was lost: {error:#}", task.id);
-                Ok(Err(Fault::new(format!("{error:#}"))))
-            }
+            Err(error) => Ok(Err(lost(task, &error))),
         }
     }
 
     fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
-        Rollout { runner: self, sampling, seed, chats: AtomicU64::new(0), script: None }
+        let (chats, script, stopwatch) = Default::default();
+        Rollout { runner: self, sampling, seed, chats, script, stopwatch }
     }
 
     async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
         let mut episode = self.env.run(cx, task).await?;
+        let sampling = *cx.stopwatch.lock().unwrap_or_else(PoisonError::into_inner);
+        let scoring = Instant::now();
         // Children first, so that a parent's reward can read theirs.
         for index in (0..episode.traces.len()).rev() {
             let mut total = Some(0.0);
@@ -263,8 +280,15 @@ impl Runner {
             }
             episode.traces[index].reward = total;
         }
+        episode.timings.generate = sampling.as_secs_f64();
+        episode.timings.grade += scoring.elapsed().as_secs_f64();
         Ok(episode)
     }
+}
+
+fn lost(task: &Task, error: &anyhow::Error) -> Fault {
+    tracing::warn!("an episode of task `{}` was lost: {error:#}", task.id);
+    Fault::new(format!("{error:#}"))
 }
 
 impl<'a> Rollout<'a> {
@@ -272,8 +296,9 @@ impl<'a> Rollout<'a> {
     pub fn chat(&self, role: &str, parent: Option<usize>) -> Chat<'a> {
         let seed = self.seed.child("trace", self.chats.fetch_add(1, Ordering::Relaxed));
         let trace = Trace { role: role.into(), parent, ..Trace::default() };
-        let sampler = self.runner.sampler.as_ref();
-        Chat::new(sampler, self.template(), self.sampling.clone(), seed, trace, self.script.clone())
+        let (sampler, sampling) = (self.runner.sampler.as_ref(), self.sampling.clone());
+        let (script, stopwatch) = (self.script.clone(), self.stopwatch.clone());
+        Chat::new(sampler, self.template(), sampling, seed, trace, script, stopwatch)
     }
 
     /// This episode's seed.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Adapter, Context, Plugin, Seed};
+use crate::{Adapter, Context, Keepsake, Plugin, Seed};
 
 /// The `sampling` table. A model's own `generation_config.json` never changes these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,11 @@ pub struct Request {
     pub weights: Weights,
     /// The same for all turns of a trace, so that a sampler can keep them together.
     pub conversation: Option<u64>,
+    /// Lasts as long as the conversation.
+    pub keepsake: Option<Keepsake>,
+    /// How many tokens the conversation's earlier turns sampled. They count towards its share of
+    /// the budget.
+    pub sampled_before: usize,
     /// Receives the reply's text piece by piece.
     pub stream: Option<UnboundedSender<String>>,
     /// Shared with the other requests of a training step.
@@ -66,7 +71,7 @@ pub struct Request {
 
 /// The tokens that some requests may sample together.
 ///
-/// Once they are spent, each completion ends at its even share. So only long ones are cut, and one
+/// Once they are spent, each conversation ends at its even share. So only long ones are cut, and one
 /// that starts late is not starved.
 #[derive(Debug)]
 pub struct Budget {
@@ -161,6 +166,8 @@ impl Request {
             seed,
             weights: Weights::Current,
             conversation: None,
+            keepsake: None,
+            sampled_before: 0,
             stream: None,
             budget: None,
         }
@@ -173,7 +180,7 @@ impl Budget {
         Self { total, share: total / episodes.max(1), spent: AtomicUsize::new(0) }
     }
 
-    /// Counts one token of a completion that now has `len`, and says whether that may go on.
+    /// Counts one token of a conversation that now has `len`, and says whether that may go on.
     pub fn spend(&self, len: usize) -> bool {
         self.spent.fetch_add(1, Ordering::Relaxed) + 1 < self.total || len < self.share
     }

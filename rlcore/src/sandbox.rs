@@ -44,8 +44,31 @@ pub struct SandboxSpec {
     pub writable: Vec<PathBuf>,
     /// A container image to run in, in place of the host's system.
     pub image: Option<String>,
+    /// An image to build and run in, in place of `image`.
+    pub build: Option<Build>,
     /// Whether commands may use the network.
     pub network: bool,
+    /// Absolute paths, such as `/tests`, of folders that any user may change and that no other
+    /// workspace sees. Each is empty, unless the image has it.
+    pub folders: Vec<String>,
+    /// The absolute path of the working folder, which is made if need be; the image's if unset.
+    pub workdir: Option<String>,
+    /// Variables for every command, over those of the image.
+    pub env: BTreeMap<String, String>,
+    /// How many cores' time its commands may take together.
+    pub cpus: Option<f64>,
+    /// The memory that its commands may take together, in place of [`Limits::memory_mib`].
+    pub memory_mib: Option<u64>,
+}
+
+/// How to build an image.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Build {
+    /// A folder with a `Dockerfile` and the files that it copies.
+    pub context: PathBuf,
+    /// How long the build may take.
+    pub seconds: f64,
 }
 
 /// A program to run in a workspace, which is its working folder.
@@ -66,6 +89,12 @@ pub struct Command {
     /// for the `landlock` sandbox. That only saves time, so a sandbox may ignore it.
     #[serde(default)]
     pub forkable: bool,
+    /// The name or number of the user that runs it; the image's if unset.
+    #[serde(default)]
+    pub user: Option<String>,
+    /// Time on the clock, without queueing, in place of [`Limits::seconds`]. It may wait that long.
+    #[serde(default)]
+    pub clock_seconds: Option<f64>,
     /// What it and its descendants may use, together.
     pub limits: Limits,
 }
@@ -125,6 +154,11 @@ pub trait Sandbox: Send + Sync {
     /// A fresh, empty workspace. A sandbox refuses a spec that it cannot enforce.
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>>;
 
+    /// Refuses, quickly and before training, a spec that it could never open.
+    async fn check(&self, _spec: &SandboxSpec) -> Result<()> {
+        Ok(())
+    }
+
     /// Its guards, for `temper doctor`.
     fn guards(&self) -> Vec<Guard> {
         Vec::new()
@@ -151,6 +185,12 @@ pub trait Workspace: Send + Sync {
     /// Reads up to `max_bytes` of a file. `None` if there is no regular file at `path`.
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>>;
 
+    /// Ends every process that commands have left behind, and returns when none can run again. A
+    /// sandbox that lets a process outlive its command must implement this.
+    async fn halt(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes the workspace. Dropping it does so too, but nothing waits for that.
     async fn close(self: Box<Self>) -> Result<()>;
 }
@@ -174,7 +214,15 @@ impl Command {
     pub fn new(argv: impl IntoIterator<Item = impl Into<String>>, limits: &Limits) -> Self {
         let argv = argv.into_iter().map(Into::into).collect();
         let (env, limits) = (BTreeMap::new(), limits.clone());
-        Self { argv, env, stdin: Vec::new(), private_stdin: false, forkable: false, limits }
+        let (stdin, private_stdin, forkable, user, clock_seconds) = Default::default();
+        Self { argv, env, stdin, private_stdin, forkable, user, clock_seconds, limits }
+    }
+}
+
+impl Build {
+    /// A build from its parts.
+    pub fn new(context: impl Into<PathBuf>, seconds: f64) -> Self {
+        Self { context: context.into(), seconds }
     }
 }
 
