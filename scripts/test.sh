@@ -22,6 +22,7 @@ scripts/toolchains.sh
 scripts/llama.sh
 scripts/peers.sh
 scripts/browser.sh
+scripts/containers.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {
