@@ -4,6 +4,7 @@
 //! register themselves, so a binary only writes `use executors as _;`. This crate never depends on
 //! burn or on a tokenizer.
 
+mod container;
 mod job;
 mod judge;
 mod landlock;
@@ -11,8 +12,10 @@ mod language;
 mod languages;
 mod meter;
 mod slots;
+mod spec;
 mod syntax;
 
+pub use container::{ContainerConfig, ContainerEngine};
 pub use job::JobConfig;
 pub use landlock::{LandlockConfig, UnconfinedConfig};
 pub use language::{Packages, Policy};

@@ -5,12 +5,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rlcore::{Limits, Status};
+use rlcore::{Command, Limits, Status};
 
 /// A longer gap means that we were starved or suspended, which is not the program's fault.
 const LONGEST_TICK: Duration = Duration::from_millis(200);
 /// CPU time and sleep together may take this many times the limit.
-const SLEEP_FACTOR: f64 = 1.5;
+pub(crate) const SLEEP_FACTOR: f64 = 1.5;
 /// We give up on a starved program after this many times the limit, and no sooner than this.
 const CLOCK_FACTOR: f64 = 20.0;
 const LEAST_CLOCK_SECONDS: f64 = 60.0;
@@ -29,6 +29,8 @@ pub(crate) struct Usage {
 
 pub(crate) struct Meter<'a> {
     limits: &'a Limits,
+    /// In place of the limit on CPU time.
+    clock_limit: Option<f64>,
     clock_seconds: f64,
     /// With the CPU time that we spend on the program's questions, during which it sleeps.
     pub(crate) sleep_seconds: f64,
@@ -37,8 +39,16 @@ pub(crate) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub(crate) fn new(limits: &'a Limits) -> Self {
-        Self { limits, clock_seconds: 0.0, sleep_seconds: 0.0, total_kib: 0, peak_kib: 0 }
+    pub(crate) fn new(command: &'a Command) -> Self {
+        let (limits, clock_limit) = (&command.limits, command.clock_seconds);
+        Self {
+            limits,
+            clock_limit,
+            clock_seconds: 0.0,
+            sleep_seconds: 0.0,
+            total_kib: 0,
+            peak_kib: 0,
+        }
     }
 
     /// Takes a measurement made `gap` after the last, and returns the limit that is broken.
@@ -68,7 +78,10 @@ impl<'a> Meter<'a> {
         if self.peak_kib > self.limits.memory_mib.saturating_mul(1024) {
             return Some(Status::MemoryLimit);
         }
-        let late = cpu_seconds > limit || cpu_seconds + self.sleep_seconds > SLEEP_FACTOR * limit;
+        let late = match self.clock_limit {
+            Some(clock_limit) => self.clock_seconds > clock_limit,
+            None => cpu_seconds > limit || cpu_seconds + self.sleep_seconds > SLEEP_FACTOR * limit,
+        };
         late.then_some(Status::Timeout)
     }
 }
@@ -79,8 +92,8 @@ mod tests {
 
     /// How a program with the default 2 s ends if it gets `share` of a core, and after how long.
     fn end(busy: bool, share: f64) -> (Result<Status>, u32) {
-        let limits = Limits::default();
-        let mut meter = Meter::new(&limits);
+        let command = Command::new(["program"], &Limits::default());
+        let mut meter = Meter::new(&command);
         let ended = (1..1000).find_map(|tick| {
             let usage =
                 Usage { busy, cpu_seconds: share * f64::from(tick) / 8.0, ..Usage::default() };

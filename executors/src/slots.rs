@@ -4,11 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context as _, Result};
-use rlcore::{Limits, Outcome, ensure_input};
+use rlcore::{Command, Outcome, ensure_input};
 use tokio::sync::Semaphore;
 
+/// Commands that are timed by the clock may sleep for minutes, and so have more slots than cores.
+const CLOCKED_PER_CORE: usize = 4;
+
 #[derive(Clone)]
-pub(crate) struct Slots(Arc<Semaphore>);
+pub(crate) struct Slots {
+    metered: Arc<Semaphore>,
+    clocked: Arc<Semaphore>,
+}
 
 /// Tells a command's supervisor when nobody waits for it any more.
 struct CancelOnDrop(Arc<AtomicBool>);
@@ -23,31 +29,34 @@ pub(crate) fn check_concurrency(concurrency: Option<usize>) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Slots {
     /// One for each core, unless `concurrency` is set.
     pub(crate) fn new(concurrency: Option<usize>) -> Self {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        Self(Arc::new(Semaphore::new(concurrency.unwrap_or_else(cores))))
+        let slots = |count| Arc::new(Semaphore::new(count));
+        let metered = slots(concurrency.unwrap_or_else(cores));
+        let shared = concurrency.map(|_| metered.clone());
+        Self { metered, clocked: shared.unwrap_or_else(|| slots(CLOCKED_PER_CORE * cores())) }
     }
 
     /// Runs `supervise` on a blocking thread once a slot is free. Its flag is raised if this future
     /// is dropped.
     pub(crate) async fn run(
         &self,
-        limits: &Limits,
-        supervise: impl FnOnce(&AtomicBool) -> Result<Outcome> + Send + 'static,
+        command: Command,
+        supervise: impl FnOnce(&Command, &AtomicBool) -> Result<Outcome> + Send + 'static,
     ) -> Result<Outcome> {
-        let seconds = limits.seconds;
-        ensure_input!(
-            seconds.is_finite() && seconds > 0.0,
-            "the time limit is {seconds} seconds, but must be above 0"
-        );
-        let slot = self.0.clone().acquire_owned().await?;
+        crate::spec::check_seconds(command.limits.seconds)?;
+        let slots = if command.clock_seconds.is_some() { &self.clocked } else { &self.metered };
+        let slot = slots.clone().acquire_owned().await?;
         let cancel = CancelOnDrop(Arc::default());
         let cancelled = cancel.0.clone();
         let run = move || {
             let _slot = slot;
-            supervise(&cancelled)
+            supervise(&command, &cancelled)
         };
         tokio::task::spawn_blocking(run).await.context("the sandbox's supervisor failed")?
     }

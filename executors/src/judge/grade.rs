@@ -67,6 +67,7 @@ impl<'a> Grader<'a> {
     /// The verdict on an answer that is not run.
     pub(crate) fn reject(mut self, status: Status, messages: &str) -> Verdict {
         self.count(status, &first_error(messages));
+        self.verdict.diagnostics = diagnostics(messages);
         self.verdict
     }
 
@@ -165,6 +166,7 @@ impl<'a> Grader<'a> {
         verdict.compiled |= run.compiled;
         verdict.trivial |= run.trivial;
         if !run.compiled {
+            verdict.diagnostics = diagnostics(&String::from_utf8_lossy(&run.outcome.stderr));
             let (status, what) = run.ending(&self.limits);
             self.count(status, &what);
         }
@@ -234,6 +236,11 @@ impl<'a> Grader<'a> {
             (self.verdict.status, self.verdict.detail) = (status, without_accidents(detail));
         }
     }
+}
+
+/// As much of a compiler's messages as a model should be shown.
+fn diagnostics(messages: &str) -> String {
+    without_accidents(&messages.trim().chars().take(1500).collect::<String>())
 }
 
 /// How many arguments a case has. Both of its halves must be JSON.

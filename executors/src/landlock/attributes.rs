@@ -23,6 +23,15 @@ pub(super) const CALLS: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 pub(super) const CALLS: &[c_long] = &[libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat];
 
+/// Where modes and times may be changed.
+#[derive(Default)]
+pub(super) struct Roots {
+    /// Canonical, as a command sees them.
+    pub(super) paths: Vec<PathBuf>,
+    /// Whether commands have a root of their own, in which a path means another file than for us.
+    pub(super) in_view: bool,
+}
+
 /// One of [`CALLS`], copied out of the task that made it.
 pub(super) struct Request {
     /// Opened with `O_PATH`.
@@ -37,12 +46,16 @@ enum Change {
 }
 
 /// The task that waits for our answer.
-struct Asker(u32);
+struct Asker {
+    task: u32,
+    in_view: bool,
+}
 
 impl Request {
     /// An error is the one that the call should fail with.
-    pub(super) fn read(question: &libc::seccomp_notif) -> io::Result<Self> {
-        let (asker, [a, b, c, d, ..]) = (Asker(question.pid), question.data.args);
+    pub(super) fn read(question: &libc::seccomp_notif, roots: &Roots) -> io::Result<Self> {
+        let asker = Asker { task: question.pid, in_view: roots.in_view };
+        let [a, b, c, d, ..] = question.data.args;
         let (target, change) = match c_long::from(question.data.nr) {
             libc::SYS_fchmod => (asker.descriptor(a as c_int)?, Change::Mode(b)),
             libc::SYS_fchmodat => (asker.path(a as c_int, b, 0)?, Change::Mode(c)),
@@ -111,18 +124,44 @@ impl Asker {
             let allowed = flags & libc::AT_EMPTY_PATH != 0;
             return if allowed { self.descriptor(folder) } else { Err(errno(libc::ENOENT)) };
         }
+        let flags = if flags & libc::AT_SYMLINK_NOFOLLOW != 0 { libc::O_NOFOLLOW } else { 0 };
+        if self.in_view {
+            return self.path_in_view(folder, path, flags);
+        }
         // The C library's `lchmod` goes through `/proc/self`, which here would mean us.
         let path = match path.strip_prefix("/proc/self") {
-            Ok(rest) => Path::new(&format!("/proc/{}", self.0)).join(rest),
+            Ok(rest) => Path::new(&format!("/proc/{}", self.task)).join(rest),
             Err(_) => self.base(folder).join(path),
         };
-        open(&path, if flags & libc::AT_SYMLINK_NOFOLLOW != 0 { libc::O_NOFOLLOW } else { 0 })
+        open(&path, flags)
+    }
+
+    /// No link may lead out of the view: the host's `/tmp` would pass for the workspace's.
+    fn path_in_view(&self, folder: c_int, path: &Path, flags: c_int) -> io::Result<File> {
+        let number = path.strip_prefix("/proc/self/fd").ok().and_then(Path::to_str);
+        if let Some(fd) = number.and_then(|number| number.parse().ok()) {
+            return self.descriptor(fd);
+        }
+        let base = if path.is_absolute() { "/".into() } else { fs::read_link(self.base(folder))? };
+        let path = CString::new(base.join(path).as_os_str().as_bytes())?;
+        let root = open(format!("/proc/{}/root", self.task).as_ref(), 0)?;
+        let resolve = libc::RESOLVE_IN_ROOT | libc::RESOLVE_NO_MAGICLINKS;
+        // An `open_how`.
+        let how = [(flags | libc::O_PATH | libc::O_CLOEXEC) as u64, 0, resolve];
+        // SAFETY: the pointers are to live values, and nothing else owns a new descriptor.
+        unsafe {
+            let (root, size) = (root.as_raw_fd(), size_of_val(&how));
+            match libc::syscall(libc::SYS_openat2, root, path.as_ptr(), &how, size) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(File::from_raw_fd(fd as c_int)),
+            }
+        }
     }
 
     fn base(&self, fd: c_int) -> PathBuf {
         match fd {
-            AT_FDCWD => format!("/proc/{}/cwd", self.0).into(),
-            _ => format!("/proc/{}/fd/{fd}", self.0).into(),
+            AT_FDCWD => format!("/proc/{}/cwd", self.task).into(),
+            _ => format!("/proc/{}/fd/{fd}", self.task).into(),
         }
     }
 
@@ -143,7 +182,7 @@ impl Asker {
 
     /// Stops short at the end of a mapping.
     fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let memory = File::open(format!("/proc/{}/mem", self.0))?;
+        let memory = File::open(format!("/proc/{}/mem", self.task))?;
         memory.read_at(buffer, address).map_err(|_| errno(libc::EFAULT))
     }
 }

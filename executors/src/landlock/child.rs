@@ -11,6 +11,7 @@ use anyhow::Result;
 
 use super::namespaces::Namespaces;
 use super::vfork::{self, Failure, errno, step};
+use super::view::View;
 
 const F_SETSIG: c_int = 10;
 const SIGSET_BYTES: usize = 8;
@@ -36,6 +37,7 @@ pub(super) struct Confinement<'a> {
     /// For installing it.
     pub(super) flags: u64,
     pub(super) namespaces: Option<&'a Namespaces>,
+    pub(super) view: Option<&'a View>,
     /// Files under `/proc/self`, each with the descriptor that the child opens for it.
     pub(super) own_files: Vec<(CString, Option<OwnedFd>)>,
     pub(super) listener: Option<OwnedFd>,
@@ -50,7 +52,6 @@ impl Plan<'_> {
         // SAFETY: the caller vouches for the process and the strings.
         unsafe {
             self.detach()?;
-            step("chdir", libc::chdir(self.folder.as_ptr()))?;
             libc::umask(0o022);
             // Addresses leak into hashes, and so into results. Containers may refuse this.
             libc::personality(libc::ADDR_NO_RANDOMIZE as _);
@@ -59,6 +60,7 @@ impl Plan<'_> {
                 // Where not even this can be had, the user has chosen to run without it.
                 None => drop_privileges().unwrap_or(()),
             }
+            step("chdir", libc::chdir(self.folder.as_ptr()))?;
             self.exec()
         }
     }
@@ -136,6 +138,9 @@ impl Confinement<'_> {
         // layout. Nothing else owns a descriptor that was just opened.
         unsafe {
             self.namespaces.map_or(Ok(()), |namespaces| namespaces.join())?;
+            if let Some(view) = self.view {
+                step("setns", libc::setns(view.namespace.as_raw_fd(), libc::CLONE_NEWNS))?;
+            }
             drop_privileges()?;
             for (path, opened) in &mut self.own_files {
                 let fd = step("open", libc::open(path.as_ptr(), libc::O_PATH | libc::O_CLOEXEC))?;

@@ -13,6 +13,8 @@ pub(super) struct Folder {
     /// Holds `work`, and is out of the command's reach.
     outer: PathBuf,
     work: PathBuf,
+    /// The way from `work` to where files are put and got.
+    workdir: Vec<String>,
 }
 
 impl Folder {
@@ -21,13 +23,19 @@ impl Folder {
         let mut builder = tempfile::Builder::new();
         builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
         let outer = builder.tempdir_in(temporary).with_context(advice)?.keep();
-        let folder = Self { work: outer.join("work"), outer };
+        let folder = Self { work: outer.join("work"), outer, workdir: Vec::new() };
         fs::create_dir(&folder.work).with_context(advice)?;
         Ok(folder)
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.work
+    }
+
+    /// Makes `work` the store of a view with this working folder, and names a place for its root.
+    pub(super) fn serve_view(&mut self, workdir: &Path) -> PathBuf {
+        self.workdir = workdir.iter().skip(1).map(|part| part.to_string_lossy().into()).collect();
+        self.outer.join("root")
     }
 
     /// Undoes a command's locking us out of the folder.
@@ -66,7 +74,8 @@ impl Folder {
 
     /// Opens one folder at a time, so that no link is followed even while a command runs.
     fn descend(&self, folders: &[&str], create: bool) -> io::Result<File> {
-        folders.iter().try_fold(open(&self.work)?, |parent, name| {
+        let mut way = self.workdir.iter().map(String::as_str).chain(folders.iter().copied());
+        way.try_fold(open(&self.work)?, |parent, name| {
             if create {
                 // If it could not be made and is not there, opening it fails.
                 let _ = fs::create_dir(within(&parent, name));

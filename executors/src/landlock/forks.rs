@@ -71,7 +71,7 @@ impl Forks {
         confinement: &Confinement,
         cgroup: Option<&Entrance>,
     ) -> Option<Child> {
-        if !command.forkable || !confinement.own_files.is_empty() {
+        if !command.forkable || !confinement.own_files.is_empty() || confinement.view.is_some() {
             return None;
         }
         let key = (command.argv.clone(), command.env.clone());

@@ -6,12 +6,11 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
 use std::{io, mem};
 
 use libc::{c_int, c_long, pid_t};
 
-use super::attributes::{self, Request};
+use super::attributes::{self, Request, Roots};
 use super::group::Group;
 use super::procfs;
 
@@ -24,8 +23,7 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP;
 
 pub(super) struct Gate<'a> {
-    /// Where modes and times may be changed.
-    roots: &'a [PathBuf],
+    roots: &'a Roots,
     max_tasks: u64,
     /// The last count, and every task admitted since.
     tasks: u64,
@@ -34,7 +32,7 @@ pub(super) struct Gate<'a> {
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn new(max_tasks: u64, roots: &'a [PathBuf]) -> Self {
+    pub(super) fn new(max_tasks: u64, roots: &'a Roots) -> Self {
         Self { roots, max_tasks, tasks: 1, peak_kib: 0 }
     }
 
@@ -48,13 +46,13 @@ impl<'a> Gate<'a> {
             return unless_withdrawn();
         }
         let (error, flags) = if attributes::CALLS.contains(&question.data.nr.into()) {
-            let request = Request::read(&question);
+            let request = Request::read(&question, self.roots);
             // Had the asker died, what we read might be that of a stranger with its id.
             // SAFETY: the request reads one id.
             if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &question.id) } < 0 {
                 return unless_withdrawn();
             }
-            let failed = request.and_then(|request| request.apply(self.roots)).err();
+            let failed = request.and_then(|request| request.apply(&self.roots.paths)).err();
             (failed.map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EPERM)), 0)
         } else {
             match self.refusal(&question, group)? {

@@ -19,7 +19,7 @@ const WANTED: ABI = ABI::V6;
 /// `/etc` is named by the file, since root owns the secrets in it, and `/usr` by the folder, since
 /// containers keep their application in `/usr/src`. `/proc` would show other processes.
 #[rustfmt::skip]
-const SYSTEM: &[&str] = &[
+pub(super) const SYSTEM: &[&str] = &[
     "/bin", "/sbin", "/lib", "/lib64", "/nix/store",
     "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/include", "/usr/share",
     "/usr/local/bin", "/usr/local/lib", "/usr/local/lib64", "/usr/local/libexec",
@@ -92,8 +92,14 @@ impl Rules {
         Ok(rules)
     }
 
-    /// A ruleset that can read the system, and otherwise only what is named here.
-    pub(super) fn ruleset(&self, readable: &[PathBuf], writable: &[PathBuf]) -> Result<OwnedFd> {
+    /// A ruleset that can read the system, and otherwise only what is named here. In a view with this
+    /// `root`, it can also list every folder, and read the skeleton's `/etc`.
+    pub(super) fn ruleset(
+        &self,
+        readable: &[PathBuf],
+        writable: &[PathBuf],
+        root: Option<&Path>,
+    ) -> Result<OwnedFd> {
         let readable = || readable.iter().filter(|path| !is_own(path));
         readable().chain(writable).try_for_each(|path| self.check(path))?;
         let (read, all) = (AccessFs::from_read(WANTED), AccessFs::from_all(WANTED));
@@ -107,6 +113,8 @@ impl Rules {
             .add_rules(self.folders.iter().map(rule))?
             .add_rules(path_beneath_rules(&self.files, read))?
             .add_rules(path_beneath_rules(readable(), read))?
+            .add_rules(path_beneath_rules(root, AccessFs::ReadDir))?
+            .add_rules(path_beneath_rules(root.map(|root| root.join("etc")), read))?
             .add_rules(path_beneath_rules(writable, write))?
             .add_rules(path_beneath_rules(["/dev/null"], write))?;
         Option::<OwnedFd>::from(ruleset).context(ADVICE)

@@ -18,6 +18,7 @@ use super::child::{self, Confinement, Plan};
 use super::group::Group;
 use super::namespaces::Namespaces;
 use super::vfork::{self, Entrance, os_result};
+use super::view::View;
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -58,7 +59,8 @@ pub(super) fn spawn(
     confinement: Option<Confinement>,
     cgroup: Option<Entrance>,
 ) -> Result<Child> {
-    let (strings, streams) = (Strings::new(command, folder)?, Streams::new(command)?);
+    let view = confinement.as_ref().and_then(|confinement| confinement.view);
+    let (strings, streams) = (Strings::new(command, folder, view)?, Streams::new(command)?);
     // The descriptor table is shared so that the seccomp listener is opened in ours.
     let flags = if confinement.is_some() { libc::CLONE_FILES } else { 0 };
     let mut plan = Plan { confinement, ..strings.plan(&streams, &command.limits) };
@@ -85,7 +87,7 @@ pub(super) fn server(
     idle.env.clone_from(&command.env);
     (idle.limits.seconds, idle.limits.memory_mib, idle.limits.file_mib) =
         (f64::MAX, u64::MAX, u64::MAX);
-    let (strings, mut streams) = (Strings::new(&idle, "/".as_ref())?, Streams::new(&idle)?);
+    let (strings, mut streams) = (Strings::new(&idle, "/".as_ref(), None)?, Streams::new(&idle)?);
     (streams.theirs[1], streams.theirs[2]) = (socket.try_clone()?, socket);
     let mut plan = strings.plan(&streams, &idle.limits);
     // SAFETY: joining and following make only system calls, and the strings outlive this call.
@@ -133,13 +135,14 @@ impl Streams {
 }
 
 impl Strings {
-    fn new(command: &Command, folder: &Path) -> Result<Self> {
+    fn new(command: &Command, folder: &Path, view: Option<&View>) -> Result<Self> {
         let name = command.argv.first().ok_or_else(|| bad_input!("the command is empty"))?;
         let home = folder.to_string_lossy();
         let mut env = BTreeMap::from([("PATH", PATH), ("HOME", &*home), ("TMPDIR", &*home)]);
+        env.extend(view.iter().flat_map(|view| view.layout.env()));
         env.extend(command.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         Ok(Self {
-            program: CString::new(find(name, env["PATH"])?.as_os_str().as_bytes())?,
+            program: CString::new(find(name, env["PATH"], view)?.as_os_str().as_bytes())?,
             argv: c_strings(command.argv.iter().cloned())?,
             env: c_strings(env.iter().map(|(name, value)| format!("{name}={value}")))?,
             folder: CString::new(folder.as_os_str().as_bytes())?,
@@ -160,11 +163,12 @@ impl Strings {
     }
 }
 
-fn find(name: &str, path: &str) -> Result<PathBuf> {
+fn find(name: &str, path: &str, view: Option<&View>) -> Result<PathBuf> {
     if name.contains('/') {
         return Ok(name.into());
     }
-    let found = path.split(':').map(|folder| Path::new(folder).join(name)).find(|p| p.is_file());
+    let is_file = |path: &PathBuf| view.map_or_else(|| path.is_file(), |view| view.has_file(path));
+    let found = path.split(':').map(|folder| Path::new(folder).join(name)).find(is_file);
     found.with_context(|| format!("there is no program `{name}` in {path}"))
 }
 

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use rlcore::{Limits, Outcome, Status};
+use rlcore::{Command, Limits, Outcome, Status};
 
+use super::attributes::Roots;
 use super::gate::Gate;
 use super::procfs;
 use super::spawn::Child;
@@ -29,12 +29,12 @@ struct Capture {
 
 pub(super) fn supervise(
     mut child: Child,
-    limits: &Limits,
-    roots: &[PathBuf],
+    command: &Command,
+    roots: &Roots,
     cancelled: &AtomicBool,
 ) -> Result<Outcome> {
-    let started = Instant::now();
-    let (mut meter, mut gate) = (Meter::new(limits), Gate::new(limits.processes, roots));
+    let (started, limits) = (Instant::now(), &command.limits);
+    let (mut meter, mut gate) = (Meter::new(command), Gate::new(limits.processes, roots));
     let mut measured_at = started;
     if child.listener.is_none() {
         // Nothing will tell us of a fork.

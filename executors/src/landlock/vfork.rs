@@ -163,12 +163,9 @@ mod tests {
 
     /// This needs no controller, so it runs beside a v1 memory controller too.
     #[test]
+    #[ignore = "needs the right to make a v2 cgroup; scripts/test.sh runs it"]
     fn a_process_is_born_in_a_v2_cgroup() {
-        let parent = hierarchy::own(Version::V2).ok();
-        let Some(folder) = parent.and_then(|parent| tempfile::tempdir_in(parent).ok()) else {
-            return eprintln!("skipped: this user cannot make a v2 cgroup");
-        };
-        let folder = folder.keep();
+        let folder = tempfile::tempdir_in(hierarchy::own(Version::V2).unwrap()).unwrap().keep();
         let entrance = Entrance::Folder(File::open(&folder).unwrap());
         let mut seen = [0_u8; 4096];
         // SAFETY: the body makes only system calls, and reads no more than fits.

@@ -17,7 +17,7 @@ use super::{LandlockConfig, filter};
 
 const OPT_OUT: &str = "To run answers with no protection for this machine's files, network and \
     processes, set `sandbox.use = \"unconfined\"`";
-const NAMESPACE_ADVICE: &str = "Allow user namespaces (the sysctls `user.max_user_namespaces` and, \
+pub(super) const NAMESPACE_ADVICE: &str = "Allow user namespaces (the sysctls `user.max_user_namespaces` and, \
     on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns`), or run with CAP_SYS_ADMIN";
 const CGROUP_ADVICE: &str = "Set `sandbox.landlock.cgroup_parent` to a memory cgroup that this \
     user may write to; on v2, one with no processes and with `memory` in its cgroup.subtree_control";
@@ -28,7 +28,7 @@ pub(super) struct Walls {
     filter: Vec<libc::sock_filter>,
     flags: u64,
     pub(super) forks: Forks,
-    namespaces: Result<Namespaces, String>,
+    pub(super) namespaces: Result<Namespaces, String>,
     pub(super) cgroups: Result<Cgroups, String>,
 }
 
@@ -49,7 +49,7 @@ impl Walls {
             walls.namespaces =
                 Namespaces::new().map_err(|error| format!("{error:#}. {NAMESPACE_ADVICE}"));
         }
-        let ruleset = walls.rules.ruleset(&[], &[]).context("Landlock").map_err(refuse)?;
+        let ruleset = walls.rules.ruleset(&[], &[], None).context("Landlock").map_err(refuse)?;
         walls.confinement(&ruleset, &[]).rehearse().map_err(refuse)?;
         if config.cgroup {
             let parent = config.cgroup_parent.as_deref();
@@ -74,6 +74,7 @@ impl Walls {
             filter: &self.filter,
             flags: self.flags,
             namespaces,
+            view: None,
             own_files,
             listener: None,
         }

@@ -1,6 +1,7 @@
 //! The sandbox's async face: it queues commands and hands each to a blocking thread.
 
 use std::ffi::CString;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -9,14 +10,20 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
-use rlcore::{Command, Guard, Outcome, Sandbox, SandboxSpec, Status, Workspace, ensure_input};
+use rlcore::{
+    Command, Guard, Outcome, Sandbox, SandboxSpec, Status, Workspace, bad_input, ensure_input,
+};
 use tokio::task::spawn_blocking;
 
+use super::attributes::Roots;
 use super::cgroup::{Cgroup, Shortage};
+use super::child::Confinement;
 use super::folder::Folder;
-use super::walls::{self, Walls};
+use super::view::{self, Layout, View};
+use super::walls::{self, NAMESPACE_ADVICE, Walls};
 use super::{LandlockConfig, group, rules, spawn, supervise};
 use crate::slots::Slots;
+use crate::spec::{self, Overrides, USE_CONTAINERS};
 
 /// Runs the host's programs, within walls unless it is the `unconfined` sandbox.
 pub(super) struct Local {
@@ -28,17 +35,19 @@ pub(super) struct Local {
 
 struct Opened {
     slots: Slots,
+    overrides: Overrides,
     /// Shared with running commands, so that the folder outlives them.
     place: Arc<Place>,
 }
 
 struct Place {
+    /// Dropped first, since its skeleton lies in the folder.
+    view: Option<View>,
     folder: Folder,
     /// With the workspace's Landlock ruleset.
     walls: Option<(Arc<Walls>, OwnedFd)>,
     own_files: Vec<CString>,
-    /// The canonical paths of the folders that commands may change.
-    roots: Vec<PathBuf>,
+    roots: Roots,
 }
 
 impl Local {
@@ -52,32 +61,39 @@ impl Local {
         let slots = Slots::new(concurrency);
         Ok(Self { slots, temporary, walls })
     }
+
+    /// Refuses what this sandbox cannot enforce.
+    fn accept(&self, spec: &SandboxSpec) -> Result<(Overrides, Option<Layout>)> {
+        if self.walls.is_none() {
+            let overrides = Overrides::new("unconfined", spec)?;
+            return spec::refuse_folders("unconfined", spec).map(|()| (overrides, None));
+        }
+        let overrides = Overrides::new("landlock", spec)?;
+        ensure_input!(
+            !spec.network,
+            "the `landlock` sandbox cannot give a program the `network`. {USE_CONTAINERS}"
+        );
+        Ok((overrides, Layout::new(spec)?))
+    }
 }
 
 #[async_trait]
 impl Sandbox for Local {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
-        let name = if self.walls.is_some() { "landlock" } else { "unconfined" };
-        ensure_input!(
-            spec.image.is_none(),
-            "the `{name}` sandbox runs the host's programs, and cannot run the image `{}`",
-            spec.image.as_deref().unwrap_or_default()
-        );
-        let folder = Folder::new(&self.temporary)?;
-        let mut place = Place { folder, walls: None, own_files: Vec::new(), roots: Vec::new() };
+        let (overrides, layout) = self.accept(spec)?;
+        let mut place = Place::new(Folder::new(&self.temporary)?);
         if let Some(walls) = &self.walls {
-            ensure_input!(!spec.network, "the `{name}` sandbox cannot give a program the network");
-            for path in &spec.writable {
-                let advice = || format!("cannot share {}", path.display());
-                place.roots.push(path.canonicalize().with_context(advice)?);
-            }
-            place.roots.push(place.folder.path().to_owned());
-            for path in spec.readable.iter().filter(|path| rules::is_own(path)) {
-                place.own_files.push(CString::new(path.as_os_str().as_bytes())?);
-            }
-            place.walls = Some((walls.clone(), walls.rules.ruleset(&spec.readable, &place.roots)?));
+            place.confine(walls, spec, layout)?;
         }
-        Ok(Box::new(Opened { slots: self.slots.clone(), place: Arc::new(place) }))
+        Ok(Box::new(Opened { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
+    }
+
+    async fn check(&self, spec: &SandboxSpec) -> Result<()> {
+        match self.accept(spec)? {
+            // Only making a view shows that the machine allows one.
+            (_, Some(_)) => self.open(spec).await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     fn guards(&self) -> Vec<Guard> {
@@ -88,9 +104,9 @@ impl Sandbox for Local {
 #[async_trait]
 impl Workspace for Opened {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let (place, owned) = (self.place.clone(), command.clone());
-        let run = move |cancelled: &AtomicBool| place.run(&owned, cancelled);
-        self.slots.run(&command.limits, run).await
+        let place = self.place.clone();
+        let run = move |command: &Command, cancelled: &AtomicBool| place.run(command, cancelled);
+        self.slots.run(self.overrides.apply(command)?, run).await
     }
 
     async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
@@ -112,22 +128,76 @@ impl Workspace for Opened {
 }
 
 impl Place {
+    fn new(folder: Folder) -> Self {
+        Self { view: None, folder, walls: None, own_files: Vec::new(), roots: Roots::default() }
+    }
+
+    fn confine(
+        &mut self,
+        walls: &Arc<Walls>,
+        spec: &SandboxSpec,
+        layout: Option<Layout>,
+    ) -> Result<()> {
+        let mut writable = Vec::new();
+        for path in &spec.writable {
+            let advice = || format!("cannot share {}", path.display());
+            writable.push(path.canonicalize().with_context(advice)?);
+        }
+        for path in spec.readable.iter().filter(|path| rules::is_own(path)) {
+            self.own_files.push(CString::new(path.as_os_str().as_bytes())?);
+        }
+        self.roots = Roots { paths: writable.clone(), in_view: layout.is_some() };
+        if let Some(layout) = layout {
+            let view = self.make_view(walls, layout)?;
+            self.roots.paths.extend(view.layout.mounted());
+            // Landlock looks upwards through the view's mounts, and so never meets the store.
+            let stored = view.layout.mounted().into_iter();
+            writable.extend(stored.map(|path| view::beneath(self.folder.path(), &path)));
+            self.view = Some(view);
+        } else {
+            self.roots.paths.push(self.folder.path().to_owned());
+            writable.push(self.folder.path().to_owned());
+        }
+        let root = self.view.as_ref().map(|view| view.skeleton.root());
+        self.walls = Some((walls.clone(), walls.rules.ruleset(&spec.readable, &writable, root)?));
+        Ok(())
+    }
+
+    fn make_view(&mut self, walls: &Walls, layout: Layout) -> Result<View> {
+        let refuse = |why: &str| {
+            bad_input!(
+                "`folders` and `workdir` need namespaces: {why}. A task with an image can \
+                 do without them, under `sandbox.use = \"container\"`"
+            )
+        };
+        let namespaces = walls.namespaces.as_ref().map_err(|why| refuse(why))?;
+        let root = self.folder.serve_view(&layout.workdir);
+        View::new(layout, namespaces, self.folder.path(), root).map_err(|error| {
+            let denied = error.downcast_ref().map(io::Error::kind) == Some(PermissionDenied);
+            if denied { refuse(&format!("{error:#}. {NAMESPACE_ADVICE}")) } else { error }
+        })
+    }
+
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome> {
         let walls = self.walls.as_ref();
         if walls.is_none() {
             self.folder.unlock().context("the workspace has been removed")?;
         }
-        let confinement = walls.map(|(walls, ruleset)| walls.confinement(ruleset, &self.own_files));
+        let view = self.view.as_ref();
+        let confinement = walls.map(|(walls, ruleset)| Confinement {
+            view,
+            ..walls.confinement(ruleset, &self.own_files)
+        });
         let cgroups = walls.and_then(|(walls, _)| walls.cgroups.as_ref().ok());
         let cgroup = cgroups.map(|cgroups| cgroups.take(&command.limits)).transpose()?;
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
-        let folder = self.folder.path();
+        let folder = view.map_or(self.folder.path(), |view| &view.layout.workdir);
         let forked = walls.zip(confinement.as_ref()).and_then(|((walls, _), confinement)| {
             walls.forks.start(command, folder, confinement, entrance.as_ref())
         });
         let child =
             forked.map_or_else(|| spawn::spawn(command, folder, confinement, entrance), Ok)?;
-        let mut outcome = supervise::supervise(child, &command.limits, &self.roots, cancelled)?;
+        let mut outcome = supervise::supervise(child, command, &self.roots, cancelled)?;
         let Some((cgroups, cgroup)) = cgroups.zip(cgroup) else { return Ok(outcome) };
         match cgroups.give_back(cgroup)? {
             Some(Shortage::OwnCap) => outcome.status = Status::MemoryLimit,

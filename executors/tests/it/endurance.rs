@@ -58,7 +58,7 @@ async fn ten_thousand_runs_are_judged_rightly_and_leave_nothing() {
     let heap_kib = || status("/proc/self".as_ref(), "RssAnon:").unwrap();
     let without_sandbox = entries("/proc/self/fd");
     let sandbox = sandbox();
-    let branch = branch(&*sandbox);
+    let branch = branch(&*sandbox).ok();
     run(&*sandbox, 0..1000).await;
     let (descriptors, before_kib) = (entries("/proc/self/fd"), heap_kib());
     run(&*sandbox, 1000..10_000).await;

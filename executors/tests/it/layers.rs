@@ -22,18 +22,15 @@ fn with(change: impl FnOnce(&mut LandlockConfig)) -> anyhow::Result<Box<dyn Sand
     config.init()
 }
 
-/// A guard that is in force. The lack of one is reported as a skip.
-fn active(sandbox: &dyn Sandbox, name: &str) -> Option<Guard> {
+/// A guard that is in force, or else how to get it.
+fn active(sandbox: &dyn Sandbox, name: &str) -> Result<Guard, String> {
     let guard = sandbox.guards().into_iter().find(|guard| guard.name == name).unwrap();
-    if !guard.active {
-        eprintln!("skipped: no {name}: {}", guard.detail);
-    }
-    guard.active.then_some(guard)
+    if guard.active { Ok(guard) } else { Err(guard.detail) }
 }
 
 /// The cgroup that holds those of a sandbox.
-pub(crate) fn branch(sandbox: &dyn Sandbox) -> Option<PathBuf> {
-    Some(active(sandbox, "cgroup")?.detail.split_once(", in ").unwrap().1.into())
+pub(crate) fn branch(sandbox: &dyn Sandbox) -> Result<PathBuf, String> {
+    Ok(active(sandbox, "cgroup")?.detail.split_once(", in ").unwrap().1.into())
 }
 
 pub(crate) fn folders(cgroup: &Path) -> usize {
@@ -41,15 +38,14 @@ pub(crate) fn folders(cgroup: &Path) -> usize {
 }
 
 #[tokio::test]
+#[ignore = "needs namespaces; scripts/test.sh runs it"]
 async fn commands_join_namespaces_that_are_not_ours() {
     let names = ["net", "ipc", "uts"].map(|name| format!("/proc/self/ns/{name}"));
     let argv = ["readlink"].into_iter().chain(names.iter().map(String::as_str));
     let command = Command::new(argv, &Limits::default());
     for wanted in [false, true] {
         let sandbox = with(|config| config.namespaces = wanted).unwrap();
-        if wanted && active(&*sandbox, "namespaces").is_none() {
-            return;
-        }
+        assert_eq!(active(&*sandbox, "namespaces").is_ok(), wanted);
         let workspace = sandbox.open(&SandboxSpec::default()).await.unwrap();
         let seen = String::from_utf8(workspace.exec(&command).await.unwrap().stdout).unwrap();
         let differs = |(seen, name)| Path::new(seen) != fs::read_link(name).unwrap();
@@ -80,48 +76,56 @@ async fn verdicts_are_the_same_without_them() {
     }
 }
 
-#[tokio::test]
-async fn the_cgroup_caps_memory_that_no_process_shows() {
-    let sandbox = sandbox();
-    let Some(branch) = branch(&*sandbox) else { return };
-    let mut limits = limits(|limits| limits.seconds = 30.0);
-    for (memory_mib, status) in [(32, Status::MemoryLimit), (400, Status::Ok)].repeat(2) {
-        limits.memory_mib = memory_mib;
-        assert_eq!(PYTHON.exec(&*sandbox, HOARDER, b"", &limits).await.unwrap().status, status);
-    }
-    assert_eq!(folders(&branch), 1);
-    drop(sandbox);
-    assert!(!branch.exists());
-}
+mod cgroups {
+    use super::*;
 
-#[tokio::test]
-async fn running_out_of_memory_above_the_cap_is_a_fault() {
-    // A branch that no command uses stands in for a container with too little memory.
-    let outer = sandbox();
-    let Some(container) = branch(&*outer) else { return };
-    let files = ["memory.limit_in_bytes", "memory.max"].map(|file| container.join(file));
-    fs::write(files.iter().find(|file| file.exists()).unwrap(), "100M").unwrap();
-    let sandbox = with(|config| config.cgroup_parent = Some(container)).unwrap();
-    let limits = limits(|limits| limits.seconds = 30.0);
-    let error = PYTHON.exec(&*sandbox, HOARDER, b"", &limits).await.unwrap_err();
-    assert!(format!("{error:#}").contains("ran out of memory"), "{error:#}");
-    assert_eq!(PYTHON.exec(&*sandbox, "pass", b"", &limits).await.unwrap().status, Status::Ok);
-}
-
-#[test]
-fn only_the_cgroups_of_a_crash_are_swept_away() {
-    let under = |parent: &Path| with(|config| config.cgroup_parent = Some(parent.into())).unwrap();
-    if let Some(parent) = rerun::role().filter(|role| role.starts_with('/')) {
-        return std::mem::forget(under(parent.as_ref()));
+    #[tokio::test]
+    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    async fn the_cgroup_caps_memory_that_no_process_shows() {
+        let sandbox = sandbox();
+        let branch = branch(&*sandbox).unwrap();
+        let mut limits = limits(|limits| limits.seconds = 30.0);
+        for (memory_mib, status) in [(32, Status::MemoryLimit), (400, Status::Ok)].repeat(2) {
+            limits.memory_mib = memory_mib;
+            assert_eq!(PYTHON.exec(&*sandbox, HOARDER, b"", &limits).await.unwrap().status, status);
+        }
+        assert_eq!(folders(&branch), 1);
+        drop(sandbox);
+        assert!(!branch.exists());
     }
-    let outer = sandbox();
-    let Some(parent) = branch(&*outer) else { return };
-    let (before, living) = (folders(&parent), under(&parent));
-    rerun::assert_passes(&mut rerun::this_test(parent.to_str().unwrap()));
-    assert_eq!(folders(&parent), before + 2);
-    drop(under(&parent));
-    assert_eq!(folders(&parent), before + 1);
-    assert!(branch(&*living).unwrap().exists());
+
+    #[tokio::test]
+    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    async fn running_out_of_memory_above_the_cap_is_a_fault() {
+        // A branch that no command uses stands in for a container with too little memory.
+        let outer = sandbox();
+        let container = branch(&*outer).unwrap();
+        let files = ["memory.limit_in_bytes", "memory.max"].map(|file| container.join(file));
+        fs::write(files.iter().find(|file| file.exists()).unwrap(), "100M").unwrap();
+        let sandbox = with(|config| config.cgroup_parent = Some(container)).unwrap();
+        let limits = limits(|limits| limits.seconds = 30.0);
+        let error = PYTHON.exec(&*sandbox, HOARDER, b"", &limits).await.unwrap_err();
+        assert!(format!("{error:#}").contains("ran out of memory"), "{error:#}");
+        assert_eq!(PYTHON.exec(&*sandbox, "pass", b"", &limits).await.unwrap().status, Status::Ok);
+    }
+
+    #[test]
+    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    fn only_the_cgroups_of_a_crash_are_swept_away() {
+        let under =
+            |parent: &Path| with(|config| config.cgroup_parent = Some(parent.into())).unwrap();
+        if let Some(parent) = rerun::role().filter(|role| role.starts_with('/')) {
+            return std::mem::forget(under(parent.as_ref()));
+        }
+        let outer = sandbox();
+        let parent = branch(&*outer).unwrap();
+        let (before, living) = (folders(&parent), under(&parent));
+        rerun::assert_passes(&mut rerun::this_test(parent.to_str().unwrap()));
+        assert_eq!(folders(&parent), before + 2);
+        drop(under(&parent));
+        assert_eq!(folders(&parent), before + 1);
+        assert!(branch(&*living).unwrap().exists());
+    }
 }
 
 #[test]

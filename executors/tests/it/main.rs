@@ -7,6 +7,7 @@
 mod asserts;
 mod attributes;
 mod calls;
+mod container;
 mod endurance;
 mod guards;
 mod languages;
@@ -16,6 +17,7 @@ mod machines;
 mod rerun;
 mod setup;
 mod stdio;
+mod terminal;
 mod trivial;
 mod workspace;
 

@@ -18,7 +18,7 @@ pub(crate) fn role() -> Option<String> {
 pub(crate) fn this_test(role: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     let test = std::thread::current().name().unwrap().to_owned();
-    command.args([&test, "--exact", "--nocapture"]).env(ROLE, role);
+    command.args([&test, "--exact", "--nocapture", "--include-ignored"]).env(ROLE, role);
     command
 }
 
@@ -38,17 +38,15 @@ pub(crate) fn private_folder() -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs root; scripts/test.sh runs it"]
 fn the_guards_hold_for_an_ordinary_user() {
-    if Path::new("/proc/self").metadata().unwrap().uid() != 0 {
-        return eprintln!("skipped: the whole suite is running as an ordinary user");
-    }
+    assert_eq!(Path::new("/proc/self").metadata().unwrap().uid(), 0, "this test needs root");
     // Root's own Python, and this binary, may lie where nobody else can go.
     let path = "/usr/local/bin:/usr/bin:/bin";
     let mut python = Command::new("python3");
     python.args(["-c", "import tomllib"]).env_clear().env("PATH", path).uid(NOBODY).gid(NOBODY);
-    if !python.output().is_ok_and(|output| output.status.success()) {
-        return eprintln!("skipped: an ordinary user has no Python 3.11 in {path}");
-    }
+    let found = python.output().is_ok_and(|output| output.status.success());
+    assert!(found, "an ordinary user has no Python 3.11 in {path}");
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
     let [binary, home, temporary] = ["it", "home", "tmp"].map(|name| folder.path().join(name));
@@ -60,7 +58,9 @@ fn the_guards_hold_for_an_ordinary_user() {
         chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
     }
     let mut suite = Command::new(binary);
-    suite.args(["attributes::", "guards::", "layers::", "limits::", "workspace::"]);
+    suite.args(["attributes::", "guards::", "layers::", "limits::", "terminal::", "workspace::"]);
+    // An ordinary user has no cgroup to write to.
+    suite.args(["--include-ignored", "--skip", "layers::cgroups::"]);
     suite.args(["--skip", "pitfall_34"]).env_clear().env(ROLE, "user").env("PATH", path);
     suite.env("HOME", &home).env("TMPDIR", &temporary).current_dir(&home);
     assert_passes(suite.uid(NOBODY).gid(NOBODY));

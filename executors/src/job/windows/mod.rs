@@ -25,6 +25,7 @@ use self::container::Container;
 use self::folder::Folder;
 use super::REQUIRED;
 use crate::slots::Slots;
+use crate::spec::{self, Overrides};
 
 pub(super) struct JobSandbox {
     slots: Slots,
@@ -34,6 +35,7 @@ pub(super) struct JobSandbox {
 
 struct Confined {
     slots: Slots,
+    overrides: Overrides,
     /// Shared with running commands, so that the folder outlives them.
     place: Arc<Place>,
 }
@@ -70,18 +72,17 @@ impl JobSandbox {
 #[async_trait]
 impl Sandbox for JobSandbox {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
-        ensure_input!(
-            spec.image.is_none(),
-            "the `job` sandbox runs the host's programs, and cannot run the image `{}`",
-            spec.image.as_deref().unwrap_or_default()
-        );
-        ensure_input!(!spec.network, "the `job` sandbox cannot give a program the network");
+        let overrides = accept(spec)?;
         self.check_guards()?;
         let contained = self.guards.iter().any(|guard| guard.active && guard.name == REQUIRED[0]);
         let spec = spec.clone();
         // The first share of a toolchain visits each of its files.
         let place = spawn_blocking(move || Place::new(&spec, contained)).await??;
-        Ok(Box::new(Confined { slots: self.slots.clone(), place: Arc::new(place) }))
+        Ok(Box::new(Confined { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
+    }
+
+    async fn check(&self, spec: &SandboxSpec) -> Result<()> {
+        accept(spec).map(drop)
     }
 
     fn guards(&self) -> Vec<Guard> {
@@ -92,12 +93,12 @@ impl Sandbox for JobSandbox {
 #[async_trait]
 impl Workspace for Confined {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let (place, owned) = (self.place.clone(), command.clone());
-        let run = move |cancelled: &AtomicBool| {
-            let child = spawn::spawn(&owned, &place.folder, place.container.as_ref())?;
-            supervise::supervise(child, &owned.limits, cancelled)
+        let place = self.place.clone();
+        let run = move |command: &Command, cancelled: &AtomicBool| {
+            let child = spawn::spawn(command, &place.folder, place.container.as_ref())?;
+            supervise::supervise(child, command, cancelled)
         };
-        self.slots.run(&command.limits, run).await
+        self.slots.run(self.overrides.apply(command)?, run).await
     }
 
     async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
@@ -112,6 +113,13 @@ impl Workspace for Confined {
         // A program may have left very many files.
         Ok(spawn_blocking(move || drop(self)).await?)
     }
+}
+
+fn accept(spec: &SandboxSpec) -> Result<Overrides> {
+    let overrides = Overrides::new("job", spec)?;
+    spec::refuse_folders("job", spec)?;
+    ensure_input!(!spec.network, "the `job` sandbox cannot give a program the network");
+    Ok(overrides)
 }
 
 impl Place {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use rlcore::{Limits, Outcome, Status};
+use rlcore::{Command, Outcome, Status};
 use windows_sys::Win32::Foundation::{WAIT_OBJECT_0, WAIT_TIMEOUT};
 use windows_sys::Win32::System::Threading::{GetExitCodeProcess, WaitForSingleObject};
 
@@ -23,11 +23,12 @@ const TICK: Duration = Duration::from_millis(50);
 
 pub(super) fn supervise(
     mut child: Child,
-    limits: &Limits,
+    command: &Command,
     cancelled: &AtomicBool,
 ) -> Result<Outcome> {
     let started = Instant::now();
-    let (mut meter, mut census, mut measured_at) = (Meter::new(limits), Census::default(), started);
+    let (mut meter, mut census, mut measured_at) =
+        (Meter::new(command), Census::default(), started);
     let (mut held_up, mut refused, mut broken) = (false, false, None);
     let exit_code = loop {
         ensure!(!cancelled.load(Ordering::Relaxed), "the command was cancelled");

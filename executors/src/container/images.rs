@@ -1,0 +1,168 @@
+//! Building and pulling images, each once however many episodes ask.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow};
+use rlcore::{Build, SandboxSpec};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::context::BuildContext;
+use super::engine::{Engine, PATIENCE};
+use super::{ContainerConfig, check_image_name, launch};
+
+/// Long enough for a group's episodes, and short enough for a passing failure to pass.
+const FAILURE_MEMORY: Duration = Duration::from_secs(300);
+const PULL_LIMIT: Duration = Duration::from_secs(1800);
+const PROXIES: [&str; 5] = ["http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"];
+
+/// What the engine's `inspect` says.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Image {
+    pub(super) id: String,
+    #[serde(default)]
+    pub(super) config: ImageConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(super) struct ImageConfig {
+    pub(super) env: Option<Vec<String>>,
+    pub(super) entrypoint: Option<Vec<String>>,
+    pub(super) working_dir: String,
+    pub(super) user: String,
+}
+
+pub(super) struct Images {
+    /// By name. An entry is locked while its image is being made.
+    known: Mutex<HashMap<String, Arc<tokio::sync::Mutex<State>>>>,
+    making: Semaphore,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Unknown,
+    Ready(Arc<Image>),
+    Failed(Instant, String),
+}
+
+/// The image that stands for the one that a spec names.
+pub(super) fn name<'a>(config: &'a ContainerConfig, wanted: &'a str) -> Result<&'a str> {
+    let name = config.images.get(wanted).map_or(wanted, String::as_str);
+    check_image_name(name).context("`image`").map(|()| name)
+}
+
+impl Images {
+    pub(super) fn new() -> Self {
+        Self { known: Mutex::default(), making: Semaphore::new(crate::slots::cores().clamp(2, 8)) }
+    }
+
+    pub(super) async fn get(
+        &self,
+        engine: &Engine,
+        config: &ContainerConfig,
+        spec: &SandboxSpec,
+    ) -> Result<Arc<Image>> {
+        let Some(build) = &spec.build else {
+            let name = name(config, spec.image.as_deref().unwrap_or_default())?;
+            let pull = async {
+                engine.call(&["pull", "--quiet", name], PULL_LIMIT).await.with_context(|| {
+                    format!(
+                        "cannot get the image `{name}`. Pull it by hand, or name another for it in \
+                         `sandbox.container.images`"
+                    )
+                })
+            };
+            return self.once(engine, name, pull).await;
+        };
+        let context = BuildContext::read(build, &config.images)?;
+        let (tag, context) = spawn_blocking(move || (context.tag(), context)).await?;
+        let tag = tag?;
+        self.once(engine, &tag, run_build(engine, config, build, &context, &tag)).await
+    }
+
+    /// Has the next episode look for an image again, which someone may have removed.
+    pub(super) fn forget(&self, image: &Image) {
+        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        for mut state in known.values().filter_map(|state| state.try_lock().ok()) {
+            if matches!(&*state, State::Ready(ready) if ready.id == image.id) {
+                *state = State::Unknown;
+            }
+        }
+    }
+
+    /// Runs `make` only if the engine has no image of this name.
+    async fn once(
+        &self,
+        engine: &Engine,
+        name: &str,
+        make: impl Future<Output = Result<String>>,
+    ) -> Result<Arc<Image>> {
+        let state = {
+            let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+            known.entry(name.into()).or_default().clone()
+        };
+        let mut state = state.lock().await;
+        match &*state {
+            State::Ready(image) => return Ok(image.clone()),
+            State::Failed(at, why) if at.elapsed() < FAILURE_MEMORY => {
+                return Err(anyhow!("{why}"));
+            }
+            _ => {}
+        }
+        let found = async {
+            if let Ok(image) = inspect(engine, name).await {
+                return Ok(image);
+            }
+            let _turn = self.making.acquire().await?;
+            make.await?;
+            inspect(engine, name).await
+        };
+        let found = found.await.map(Arc::new);
+        *state = match &found {
+            Ok(image) => State::Ready(image.clone()),
+            Err(error) => State::Failed(Instant::now(), format!("{error:#}")),
+        };
+        found
+    }
+}
+
+async fn inspect(engine: &Engine, name: &str) -> Result<Image> {
+    let printed = engine.call(&["image", "inspect", name], PATIENCE).await?;
+    let read = serde_json::from_str::<[Image; 1]>(&printed).map(|[image]| image);
+    read.with_context(|| format!("cannot read what `{}` says of `{name}`", engine.name))
+}
+
+async fn run_build(
+    engine: &Engine,
+    config: &ContainerConfig,
+    build: &Build,
+    context: &BuildContext,
+    tag: &str,
+) -> Result<String> {
+    let folder = tempfile::tempdir().context("cannot make a folder. Set TMPDIR")?;
+    let dockerfile = folder.path().join("Dockerfile");
+    std::fs::write(&dockerfile, &context.dockerfile)?;
+    let mut options = ["build", "--force-rm", "--network=host"].map(String::from).to_vec();
+    options.push(format!("--tag={tag}"));
+    if engine.is_podman() {
+        // The default format drops `SHELL`.
+        options.extend(["--format=docker".into(), format!("--http-proxy={}", config.build_proxy)]);
+        options.extend(launch::ulimits());
+    } else {
+        // A name alone takes our value, and an empty value masks that of Docker's own settings.
+        let value = if config.build_proxy { "" } else { "=" };
+        let names = PROXIES.iter().flat_map(|name| [name.to_string(), name.to_uppercase()]);
+        options.extend(names.map(|name| format!("--build-arg={name}{value}")));
+    }
+    let paths = ["--file".into(), dockerfile.into(), context.folder.clone().into()];
+    let args: Vec<OsString> = options.into_iter().map(Into::into).chain(paths).collect();
+    let built = engine.call(&args, Duration::from_secs_f64(build.seconds.min(1e7))).await;
+    built.with_context(|| format!("cannot build {}", context.folder.join("Dockerfile").display()))
+}

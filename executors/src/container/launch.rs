@@ -1,0 +1,123 @@
+//! The options with which the engine starts a container.
+
+use anyhow::Result;
+use rlcore::{SandboxSpec, ensure_input};
+
+use super::engine::Engine;
+use super::wire::INIT;
+use super::{ContainerConfig, names};
+
+pub(super) const CGROUP_ADVICE: &str =
+    "Run the engine as root, or on cgroup v2 with that controller delegated to this user";
+/// The engine's runtime needs some of a container's memory and processes to start it.
+const LEAST_MIB: u64 = 16;
+const LEAST_PROCESSES: u64 = 16;
+/// Some programs close every possible descriptor as they start.
+const MOST_FILES: u64 = 65_536;
+
+/// All options of `run` but the name. It refuses a limit that the engine would ignore.
+pub(super) fn options(
+    engine: &Engine,
+    config: &ContainerConfig,
+    spec: &SandboxSpec,
+) -> Result<Vec<String>> {
+    let fixed = [
+        "--rm",
+        "--interactive",
+        "--pull=never",
+        "--log-driver=none",
+        "--no-healthcheck",
+        "--init=false",
+        "--hostname=sandbox",
+        "--user=0:0",
+        "--workdir=/",
+        "--cap-drop=MKNOD",
+        "--cap-drop=NET_RAW",
+        "--cap-drop=SYS_PTRACE",
+    ];
+    let mut options = fixed.map(String::from).to_vec();
+    options.push(format!("--label={}", names::LABEL));
+    options.push(format!("--volume={}:{INIT}:ro,z", engine.init.display()));
+    options.push(format!("--entrypoint={INIT}"));
+    if engine.is_podman() {
+        // Podman looks for its detach keys in any input, and not only in a terminal's.
+        options.extend(["--detach-keys=", "--http-proxy=false"].map(String::from));
+        options.extend(ulimits());
+    } else {
+        options.extend(engine.runtime.iter().map(|runtime| format!("--runtime={runtime}")));
+    }
+    let network = if spec.network { config.network.as_deref() } else { Some("none") };
+    options.extend(network.map(|network| format!("--network={network}")));
+    options.extend(limits(engine, config, spec)?);
+    Ok(options)
+}
+
+/// Podman's defaults may be above our hard limits, and then no container starts.
+pub(super) fn ulimits() -> Vec<String> {
+    let table = std::fs::read_to_string("/proc/self/limits").unwrap_or_default();
+    let option = |(name, row, most): (&str, &str, u64)| {
+        let line = table.lines().find_map(|line| line.strip_prefix(row))?;
+        let limit = line.split_whitespace().nth(1)?.parse().unwrap_or(most).min(most);
+        Some(format!("--ulimit={name}={limit}:{limit}"))
+    };
+    let rows = [("nofile", "Max open files", MOST_FILES), ("nproc", "Max processes", 1 << 22)];
+    rows.into_iter().filter_map(option).collect()
+}
+
+fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Result<Vec<String>> {
+    let (name, able, mut options) = (engine.name, &engine.abilities, Vec::new());
+    let enforce = |able: bool, key: &str| {
+        let waive = if key.starts_with("sandbox.") { ", or set it to 0" } else { "" };
+        ensure_input!(able, "`{name}` cannot enforce `{key}` here. {CGROUP_ADVICE}{waive}");
+        Ok(())
+    };
+    if let Some(cpus) = spec.cpus {
+        enforce(able.cpus, "cpus")?;
+        // Docker refuses more than the machine has.
+        options.push(format!("--cpus={:.3}", cpus.min(able.cores)));
+    }
+    let mib = spec.memory_mib.unwrap_or(config.memory_mib).min(1 << 32);
+    if mib > 0 {
+        let key = spec.memory_mib.map_or("sandbox.container.memory_mib", |_| "memory_mib");
+        enforce(able.memory, key)?;
+        ensure_input!(mib >= LEAST_MIB, "`{key}` is {mib}, but a container needs {LEAST_MIB}");
+        options.extend([format!("--memory={mib}m"), format!("--memory-swap={mib}m")]);
+    }
+    let (key, count) = ("sandbox.container.processes", config.processes.min(1 << 22));
+    if count > 0 {
+        enforce(able.processes, key)?;
+        ensure_input!(
+            count >= LEAST_PROCESSES,
+            "`{key}` is {count}, but a container needs {LEAST_PROCESSES}"
+        );
+        options.push(format!("--pids-limit={count}"));
+    } else if able.processes {
+        options.push("--pids-limit=-1".into());
+    }
+    Ok(options)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_that_would_be_ignored_is_refused_by_name() {
+        let (init, runtime, abilities) = Default::default();
+        let engine = Engine { name: "podman", runtime, init, abilities };
+        let (mut config, mut spec) = (ContainerConfig::default(), SandboxSpec::default());
+        let refused = |config: &_, spec: &_, key: &str| {
+            let error = options(&engine, config, spec).unwrap_err().to_string();
+            assert!(error.contains(&format!("enforce `{key}`")), "{error}");
+        };
+        refused(&config, &spec, "sandbox.container.memory_mib");
+        config.memory_mib = 0;
+        refused(&config, &spec, "sandbox.container.processes");
+        config.processes = 0;
+        assert!(options(&engine, &config, &spec).is_ok());
+        spec.memory_mib = Some(64);
+        refused(&config, &spec, "memory_mib");
+        spec.cpus = Some(1.0);
+        refused(&config, &spec, "cpus");
+    }
+}
