@@ -1,5 +1,7 @@
 //! The options with which the engine starts a container.
 
+use std::fs;
+
 use anyhow::Result;
 use rlcore::{SandboxSpec, ensure_input};
 
@@ -54,13 +56,16 @@ pub(super) fn options(
 
 /// Podman's defaults may be above our hard limits, and then no container starts.
 pub(super) fn ulimits() -> Vec<String> {
-    let table = std::fs::read_to_string("/proc/self/limits").unwrap_or_default();
+    let table = fs::read_to_string("/proc/self/limits").unwrap_or_default();
     let option = |(name, row, most): (&str, &str, u64)| {
         let line = table.lines().find_map(|line| line.strip_prefix(row))?;
         let limit = line.split_whitespace().nth(1)?.parse().unwrap_or(most).min(most);
         Some(format!("--ulimit={name}={limit}:{limit}"))
     };
-    let rows = [("nofile", "Max open files", MOST_FILES), ("nproc", "Max processes", 1 << 22)];
+    // Podman lowers its own limit on processes to this.
+    let ids = fs::read_to_string("/proc/sys/kernel/pid_max").unwrap_or_default();
+    let ids = ids.trim().parse().unwrap_or(1 << 15);
+    let rows = [("nofile", "Max open files", MOST_FILES), ("nproc", "Max processes", ids)];
     rows.into_iter().filter_map(option).collect()
 }
 

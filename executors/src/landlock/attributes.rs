@@ -12,16 +12,23 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{io, ptr};
 
-use libc::{AT_FDCWD, c_int, c_long, timespec};
+use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_int, c_long, timespec};
 
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 pub(super) const CALLS: &[c_long] = &[
-    libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat,
+    libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat, libc::SYS_fchown, libc::SYS_fchownat,
     libc::SYS_chmod, libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat,
+    libc::SYS_chown, libc::SYS_lchown,
 ];
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) const CALLS: &[c_long] = &[libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_utimensat];
+pub(super) const CALLS: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_utimensat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+];
 
 /// Where modes and times may be changed.
 #[derive(Default)]
@@ -41,6 +48,8 @@ pub(super) struct Request {
 
 enum Change {
     Mode(u64),
+    /// A user and a group. Only a change to what they already are succeeds, as `cp -a` makes.
+    Owner([u64; 2]),
     /// Of access and of modification. `None` is the present.
     Times(Option<[timespec; 2]>),
 }
@@ -55,12 +64,20 @@ impl Request {
     /// An error is the one that the call should fail with.
     pub(super) fn read(question: &libc::seccomp_notif, roots: &Roots) -> io::Result<Self> {
         let asker = Asker { task: question.pid, in_view: roots.in_view };
-        let [a, b, c, d, ..] = question.data.args;
+        let [a, b, c, d, e, _] = question.data.args;
         let (target, change) = match c_long::from(question.data.nr) {
             libc::SYS_fchmod => (asker.descriptor(a as c_int)?, Change::Mode(b)),
             libc::SYS_fchmodat => (asker.path(a as c_int, b, 0)?, Change::Mode(c)),
             libc::SYS_utimensat if b == 0 => (asker.descriptor(a as c_int)?, asker.times(c, 1)?),
             libc::SYS_utimensat => (asker.path(a as c_int, b, d as c_int)?, asker.times(c, 1)?),
+            libc::SYS_fchown => (asker.descriptor(a as c_int)?, Change::Owner([b, c])),
+            libc::SYS_fchownat => (asker.path(a as c_int, b, e as c_int)?, Change::Owner([c, d])),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_chown => (asker.path(AT_FDCWD, a, 0)?, Change::Owner([b, c])),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_lchown => {
+                (asker.path(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW)?, Change::Owner([b, c]))
+            }
             #[cfg(target_arch = "x86_64")]
             libc::SYS_chmod => (asker.path(AT_FDCWD, a, 0)?, Change::Mode(b)),
             #[cfg(target_arch = "x86_64")]
@@ -98,6 +115,11 @@ impl Request {
                 let kept = if metadata.is_dir() && roots.contains(&place) { 0o700 } else { 0 };
                 fs::set_permissions(handle, Permissions::from_mode(*mode as u32 & 0o1777 | kept))
             }
+            Change::Owner([uid, gid]) => {
+                let same = |wanted: &u64, id| [id, u32::MAX].contains(&(*wanted as u32));
+                let kept = same(uid, metadata.uid()) && same(gid, metadata.gid());
+                if kept { Ok(()) } else { Err(errno(libc::EPERM)) }
+            }
             Change::Times(times) => {
                 let times = times.as_ref().map_or(ptr::null(), |times| times.as_ptr());
                 // SAFETY: the path is a C string, and `times` is null or points to two values.
@@ -124,7 +146,7 @@ impl Asker {
             let allowed = flags & libc::AT_EMPTY_PATH != 0;
             return if allowed { self.descriptor(folder) } else { Err(errno(libc::ENOENT)) };
         }
-        let flags = if flags & libc::AT_SYMLINK_NOFOLLOW != 0 { libc::O_NOFOLLOW } else { 0 };
+        let flags = if flags & AT_SYMLINK_NOFOLLOW != 0 { libc::O_NOFOLLOW } else { 0 };
         if self.in_view {
             return self.path_in_view(folder, path, flags);
         }

@@ -36,11 +36,8 @@ const REFUSED: &[c_long] = &[
     libc::SYS_setpriority, libc::SYS_ioprio_set, libc::SYS_sched_setscheduler,
     libc::SYS_sched_setparam, libc::SYS_sched_setattr, libc::SYS_migrate_pages,
     libc::SYS_move_pages,
-    // File attributes, which Landlock does not guard; nor did it guard `truncate` before ABI 3.
-    libc::SYS_fchown, libc::SYS_fchownat,
-    libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr,
-    libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr, libc::SYS_truncate,
-    libc::SYS_inotify_add_watch, libc::SYS_fanotify_init,
+    // Landlock does not guard watches; nor did it guard `truncate` before ABI 3.
+    libc::SYS_truncate, libc::SYS_inotify_add_watch, libc::SYS_fanotify_init,
     // Memory and secrets that belong to no process, so that no limit counts and no kill frees them.
     libc::SYS_memfd_create, libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_msgget,
     libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_semget, libc::SYS_semop,
@@ -49,6 +46,13 @@ const REFUSED: &[c_long] = &[
     // Parts of the kernel that no answer needs. With `seccomp` it could take our questions.
     libc::SYS_unshare, libc::SYS_setns, libc::SYS_bpf, libc::SYS_perf_event_open,
     libc::SYS_userfaultfd, libc::SYS_syslog, libc::SYS_seccomp,
+];
+
+/// Landlock does not guard extended attributes. Told that there are none, `cp -a` carries on.
+#[rustfmt::skip]
+const UNSUPPORTED: &[c_long] = &[
+    libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr,
+    libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr,
 ];
 
 const ASKED: &[c_long] = &[libc::SYS_clone, libc::SYS_exit_group];
@@ -69,11 +73,7 @@ const IGNORED: &[c_long] = &[
 
 /// Older forms of the calls above, which only x86-64 has.
 #[cfg(target_arch = "x86_64")]
-#[rustfmt::skip]
-const LEGACY: &[(c_long, u32)] = &[
-    (libc::SYS_fork, ASK), (libc::SYS_vfork, ASK),
-    (libc::SYS_chown, REFUSE), (libc::SYS_lchown, REFUSE),
-];
+const LEGACY: &[(c_long, u32)] = &[(libc::SYS_fork, ASK), (libc::SYS_vfork, ASK)];
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[(c_long, u32)] = &[];
 
@@ -106,6 +106,7 @@ fn bodies(signals_scoped: bool) -> BTreeMap<u32, Vec<sock_filter>> {
         |call: c_long, body: &[sock_filter]| drop(bodies.insert(call as u32, body.to_vec()));
     for (calls, action) in [
         (REFUSED, REFUSE),
+        (UNSUPPORTED, fail(libc::EOPNOTSUPP)),
         (IGNORED, fail(0)),
         (ASKED, ASK),
         (attributes::CALLS, ASK),

@@ -84,7 +84,7 @@ impl Layout {
     /// Variables that suit the view, and that a spec or a command may set otherwise.
     pub(super) fn env(&self) -> impl Iterator<Item = (&str, &str)> {
         let temporary = self.folders.contains(Path::new("/tmp")).then_some(("TMPDIR", "/tmp"));
-        // As root, `tar` would fail on the refusal of `chown`.
+        // As root, `tar` would fail to give files their owners.
         temporary.into_iter().chain([("TAR_OPTIONS", "--no-same-owner")])
     }
 }

@@ -65,7 +65,9 @@ async fn the_hosts_folders_of_the_same_names_are_out_of_reach() {
             assert_eq!(ran.unwrap().exit_code, Some(1), "{path}: {attack}");
         }
     }
-    for attack in ["mktemp -p /", ": >> /etc/passwd", "mv ../../way ../../x", "cat /proc/1/stat"] {
+    for attack in
+        ["chown 7 .", "mktemp -p /", ": >> /etc/passwd", "mv ../../way ../../x", "cat /proc/1/stat"]
+    {
         assert_eq!(workspace.exec(&bash(attack)).await.unwrap().exit_code, Some(1), "{attack}");
     }
     printed(&*workspace, &format!("echo own > ../../file; chmod 0 {folder}/file . .. ../..")).await;

@@ -32,7 +32,7 @@ async fn warm_containers_are_fresh_bounded_and_removed() {
 
     let second = sandbox.open(&spec).await.unwrap();
     printed(&*second, "[ ! -e /used ] && touch /second").await;
-    podman(&["exec", &spare, "test", "-e", "/second"]);
+    assert!(podman(&["diff", &spare]).contains("/second"));
     drop(second);
     eventually(async || matches!(&ours()[..], [next] if *next != spare)).await;
     drop(sandbox);
