@@ -4,6 +4,9 @@ use anyhow::Result;
 use rlcore::{Config, Status, Task, Tests, Toolchains, Verdict};
 
 use crate::code::{Answer, Rules, Spec};
+use crate::world::{self, Baseline};
+
+const NO_SOLUTION: &str = "it has no reference solution";
 
 /// What is wrong with `task`: `None` if its solution passes and doing nothing fails.
 ///
@@ -13,9 +16,12 @@ pub async fn find_flaw(
     toolchains: &Toolchains,
     task: &Task,
 ) -> Result<Option<String>> {
+    if world::holds(task) {
+        return find_flaw_in_world(config, toolchains, task).await;
+    }
     let (spec, rules) = (Spec::of(task)?, Rules::of(config));
     let Some(solution) = &spec.solution else {
-        return Ok(Some("it has no reference solution".into()));
+        return Ok(Some(NO_SOLUTION.into()));
     };
     let Answer { executor, code, .. } = reference(toolchains, &spec, solution)?;
     let verdict = rules.judge(toolchains, &spec, executor, &code).await?;
@@ -35,6 +41,24 @@ pub async fn find_flaw(
     let passes = expects_nothing && spec.checker.is_none()
         || rules.judge(toolchains, &spec, executor, &idle).await?.status == Status::Ok;
     Ok(passes.then(|| "doing nothing passes its tests".into()))
+}
+
+async fn find_flaw_in_world(
+    config: &Config,
+    toolchains: &Toolchains,
+    task: &Task,
+) -> Result<Option<String>> {
+    if !world::has_solution(task)? {
+        return Ok(Some(NO_SOLUTION.into()));
+    }
+    let Verdict { status, score, detail, .. } =
+        world::trial(config, toolchains, task, Baseline::Oracle).await?.verdict;
+    if status != Status::Ok {
+        let detail = detail.replace('\n', "; ");
+        return Ok(Some(format!("its solution scores {}: {detail}", score.unwrap_or_default())));
+    }
+    let idle = world::trial(config, toolchains, task, Baseline::Nop).await?.verdict.score;
+    Ok(idle.filter(|score| *score > 0.0).map(|score| format!("doing nothing scores {score}")))
 }
 
 /// A solution is bare code, or a fenced block whose tag gives its language.

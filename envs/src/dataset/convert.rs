@@ -11,8 +11,9 @@ use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
 use super::source::Source;
-use super::{json, row};
+use super::{json, row, worlds};
 use crate::code::{Checker, Spec};
+use crate::world;
 
 /// A file that takes its name only once it is whole.
 pub(super) struct Output {
@@ -95,7 +96,10 @@ pub(crate) fn check_plain_name(out: &Path) -> Result<()> {
 
 /// A task as a row, without the line's end.
 pub(crate) fn to_line(task: &Task) -> Result<Vec<u8>> {
-    let line = serde_json::to_vec(&Row::of(task, &Spec::of(task)?)?)?;
+    let line = match world::holds(task) {
+        true => serde_json::to_vec(&world::to_row(task)?)?,
+        false => serde_json::to_vec(&Row::of(task, &Spec::of(task)?)?)?,
+    };
     json::check_size(line.len()).map_err(|error| bad_input!("task `{}`: {error}", task.id))?;
     Ok(line)
 }
@@ -116,7 +120,13 @@ pub(crate) fn parse_line(line: &[u8]) -> Result<Option<Task>> {
 /// assert_eq!(envs::task(&row).unwrap().id, "one");
 /// ```
 pub fn task(row: &rlcore::Json) -> Result<Task> {
-    parse_line(row.to_string().as_bytes())?.ok_or_else(|| anyhow::anyhow!("the row is empty"))
+    let line = row.to_string();
+    let (_, fields) = json::Rows::new(line.as_bytes()).next().context("the row is empty")?;
+    let fields = fields?;
+    match worlds::reader(&fields) {
+        Some(read) => read(fields, Path::new(".")),
+        None => row::parse(fields),
+    }
 }
 
 impl Output {

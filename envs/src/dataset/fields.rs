@@ -13,7 +13,8 @@ use serde_json::value::RawValue;
 use super::json;
 
 /// The keys of one object that have not been taken yet.
-pub(super) struct Fields {
+#[derive(Default)]
+pub(crate) struct Fields {
     /// Empty for a row, or like `cases[2].`.
     prefix: String,
     entries: Vec<(String, Box<RawValue>)>,
@@ -23,7 +24,7 @@ pub(super) struct Fields {
 
 impl Fields {
     /// Names the keys that mean something here, in any letter case, and refuses a repeated one.
-    pub(super) fn with_keys(mut self, valid: &'static [&'static str]) -> Result<Self> {
+    pub(crate) fn with_keys(mut self, valid: &'static [&'static str]) -> Result<Self> {
         let mut seen = Vec::new();
         for (key, _) in &mut self.entries {
             if let Some(&name) = valid.iter().find(|name| name.eq_ignore_ascii_case(key.trim())) {
@@ -36,29 +37,39 @@ impl Fields {
     }
 
     /// Whether `key` has a value other than null.
-    pub(super) fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.entries.iter().any(|(name, value)| name == key && value.get() != "null")
     }
 
+    /// [`Self::has`], in any letter case.
+    pub(crate) fn has_any_case(&self, key: &str) -> bool {
+        self.keys().any(|name| key.eq_ignore_ascii_case(name.trim()) && self.has(name))
+    }
+
+    /// `key` as errors name it.
+    pub(crate) fn path(&self, key: &str) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
     /// Whether `key` is a list, or a list of objects inside a string.
-    pub(super) fn holds_list(&self, key: &str) -> bool {
+    pub(crate) fn holds_list(&self, key: &str) -> bool {
         let is_list = |json: &str| json.starts_with('[') || json.starts_with("\"[{");
         self.entries.iter().any(|(name, value)| name == key && is_list(value.get()))
     }
 
     /// Whether all of `keys` are there, even as null, in any letter case.
-    pub(super) fn names(&self, keys: &[&str]) -> bool {
+    pub(crate) fn names(&self, keys: &[&str]) -> bool {
         keys.iter().all(|key| self.keys().any(|name| key.eq_ignore_ascii_case(name.trim())))
     }
 
     /// Takes the JSON text of `key`, null included, on one line.
-    pub(super) fn raw(&mut self, key: &str) -> Option<String> {
+    pub(crate) fn raw(&mut self, key: &str) -> Option<String> {
         let index = self.entries.iter().position(|(name, _)| name == key)?;
         Some(json::one_line(Box::<str>::from(self.entries.remove(index).1).into()))
     }
 
     /// Takes `key`, which must be `wanted`. Null counts as absent, since tables export it so.
-    pub(super) fn take<T: DeserializeOwned>(
+    pub(crate) fn take<T: DeserializeOwned>(
         &mut self,
         key: &str,
         wanted: &str,
@@ -68,13 +79,39 @@ impl Fields {
     }
 
     /// Takes a string that must be there.
-    pub(super) fn text(&mut self, key: &str, fix: &str) -> Result<String> {
+    pub(crate) fn text(&mut self, key: &str, fix: &str) -> Result<String> {
         self.take(key, "a string")?.ok_or_else(|| self.missing(key, fix))
+    }
+
+    /// Takes a string, which counts as absent if it is blank.
+    pub(crate) fn filled(&mut self, key: &str) -> Result<Option<String>> {
+        Ok(self.take::<String>(key, "a string")?.filter(|text| !text.trim().is_empty()))
+    }
+
+    /// Takes an object whose keys are all optional, and so may itself be absent.
+    pub(crate) fn table(&mut self, key: &str, valid: &'static [&'static str]) -> Result<Fields> {
+        let table = self.take(key, "a table")?.unwrap_or_default();
+        let table = self.adopt(key, table, valid)?;
+        table.refuse_slips(valid).map(|()| table)
+    }
+
+    /// Takes a list of any number of such objects.
+    pub(crate) fn tables(
+        &mut self,
+        key: &str,
+        valid: &'static [&'static str],
+    ) -> Result<Vec<Fields>> {
+        let tables: Vec<Fields> = self.take(key, "a list of tables")?.unwrap_or_default();
+        let adopt = |(index, table)| {
+            let table = self.adopt(&format!("{key}[{index}]"), table, valid)?;
+            table.refuse_slips(valid).map(|()| table)
+        };
+        tables.into_iter().enumerate().map(adopt).collect()
     }
 
     /// Takes a list or an object, which tables often hold as JSON inside a string. A blank string
     /// counts as absent.
-    pub(super) fn nested<T: DeserializeOwned>(
+    pub(crate) fn nested<T: DeserializeOwned>(
         &mut self,
         key: &str,
         wanted: &str,
@@ -84,7 +121,7 @@ impl Fields {
     }
 
     /// Takes the JSON text of a list or an object, out of its string if it is in one.
-    pub(super) fn unquoted(&mut self, key: &str) -> Result<Option<String>> {
+    pub(crate) fn unquoted(&mut self, key: &str) -> Result<Option<String>> {
         let Some(json) = self.raw(key).filter(|json| json != "null") else { return Ok(None) };
         match serde_json::from_str::<String>(&json) {
             Ok(text) if text.trim().is_empty() => Ok(None),
@@ -98,7 +135,7 @@ impl Fields {
     }
 
     /// Takes an object with the keys `valid`.
-    pub(super) fn object(
+    pub(crate) fn object(
         &mut self,
         key: &str,
         valid: &'static [&'static str],
@@ -108,7 +145,7 @@ impl Fields {
     }
 
     /// Makes errors about `child` say that it stands under `key`.
-    pub(super) fn adopt(
+    pub(crate) fn adopt(
         &self,
         key: &str,
         child: Fields,
@@ -118,7 +155,7 @@ impl Fields {
     }
 
     /// Takes a list of at least one object, each with the keys `valid`.
-    pub(super) fn objects(
+    pub(crate) fn objects(
         &mut self,
         key: &str,
         valid: &'static [&'static str],
@@ -138,7 +175,7 @@ impl Fields {
 
     /// Other keys are welcome, so a slip in an optional one would pass unseen. This refuses keys
     /// that are one slip from an `optional` key which the object lacks.
-    pub(super) fn refuse_slips(&self, optional: &[&str]) -> Result<()> {
+    pub(crate) fn refuse_slips(&self, optional: &[&str]) -> Result<()> {
         for name in optional.iter().filter(|name| self.keys().all(|key| key != **name)) {
             for key in self.other_keys() {
                 let lower = key.to_lowercase();
@@ -156,8 +193,8 @@ impl Fields {
     }
 
     /// Says that `key` is missing, or that it is misspelt if another key looks like it.
-    pub(super) fn missing(&self, key: &str, fix: &str) -> Error {
-        let path = format!("{}{key}", self.prefix);
+    pub(crate) fn missing(&self, key: &str, fix: &str) -> Error {
+        let path = self.path(key);
         match self.misspelling(key) {
             Some(hint) => anyhow!("`{path}` is missing: {hint}"),
             None => anyhow!("`{path}` is missing. {fix}"),
@@ -165,26 +202,26 @@ impl Fields {
     }
 
     /// The complaint about a key that looks like `key`, if there is one.
-    pub(super) fn misspelling(&self, key: &str) -> Option<String> {
+    pub(crate) fn misspelling(&self, key: &str) -> Option<String> {
         let near = |other: &&str| strsim::jaro_winkler(&other.to_lowercase(), key) > 0.85;
         self.other_keys().find(near).map(|other| unknown_name("key", other, self.valid))
     }
 
     /// Says that `key` holds `json` in place of what is `wanted`.
-    pub(super) fn wrong(&self, key: &str, json: &str, wanted: &str) -> Error {
+    pub(crate) fn wrong(&self, key: &str, json: &str, wanted: &str) -> Error {
         let start: String = json.chars().take(40).collect();
         let cut = if start.len() < json.len() { "..." } else { "" };
         anyhow!("`{}{key}` is {start}{cut}, but must be {wanted}", self.prefix)
     }
 
     /// What was not taken. A value that [`rlcore::Json`] cannot hold is kept as its JSON text.
-    pub(super) fn rest(self) -> serde_json::Map<String, rlcore::Json> {
+    pub(crate) fn rest(self) -> serde_json::Map<String, rlcore::Json> {
         let value = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.into());
         self.entries.into_iter().map(|(key, json)| (key, value(json.get()))).collect()
     }
 
     /// Those of `keys` that have a value.
-    pub(super) fn only(mut self, keys: &[&str]) -> serde_json::Map<String, rlcore::Json> {
+    pub(crate) fn only(mut self, keys: &[&str]) -> serde_json::Map<String, rlcore::Json> {
         self.entries.retain(|(key, json)| keys.contains(&key.as_str()) && json.get() != "null");
         self.rest()
     }

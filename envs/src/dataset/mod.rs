@@ -9,10 +9,11 @@ mod json;
 mod layout;
 mod parquet;
 mod published;
-mod row;
+pub(crate) mod row;
 mod source;
 mod split;
 mod spool;
+mod worlds;
 
 use std::collections::HashMap;
 
@@ -26,7 +27,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::convert::{check_plain_name, parse_line, to_line};
 pub use self::convert::{convert, task};
+pub(crate) use self::fields::Fields;
 pub(crate) use self::json::MAX_ROW_MIB;
+pub(crate) use self::published::Unusable;
 use self::source::Source;
 pub use self::split::{HeldOut, Manifest, Side, SplitOptions, split};
 pub(crate) use self::spool::Spool;

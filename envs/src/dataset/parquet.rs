@@ -4,6 +4,8 @@ use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::reader::RowIter;
 use parquet::record::{Field, Row};
@@ -12,6 +14,7 @@ use rlcore::Json;
 use super::fields::Fields;
 use super::files::{Place, Rows};
 use super::json::{self, MAX_DEPTH};
+use crate::world::harbor::ARCHIVE;
 
 /// Values that are decoded ahead in each column. Each keeps its page in memory.
 const BATCH: usize = 16;
@@ -60,6 +63,7 @@ fn object(row: Row) -> Json {
     let entry = |(name, field)| match field {
         Field::Str(text) => (name, text.into()),
         Field::Group(row) => (name, object(row)),
+        Field::Bytes(bytes) if name == ARCHIVE => (name, STANDARD.encode(bytes.data()).into()),
         other => (name, value(&other)),
     };
     Json::Object(row.into_columns().into_iter().map(entry).collect())

@@ -7,11 +7,11 @@ use super::fields::Fields;
 use crate::code::{self, Checker, Spec};
 
 /// The newest version of the row format, which a row may state as `version`.
-pub(super) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 1;
 
 /// The most that a row may ask for, as for `limits` in a config.
-pub(super) const MAX_SECONDS: f64 = 86400.0;
-pub(super) const MAX_MEMORY_MIB: u64 = 1 << 24;
+pub(crate) const MAX_SECONDS: f64 = 86400.0;
+pub(crate) const MAX_MEMORY_MIB: u64 = 1 << 24;
 
 const ROW_KEYS: &[&str] = &[
     "id",
@@ -55,9 +55,8 @@ pub(super) fn parse(row: Fields) -> Result<Task> {
         solution: row.take("solution", "a string")?,
         starter: row.take::<String>("starter", "a string")?.filter(|code| !code.trim().is_empty()),
         checker: checker(&mut row, &tests)?,
-        seconds: limit(&mut row, "seconds", "a number", MAX_SECONDS)?,
-        memory_mib: limit(&mut row, "memory_mib", "a whole number", MAX_MEMORY_MIB as f64)?
-            .map(|mib| mib as u64),
+        seconds: number(&mut row, "seconds", MAX_SECONDS)?,
+        memory_mib: whole_number(&mut row, "memory_mib", MAX_MEMORY_MIB)?,
         packages: packages(&mut row)?,
         extra: row.rest(),
         ..Spec::new(tests)
@@ -67,7 +66,7 @@ pub(super) fn parse(row: Fields) -> Result<Task> {
     Ok(task)
 }
 
-fn check_version(row: &mut Fields) -> Result<()> {
+pub(crate) fn check_version(row: &mut Fields) -> Result<()> {
     match row.take("version", "a whole number, such as 1")? {
         None | Some(VERSION) => Ok(()),
         Some(0) => Err(row.wrong("version", "0", "1")),
@@ -77,7 +76,7 @@ fn check_version(row: &mut Fields) -> Result<()> {
     }
 }
 
-pub(super) fn id(row: &mut Fields, key: &str) -> Result<String> {
+pub(crate) fn id(row: &mut Fields, key: &str) -> Result<String> {
     let json = row.raw(key).ok_or_else(|| row.missing(key, "Give each task a unique name"))?;
     if json.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
         return Ok(json);
@@ -140,12 +139,23 @@ fn checker(row: &mut Fields, tests: &Tests) -> Result<Option<Checker>> {
     Ok(Some(Checker { language, code }))
 }
 
+/// Takes a number above 0.
+pub(crate) fn number(row: &mut Fields, key: &str, most: f64) -> Result<Option<f64>> {
+    let wanted = format!("a number above 0 and at most {most}");
+    match row.take::<f64>(key, &wanted)? {
+        Some(value) if value <= 0.0 || value > most => {
+            Err(row.wrong(key, &value.to_string(), &wanted))
+        }
+        value => Ok(value),
+    }
+}
+
 /// Tables export a column of whole numbers with gaps as floats, so `256.0` is a whole number.
-fn limit(row: &mut Fields, key: &str, kind: &str, most: f64) -> Result<Option<f64>> {
-    let wanted = format!("{kind} above 0 and at most {most}");
+fn whole_number(row: &mut Fields, key: &str, most: u64) -> Result<Option<u64>> {
+    let wanted = format!("a whole number above 0 and at most {most}");
     let Some(value) = row.take::<f64>(key, &wanted)? else { return Ok(None) };
-    match value > 0.0 && value <= most && (key == "seconds" || value.fract() == 0.0) {
-        true => Ok(Some(value)),
+    match value > 0.0 && value <= most as f64 && value.fract() == 0.0 {
+        true => Ok(Some(value as u64)),
         false => Err(row.wrong(key, &value.to_string(), &wanted)),
     }
 }

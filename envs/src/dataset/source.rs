@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rlcore::{Task, bad_input, ensure_input, unknown_name};
@@ -11,13 +11,19 @@ use super::fields::Fields;
 use super::files::{self, Place, Rows};
 use super::hub::Hub;
 use super::published::{self, Id, Unusable};
-use super::{TRAIN, json, row};
+use super::{TRAIN, json, row, worlds};
+use crate::world::harbor::{self, Unsupported};
 
-const BUNDLED: [(&str, &str); 3] = [
+const BUNDLED: [(&str, &str); 5] = [
     (TRAIN, include_str!("../../tasks/train.jsonl")),
     ("bundled:heldout", include_str!("../../tasks/heldout.jsonl")),
     ("bundled:programs", include_str!("../../tasks/programs.jsonl")),
+    ("bundled:terminal", include_str!("../../tasks/terminal.jsonl")),
+    ("bundled:terminal-heldout", include_str!("../../tasks/terminal-heldout.jsonl")),
 ];
+
+/// How many of the Harbor tasks that are left out get a warning of their own.
+const NAMED: usize = 10;
 
 pub(super) enum Source {
     Bundled {
@@ -35,6 +41,8 @@ struct Pass {
     file_names: Vec<String>,
     /// Where each id was first seen, and how often it has been asked for.
     ids: HashMap<String, (usize, Place, usize)>,
+    /// How many Harbor folders it has read, whose ids are their own.
+    folders: usize,
     left_out: BTreeMap<&'static str, usize>,
 }
 
@@ -56,6 +64,7 @@ impl Source {
     pub(super) fn files(&self) -> Result<Vec<PathBuf>> {
         match self {
             Self::Bundled { .. } => Ok(Vec::new()),
+            Self::Path(path) if !worlds::folders(path)?.is_empty() => Ok(Vec::new()),
             Self::Path(path) => files::at(path),
             Self::Hub(hub) => hub.files(),
         }
@@ -64,15 +73,20 @@ impl Source {
     /// Gives each task to `visit`, in order. It is an error if there is none.
     pub(super) fn for_each(&self, mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let mut pass = Pass::default();
-        if let Self::Bundled { name, text } = self {
-            pass.read(name.to_string(), Box::new(json::Rows::new(text.as_bytes())), &mut visit)?;
+        match self {
+            Self::Bundled { name, text } => {
+                let rows = Box::new(json::Rows::new(text.as_bytes()));
+                pass.read(Path::new(name), rows, &mut visit)?;
+            }
+            Self::Path(path) => pass.read_folders(worlds::folders(path)?, &mut visit)?,
+            Self::Hub(_) => {}
         }
         for file in self.files()? {
-            pass.read(file.display().to_string(), files::open(&file)?, &mut visit)?;
+            pass.read(&file, files::open(&file)?, &mut visit)?;
         }
         let reasons = pass.left_out.iter().map(|(reason, count)| format!("{count} {reason}"));
         let reasons = Vec::from_iter(reasons).join(", ");
-        match (pass.ids.len(), pass.left_out.values().sum::<usize>()) {
+        match (pass.ids.len() + pass.folders, pass.left_out.values().sum::<usize>()) {
             (0, 0) => Err(bad_input!("{self} holds no tasks. Write one JSON object on each line")),
             (0, _) => Err(bad_input!("{self} holds no rows that can be used: {reasons}")),
             (_, 0) => Ok(()),
@@ -97,27 +111,63 @@ impl fmt::Display for Source {
 impl Pass {
     fn read(
         &mut self,
-        name: String,
+        file: &Path,
         rows: Rows,
         visit: &mut impl FnMut(Task) -> Result<()>,
     ) -> Result<()> {
-        self.file_names.push(name.clone());
+        let (name, base) = (file.display(), file.parent().unwrap_or(file));
+        self.file_names.push(name.to_string());
         for (place, fields) in rows {
-            match fields.and_then(|fields| self.task(fields, place)) {
+            match fields.and_then(|fields| self.task(fields, place, base)) {
                 Ok(task) => visit(task)?,
-                Err(error) => match error.downcast_ref() {
-                    Some(Unusable(reason)) => *self.left_out.entry(reason).or_default() += 1,
-                    None => return Err(bad_input!("{name}, {place}: {error:#}")),
-                },
+                Err(error) => self.leave_out(format_args!("{name}, {place}"), &error)?,
             }
         }
         Ok(())
     }
 
-    fn task(&mut self, fields: Fields, place: Place) -> Result<Task> {
-        let (mut task, id) = match published::reader(&fields) {
-            Some(read) => read(fields)?.into_task()?,
-            None => (row::parse(fields)?, Id::Given),
+    fn read_folders(
+        &mut self,
+        folders: Vec<(String, PathBuf)>,
+        visit: &mut impl FnMut(Task) -> Result<()>,
+    ) -> Result<()> {
+        let is_alone = folders.len() == 1;
+        for (id, folder) in folders {
+            match harbor::read(id, &folder) {
+                Ok(task) => {
+                    self.folders += 1;
+                    visit(task)?;
+                }
+                Err(error) if is_alone => {
+                    return Err(bad_input!("{}: {error:#}", folder.display()));
+                }
+                Err(error) => self.leave_out(format_args!("{}", folder.display()), &error)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a sound row or folder that makes no task. Any other error is the user's to mend.
+    fn leave_out(&mut self, place: fmt::Arguments, error: &anyhow::Error) -> Result<()> {
+        let reason = match (error.downcast_ref(), error.downcast_ref::<Unsupported>()) {
+            (Some(Unusable(reason)), _) => *reason,
+            (_, Some(unsupported)) => {
+                if self.left_out.values().sum::<usize>() < NAMED {
+                    tracing::warn!("{place}: {error:#}");
+                }
+                unsupported.feature
+            }
+            _ => return Err(bad_input!("{place}: {error:#}")),
+        };
+        *self.left_out.entry(reason).or_default() += 1;
+        Ok(())
+    }
+
+    fn task(&mut self, fields: Fields, place: Place, base: &Path) -> Result<Task> {
+        let (mut task, id) = match (published::reader(&fields), worlds::reader(&fields)) {
+            (Some(read), _) => read(fields)?.into_task()?,
+            (_, Some(read)) => (read(fields, base)?, Id::Given),
+            _ => (row::parse(fields)?, Id::Given),
         };
         let file = self.file_names.len() - 1;
         while let Some((first_file, first, count)) = self.ids.get_mut(&task.id) {

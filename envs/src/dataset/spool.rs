@@ -46,7 +46,7 @@ impl Spool {
         Ok(Self { file: Mutex::new(file), spans, hash: hasher.finalize() })
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.spans.len()
     }
 
@@ -56,7 +56,7 @@ impl Spool {
         self.hash.to_string()
     }
 
-    pub(super) fn get(&self, index: usize) -> Result<Task> {
+    pub(crate) fn get(&self, index: usize) -> Result<Task> {
         let Range { start, end } = self.spans[index];
         let mut json = vec![0; (end - start) as usize];
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);

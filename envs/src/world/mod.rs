@@ -1,8 +1,40 @@
 //! Tasks that are done in a workspace, with a shell: Harbor's, SWE-bench's and terminal rows.
 
+pub(crate) mod harbor;
+mod harness;
+mod shelf;
+mod site;
+pub(crate) mod swe;
+pub(crate) mod terminal;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Instant;
+
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Config, Task, Timings, Toolchains, Verdict};
+use rlcore::{
+    Config, Json, Limits, Sandbox, Status, Task, Timings, Toolchains, Verdict, bad_input,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::Fields;
+
+/// A score this near to 1 is a full one.
+const FULL_SCORE: f64 = 1.0 - 1e-6;
+
+/// A player that needs no model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Baseline {
+    /// Runs the reference solution.
+    Oracle,
+    /// Does nothing.
+    Nop,
+}
 
 /// Whoever works on a task.
 pub(crate) enum Player<'a> {
@@ -17,6 +49,19 @@ pub(crate) enum Player<'a> {
 pub(crate) trait Agent: Send {
     /// Works on one step of a task. An error is a fault of ours.
     async fn work(&mut self, step: &Step<'_>) -> Result<()>;
+
+    /// What it needs if it is itself a program in the workspace, which then has the network.
+    fn access(&self) -> Option<&Access> {
+        None
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Access {
+    /// Folders of this machine, for a task with no image.
+    pub readable: Vec<PathBuf>,
+    /// Variables for the agent's commands, and for no others.
+    pub env: BTreeMap<String, String>,
 }
 
 /// What an agent gets for one step. Most tasks have only one.
@@ -58,34 +103,223 @@ pub struct Trial {
 }
 
 /// The settings that tasks are played by.
-pub(crate) struct World {}
+pub(crate) struct World {
+    limits: Limits,
+}
+
+enum Family {
+    Harbor(harbor::Plan),
+    Swe(Box<swe::Spec>),
+    Terminal(terminal::Spec),
+}
+
+/// One play of a task, and what it has to show even if it ends early.
+struct Play<'a> {
+    sandbox: &'a dyn Sandbox,
+    limits: &'a Limits,
+    /// That of the agent, until its workspace is opened. That is the first one of a play.
+    access: Option<Access>,
+    /// Whether an agent has had its turn.
+    has_hosted: bool,
+    timings: Timings,
+    /// When the current phase began.
+    since: Instant,
+    patch: Option<String>,
+}
+
+/// A task's own prompts for the agent, at the top of its spec.
+#[derive(Default, Serialize, Deserialize)]
+struct Prompts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system_prompt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_template: Option<String>,
+}
+
+/// The sandbox did its job, but what ran in it gave no result. The task or the player is at fault.
+#[derive(Debug)]
+struct Broken(String);
+
+/// Plays a Harbor task, a SWE-bench row or a terminal row with no model.
+///
+/// An error is a fault of ours, or a task that cannot be played.
+pub async fn trial(
+    config: &Config,
+    toolchains: &Toolchains,
+    task: &Task,
+    by: Baseline,
+) -> Result<Trial> {
+    let world = World::new(config);
+    world.check_sandbox(toolchains, task).await?;
+    let player = if by == Baseline::Oracle { Player::Oracle } else { Player::Nop };
+    world.play(toolchains, task, player).await
+}
 
 /// Whether `task` is done in a workspace.
-pub(crate) fn holds(task: &Task) -> bool {
-    todo!("{task:?}")
+pub fn holds(task: &Task) -> bool {
+    [harbor::KIND, swe::KIND, terminal::KIND].contains(&task.kind.as_str())
+}
+
+/// Whether the oracle can play `task`.
+pub(crate) fn has_solution(task: &Task) -> Result<bool> {
+    Ok(Family::of(task)?.has_solution())
+}
+
+/// A row that reads back as `task`.
+pub(crate) fn to_row(task: &Task) -> Result<Json> {
+    match task.kind.as_str() {
+        harbor::KIND => harbor::to_row(task),
+        swe::KIND => swe::to_row(task),
+        _ => terminal::to_row(task),
+    }
 }
 
 impl World {
     pub(crate) fn new(config: &Config) -> Self {
-        todo!("{config:?}")
+        Self { limits: config.limits.clone() }
     }
 
     /// Refuses a task that cannot be played, with no sandbox.
     pub(crate) fn check(&self, task: &Task) -> Result<()> {
-        todo!("{task:?}")
+        self.places(task).map(drop)
     }
 
     /// Refuses a task that this sandbox could never open.
-    pub(crate) async fn check_sandbox(&self, _: &Toolchains, task: &Task) -> Result<()> {
-        todo!("{task:?}")
+    pub(crate) async fn check_sandbox(&self, toolchains: &Toolchains, task: &Task) -> Result<()> {
+        for place in self.places(task)? {
+            let checked = toolchains.sandbox().check(&place).await;
+            checked.map_err(|error| error.context(format!("task `{}`", task.id)))?;
+        }
+        Ok(())
     }
 
     /// The reference solution as one shell command for each step, where it can be one.
     pub(crate) fn solution(&self, task: &Task) -> Result<Vec<String>> {
-        todo!("{task:?}")
+        let commands = match Family::of(task)? {
+            Family::Harbor(plan) => plan.commands()?,
+            Family::Swe(spec) => spec.command().map(|command| vec![command]),
+            Family::Terminal(spec) => spec.solution.map(|command| vec![command]),
+        };
+        commands.ok_or_else(|| {
+            bad_input!("task `{}` has no reference solution that is one shell script", task.id)
+        })
     }
 
-    pub(crate) async fn play(&self, _: &Toolchains, task: &Task, _: Player<'_>) -> Result<Trial> {
-        todo!("{task:?}")
+    pub(crate) async fn play(
+        &self,
+        toolchains: &Toolchains,
+        task: &Task,
+        player: Player<'_>,
+    ) -> Result<Trial> {
+        let family = Family::of(task)?;
+        rlcore::ensure_input!(
+            !matches!(player, Player::Oracle) || family.has_solution(),
+            "task `{}` has no reference solution",
+            task.id
+        );
+        let mut play = Play::new(toolchains, &self.limits);
+        if let Player::Agent(agent) = &player {
+            play.access = agent.access().cloned();
+        }
+        let verdict = match family.play(&mut play, task, player).await {
+            // A fault is never scored, so an agent could dodge a 0 by wrecking its verifier. If the
+            // same task gets a verdict without the agent, the wreck was the agent's work.
+            Err(error) if play.has_hosted && error.is::<Broken>() => {
+                let control = if family.has_solution() { Player::Oracle } else { Player::Nop };
+                family.play(&mut Play::new(toolchains, &self.limits), task, control).await?;
+                play.timings.grade += play.lap();
+                let detail = format!("after the agent's work, {error}");
+                verdict(0.0, Status::RuntimeError, detail)
+            }
+            result => result?,
+        };
+        Ok(Trial { verdict, timings: play.timings, patch: play.patch })
     }
+
+    fn places(&self, task: &Task) -> Result<Vec<rlcore::SandboxSpec>> {
+        match Family::of(task)? {
+            Family::Harbor(plan) => plan.places(&self.limits),
+            Family::Swe(spec) => spec.places(&self.limits),
+            Family::Terminal(_) => Ok(vec![Default::default()]),
+        }
+    }
+}
+
+impl Family {
+    fn of(task: &Task) -> Result<Self> {
+        match task.kind.as_str() {
+            harbor::KIND => harbor::Plan::of(task).map(Self::Harbor),
+            swe::KIND => spec(task).map(Self::Swe),
+            terminal::KIND => spec(task).map(Self::Terminal),
+            kind => Err(bad_input!(
+                "task `{}` is of kind `{kind}`, and is not done in a workspace. Name Harbor tasks, \
+                 SWE-bench rows or terminal rows",
+                task.id
+            )),
+        }
+    }
+
+    fn has_solution(&self) -> bool {
+        match self {
+            Self::Harbor(plan) => plan.has_solution(),
+            Self::Swe(spec) => spec.has_solution(),
+            Self::Terminal(spec) => spec.solution.is_some(),
+        }
+    }
+
+    async fn play(&self, play: &mut Play<'_>, task: &Task, player: Player<'_>) -> Result<Verdict> {
+        match self {
+            Self::Harbor(plan) => plan.play(play, player).await,
+            Self::Swe(spec) => spec.play(play, &task.prompt, player).await,
+            Self::Terminal(spec) => spec.play(play, &task.prompt, player).await,
+        }
+    }
+}
+
+impl<'a> Play<'a> {
+    fn new(toolchains: &'a Toolchains, limits: &'a Limits) -> Self {
+        let (sandbox, timings) = (toolchains.sandbox(), Timings::default());
+        Self {
+            sandbox,
+            limits,
+            access: None,
+            has_hosted: false,
+            timings,
+            since: Instant::now(),
+            patch: None,
+        }
+    }
+
+    /// Ends a phase, and returns its seconds.
+    fn lap(&mut self) -> f64 {
+        std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64()
+    }
+}
+
+impl Prompts {
+    fn take(fields: &mut Fields) -> Result<Self> {
+        let system_prompt = fields.filled("system_prompt")?;
+        Ok(Self { system_prompt, prompt_template: fields.filled("prompt_template")? })
+    }
+}
+
+impl fmt::Display for Broken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Broken {}
+
+fn spec<T: DeserializeOwned>(task: &Task) -> Result<T> {
+    T::deserialize(&task.spec)
+        .map_err(|error| bad_input!("task `{}` is no `{}` task: {error}", task.id, task.kind))
+}
+
+/// A verdict on one test, with the status `otherwise` unless the score is full.
+fn verdict(score: f64, otherwise: Status, detail: String) -> Verdict {
+    let is_full = score >= FULL_SCORE;
+    let mut verdict = Verdict::new(if is_full { Status::Ok } else { otherwise }, is_full.into(), 1);
+    (verdict.score, verdict.detail) = (Some(score), if is_full { String::new() } else { detail });
+    verdict
 }

@@ -52,7 +52,7 @@ pub(super) enum Id {
 
 /// The error of a sound row that makes no task. The reason follows a count, as in "3 with no tests".
 #[derive(Debug)]
-pub(super) struct Unusable(pub &'static str);
+pub(crate) struct Unusable(pub &'static str);
 
 const NO_STATEMENT: Unusable = Unusable("with no statement");
 const NO_TESTS: Unusable = Unusable("with no tests");

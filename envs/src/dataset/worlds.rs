@@ -1,0 +1,43 @@
+//! The rows and folders of tasks that are done in a workspace, told apart from the others.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rlcore::{Task, bad_input};
+
+use super::fields::Fields;
+use crate::world::{harbor, swe, terminal};
+
+/// Reads a row, whose relative paths start at the given folder.
+type Reader = fn(Fields, &Path) -> Result<Task>;
+
+/// The keys that mark each family.
+const FAMILIES: [(&[&str], Reader); 6] = [
+    (&["verify"], |row, _| terminal::read(row)),
+    (&["instance_id", "base_commit"], swe::read),
+    (&["instance_id", "FAIL_TO_PASS"], swe::read),
+    (&[harbor::ARCHIVE], |row, _| harbor::read_archive(row)),
+    (&["harbor"], harbor::read_pin),
+    (&["name", "tasks"], |_, _| {
+        Err(bad_input!(
+            "this is a Harbor registry, which only lists tasks. Download them, and name their folder"
+        ))
+    }),
+];
+
+/// How to read `row`, unless it has the tests of a code task.
+pub(super) fn reader(row: &Fields) -> Option<Reader> {
+    let is_code = row.has_any_case("cases") || row.has_any_case("tests");
+    FAMILIES.iter().find(|(keys, _)| !is_code && row.names(keys)).map(|(_, read)| *read)
+}
+
+/// The Harbor tasks that `path` names, with their ids. The JSON beside and in them holds no tasks.
+pub(super) fn folders(path: &Path) -> Result<Vec<(String, PathBuf)>> {
+    let whole = std::path::absolute(path)?;
+    let is_config = path.is_file() && path.file_name().is_some_and(|name| name == "task.toml");
+    match whole.parent().filter(|_| is_config).unwrap_or(path) {
+        folder if folder.is_dir() => harbor::tasks_under(folder)
+            .map_err(|error| bad_input!("cannot read {}: {error}", path.display())),
+        _ => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,134 @@
+//! The files that go from the agent's workspace to a separate verifier's.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use rlcore::Json;
+use serde_json::json;
+
+use super::verifier::refuse_sidecar;
+use crate::dataset::Fields;
+use crate::world::site::{MAX_EXPORT_MIB, Site};
+use crate::world::tree::{self, Entry, Tree};
+use crate::world::{Broken, harness};
+
+const KEYS: &[&str] = &["source", "destination", "exclude", "service"];
+
+/// Prints `d` and an archive, `f` or `x` and a file's bytes, or nothing.
+const EXPORT: &str = r#"source=$1
+shift
+if [ -d "$source" ]; then printf d; cd "$source"; tar -cf - "$@" .
+elif [ -f "$source" ]; then
+    if [ -x "$source" ]; then printf x; else printf f; fi
+    cat "$source"
+fi"#;
+
+#[derive(Clone)]
+pub(super) struct Artifact {
+    /// Absolute, or from `.`, so that it is never taken for an option.
+    source: String,
+    /// Options for tar.
+    exclusions: Vec<String>,
+}
+
+pub(super) enum Cargo {
+    Folder(Tree),
+    File(Entry),
+}
+
+impl Artifact {
+    /// What every task hands over without saying so.
+    pub(super) fn conventional() -> Self {
+        Self { source: "/logs/artifacts".into(), exclusions: Vec::new() }
+    }
+
+    pub(super) fn take_all(parent: &mut Fields) -> Result<Vec<Self>> {
+        let items: Vec<Json> = parent.take("artifacts", "a list")?.unwrap_or_default();
+        let take = |(index, item): (usize, Json)| {
+            let key = format!("artifacts[{index}]");
+            let item = if item.is_string() { json!({ "source": item }) } else { item }.to_string();
+            let table = serde_json::from_str(&item);
+            let table = table.map_err(|_| parent.wrong(&key, &item, "a path or a table"))?;
+            Self::take(parent.adopt(&key, table, KEYS)?)
+        };
+        items.into_iter().enumerate().map(take).collect()
+    }
+
+    fn take(mut table: Fields) -> Result<Self> {
+        table.refuse_slips(KEYS)?;
+        refuse_sidecar(&mut table)?;
+        let given = table.text("source", "Add its path in the workspace")?;
+        let inner = tree::inner_path(given.trim_start_matches('/'));
+        let inner = inner.ok_or_else(|| table.wrong("source", &given, "a path without `..`"))?;
+        let source = format!("{}/{inner}", if given.starts_with('/') { "" } else { "." });
+        let patterns: Vec<String> =
+            table.take("exclude", "a list of patterns")?.unwrap_or_default();
+        let exclusions = patterns.iter().map(|pattern| format!("--exclude={pattern}")).collect();
+        Ok(Self { source, exclusions })
+    }
+
+    /// Refuses one that would replace the verifier.
+    pub(super) fn check(&self) -> Result<()> {
+        let source = &self.source;
+        ensure!(
+            source != "/" && !format!("{source}/").starts_with("/tests/"),
+            "`artifacts` has {source}, so the agent could replace the tests. Name its work only"
+        );
+        Ok(())
+    }
+
+    /// `None` if there is nothing at its path.
+    pub(super) async fn export(&self, site: &Site) -> Result<Option<Cargo>> {
+        let what = format!("copying {}", self.source);
+        let arguments = [&self.source].into_iter().chain(&self.exclusions).map(String::as_str);
+        let output = site.chore(&what, EXPORT, &Vec::from_iter(arguments), Vec::new()).await?;
+        Ok(match output.split_first() {
+            None => None,
+            Some((b'd', archive)) => {
+                let tree = Tree::unpack(archive, MAX_EXPORT_MIB);
+                Some(Cargo::Folder(tree.map_err(|e| e.context(Broken(format!("{what} failed"))))?))
+            }
+            Some((kind, bytes)) => {
+                Some(Cargo::File(Entry::File { bytes: bytes.into(), executable: *kind == b'x' }))
+            }
+        })
+    }
+
+    /// Puts `cargo` at the same path in a fresh workspace.
+    pub(super) async fn import(&self, site: &Site, cargo: Cargo) -> Result<()> {
+        match cargo {
+            Cargo::File(file) => {
+                let (above, name) = self.source.rsplit_once('/').unwrap_or((".", &self.source));
+                site.upload(&Tree([(name.into(), file)].into()), &format!("{above}/")).await
+            }
+            Cargo::Folder(theirs) => {
+                let ours = match self.export(site).await? {
+                    Some(Cargo::Folder(tree)) => tree,
+                    _ => Tree::default(),
+                };
+                site.empty(&[&self.source]).await?;
+                site.upload(&disarm(theirs, &ours), &self.source).await
+            }
+        }
+    }
+}
+
+/// The agent's folder, with the test harness as the verifier had it and no link that leads out.
+fn disarm(mut theirs: Tree, ours: &Tree) -> Tree {
+    let paths = BTreeSet::from_iter(theirs.0.keys().chain(ours.0.keys()).cloned());
+    for path in paths {
+        let (before, after) = (ours.0.get(&path), theirs.0.get(&path));
+        let is_link = matches!(after, Some(Entry::Link(_)));
+        let is_restored = harness::owns(&path)
+            || harness::shadows(&path, is_link, |path| ours.0.contains_key(path))
+            || harness::shares(&path)
+                && !harness::agrees(&path, before.and_then(Entry::bytes), after)
+            || matches!(after, Some(Entry::Link(target)) if !tree::stays_inside(&path, target));
+        if is_restored {
+            theirs.0.remove(&path);
+            theirs.0.extend(before.map(|entry| (path, entry.clone())));
+        }
+    }
+    theirs.prune();
+    theirs
+}

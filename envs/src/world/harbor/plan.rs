@@ -1,0 +1,204 @@
+//! `task.toml` and the files beside it, as a list of steps with nothing left to inherit.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rlcore::{Json, text};
+use serde_json::Map;
+
+use super::artifacts::Artifact;
+use super::environment::{self, Environment, Healthcheck, Variables};
+use super::refuse_if;
+use super::rewards::{Gate, Strategy};
+use super::verifier::{self, Verifier};
+use crate::dataset::Fields;
+use crate::world::Prompts;
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "schema_version", "version", "task", "metadata", "source", "agent", "verifier", "solution",
+    "environment", "artifacts", "steps", "multi_step_reward_strategy",
+];
+const STEP_KEYS: &[&str] = &["name", "agent", "verifier", "healthcheck", "artifacts", "min_reward"];
+const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_hosts"];
+const LABELS: [&str; 3] = ["topic", "tags", "difficulty"];
+const COMPOSE_FILES: [&str; 4] =
+    ["docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"];
+
+pub(in crate::world) struct Plan {
+    pub(super) folder: PathBuf,
+    pub(super) environment: Environment,
+    /// At least one.
+    pub(super) steps: Vec<Step>,
+    pub(super) strategy: Strategy,
+    pub(super) solution_variables: Variables,
+    /// The reward that is the score.
+    pub(super) reward: Option<String>,
+    pub(super) prompts: Prompts,
+    pub(super) labels: Map<String, Json>,
+}
+
+pub(super) struct Step {
+    /// `None` in a task without `[[steps]]`.
+    pub name: Option<String>,
+    pub instruction: String,
+    pub agent: Agent,
+    pub verifier: Verifier,
+    /// The task's folder with this step's `solve.sh`.
+    pub solution: Option<String>,
+    pub healthcheck: Option<Healthcheck>,
+    pub artifacts: Vec<Artifact>,
+    pub gate: Option<Gate>,
+}
+
+#[derive(Default)]
+pub(super) struct Agent {
+    pub seconds: Option<f64>,
+    pub user: Option<String>,
+}
+
+/// What every step inherits.
+struct Shared<'a> {
+    folder: &'a Path,
+    environment: &'a Environment,
+    agent: Agent,
+    verifier: verifier::Table,
+    artifacts: Vec<Artifact>,
+}
+
+impl Plan {
+    /// Errors name the file within `folder`.
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        let file = folder.join("task.toml");
+        if !file.is_file() {
+            let is_old = folder.join("task.yaml").is_file();
+            refuse_if(is_old, "in Terminal-Bench's first format", "task.yaml")?;
+            bail!("task.toml is missing. Add one, which may be empty");
+        }
+        refuse_compose(folder, "environment")?;
+        let table: toml::Table = text::read(&file)?.parse().context("task.toml")?;
+        let top: Fields = serde_json::from_str(&serde_json::to_string(&table)?)?;
+        Self::take(folder, top.with_keys(KEYS)?)
+    }
+
+    fn take(folder: &Path, mut top: Fields) -> Result<Self> {
+        top.refuse_slips(KEYS)?;
+        check_version(&mut top)?;
+        let environment = Environment::take(top.table("environment", environment::KEYS)?)?;
+        let shared = Shared {
+            folder,
+            environment: &environment,
+            agent: Agent::take(&mut top, folder, &environment)?,
+            verifier: verifier::Table::take(&mut top)?,
+            artifacts: Artifact::take_all(&mut top)?,
+        };
+        let mut steps = Vec::<Step>::new();
+        for mut table in top.tables("steps", STEP_KEYS)? {
+            let name = step_name(&mut table, &steps)?;
+            steps.push(shared.step(Some(name), table)?);
+        }
+        if steps.is_empty() {
+            steps.push(shared.step(None, Fields::default())?);
+        }
+        let metadata = top.object("metadata", &["temper", "topic", "tags", "difficulty"])?;
+        let mut metadata = metadata.unwrap_or_default();
+        let mut own = metadata.table("temper", &["reward", "system_prompt", "prompt_template"])?;
+        Ok(Self {
+            folder: folder.into(),
+            steps,
+            strategy: Strategy::take(&mut top)?,
+            solution_variables: environment::variables(&mut top.table("solution", &["env"])?)?,
+            reward: own.filled("reward")?,
+            prompts: Prompts::take(&mut own)?,
+            labels: metadata.only(&LABELS),
+            environment,
+        })
+    }
+}
+
+impl Shared<'_> {
+    fn step(&self, name: Option<String>, mut table: Fields) -> Result<Step> {
+        let prefix = name.as_ref().map_or(String::new(), |name| format!("steps/{name}/"));
+        let Agent { seconds, user } = Agent::take(&mut table, self.folder, self.environment)?;
+        let own = verifier::Table::take(&mut table)?;
+        let verifier = own.resolve(&self.verifier, self.folder, &prefix, self.environment)?;
+        let artifacts = [self.artifacts.clone(), Artifact::take_all(&mut table)?].concat();
+        if verifier.separate.is_some() {
+            artifacts.iter().try_for_each(Artifact::check)?;
+        }
+        let solves = |part: &String| self.folder.join(part).join("solve.sh").is_file();
+        Ok(Step {
+            name,
+            instruction: instruction(self.folder, &format!("{prefix}instruction.md"))?,
+            agent: Agent {
+                seconds: seconds.or(self.agent.seconds),
+                user: user.or_else(|| self.agent.user.clone()),
+            },
+            verifier,
+            solution: [format!("{prefix}solution"), "solution".into()].into_iter().find(solves),
+            healthcheck: Healthcheck::take(&mut table)?,
+            artifacts,
+            gate: table.take("min_reward", "a number, or a table of numbers")?,
+        })
+    }
+}
+
+impl Agent {
+    fn take(parent: &mut Fields, folder: &Path, environment: &Environment) -> Result<Self> {
+        let mut table = parent.table("agent", AGENT_KEYS)?;
+        let network = environment::network(&mut table)?;
+        let changes = network.is_some_and(|network| network != environment.has_network(folder));
+        refuse_if(changes, "whose network changes between phases", table.path("network_mode"))?;
+        let user = user(&mut table)?;
+        let lacks_users = user.is_some() && !environment.has_image(folder);
+        refuse_if(lacks_users, "with a user and no image", table.path("user"))?;
+        Ok(Self { seconds: environment::seconds(&mut table, "timeout_sec")?, user })
+    }
+}
+
+pub(super) fn user(table: &mut Fields) -> Result<Option<String>> {
+    match table.take("user", "a name or a number")? {
+        None => Ok(None),
+        Some(Json::String(name)) if !name.trim().is_empty() => Ok(Some(name.trim().into())),
+        Some(Json::Number(id)) if id.is_u64() => Ok(Some(id.to_string())),
+        Some(other) => Err(table.wrong("user", &other.to_string(), "a name or a number")),
+    }
+}
+
+pub(super) fn refuse_compose(folder: &Path, part: &str) -> Result<()> {
+    COMPOSE_FILES.iter().try_for_each(|name| {
+        let is_there = folder.join(part).join(name).exists();
+        refuse_if(is_there, "with Docker Compose", format!("{part}/{name}"))
+    })
+}
+
+fn check_version(top: &mut Fields) -> Result<()> {
+    let Some(version) = top.raw("schema_version") else { return Ok(()) };
+    let is_known = version.trim_matches('"').split('.').next() == Some("1");
+    refuse_if(!is_known, "of a schema other than 1.x", "schema_version")
+}
+
+fn step_name(table: &mut Fields, earlier: &[Step]) -> Result<String> {
+    let name = table.text("name", "Add the name of its folder under steps/")?;
+    if name.trim_matches(['.', ' ']).is_empty() || name.contains(['/', '\\', ':', '\0']) {
+        return Err(table.wrong("name", &format!("{name:?}"), "one folder's name"));
+    }
+    let is_new = earlier.iter().all(|step| step.name.as_ref() != Some(&name));
+    ensure!(is_new, "`{}` is {name:?} again. Give each step its own", table.path("name"));
+    Ok(name)
+}
+
+/// Without the comments at its top that mark it as a benchmark's.
+fn instruction(folder: &Path, name: &str) -> Result<String> {
+    ensure!(folder.join(name).is_file(), "{name} is missing. Write the task's statement there");
+    let is_preamble = |line: &&str| {
+        let line = line.trim().to_lowercase();
+        let is_comment = line.starts_with('#') || line.starts_with("<!--") && line.ends_with("-->");
+        line.is_empty() || is_comment && line.contains("canary")
+    };
+    let text = text::read(&folder.join(name))?;
+    let text = Vec::from_iter(text.lines().skip_while(is_preamble)).join("\n");
+    Some(text.trim_end().to_owned())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| anyhow!("{name} is empty. Write the task's statement"))
+}

@@ -1,0 +1,164 @@
+//! Playing a task's steps in one workspace.
+
+use anyhow::{Context, Result};
+use rlcore::{Limits, SandboxSpec, Status, Verdict};
+
+use super::artifacts::Artifact;
+use super::plan::{Plan, Step};
+use super::rewards::Marks;
+use super::{environment, folder};
+use crate::world::site::{self, MAX_COMMAND_BYTES, ORACLE_SECONDS, Site};
+use crate::world::{Broken, Play, Player};
+
+const SOLVE: &str = "/solution/solve.sh > /logs/agent/oracle.txt 2>&1";
+const SETUP_SECONDS: f64 = 600.0;
+
+impl Plan {
+    pub(in crate::world) fn has_solution(&self) -> bool {
+        self.steps.iter().all(|step| step.solution.is_some())
+    }
+
+    /// Every workspace that it opens. It is an error if a variable that they need is not set.
+    pub(in crate::world) fn places(&self, limits: &Limits) -> Result<Vec<SandboxSpec>> {
+        let places = || {
+            for step in &self.steps {
+                environment::expand(&step.verifier.variables)?;
+            }
+            let separate = self.steps.iter().filter_map(|step| step.verifier.separate.as_ref());
+            let all = [&self.environment].into_iter().chain(separate);
+            all.map(|place| place.spec(&self.folder, limits)).collect::<Result<_>>()
+        };
+        places().with_context(|| self.folder.display().to_string())
+    }
+
+    /// Each step's `solve.sh`, if all are shell scripts that need no other file and no variable.
+    pub(in crate::world) fn commands(&self) -> Result<Option<Vec<String>>> {
+        let mut commands = Vec::new();
+        for step in &self.steps {
+            let Some(part) = &step.solution else { return Ok(None) };
+            let files = folder::load(&self.folder, part)?.0;
+            let script = files.get("solve.sh").and_then(|file| file.bytes()).unwrap_or_default();
+            let script = String::from_utf8_lossy(script);
+            let interpreter = script.lines().next().filter(|line| line.starts_with("#!"));
+            let stands_alone = files.len() == 1 && self.solution_variables.is_empty();
+            let is_shell = interpreter.is_none_or(|line| line.contains("sh"));
+            if !stands_alone || !is_shell || script.len() > MAX_COMMAND_BYTES {
+                return Ok(None);
+            }
+            commands.push(script.into());
+        }
+        Ok(Some(commands))
+    }
+
+    pub(in crate::world) async fn play(
+        &self,
+        play: &mut Play<'_>,
+        mut player: Player<'_>,
+    ) -> Result<Verdict> {
+        let user = self.steps[0].agent.user.as_deref();
+        let site = self.environment.open(play, &self.folder, user).await?;
+        let mut played = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            let prepared = self.prepare(&site, step, index > 0).await;
+            play.timings.prepare += play.lap();
+            let (mut marks, goes_on) = match prepared {
+                // A later step's set-up may rest on what an earlier one asked for.
+                Err(error) if index > 0 && error.is::<Broken>() => {
+                    (Marks::failed(Status::WrongAnswer, error.to_string()), false)
+                }
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    let note = self.work(play, &site, step, &mut player).await?;
+                    let mut marks = self.grade(play, &site, step).await?;
+                    marks.detail.extend(note.map(|note| format!(", after {note}")));
+                    let goes_on = step.gate.as_ref().is_none_or(|gate| gate.admits(&marks));
+                    (marks, goes_on)
+                }
+            };
+            step.name.iter().for_each(|name| marks.detail.insert_str(0, &format!("{name}: ")));
+            played.push(marks);
+            if !goes_on {
+                break;
+            }
+        }
+        site.workspace.close().await?;
+        play.timings.grade += play.lap();
+        Ok(self.strategy.verdict(&played, self.steps.len()))
+    }
+
+    async fn prepare(&self, site: &Site, step: &Step, follows_another: bool) -> Result<()> {
+        if follows_another {
+            site.empty(&["/tests", "/solution", "/logs/verifier", "/logs/agent"]).await?;
+        }
+        let Some(name) = &step.name else { return Ok(()) };
+        let user = step.agent.user.as_deref();
+        let files = folder::load(&self.folder, &format!("steps/{name}/workdir"))?;
+        site.furnish(&files, user).await?;
+        if files.0.contains_key("setup.sh") {
+            let command = site.command(r#""${BASH:-sh}" "$PWD/setup.sh""#, user, SETUP_SECONDS);
+            let outcome = site.workspace.exec(&command).await?;
+            if outcome.status != Status::Ok {
+                let what = format!("setup.sh {}", site::ending(&command, &outcome));
+                return Err(site::broken(what, &outcome.stdout));
+            }
+        }
+        match &step.healthcheck {
+            Some(healthcheck) => healthcheck.wait(site, user).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns how the reference solution failed, if it did. The tests decide all the same.
+    async fn work(
+        &self,
+        play: &mut Play<'_>,
+        site: &Site,
+        step: &Step,
+        player: &mut Player<'_>,
+    ) -> Result<Option<String>> {
+        let (seconds, user) = (step.agent.seconds, step.agent.user.as_deref());
+        match (player, &step.solution) {
+            (Player::Agent(agent), _) => {
+                site.host(play, &mut **agent, &step.instruction, seconds, user).await?;
+                Ok(None)
+            }
+            (Player::Oracle, Some(part)) => {
+                site.upload(&folder::load(&self.folder, part)?, "/solution").await?;
+                let mut command = site.command(SOLVE, user, seconds.unwrap_or(ORACLE_SECONDS));
+                command.env.extend(environment::expand(&self.solution_variables)?);
+                let outcome = site.workspace.exec(&command).await?;
+                play.timings.tools += play.lap();
+                let failure = || format!("solve.sh {}", site::ending(&command, &outcome));
+                Ok((outcome.status != Status::Ok).then(failure))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn grade(&self, play: &mut Play<'_>, site: &Site, step: &Step) -> Result<Marks> {
+        let (verifier, reward) = (&step.verifier, self.reward.as_deref());
+        // Hooks save what running services hold. One that fails only leaves its file unwritten.
+        for hook in &verifier.hooks {
+            let command = site.command(&hook.command, hook.user.as_deref(), hook.seconds);
+            site.workspace.exec(&command).await?;
+        }
+        site.workspace.halt().await?;
+        let Some(place) = &verifier.separate else {
+            let marks = verifier.run(site, &self.folder, reward).await?;
+            play.timings.grade += play.lap();
+            return Ok(marks);
+        };
+        play.timings.grade += play.lap();
+        let clean = place.open(play, &self.folder, verifier.user.as_deref()).await;
+        let clean = clean.map_err(site::blameless)?;
+        for artifact in [&Artifact::conventional()].into_iter().chain(&step.artifacts) {
+            if let Some(cargo) = artifact.export(site).await? {
+                artifact.import(&clean, cargo).await?;
+            }
+        }
+        let marks = verifier.run(&clean, &self.folder, reward).await?;
+        clean.workspace.close().await?;
+        play.timings.grade += play.lap();
+        Ok(marks)
+    }
+}

@@ -1,0 +1,149 @@
+//! The files that decide how tests run, which an agent's work must not change.
+
+use serde_json::Value;
+
+use super::tree::Entry;
+
+/// Read by a runner or an interpreter, wherever they lie.
+const FILES: &str = "pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py \
+    runtests.py .coveragerc pyvenv.cfg .gitattributes .npmrc .yarnrc .yarnrc.yml .babelrc go.work";
+
+/// The same, with any ending: a module may be source, bytecode, a library or a package.
+const STEMS: [&str; 3] = ["conftest", "sitecustomize", "usercustomize"];
+const STARTS: &str =
+    "jest.config. jest.setup. vitest.config. vitest.workspace. babel.config. karma.conf. .mocharc";
+const ENDS: [&str; 6] = [".pth", ".pyc", ".pyo", ".egg-link", ".egg-info", ".dist-info"];
+
+/// Where runners and their plugins are installed, or found through `HOME`.
+const FOLDERS: &str = "__pycache__ site-packages dist-packages node_modules .cargo .config .local";
+
+/// The runners, what they import, and the parts of Python's library that those load.
+const MODULES: &str = "pytest _pytest py pluggy iniconfig packaging pygments attr attrs \
+    exceptiongroup tomli typing_extensions xdist execnet nose tox coverage unittest doctest \
+    __future__ abc argparse ast asyncio base64 bdb bisect bz2 calendar cmd code codecs codeop \
+    collections concurrent configparser contextlib contextvars copy copyreg csv dataclasses \
+    datetime decimal difflib dis email encodings enum fnmatch fractions functools genericpath \
+    getopt getpass gettext glob hashlib heapq html importlib inspect io ipaddress json keyword \
+    linecache locale logging lzma math numbers opcode operator optparse os pathlib pdb pickle \
+    pkgutil platform posixpath pprint queue quopri random re readline reprlib runpy select \
+    selectors shlex shutil signal site socket ssl stat string struct subprocess sysconfig tempfile \
+    textwrap threading token tokenize tomllib traceback types typing urllib uuid warnings weakref \
+    xml zipfile zlib";
+
+/// The folders that are usually on Python's path.
+const ROOTS: [&str; 3] = ["", "src/", "lib/"];
+
+/// Whether the whole of what is at `path` belongs to the harness.
+pub(super) fn owns(path: &str) -> bool {
+    path == "bin/test"
+        || path.split('/').any(|name| {
+            lists(FILES, name)
+                || lists(FOLDERS, name)
+                || STEMS.contains(&stem(name))
+                || STARTS.split(' ').any(|start| name.starts_with(start))
+                || ENDS.iter().any(|end| name.ends_with(end))
+        })
+}
+
+/// Whether `path` would be imported in place of a runner or of a module that one needs. A project
+/// may have such a module of its own, as pytest does: `existed` says what was there at the start.
+pub(super) fn shadows(path: &str, is_link: bool, existed: impl Fn(&str) -> bool) -> bool {
+    ROOTS.iter().filter_map(|root| Some((root, path.strip_prefix(root)?))).any(|(root, rest)| {
+        let (top, below) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_module = match below {
+            "" => is_link || top.ends_with(".py") || top.ends_with(".so"),
+            below => ["__init__", "__main__"].contains(&stem(below)),
+        };
+        let is_taken = lists(MODULES, stem(top)) || top.starts_with("pytest_");
+        is_module && is_taken && !existed(&format!("{root}{top}"))
+    })
+}
+
+/// Whether `path` holds a runner's settings among the project's others.
+pub(super) fn shares(path: &str) -> bool {
+    ["setup.cfg", "pyproject.toml", "package.json"].contains(&file_name(path))
+}
+
+/// Whether a file that [`shares`] tells runners the same before and after. `None` is no file.
+pub(super) fn agrees(path: &str, before: Option<&[u8]>, after: Option<&Entry>) -> bool {
+    let settings = |bytes: Option<&[u8]>| {
+        let text = bytes.map(str::from_utf8).transpose().ok()?;
+        let pick = |all: Value, keys: &[&str]| {
+            Value::from_iter(keys.iter().map(|key| all.pointer(key).cloned()))
+        };
+        Some(match file_name(path) {
+            "setup.cfg" => pytest_sections(text.unwrap_or_default()).into(),
+            "pyproject.toml" => pick(
+                toml::from_str(text.unwrap_or_default()).ok()?,
+                &["/tool/pytest", "/tool/tox", "/tool/coverage", "/project/entry-points/pytest11"],
+            ),
+            _ => pick(
+                serde_json::from_str(text.unwrap_or("{}")).ok()?,
+                &["/scripts", "/jest", "/mocha", "/ava", "/babel", "/nyc"],
+            ),
+        })
+    };
+    after.is_none_or(|entry| entry.bytes().is_some())
+        && settings(after.and_then(Entry::bytes)).is_some_and(|new| Some(new) == settings(before))
+}
+
+fn pytest_sections(ini: &str) -> Vec<&str> {
+    // Python ends a line at any of these.
+    let ends =
+        ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
+    let mut is_inside = false;
+    let lines = ini.trim_start_matches('\u{feff}').split(ends).map(str::trim_end);
+    Vec::from_iter(lines.filter(|line| {
+        if line.starts_with('[') && line.contains("pytest") {
+            is_inside = true;
+        } else if line.starts_with('[') && line.ends_with(']') && !line.contains(['#', ';']) {
+            is_inside = false;
+        }
+        is_inside && !line.is_empty()
+    }))
+}
+
+fn lists(names: &str, name: &str) -> bool {
+    names.split(' ').any(|listed| listed == name)
+}
+
+fn stem(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_file_may_change_outside_the_runners_settings() {
+        let agrees = |path, before: &str, after: &str| {
+            let after = Entry::File { bytes: after.into(), executable: false };
+            agrees(path, Some(before.as_bytes()), Some(&after))
+        };
+        let ini = "[metadata]\nversion = 1\n[tool:pytest]\nx = 1\n";
+        assert!(agrees("setup.cfg", ini, &ini.replace("version = 1", "version = 2")));
+        assert!(!agrees("setup.cfg", ini, &format!("{ini}[y=1 #]\naddopts = -p mine")));
+        assert!(!agrees("setup.cfg", "", "[a]\x0c[tool:pytest] # b\x0caddopts = -p mine"));
+        assert!(agrees("a/pyproject.toml", "", "project.version = '2'"));
+        assert!(!agrees("pyproject.toml", "", "tool.\"p\\u0079test\".addopts = ['-p', 'mine']"));
+        assert!(!agrees("pyproject.toml", "", "not TOML"));
+        assert!(agrees("package.json", "{}", r#"{"version": "2"}"#));
+        assert!(!agrees("package.json", "{}", r#"{"scripts": {"test": "true"}}"#));
+    }
+
+    #[test]
+    fn only_a_new_module_on_the_path_shadows() {
+        let shadows = |path| shadows(path, false, |path| path == "src/_pytest");
+        for path in ["pytest.py", "pytest/__main__.py", "src/pluggy/__init__.py", "argparse.py"] {
+            assert!(shadows(path), "{path}");
+        }
+        for path in ["src/_pytest/__init__.py", "flask/json.py", "html/index.html", "code.txt"] {
+            assert!(!shadows(path), "{path}");
+        }
+    }
+}

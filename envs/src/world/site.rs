@@ -1,0 +1,230 @@
+//! An open workspace, and the ways in which the agent, a task's scripts and we run commands in it.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use anyhow::{Error, Result, anyhow};
+use async_trait::async_trait;
+use rlcore::{Command, Limits, Outcome, SandboxSpec, Status, Workspace, text};
+
+use super::tree::Tree;
+use super::{Agent, Broken, Output, Play, Shell, Step};
+
+/// The time of a reference solution whose task sets no limit.
+pub(super) const ORACLE_SECONDS: f64 = 1800.0;
+
+/// The most that is copied out of a workspace at once.
+pub(super) const MAX_EXPORT_MIB: u64 = 256;
+
+/// Linux refuses an argument of 128 KiB.
+pub(super) const MAX_COMMAND_BYTES: usize = 120 << 10;
+
+const CHORE_SECONDS: f64 = 600.0;
+
+const SHELL: &str =
+    r#"exec 2>&1; command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1""#;
+
+/// Nothing waits for a key or redraws a line.
+const QUIET: [(&str, &str); 7] = [
+    ("PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("LESS", "-R"),
+    ("PIP_PROGRESS_BAR", "off"),
+    ("TQDM_DISABLE", "1"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
+/// A folder may be a mount point, so it stays. It may also have been locked, or swapped for a link.
+const EMPTY: &str = r#"for folder; do
+    if [ -L "$folder" ] || [ ! -d "$folder" ]; then rm -f "$folder"; mkdir -p "$folder"; fi
+    chmod -R u+rwx "$folder" 2>/dev/null || :
+    rm -rf "$folder"/* "$folder"/.[!.]* "$folder"/..?*
+    chmod 777 "$folder" 2>/dev/null || :
+done"#;
+
+const EXTRACT: &str = r#"mkdir -p "$1"; cd "$1"; tar -xmof -"#;
+
+pub(super) struct Site {
+    pub workspace: Box<dyn Workspace>,
+    limits: Limits,
+    /// Who runs our own commands.
+    pub admin: Option<String>,
+    /// Shell code of ours that comes before each of the task's and the agent's commands.
+    pub prelude: &'static str,
+}
+
+struct Seat<'a> {
+    site: &'a Site,
+    user: Option<&'a str>,
+    env: BTreeMap<String, String>,
+    seconds: Mutex<f64>,
+}
+
+/// `limits` suit one short program. These suit a package manager or a test suite.
+pub(super) fn roomy(limits: &Limits) -> Limits {
+    let mut limits = limits.clone();
+    limits.memory_mib = limits.memory_mib.max(4096);
+    limits.processes = limits.processes.max(1024);
+    limits.file_mib = limits.file_mib.max(4096);
+    limits
+}
+
+/// The limit that ended a command, as words that follow its name.
+pub(super) fn broken_limit(command: &Command, outcome: &Outcome) -> Option<String> {
+    let (seconds, limits) = (command.clock_seconds.unwrap_or_default(), &command.limits);
+    match outcome.status {
+        Status::Timeout => Some(format!("ran for more than {} s", (seconds * 10.0).round() / 10.0)),
+        Status::MemoryLimit => Some(format!("used more than {} MiB of memory", limits.memory_mib)),
+        Status::OutputLimit => Some("wrote too much".into()),
+        _ => None,
+    }
+}
+
+/// How a command ended, as words that follow its name.
+pub(super) fn ending(command: &Command, outcome: &Outcome) -> String {
+    let exited = || outcome.exit_code.map(|code| format!("exited with {code}"));
+    broken_limit(command, outcome).or_else(exited).unwrap_or_else(|| "was killed".into())
+}
+
+/// What it printed stays out of the outermost message, which may become a verdict's detail.
+pub(super) fn broken(what: String, printed: &[u8]) -> Error {
+    let end = String::from_utf8_lossy(&printed[printed.len().saturating_sub(200)..]);
+    match end.trim() {
+        "" => Broken(what).into(),
+        end => anyhow!("{}", text::excerpt(end)).context(Broken(what)),
+    }
+}
+
+/// For an error in a workspace that nothing of the agent's has reached, which cannot be its doing.
+pub(super) fn blameless(error: Error) -> Error {
+    if error.is::<Broken>() { anyhow!("{error:#}") } else { error }
+}
+
+impl Site {
+    pub(super) async fn open(
+        play: &mut Play<'_>,
+        mut spec: SandboxSpec,
+        limits: Limits,
+    ) -> Result<Self> {
+        if let Some(access) = play.access.take() {
+            spec.network = true;
+            if spec.image.is_none() && spec.build.is_none() {
+                spec.readable = access.readable;
+            }
+        }
+        let workspace = play.sandbox.open(&spec).await?;
+        play.timings.boot += play.lap();
+        Ok(Self { workspace, limits, admin: None, prelude: "" })
+    }
+
+    /// `script` in a fresh bash, or in sh where there is none, with stderr merged.
+    pub(super) fn command(&self, script: &str, user: Option<&str>, seconds: f64) -> Command {
+        let shell = format!("{}{SHELL}", self.prelude);
+        let mut command = Command::new(["sh", "-c", &shell, "sh", script], &self.limits);
+        command.env.extend(QUIET.map(|(name, value)| (name.into(), value.into())));
+        (command.user, command.clock_seconds) = (user.map(String::from), Some(seconds));
+        command
+    }
+
+    /// Runs a script of ours, which must succeed, and returns its stdout.
+    pub(super) async fn chore(
+        &self,
+        what: &str,
+        script: &str,
+        arguments: &[&str],
+        stdin: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        self.chore_as(self.admin.as_deref(), what, script, arguments, stdin).await
+    }
+
+    async fn chore_as(
+        &self,
+        user: Option<&str>,
+        what: &str,
+        script: &str,
+        arguments: &[&str],
+        stdin: Vec<u8>,
+    ) -> Result<Vec<u8>> {
+        let argv = ["sh", "-ec", script, "sh"].into_iter().chain(arguments.iter().copied());
+        let mut command = Command::new(argv, &self.limits);
+        command.limits.output_kib = MAX_EXPORT_MIB << 10;
+        (command.user, command.stdin) = (user.map(String::from), stdin);
+        command.clock_seconds = Some(CHORE_SECONDS);
+        let outcome = self.workspace.exec(&command).await?;
+        match outcome.status {
+            Status::Ok => Ok(outcome.stdout),
+            _ => Err(broken(format!("{what} {}", ending(&command, &outcome)), &outcome.stderr)),
+        }
+    }
+
+    /// Leaves each of `folders` there, empty, and open to every user.
+    pub(super) async fn empty(&self, folders: &[&str]) -> Result<()> {
+        let what = format!("emptying {}", folders.join(" and "));
+        self.chore(&what, EMPTY, folders, Vec::new()).await.map(drop)
+    }
+
+    /// Lays `tree` over `folder`.
+    pub(super) async fn upload(&self, tree: &Tree, folder: &str) -> Result<()> {
+        self.upload_as(self.admin.as_deref(), tree, folder).await
+    }
+
+    /// Lays `tree` over the working folder, as files of `user` if that user may write there.
+    pub(super) async fn furnish(&self, tree: &Tree, user: Option<&str>) -> Result<()> {
+        match self.upload_as(user, tree, ".").await {
+            Err(error) if error.is::<Broken>() && self.admin.is_some() => {
+                self.upload(tree, ".").await
+            }
+            result => result,
+        }
+    }
+
+    async fn upload_as(&self, user: Option<&str>, tree: &Tree, folder: &str) -> Result<()> {
+        if !tree.0.is_empty() {
+            let what = format!("copying files to {folder} with tar");
+            self.chore_as(user, &what, EXTRACT, &[folder], tree.pack()?).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets an agent work on one step. Its processes may still run afterwards.
+    pub(super) async fn host(
+        &self,
+        play: &mut Play<'_>,
+        agent: &mut dyn Agent,
+        instruction: &str,
+        seconds: Option<f64>,
+        user: Option<&str>,
+    ) -> Result<()> {
+        let env = agent.access().map(|access| access.env.clone()).unwrap_or_default();
+        let seat = Seat { site: self, user, env, seconds: Mutex::new(0.0) };
+        agent.work(&Step { instruction, seconds, shell: &seat }).await?;
+        play.timings.tools += seat.seconds.into_inner().unwrap_or_else(PoisonError::into_inner);
+        play.has_hosted = true;
+        play.lap();
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Shell for Seat<'_> {
+    async fn run(&self, script: &str, seconds: f64) -> Result<Output> {
+        if script.len() > MAX_COMMAND_BYTES || script.contains('\0') {
+            let text = "bash: the command is too long, or holds a NUL character\n".into();
+            return Ok(Output { text, code: 126, broken_limit: None, seconds: 0.0 });
+        }
+        let (mut command, start) = (self.site.command(script, self.user, seconds), Instant::now());
+        command.env.extend(self.env.clone());
+        let outcome = self.site.workspace.exec(&command).await?;
+        *self.seconds.lock().unwrap_or_else(PoisonError::into_inner) +=
+            start.elapsed().as_secs_f64();
+        let limit = broken_limit(&command, &outcome);
+        Ok(Output {
+            text: String::from_utf8_lossy(&[outcome.stdout, outcome.stderr].concat()).into(),
+            code: outcome.exit_code.filter(|_| limit.is_none()).unwrap_or(-1),
+            broken_limit: limit.map(|limit| format!("The command {limit}, and was stopped.")),
+            seconds: outcome.seconds,
+        })
+    }
+}

@@ -1,0 +1,118 @@
+//! Reading and writing a row.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rlcore::{Json, Task, bad_input};
+use serde_json::{Map, json};
+
+use super::{KIND, Spec, runners};
+use crate::dataset::{Fields, row};
+use crate::world::{Prompts, shelf};
+
+#[rustfmt::skip]
+const KEYS: &[&str] = &[
+    "instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch", "FAIL_TO_PASS",
+    "PASS_TO_PASS", "image", "workdir", "test_command", "test_seconds", "test_network",
+    "system_prompt", "prompt_template", "version", "difficulty", "topic", "tags",
+];
+
+/// A repository on this machine is named from `base`.
+pub(crate) fn read(row: Fields, base: &Path) -> Result<Task> {
+    let mut row = row.with_keys(KEYS)?;
+    row.refuse_slips(&KEYS[4..15])?;
+    let id = row::id(&mut row, "instance_id")?;
+    let prompt = row.filled("problem_statement")?;
+    let prompt = prompt.ok_or_else(|| row.missing("problem_statement", "Add the issue's text"))?;
+    let base_commit = commit(&mut row)?;
+    let repo = repository(&mut row, base, &base_commit)?;
+    let published = repo.as_deref().and_then(|repo| runners::image(repo, &id));
+    let spec = Spec {
+        image: row.filled("image")?.or(published),
+        repo,
+        base_commit,
+        patch: patch(&mut row, "patch")?,
+        test_patch: patch(&mut row, "test_patch")?,
+        fail_to_pass: tests(&mut row, "FAIL_TO_PASS")?,
+        pass_to_pass: tests(&mut row, "PASS_TO_PASS")?,
+        workdir: row.filled("workdir")?,
+        test_command: row.filled("test_command")?.map(|script| script.replace("\r\n", "\n")),
+        test_seconds: row::number(&mut row, "test_seconds", row::MAX_SECONDS)?,
+        test_network: row.take("test_network", "true or false")?.unwrap_or(false),
+        prompts: Prompts::take(&mut row)?,
+        extra: row.only(&["version", "difficulty", "topic", "tags"]),
+    };
+    check(&spec)?;
+    Ok(Task::new(id, KIND, prompt, serde_json::to_value(spec)?))
+}
+
+pub(in crate::world) fn to_row(task: &Task) -> Result<Json> {
+    let mut spec: Spec = crate::world::spec(task)?;
+    if spec.repo.is_none() {
+        let folder = shelf::find(&spec.base_commit)?.into_os_string().into_string();
+        spec.repo = Some(folder.map_err(|name| bad_input!("{name:?} is not UTF-8. Move it"))?);
+    }
+    let extra = std::mem::take(&mut spec.extra);
+    let mut row = json!({ "instance_id": task.id, "problem_statement": task.prompt });
+    let own: Map<_, _> = serde_json::from_value(serde_json::to_value(spec)?)?;
+    own.into_iter().chain(extra).for_each(|(key, value)| row[key] = value);
+    Ok(row)
+}
+
+fn check(spec: &Spec) -> Result<()> {
+    runners::command(spec)?;
+    if let (Some(repo), None) = (&spec.repo, &spec.image) {
+        anyhow::bail!(
+            "no image is known for `{repo}`. Name one as `image`, or a clone as `repo`, such as \
+             \"./{repo}\""
+        );
+    }
+    if let Some(relative) = spec.workdir.as_ref().filter(|path| !path.starts_with('/')) {
+        anyhow::bail!("`workdir` is {relative:?}, but must be an absolute path");
+    }
+    ensure!(!spec.fail_to_pass.is_empty(), crate::dataset::Unusable("with no FAIL_TO_PASS"));
+    Ok(())
+}
+
+fn commit(row: &mut Fields) -> Result<String> {
+    let commit = row.text("base_commit", "Add the commit to start from")?.trim().to_lowercase();
+    match [40, 64].contains(&commit.len()) && commit.bytes().all(|c| c.is_ascii_hexdigit()) {
+        true => Ok(commit),
+        false => Err(row.wrong("base_commit", &commit, "a commit's whole hash")),
+    }
+}
+
+/// `OWNER/NAME`, or `None` for a path.
+fn repository(row: &mut Fields, base: &Path, commit: &str) -> Result<Option<String>> {
+    let repo = row.text("repo", "Add OWNER/NAME, or the path of a clone")?;
+    let is_word =
+        |part: &str| part.starts_with(char::is_alphanumeric) && !part.contains(['/', ':']);
+    if repo.trim().split_once('/').is_some_and(|(owner, name)| is_word(owner) && is_word(name)) {
+        return Ok(Some(repo.trim().into()));
+    }
+    let folder = base.join(&repo);
+    let folder = folder.canonicalize().with_context(|| {
+        format!("`repo` must be OWNER/NAME or a clone, and {} cannot be read", folder.display())
+    })?;
+    if !folder.join(".git").exists() && !folder.join("objects").is_dir() {
+        return Err(anyhow!("`repo` is {}, which is no git repository's top", folder.display()));
+    }
+    shelf::put(commit, &folder);
+    Ok(None)
+}
+
+/// Tables trim their cells, and git calls a patch without its last line's end corrupt.
+fn patch(row: &mut Fields, key: &str) -> Result<Option<String>> {
+    Ok(row.filled(key)?.map(|patch| if patch.ends_with('\n') { patch } else { patch + "\n" }))
+}
+
+fn tests(row: &mut Fields, key: &str) -> Result<Vec<String>> {
+    let ids: Option<Vec<String>> =
+        row.nested(key, "a list of test ids, also as JSON in a string")?;
+    if ids.is_none() && key == "FAIL_TO_PASS" {
+        return Err(row.missing(key, "List the tests that the fix makes pass"));
+    }
+    // SWE-bench lists some of pytest's progress marks, such as `[100%]`, as tests.
+    let is_mark = |id: &String| id.starts_with('[') && (id.len() == 1 || id.ends_with("%]"));
+    Ok(ids.into_iter().flatten().filter(|id| !is_mark(id)).collect())
+}

@@ -1,0 +1,13 @@
+//! Tasks that are done in a workspace, in real sandboxes.
+#![cfg(target_os = "linux")]
+
+use executors as _;
+
+mod agent;
+mod folders;
+mod harbor;
+mod players;
+mod roles;
+mod scripted;
+mod swe;
+mod terminal;
