@@ -22,7 +22,9 @@ scripts/toolchains.sh
 scripts/llama.sh
 scripts/peers.sh
 scripts/browser.sh
+scripts/agents.sh
 scripts/containers.sh
+scripts/harbor.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {

@@ -7,20 +7,28 @@
 //! | Table | Plugins |
 //! |---|---|
 //! | `tasks` | `dataset`, `teacher`, `mix`, `bench` |
-//! | `env` | `single_turn`, `bench` |
-//! | `rewards` | `pass`, `compile`, `format`, `speed`, `memory`, `length`, `random`, `command` |
+//! | `env` | `single_turn`, `repair`, `bash`, `outside`, `planner`, `bench` |
+//! | `rewards` | `pass`, `compile`, `format`, `verifier`, `speed`, `memory`, `length`, `random`, `command` |
 
+mod agent;
 mod bench;
 mod code;
 mod curriculum;
 mod dataset;
 mod mix;
+mod planner;
+mod prompt;
 mod proof;
+mod repair;
 mod rewards;
+mod serve;
 mod single_turn;
 mod teacher;
 mod world;
 
 pub use dataset::{HeldOut, Manifest, Side, SplitOptions, convert, split, task};
+pub use planner::write_plans;
 pub use proof::find_flaw;
+pub use serve::Server;
 pub use teacher::{Stocked, Tally, synth};
+pub use world::{Baseline, Trial, holds as is_in_workspace, trial};

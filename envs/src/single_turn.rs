@@ -1,15 +1,18 @@
 //! `env.use = "single_turn"`: one question, one reply, one verdict.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use async_trait::async_trait;
 use rlcore::config::Prompt;
 use rlcore::{
-    Context, Env, Episode, Message, Plugin, Rollout, Status, Task, Tests, Verdict, bad_input,
-    ensure_input,
+    Config, Context, Env, Episode, Message, Plugin, Rollout, Status, Task, Tests, Verdict,
+    bad_input,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::code::{self, Rules, Spec};
+use crate::prompt::fill;
 use crate::proof;
 
 #[derive(Serialize, Deserialize)]
@@ -18,7 +21,7 @@ struct SingleTurnConfig {
     float_tolerance: f64,
 }
 
-struct SingleTurn {
+pub(crate) struct SingleTurn {
     prompt: Prompt,
     rules: Rules,
 }
@@ -33,19 +36,11 @@ impl Default for SingleTurnConfig {
 
 impl Plugin<dyn Env> for SingleTurnConfig {
     fn check(&mut self) -> Result<()> {
-        // At a relative tolerance of 1, answering 0 would pass every case.
-        ensure_input!(
-            (0.0..1.0).contains(&self.float_tolerance),
-            "`float_tolerance` is {}, but must be at least 0 and below 1",
-            self.float_tolerance
-        );
-        Ok(())
+        code::check_tolerance(self.float_tolerance)
     }
 
     fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
-        let rules =
-            Rules { limits: cx.config.limits.clone(), float_tolerance: self.float_tolerance };
-        Ok(Box::new(SingleTurn { prompt: cx.config.prompt.clone(), rules }))
+        Ok(Box::new(SingleTurn::new(cx.config, self.float_tolerance)))
     }
 }
 
@@ -55,9 +50,11 @@ impl Env for SingleTurn {
         let spec = Spec::of(task)?;
         let mut chat = cx.chat("solver", None);
         let reply = chat.send(&self.opening(cx, task, &spec)?).await?;
-        let mut trace = chat.finish();
+        let (mut trace, start) = (chat.finish(), Instant::now());
         trace.verdict = Some(self.judge(cx, &spec, &reply.content).await?);
-        Ok(Episode::new(vec![trace]))
+        let mut episode = Episode::new(vec![trace]);
+        episode.timings.grade = start.elapsed().as_secs_f64();
+        Ok(episode)
     }
 
     /// Draws the language of a task that names none, and asks for it.
@@ -123,13 +120,24 @@ impl Env for SingleTurn {
 }
 
 impl SingleTurn {
-    fn opening(&self, cx: &Rollout<'_>, task: &Task, spec: &Spec) -> Result<Vec<Message>> {
+    pub(crate) fn new(config: &Config, float_tolerance: f64) -> Self {
+        let rules = Rules { limits: config.limits.clone(), float_tolerance };
+        Self { prompt: config.prompt.clone(), rules }
+    }
+
+    pub(crate) fn opening(
+        &self,
+        cx: &Rollout<'_>,
+        task: &Task,
+        spec: &Spec,
+    ) -> Result<Vec<Message>> {
         let executors = code::executors(cx, spec.language.as_deref())?;
         let mut messages = task.messages.clone();
         if messages.is_empty() {
             let names = executors.iter().filter_map(|executor| executor.names().first().copied());
             let language = names.collect::<Vec<_>>().join(" or ");
-            messages.push(Message::user(fill(&self.prompt.template, &task.prompt, &language)));
+            let values = [("prompt", task.prompt.as_str()), ("language", &language)];
+            messages.push(Message::user(fill(&self.prompt.template, &values)));
         }
         if !self.prompt.system.is_empty() && messages[0].role != "system" {
             messages.insert(0, Message::new("system", &self.prompt.system));
@@ -137,7 +145,12 @@ impl SingleTurn {
         Ok(messages)
     }
 
-    async fn judge(&self, cx: &Rollout<'_>, spec: &Spec, reply: &str) -> Result<Verdict> {
+    pub(crate) async fn judge(
+        &self,
+        cx: &Rollout<'_>,
+        spec: &Spec,
+        reply: &str,
+    ) -> Result<Verdict> {
         let Some(answer) = spec.answer(cx, reply)? else {
             let mut verdict = Verdict::new(Status::NoCode, 0, spec.tests.count());
             verdict.detail = "the reply holds no code in the task's language".into();
@@ -145,10 +158,4 @@ impl SingleTurn {
         };
         self.rules.judge(cx.toolchains(), spec, answer.executor, &answer.code).await
     }
-}
-
-/// Only the template's own text is searched, so braces in a task stay as they are.
-fn fill(template: &str, prompt: &str, language: &str) -> String {
-    let parts = template.split("{prompt}").map(|part| part.replace("{language}", language));
-    parts.collect::<Vec<_>>().join(prompt)
 }

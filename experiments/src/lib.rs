@@ -18,7 +18,7 @@ mod observer;
 mod origin;
 mod process;
 
-pub use commands::temper;
+pub use commands::{planner_coder, temper};
 pub use flags::{ConfigArgs, TrainArgs, adapter_sources};
 pub use process::{main, print};
 use {algos as _, envs as _, executors as _, models as _};

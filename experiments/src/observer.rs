@@ -31,12 +31,13 @@ impl Observer {
                 self.recall(step);
                 let mut row = report.to_json();
                 row["step"] = step.into();
+                let set = report.set.as_ref().map_or(String::new(), |set| format!(" `{set}`"));
                 let line = match step {
                     _ if self.json => row.to_string(),
-                    0 => format!("held-out before training: {report}"),
-                    _ => format!("held-out after {step} steps: {report}"),
+                    0 => format!("held-out{set} before training: {report}"),
+                    _ => format!("held-out{set} after {step} steps: {report}"),
                 };
-                let watched = report.temperature == self.temperature;
+                let watched = report.temperature == self.temperature && report.set.is_none();
                 let puzzles = watched.then(|| self.watch.evaluation(&report.to_row(step)));
                 (Some(line), puzzles.unwrap_or_default())
             }

@@ -18,6 +18,7 @@ mod random;
 mod rope;
 mod sampler;
 mod template;
+mod tojson;
 mod weights;
 
 pub use device::processor;

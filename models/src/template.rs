@@ -15,6 +15,8 @@ use crate::hub::Files;
 const CHAT: &str = "chat";
 /// Stands for a reply, to find what the template puts after one.
 const MARK: &str = "\u{e000}reply\u{e000}";
+/// Stands where the text must be tokenized in two parts. Unicode keeps it for such inner uses.
+const SPLIT: char = '\u{fdd0}';
 
 pub(crate) struct ChatTemplate {
     pub tokenizer: Tokenizer,
@@ -24,6 +26,8 @@ pub(crate) struct ChatTemplate {
     jinja: Environment<'static>,
     /// `bos_token` and the like, which templates may use.
     named_tokens: BTreeMap<String, String>,
+    special_tokens: Vec<String>,
+    knows_tools: bool,
     context: usize,
 }
 
@@ -65,6 +69,10 @@ impl ChatTemplate {
             None => stated_template(&settings["chat_template"]),
         };
         let identity = json!([definition, source, named_tokens, stop_tokens]).to_string();
+        let knows_tools = source.as_ref().is_some_and(|source| source.contains("tools"));
+        let added = tokenizer.get_added_tokens_decoder().into_values();
+        let special_tokens =
+            added.filter(|token| token.special).map(|token| token.content).collect();
         let jinja = environment(source)
             .map_err(|error| bad_input!("the chat template of {files}: {error}"))?;
         Ok(Self {
@@ -73,30 +81,53 @@ impl ChatTemplate {
             hash: blake3::hash(identity.as_bytes()),
             jinja,
             named_tokens,
+            special_tokens,
+            knows_tools,
             context,
         })
     }
 
-    fn text(&self, messages: &[Message]) -> Result<String> {
+    fn text(&self, messages: &[Message], tools: Option<&[Json]>) -> Result<String> {
         let template = self.jinja.get_template(CHAT).map_err(|_| {
             bad_input!("the model has no chat template. Name its instruct release, or put a chat_template.jinja in its folder")
         })?;
+        let messages = Vec::from_iter(messages.iter().map(as_in_transformers));
         let mut variables =
-            json!({ "messages": messages, "add_generation_prompt": true, "tools": null });
+            json!({ "messages": messages, "add_generation_prompt": true, "tools": tools });
         self.named_tokens.iter().for_each(|(name, token)| variables[name] = token.as_str().into());
         template.render(Serde(&variables)).map_err(|error| {
             bad_input!("the model's chat template refuses these messages: {error}")
         })
     }
+
+    /// Has each special token that `text` spells tokenized as plain text.
+    fn disarm(&self, text: &mut String) {
+        for token in &self.special_tokens {
+            if let Some((second, _)) = token.char_indices().nth(1).filter(|_| text.contains(token))
+            {
+                let (head, tail) = token.split_at(second);
+                *text = text.replace(token, &format!("{head}{SPLIT}{tail}"));
+            }
+        }
+    }
 }
 
 impl Template for ChatTemplate {
     fn render(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.encode(&self.text(messages)?)
+        self.encode(&self.text(messages, None)?)
+    }
+
+    fn knows_tools(&self) -> bool {
+        self.knows_tools
+    }
+
+    fn render_with_tools(&self, messages: &[Message], tools: &[Json]) -> Result<Vec<u32>> {
+        self.encode(&self.text(messages, Some(tools))?)
     }
 
     /// Only the text after the reply is tokenized, so a template that rewrites earlier turns, as
-    /// Qwen3's drops their reasoning, cannot break the prefix.
+    /// Qwen3's drops their reasoning, cannot break the prefix. New messages hold what programs printed,
+    /// so they cannot spell a special token and end their own turn.
     fn extend(&self, history: &[Message], sampled: &[u32], new: &[Message]) -> Result<Vec<u32>> {
         let mut messages = [history, new].concat();
         let mut mark = MARK.to_owned();
@@ -105,11 +136,13 @@ impl Template for ChatTemplate {
         }
         let reply = history.len().checked_sub(1).context("there is no reply to follow")?;
         messages[reply].content.clone_from(&mark);
-        let text = self.text(&messages)?;
+        messages[history.len()..].iter_mut().for_each(|new| self.disarm(&mut new.content));
+        let text = self.text(&messages, None)?;
         let (_, after) = text
             .split_once(&mark)
             .context("the chat template leaves out the model's last reply")?;
-        let mut ids = self.encode(after)?;
+        let parts = after.split(SPLIT).map(|part| self.encode(part));
+        let mut ids = parts.collect::<Result<Vec<_>>>()?.concat();
         // The end marker is there already, unless the reply was cut or ended in some other way.
         if sampled
             .last()
@@ -141,6 +174,16 @@ impl Template for ChatTemplate {
     }
 }
 
+/// Templates ask whether a message has `tool_calls` at all, so an empty list is left out.
+fn as_in_transformers(message: &Message) -> Json {
+    let mut fields = json!(message);
+    for call in fields.get_mut("tool_calls").and_then(Json::as_array_mut).into_iter().flatten() {
+        let function = json!({ "name": call["name"], "arguments": call["arguments"] });
+        *call = json!({ "id": call["id"], "type": "function", "function": function });
+    }
+    fields
+}
+
 /// One template, or the default among several named ones.
 fn stated_template(stated: &Json) -> Option<String> {
     let named =
@@ -154,6 +197,7 @@ fn environment(source: Option<String>) -> Result<Environment<'static>, Error> {
     let mut jinja = Environment::new();
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_filter("tojson", crate::tojson::tojson);
     jinja.add_function("raise_exception", |message: String| {
         Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
     });

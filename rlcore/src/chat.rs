@@ -136,6 +136,16 @@ impl<'a> Chat<'a> {
         }
     }
 
+    /// A conversation outside any episode.
+    pub fn alone(
+        sampler: &'a dyn Sampler,
+        template: &'a dyn Template,
+        sampling: Sampling,
+        seed: Seed,
+    ) -> Self {
+        Self::new(sampler, template, sampling, seed, Trace::default(), None, Stopwatch::default())
+    }
+
     /// Has the reference weights answer, and keeps the trace out of training.
     pub fn frozen(mut self) -> Self {
         self.trace.frozen = true;

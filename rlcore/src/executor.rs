@@ -55,6 +55,9 @@ pub struct Verdict {
     pub language: Option<String>,
     /// The first failure, in a few lines, for people.
     pub detail: String,
+    /// The start of the compiler's messages, if it does not compile.
+    #[serde(skip)]
+    pub diagnostics: String,
     /// Time spent running it, without queueing.
     pub seconds: f64,
     /// The CPU time of its slowest run. Like the next, it is left out of logs, which should repeat.
@@ -258,6 +261,7 @@ impl Verdict {
             trivial,
             language,
             detail,
+            diagnostics: String::new(),
             seconds,
             cpu_seconds,
             peak_mib,

@@ -186,7 +186,8 @@ pub trait Workspace: Send + Sync {
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>>;
 
     /// Ends every process that commands have left behind, and returns when none can run again. A
-    /// sandbox that lets a process outlive its command must implement this.
+    /// sandbox that lets a process outlive its command must implement this. Those of an image's
+    /// entry point stay, since tests may need them.
     async fn halt(&self) -> Result<()> {
         Ok(())
     }

@@ -8,7 +8,7 @@ const END_THINK: &str = "</think>";
 
 /// A run of lines that may be code.
 #[derive(Default)]
-pub(super) struct Block<'a> {
+pub(crate) struct Block<'a> {
     /// The first word after the opening fence; empty if there is none.
     pub tag: &'a str,
     pub lines: Vec<&'a str>,
@@ -26,7 +26,25 @@ struct Fence<'a> {
 }
 
 /// The blocks of `reply` outside its reasoning. A reply with no fence is one untagged block.
-pub(super) fn blocks(reply: &str) -> Vec<Block<'_>> {
+pub(crate) fn blocks(reply: &str) -> Vec<Block<'_>> {
+    match divide(reply) {
+        (blocks, prose) if blocks.is_empty() => vec![Block { lines: prose, ..Block::default() }],
+        (blocks, _) => blocks,
+    }
+}
+
+/// `reply` without its fenced blocks and its reasoning.
+pub(crate) fn prose(reply: &str) -> String {
+    divide(reply).1.join("\n")
+}
+
+/// Whether `reply` has a fenced block outside its reasoning.
+pub(crate) fn any(reply: &str) -> bool {
+    !divide(reply).0.is_empty()
+}
+
+/// The fenced blocks of `reply`, and the lines between them.
+fn divide(reply: &str) -> (Vec<Block<'_>>, Vec<&str>) {
     let (mut blocks, mut prose) = (Vec::new(), Vec::new());
     let mut open: Option<(Fence, Block)> = None;
     let mut rest = reply;
@@ -62,19 +80,16 @@ pub(super) fn blocks(reply: &str) -> Vec<Block<'_>> {
         }
     }
     blocks.extend(open.map(|(_, block)| block));
-    if blocks.is_empty() {
-        blocks.push(Block { lines: prose, ..Block::default() });
-    }
-    blocks
+    (blocks, prose)
 }
 
 impl Block<'_> {
-    pub(super) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.lines.iter().all(|line| line.trim().is_empty())
     }
 
     /// The lines, moved left until the first one starts at the margin.
-    pub(super) fn code(&self) -> String {
+    pub(crate) fn code(&self) -> String {
         let mut lines = self.lines.iter().skip_while(|line| line.trim().is_empty()).peekable();
         let margin = lines.peek().map_or(0, |first| indent(first));
         let lines: Vec<&str> = lines.map(|line| &line[indent(line).min(margin)..]).collect();

@@ -1,14 +1,14 @@
 //! Tasks that are answered with code, and finding that code in a reply.
 
 mod extract;
-mod fences;
+pub(crate) mod fences;
 mod rules;
 
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use rlcore::{Executor, Json, Rollout, Task, Tests, bad_input, ensure_input};
-pub(crate) use rules::{FLOAT_TOLERANCE, Rules};
+pub(crate) use rules::{FLOAT_TOLERANCE, Rules, check_tolerance};
 use serde::{Deserialize, Serialize};
 
 /// The [`Task::kind`] whose spec is a [`Spec`].
@@ -83,8 +83,12 @@ impl Spec {
     pub(crate) fn of(task: &Task) -> Result<Self> {
         ensure_input!(
             task.kind == KIND,
-            "the task is of kind `{}`, not `{KIND}`. Choose an env that suits `tasks.use`",
-            task.kind
+            "the task is of kind `{}`, not `{KIND}`. {}",
+            task.kind,
+            match crate::world::holds(task) {
+                true => "Set `env.use` to `bash`, and for images `sandbox.use` to `container`",
+                false => "Choose an env that suits `tasks.use`",
+            }
         );
         let spec = Self::deserialize(&task.spec)
             .map_err(|error| bad_input!("the spec is not that of a `{KIND}` task: {error}"))?;
@@ -99,11 +103,7 @@ impl Spec {
 
     /// A reply that holds `answer`. A function's body gets the starter in front of it.
     pub(crate) fn reply(&self, answer: &Answer<'_>) -> String {
-        let fenced = |code: &str| {
-            let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-            let fence = "`".repeat(longest.max(2) + 1);
-            format!("{fence}{}\n{}\n{fence}", answer.executor.names()[0], code.trim_end())
-        };
+        let fenced = |code: &str| fenced(answer.executor.names()[0], code);
         let (reply, names) = (fenced(&answer.code), self.tested_names());
         let block = extract::answer(&reply, |_| true, &names);
         match &self.starter {
@@ -158,6 +158,13 @@ pub(crate) fn executors<'a>(
     };
     ensure_input!(!executors.is_empty(), "no language is enabled. List one in `executors.use`");
     Ok(executors)
+}
+
+/// `code` in a fence that nothing in it can close.
+pub(crate) fn fenced(tag: &str, code: &str) -> String {
+    let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{tag}\n{}\n{fence}", code.trim_end())
 }
 
 /// A language's name as prose has it.

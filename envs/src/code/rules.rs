@@ -1,11 +1,11 @@
 //! How code is held against a task.
 
 use anyhow::{Context as _, Result};
-use rlcore::{Checker, Config, Executor, Limits, Program, Toolchains, Verdict};
+use rlcore::{Checker, Config, Executor, Limits, Program, Toolchains, Verdict, ensure_input};
 
 use super::Spec;
 
-/// The default of `env.single_turn.float_tolerance`.
+/// The default of an env's `float_tolerance`.
 pub(crate) const FLOAT_TOLERANCE: f64 = 1e-6;
 
 pub(crate) struct Rules {
@@ -13,10 +13,20 @@ pub(crate) struct Rules {
     pub float_tolerance: f64,
 }
 
+pub(crate) fn check_tolerance(tolerance: f64) -> Result<()> {
+    // At a relative tolerance of 1, answering 0 would pass every case.
+    ensure_input!(
+        (0.0..1.0).contains(&tolerance),
+        "`float_tolerance` is {tolerance}, but must be at least 0 and below 1"
+    );
+    Ok(())
+}
+
 impl Rules {
     pub(crate) fn of(config: &Config) -> Self {
+        let mut envs = rlcore::registry::names("env").into_iter();
         let tolerance =
-            config.plugin("env", "single_turn").and_then(|env| env["float_tolerance"].as_f64());
+            envs.find_map(|name| config.plugin("env", name)?["float_tolerance"].as_f64());
         Self {
             limits: config.limits.clone(),
             float_tolerance: tolerance.unwrap_or(FLOAT_TOLERANCE),

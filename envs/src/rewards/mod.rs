@@ -1,16 +1,18 @@
-//! Rewards for code: `pass`, `compile` and `format`. Each scores from 0 to 1.
+//! Rewards for code: `pass`, `compile` and `format`, which score from 0 to 1, and `verifier`.
 
 mod command;
 mod thrift;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Context, Episode, Plugin, Reward, Rollout, Task, Verdict};
+use rlcore::{Context, Episode, Plugin, Reward, Rollout, Status, Task, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::code::{self, Answer, Spec};
+use crate::agent::{EXIT, SUBMITTED};
+use crate::code::{self, Answer, Spec, fences};
+use crate::planner::{PLAN, PLANNER};
 
-/// The share of tests passed.
+/// The share of tests passed, or what the task's own verifier gave.
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Pass {
@@ -23,11 +25,20 @@ struct Pass {
 #[serde(deny_unknown_fields)]
 struct Compile {}
 
-/// Whether the graded code stands in a closed fence that is tagged with its language.
+/// Whether the graded code stands in a closed fence that is tagged with its language, a plan holds
+/// no code, or an agent ended by submitting.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Format {}
 
+/// One of the numbers that a task's verifier gave. A task that gives none of that name scores 0.
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Verifier {
+    key: String,
+}
+
+rlcore::register!(dyn Reward, "verifier", Verifier);
 rlcore::register!(dyn Reward, "pass", Pass);
 rlcore::register!(dyn Reward, "compile", Compile);
 rlcore::register!(dyn Reward, "format", Format);
@@ -35,6 +46,18 @@ rlcore::register!(dyn Reward, "format", Format);
 impl Default for Pass {
     fn default() -> Self {
         Self { partial: true }
+    }
+}
+
+impl Default for Verifier {
+    fn default() -> Self {
+        Self { key: "reward".into() }
+    }
+}
+
+impl Plugin<dyn Reward> for Verifier {
+    fn build(self, _: &Context) -> Result<Box<dyn Reward>> {
+        Ok(Box::new(self))
     }
 }
 
@@ -66,9 +89,26 @@ impl Reward for Pass {
         trace: usize,
     ) -> Result<Option<f32>> {
         Ok(episode.traces[trace].verdict.as_ref().map(|verdict| match self.partial {
-            true => verdict.passed as f32 / verdict.total.max(1) as f32,
+            true => match verdict.score {
+                Some(score) => score as f32,
+                None => verdict.passed as f32 / verdict.total.max(1) as f32,
+            },
             false => passes_all(verdict).into(),
         }))
+    }
+}
+
+#[async_trait]
+impl Reward for Verifier {
+    async fn score(
+        &self,
+        _: &Rollout<'_>,
+        _: &Task,
+        episode: &Episode,
+        trace: usize,
+    ) -> Result<Option<f32>> {
+        let given = |verdict: &Verdict| verdict.rewards.get(&self.key).map_or(0.0, |n| *n as f32);
+        Ok(episode.traces[trace].verdict.as_ref().map(given))
     }
 }
 
@@ -97,8 +137,14 @@ impl Reward for Format {
         episode: &Episode,
         trace: usize,
     ) -> Result<Option<f32>> {
-        let reply = episode.traces[trace].messages.iter().rfind(|m| m.role == "assistant");
+        let trace = &episode.traces[trace];
+        let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
         let reply = reply.map_or("", |reply| &reply.content);
+        if let Some(exit) = trace.notes.get(EXIT) {
+            return Ok(Some((exit == SUBMITTED).into()));
+        } else if trace.role == PLANNER && trace.notes.contains_key(PLAN) {
+            return Ok(Some((!fences::any(reply)).into()));
+        }
         let answer = match task.kind == code::KIND {
             true => Spec::of(task)?.answer(cx, reply)?,
             false => Answer::find(&code::executors(cx, None)?, reply, None),
@@ -108,5 +154,8 @@ impl Reward for Format {
 }
 
 fn passes_all(verdict: &Verdict) -> bool {
-    verdict.total > 0 && verdict.passed == verdict.total
+    match verdict.score {
+        Some(_) => verdict.status == Status::Ok,
+        None => verdict.total > 0 && verdict.passed == verdict.total,
+    }
 }

@@ -6,7 +6,7 @@ use rlcore::{Runner, Toolchains, ensure_input};
 use rltrain::Policy;
 use serde_json::json;
 
-use crate::commands::options::{Model, given};
+use crate::commands::options::{Model, dataset, given, suited};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,8 @@ impl Args {
             ("--max-new-tokens", "sampling.max_new_tokens", given(&self.max_new_tokens)),
             ("--max-new-tokens", "eval.max_new_tokens", given(&self.max_new_tokens)),
         ];
-        let config = self.model.config("eval.temperature", &flags)?;
+        let tasks = dataset(&self.tasks)?.known().collect::<Result<Vec<_>>>()?;
+        let config = self.model.suggesting(&suited(&tasks), "eval.temperature", &flags)?;
         let greedy = config.eval.temperature == 0.0;
         let samples = self.samples.unwrap_or(if greedy { 1 } else { config.eval.samples });
         let mut ks = [&[1], self.k.as_slice()].concat();
@@ -48,7 +49,6 @@ impl Args {
                 "--k is {k}, but must be from 1 to --samples ({samples})"
             );
         }
-        let tasks = rltrain::load_tasks(&config, &self.tasks)?;
         let (toolchains, runtime) = (Toolchains::new(&config)?, tokio::runtime::Runtime::new()?);
         tasks.iter().try_for_each(|task| runtime.block_on(toolchains.check_for(task)))?;
         let policy = config.build::<dyn Policy>()?;

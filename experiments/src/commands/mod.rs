@@ -13,13 +13,17 @@ mod plan;
 mod plugins;
 mod report;
 mod score;
+mod serve;
+mod stages;
 mod staging;
 mod tasks;
+mod trial;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+pub use self::stages::planner_coder;
 use crate::TrainArgs;
 
 /// Makes a code model better by reinforcement learning on execution feedback.
@@ -40,6 +44,10 @@ enum Command {
     Eval(eval::Args),
     /// Stream one reply
     Generate(generate::Args),
+    /// Answer OpenAI's chat API with a model
+    Serve(serve::Args),
+    /// Run repository or terminal tasks with their solution, with nothing, or with the model
+    Trial(trial::Args),
     /// Give the log-probs of completions, through the trainer's forward pass
     Score(score::Args),
     /// Run one program in the sandbox
@@ -67,6 +75,8 @@ pub fn temper(built_in: &str) -> ExitCode {
         Command::Plan(args) => args.run(built_in),
         Command::Eval(args) => args.run(),
         Command::Generate(args) => args.run(),
+        Command::Serve(args) => args.run(),
+        Command::Trial(args) => args.run(),
         Command::Score(args) => args.run(),
         Command::Exec(args) => args.run(),
         Command::Grade(args) => args.run(),

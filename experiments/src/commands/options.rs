@@ -7,10 +7,13 @@ use crate::ConfigArgs;
 use anyhow::Result;
 use clap::Args;
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, registry};
+use rlcore::{Adapter, Config, Task, TaskSource, registry};
 
 /// A flag's name, its config key, and its value if it was given.
 pub type Flag<'a> = (&'a str, &'a str, Option<String>);
+
+/// A config key, and the value that it has unless a config file is named or something sets it.
+pub type Suggestion = (&'static str, &'static str);
 
 #[derive(Args)]
 pub struct Settings {
@@ -47,9 +50,25 @@ pub fn given(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
 }
 
+/// The tasks at `path`. They are read before the config, whose defaults depend on them.
+pub fn dataset(path: &str) -> Result<Box<dyn TaskSource>> {
+    Sources::default().resolve()?.build_named("dataset", serde_json::json!({ "path": path }))
+}
+
+/// The settings that such tasks need.
+pub fn suited<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Suggestion> {
+    let agent =
+        [("env.use", "bash"), ("sandbox.use", "container"), ("sampling.max_new_tokens", "1024")];
+    if tasks.into_iter().any(envs::is_in_workspace) { agent.into() } else { Vec::new() }
+}
+
 impl Settings {
     pub fn config(&self, flags: &[Flag]) -> Result<Config> {
-        self.resolve(None, flags)
+        self.resolve(None, &[], flags)
+    }
+
+    pub fn suggesting(&self, suggested: &[Suggestion]) -> Result<Config> {
+        self.resolve(None, suggested, &[])
     }
 
     /// For answers that are given: without a config file, every language is enabled. With no weight,
@@ -66,12 +85,20 @@ impl Settings {
         self.layers.resolve(Sources::text("grade's defaults", &text)?, &[])
     }
 
-    fn resolve(&self, adapter: Option<&Path>, flags: &[Flag]) -> Result<Config> {
-        let sources = match (&self.config, adapter) {
+    fn resolve(
+        &self,
+        adapter: Option<&Path>,
+        suggested: &[Suggestion],
+        flags: &[Flag],
+    ) -> Result<Config> {
+        let mut sources = match (&self.config, adapter) {
             (Some(file), _) => Sources::file(file)?,
             (None, Some(adapter)) => crate::adapter_sources(adapter)?,
             (None, None) => Sources::default(),
         };
+        for (key, value) in suggested.iter().filter(|_| self.config.is_none()) {
+            sources = sources.suggest("the command's defaults", key, value)?;
+        }
         self.layers.resolve(sources, flags)
     }
 }
@@ -79,6 +106,15 @@ impl Settings {
 impl Model {
     /// `--temperature` sets `temperature_key`.
     pub fn config(&self, temperature_key: &str, flags: &[Flag]) -> Result<Config> {
+        self.suggesting(&[], temperature_key, flags)
+    }
+
+    pub fn suggesting(
+        &self,
+        suggested: &[Suggestion],
+        temperature_key: &str,
+        flags: &[Flag],
+    ) -> Result<Config> {
         let own = [
             ("--model", "model.name", given(&self.model)),
             (
@@ -90,7 +126,8 @@ impl Model {
             ("--device", "device", given(&self.device)),
             ("--temperature", temperature_key, given(&self.temperature)),
         ];
-        let mut config = self.settings.resolve(self.adapter.as_deref(), &[&own, flags].concat())?;
+        let mut config =
+            self.settings.resolve(self.adapter.as_deref(), suggested, &[&own, flags].concat())?;
         if let Some(adapter) = config.model.adapter.as_deref().map(Adapter::read).transpose()? {
             (config.model.lora.rank, config.model.lora.alpha) = (adapter.rank, adapter.alpha);
         }

@@ -6,11 +6,11 @@ use crate::print;
 use anyhow::{Result, ensure};
 use envs::{HeldOut, SplitOptions, Stocked, Tally};
 use futures::{StreamExt, stream};
-use rlcore::{BadInput, TaskSource, Toolchains};
+use rlcore::{BadInput, Toolchains};
 use rltrain::progress;
 use serde_json::json;
 
-use crate::commands::options::{Settings, for_stdout};
+use crate::commands::options::{Settings, dataset, for_stdout, suited};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,8 +101,8 @@ fn check(
     settings: &Settings,
     show: impl Fn(rlcore::Json, String) -> Result<()>,
 ) -> Result<()> {
-    let config = settings.config(&[])?;
-    let source = config.build_named::<dyn TaskSource>("dataset", json!({ "path": path }))?;
+    let source = dataset(path)?;
+    let config = settings.suggesting(&suited(&source.known().next().transpose()?))?;
     let toolchains = Toolchains::new(&config)?;
     tokio::runtime::Runtime::new()?.block_on(async {
         for task in source.known() {

@@ -1,6 +1,8 @@
 //! The `temper` command, as users run it.
 
 mod ablate;
+#[cfg(target_os = "linux")]
+mod agents;
 mod commands;
 #[cfg(all(feature = "gpu", target_os = "linux"))]
 mod cuda;
@@ -11,6 +13,8 @@ mod plan;
 mod recovery;
 mod refusals;
 mod report;
+#[cfg(unix)]
+mod serve;
 #[cfg(unix)]
 mod signals;
 mod teacher;

@@ -1,12 +1,13 @@
 //! The decoding loop. Requests join and leave between any two tokens.
 //!
 //! A request waits until the cache has room for it. When the running ones outgrow the cache, the
-//! shortest gives up its pages, and is computed again later from the tokens that it has.
+//! shortest gives up its pages, and is computed again later from the tokens that it has. A
+//! conversation's pages stay between its turns, until a request that runs needs the room.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use burn::tensor::Tensor;
@@ -14,9 +15,10 @@ use kernels::{Failure, KvCache, Layout, PAGE, Run};
 use rlcore::Stop;
 
 use super::pages::Pool;
+use super::parking::Parking;
 use super::replays::{Refusal, Replays};
 use super::sequence::Sequence;
-use super::{Job, MAX_SEQUENCES};
+use super::{MAX_SEQUENCES, Order};
 use crate::decoder::Decoder;
 use crate::plan::cache_room;
 use crate::template::ChatTemplate;
@@ -38,32 +40,48 @@ struct Engine<'a> {
     waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,
     ended: Vec<(Sequence, Result<Stop>)>,
+    parking: Parking,
 }
 
-/// Answers jobs until their sender is dropped. The cache is freed before the last answer goes out, so
-/// that learning has its memory.
+/// Takes orders until their senders are dropped. The cache is freed before the last answer goes out
+/// or the last conversation is let go, so that learning has its memory.
 pub(super) fn serve(
     decoder: &Decoder,
     template: &ChatTemplate,
     limit: usize,
-    queue: &Receiver<Job>,
+    queue: &Receiver<Order>,
 ) {
-    while let Ok(first) = queue.recv() {
-        let mut engine = Engine::new(decoder, template, limit);
-        engine.waiting.push_back(Sequence::new(first));
-        while !(engine.waiting.is_empty() && engine.running.is_empty()) {
-            engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
+    let (mut engine, mut sweeps) = (Engine::new(decoder, template, limit), Vec::new());
+    loop {
+        let is_idle = |engine: &Engine| engine.waiting.is_empty() && engine.running.is_empty();
+        let awaited = match is_idle(&engine).then(|| queue.recv()) {
+            Some(Err(_)) => return,
+            awaited => awaited.and_then(Result::ok),
+        };
+        if !is_idle(&engine) {
             engine.advance();
-            engine.waiting.extend(queue.try_iter().map(Sequence::new));
         }
-        engine.free_cache();
-        engine.ended.into_iter().for_each(|(sequence, stop)| sequence.finish(stop));
+        for order in awaited.into_iter().chain(queue.try_iter()) {
+            match order {
+                Order::Sample(job) => engine.waiting.push_back(Sequence::new(*job)),
+                Order::Sweep(done) => sweeps.push(done),
+            }
+        }
+        engine.parking.sweep();
+        if is_idle(&engine) && engine.parking.is_empty() {
+            if engine.room > 0 {
+                engine.free_cache();
+            }
+            (engine.limit, engine.pool) = (limit, Pool::default());
+        }
+        engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
+        sweeps.clear();
     }
 }
 
 impl<'a> Engine<'a> {
     fn new(decoder: &'a Decoder, template: &'a ChatTemplate, limit: usize) -> Self {
-        let (waiting, running, ended, pool) = Default::default();
+        let (waiting, running, ended, pool, parking) = Default::default();
         let replays = decoder.records.load(Ordering::Relaxed).then(Replays::default);
         Self {
             decoder,
@@ -76,6 +94,7 @@ impl<'a> Engine<'a> {
             waiting,
             running,
             ended,
+            parking,
         }
     }
 
@@ -94,7 +113,8 @@ impl<'a> Engine<'a> {
     }
 
     /// Lets the first in line run, if there is room, on whatever part of its prompt a running sequence
-    /// has. Returns the tokens that are left to compute: none, for the rest of a group.
+    /// or its own last turn has. Returns the tokens that are left to compute: none, for the rest of a
+    /// group.
     fn admit(&mut self) -> Option<Vec<u32>> {
         let next = self.waiting.front().filter(|_| self.running.len() < MAX_SEQUENCES)?;
         let prompt = &next.job.request.ids;
@@ -109,14 +129,22 @@ impl<'a> Engine<'a> {
         let donor = donors.max_by_key(|other| (shared(other), logits(other).is_some()));
         let after_prompt = donor.and_then(logits);
         let needs_logits = after_prompt.is_none() && next.ids.is_empty();
-        let known = donor.map_or(0, shared).min(prompt.len() - usize::from(needs_logits));
+        let usable = prompt.len() - usize::from(needs_logits);
+        let [borrowed, parked] =
+            [donor.map_or(0, shared), self.parking.known(&next.job)].map(|len| len.min(usable));
+        let known = borrowed.max(parked);
         let len = prompt.len() + next.ids.len() - known;
         // Each sequence may need a page for its very next token.
-        let needed = self.pool.used() + len.div_ceil(PAGE) + self.running.len() + 1;
-        if needed > self.limit && !self.running.is_empty() {
+        let added = len.div_ceil(PAGE) + self.running.len() + 1;
+        let is_over = |freed: usize| (self.pool.used() + added).saturating_sub(freed) > self.limit;
+        if self.running.is_empty() || !is_over(self.parking.page_count()) {
+            while is_over(0) && self.parking.evict(&next.job.claim) {}
+        }
+        if is_over(0) && !self.running.is_empty() {
             return None;
         }
-        let pages = donor.map(|donor| donor.pages.share(known)).unwrap_or_default();
+        let own = self.parking.take(&next.job, parked).filter(|_| parked >= borrowed);
+        let pages = own.or_else(|| donor.map(|donor| donor.pages.share(known))).unwrap_or_default();
         let mut sequence = self.waiting.pop_front()?;
         (sequence.pages, sequence.after_prompt) = (pages, after_prompt);
         let missing = sequence.cached_tokens().split_off(known);
@@ -156,9 +184,12 @@ impl<'a> Engine<'a> {
 
     fn decode(&mut self) -> Result<(), Failure> {
         let is_full = |sequence: &&Sequence| sequence.pages.is_full();
-        while self.running.len() > 1
-            && self.pool.used() + self.running.iter().filter(is_full).count() > self.limit
-        {
+        while self.pool.used() + self.running.iter().filter(is_full).count() > self.limit {
+            if self.parking.evict(&Weak::new()) {
+                continue;
+            } else if self.running.len() <= 1 {
+                break;
+            }
             let shortest = (0..self.running.len()).min_by_key(|at| self.running[*at].ids.len());
             let mut sequence = self.running.remove(shortest.unwrap_or(0));
             tracing::debug!(
@@ -232,6 +263,7 @@ impl<'a> Engine<'a> {
             match sequence.push(token, logprob, self.template).transpose() {
                 None => self.running.push(sequence),
                 Some(stop) => {
+                    self.parking.park(&mut sequence);
                     sequence.evict();
                     self.ended.push((sequence, stop));
                 }
@@ -241,6 +273,7 @@ impl<'a> Engine<'a> {
 
     /// The cache is in doubt after any failure. If less at a time may help, all start again on that.
     fn recover(&mut self, failure: Failure) {
+        self.parking = Parking::default();
         let less = self.room * 3 / 4;
         let smaller_cache = self.running.len() > 1 || less >= self.pool.used().max(1);
         if failure == Failure::OutOfMemory && (smaller_cache || self.decoder.shrink()) {
@@ -264,6 +297,7 @@ impl<'a> Engine<'a> {
     }
 
     fn free_cache(&mut self) {
+        self.parking = Parking::default();
         self.replays.iter_mut().for_each(|replays| *replays = Replays::default());
         (self.caches, self.room) = (self.decoder.caches(), 0);
         self.decoder.processor.release();
@@ -279,7 +313,7 @@ mod tests {
     use super::*;
     use crate::architecture::Architecture;
     use crate::hub::Files;
-    use crate::sampler::Version;
+    use crate::sampler::{Job, Version};
     use crate::weights::Weights;
 
     /// Gives `test` an engine in which 8 requests with one prompt wait, and their callers.
@@ -304,6 +338,7 @@ mod tests {
             engine.waiting.push_back(Sequence::new(Job {
                 request,
                 version: version.clone(),
+                claim: Weak::new(),
                 done,
             }));
             completion
@@ -334,5 +369,24 @@ mod tests {
             }
             assert!(evicted && engine.ended.iter().all(|(sequence, _)| sequence.ids.len() == 100));
         });
+    }
+
+    #[test]
+    fn a_later_turn_computes_only_its_new_tokens_unless_the_room_was_needed() {
+        for (limit, computed) in [(usize::MAX, 6), (12, 195)] {
+            with_group(limit, |mut engine, _callers| {
+                let claim = Arc::new(());
+                engine.waiting[0].job.claim = Arc::downgrade(&claim);
+                while engine.ended.len() < 8 {
+                    engine.advance();
+                    assert!(engine.room <= limit);
+                }
+                let own = engine.ended.iter().position(|(one, _)| one.job.claim.strong_count() > 0);
+                let (Sequence { mut job, ids, .. }, _) = engine.ended.remove(own.unwrap());
+                job.request.ids.extend(ids.iter().chain(&[9; 5]));
+                engine.waiting.push_back(Sequence::new(job));
+                assert_eq!(engine.admit().unwrap().len(), computed);
+            });
+        }
     }
 }

@@ -2,17 +2,20 @@
 
 mod engine;
 mod pages;
+mod parking;
 mod replays;
 mod reply;
 mod sequence;
 
-use std::sync::{Arc, PoisonError, RwLock, mpsc};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, PoisonError, RwLock, Weak, mpsc};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input};
 use tokio::sync::oneshot;
 
+use self::parking::Claim;
 use crate::decoder::Decoder;
 use crate::lora::{self, Lora};
 use crate::template::ChatTemplate;
@@ -23,7 +26,8 @@ pub(crate) const MAX_SEQUENCES: usize = 256;
 /// The engine's thread ends when this is dropped.
 pub(crate) struct LocalSampler {
     decoder: Arc<Decoder>,
-    jobs: mpsc::Sender<Job>,
+    orders: mpsc::Sender<Order>,
+    claims: Arc<AtomicUsize>,
     current: RwLock<Arc<Version>>,
     reference: Arc<Version>,
 }
@@ -34,9 +38,17 @@ struct Version {
     number: u64,
 }
 
+enum Order {
+    Sample(Box<Job>),
+    /// A conversation has ended. The sender is dropped once its cache is.
+    Sweep(mpsc::Sender<()>),
+}
+
 struct Job {
     request: Request,
     version: Arc<Version>,
+    /// Alive while the conversation may go on.
+    claim: Weak<()>,
     /// Closed when the caller has lost interest.
     done: oneshot::Sender<Result<Completion>>,
 }
@@ -50,13 +62,14 @@ impl LocalSampler {
         cache_tokens: Option<usize>,
     ) -> Result<Self> {
         let limit = cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE));
-        let (jobs, queue) = mpsc::channel();
+        let (orders, queue) = mpsc::channel();
         let shared = decoder.clone();
         std::thread::Builder::new()
             .name("sampler".into())
             .spawn(move || engine::serve(&shared, &template, limit, &queue))?;
         let reference = Arc::new(Version { lora: reference, number: 0 });
-        Ok(Self { decoder, jobs, current: RwLock::new(reference.clone()), reference })
+        let (claims, current) = (Arc::default(), RwLock::new(reference.clone()));
+        Ok(Self { decoder, orders, claims, current, reference })
     }
 }
 
@@ -75,8 +88,13 @@ impl Sampler for LocalSampler {
             return Ok(Completion::new(Vec::new(), Vec::new(), version.number, Stop::Length));
         }
         let (done, completion) = oneshot::channel();
+        // It stays here: dropping a claim waits for the engine, which must never do that itself.
+        let keepsake = request.keepsake.take();
+        let make = || Claim::new(self.orders.clone(), self.claims.clone());
+        let claim = keepsake.as_ref().and_then(|keepsake| keepsake.get_or_make(make));
+        let claim = claim.map(Claim::ticket).unwrap_or_default();
         // If the send fails, so does the wait.
-        let _ = self.jobs.send(Job { request, version, done });
+        let _ = self.orders.send(Order::Sample(Box::new(Job { request, version, claim, done })));
         completion.await.context("the sampler's thread has stopped")?
     }
 

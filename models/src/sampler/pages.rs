@@ -65,6 +65,11 @@ impl Pages {
         Self { held: held.collect(), owns_last: false }
     }
 
+    /// How many there are, the borrowed ones included.
+    pub fn count(&self) -> usize {
+        self.held.len()
+    }
+
     /// Whether the next position takes a new page.
     pub fn is_full(&self) -> bool {
         !self.owns_last || self.held.last().is_none_or(|(_, filled)| *filled == PAGE)

@@ -71,7 +71,8 @@ impl Sequence {
         self.ids.push(token);
         self.logprobs.push(logprob);
         let (request, len) = (&self.job.request, self.ids.len());
-        let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(len));
+        let in_all = request.sampled_before + len;
+        let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));
         let stop = if !request.sampling.ignore_stop_tokens && template.stop_tokens.contains(&token)
         {
             Stop::Token

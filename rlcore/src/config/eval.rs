@@ -1,5 +1,7 @@
 //! The `eval` table.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Sampling;
@@ -11,6 +13,9 @@ use crate::Sampling;
 pub struct Eval {
     /// The held-out task file; empty for no evaluation.
     pub tasks: String,
+    /// Further held-out tasks, by name. Only `tasks` chooses the best checkpoint.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, String>,
     /// Steps between evaluations; 0 evaluates only before and after training.
     pub every: u64,
     /// Answers per task.
@@ -45,6 +50,7 @@ impl Default for Eval {
     fn default() -> Self {
         Self {
             tasks: String::new(),
+            sets: BTreeMap::new(),
             every: 0,
             samples: 8,
             temperature: 1.0,

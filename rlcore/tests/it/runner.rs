@@ -19,6 +19,7 @@ impl Env for ById {
         let trace = |role, parent| cx.chat(role, parent).finish();
         Ok(Episode::new(match task.id.as_str() {
             "outage" => bail!("the sandbox is down"),
+            "panic" => panic!("a slip in the env"),
             "nan" => return Err(anyhow::Error::new(NotFinite("logits".into())).context("turn 1")),
             "plan" => vec![
                 trace("planner", None),
@@ -28,6 +29,11 @@ impl Env for ById {
             ],
             _ => vec![trace("solver", None)],
         }))
+    }
+
+    fn prepare(&self, _: &Rollout<'_>, task: Task) -> Result<Task> {
+        anyhow::ensure!(task.id != "unready", "it cannot be prepared");
+        Ok(task)
     }
 
     fn check(&self, _: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
@@ -158,4 +164,11 @@ async fn a_prompt_that_fills_the_context_is_refused() {
     let of_length = |len| [Task::new("long", "test", "c".repeat(len), Json::Null)];
     by_id().check(&of_length(12)).await.unwrap();
     insta::assert_snapshot!(refusal(by_id().check(&of_length(13)).await), @"task `long`: its prompt has 16 tokens, which leaves no room for an answer in the model's context of 16. Shorten or remove the task");
+}
+
+#[tokio::test]
+async fn an_episode_that_panics_or_cannot_be_prepared_is_lost_alone() {
+    let groups = groups(&by_id(), &["panic", "unready", "sound"]).await.unwrap();
+    let lost = |group: &Group| group.episodes.iter().filter(|episode| episode.is_err()).count();
+    assert_eq!(Vec::from_iter(groups.iter().map(lost)), [2, 2, 0]);
 }

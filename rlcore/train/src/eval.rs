@@ -16,6 +16,8 @@ const CHUNK_EPISODES: usize = 4096;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EvalReport {
+    /// Its key in `eval.sets`, if it is of one of those.
+    pub set: Option<String>,
     /// How many tasks.
     pub tasks: usize,
     /// Answers per task.
@@ -94,6 +96,7 @@ pub async fn evaluate(
     let by_language =
         languages.into_iter().map(|(name, tasks)| (name, (tasks.len(), rates(&tasks))));
     Ok(EvalReport {
+        set: None,
         by_language: by_language.collect(),
         tasks: tasks.len(),
         samples,
@@ -109,6 +112,9 @@ impl EvalReport {
     /// Everything but the tasks' own results, as one object.
     pub fn to_json(&self) -> Json {
         let mut row = json!({ "tasks": self.tasks, "samples": self.samples, "temperature": self.temperature });
+        if let Some(set) = &self.set {
+            row["set"] = set.as_str().into();
+        }
         add_rates(&mut row, &self.pass);
         for (name, (tasks, rates)) in &self.by_language {
             row["languages"][name]["tasks"] = (*tasks).into();

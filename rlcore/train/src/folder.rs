@@ -23,7 +23,7 @@ const STAGING: &str = ".staging";
 /// Keys that a resume may change, because they leave every step's result alone, or in the case of
 /// sizes and precision change only its rounding, and where a spent token budget cuts. The model's
 /// name is among them since the checkpoint holds a hash of it. Plugins list their own.
-const OPERATIONAL: [&str; 16] = [
+const OPERATIONAL: [&str; 17] = [
     "train.steps",
     "train.micro_batch_tokens",
     "train.save_every",
@@ -34,6 +34,7 @@ const OPERATIONAL: [&str; 16] = [
     "train.max_fault_rate",
     "eval.",
     "sandbox.landlock.",
+    "sandbox.container.",
     "memory.",
     "device",
     "model.precision",

@@ -1,16 +1,19 @@
 //! A run's evaluations. They draw their own seeds, so they leave training alone.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rlcore::{Config, Json, Task};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use crate::logs::{self, EVALS};
 use crate::provenance::{TaskHash, short_hash};
-use crate::{Event, Trainer, best, checkpoint, evaluate};
+use crate::{Event, Trainer, best, checkpoint, evaluate, load_tasks};
 
+/// One set of held-out tasks.
 pub(crate) struct HeldOut {
-    tasks: Vec<Task>,
+    /// Its key in `eval.sets`; `None` for `eval.tasks`.
+    name: Option<String>,
+    pub tasks: Vec<Task>,
     /// `None` if there are no tasks.
     pub hash: Option<String>,
     /// A hash of the tasks and of how they are answered. Only results with the same one compare.
@@ -18,12 +21,25 @@ pub(crate) struct HeldOut {
 }
 
 impl HeldOut {
-    pub fn new(tasks: Vec<Task>, config: &Config) -> Result<Self> {
+    /// `eval.tasks`, which may be empty, and then each of `eval.sets`.
+    pub fn all(config: &Config) -> Result<Vec<Self>> {
+        let named = config.eval.sets.iter().map(|(name, path)| (Some(name.clone()), path));
+        let sets = [(None, &config.eval.tasks)].into_iter().chain(named);
+        sets.map(|(name, path)| Self::load(name, path, config)).collect()
+    }
+
+    fn load(name: Option<String>, path: &str, config: &Config) -> Result<Self> {
+        let tasks = match (path, &name) {
+            ("", _) => Vec::new(),
+            (_, None) => load_tasks(config, path)?,
+            (_, Some(name)) => load_tasks(config, path).context(format!("`eval.sets.{name}`"))?,
+        };
         let mut hash = TaskHash::default();
         hash.add(&tasks)?;
         let hash = hash.finish();
-        let measure = short_hash(&json!([hash, config.eval.sampling(&config.sampling)]));
-        Ok(Self { tasks, hash, measure })
+        let mut measured = vec![json!(hash), json!(config.eval.sampling(&config.sampling))];
+        measured.extend(name.iter().map(|name| json!(name)));
+        Ok(Self { name, tasks, hash, measure: short_hash(&measured.into()) })
     }
 }
 
@@ -36,26 +52,30 @@ impl Trainer {
     }
 
     pub(crate) fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
-        let (eval, tasks) = (&self.config.eval, &self.held_out.tasks);
+        let eval = &self.config.eval;
         let greedy = (eval.greedy && eval.temperature > 0.0).then_some(("eval_greedy", (1, 0.0)));
         let ways = [("eval", (eval.samples, eval.temperature))].into_iter().chain(greedy);
-        for (section, way) in ways.filter(|_| !tasks.is_empty()) {
+        let sets = self.held_out.iter().filter(|set| !set.tasks.is_empty());
+        for (set, (section, way)) in sets.flat_map(|set| ways.clone().map(move |way| (set, way))) {
             // A resume starts with its checkpoint's evaluation, which may have been finished.
-            let key = json!({ "step": self.done, "temperature": way.1, "measure": self.held_out.measure });
+            let key = json!({ "step": self.done, "temperature": way.1, "measure": set.measure });
             if logs::holds(&self.folder, EVALS, &key) {
                 continue;
             }
-            let evaluation = evaluate(&self.runner, tasks, &self.config, way, &[1]);
-            let Some(report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
+            let evaluation = evaluate(&self.runner, &set.tasks, &self.config, way, &[1]);
+            let Some(mut report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
                 break;
             };
+            report.set.clone_from(&set.name);
             let mut row = report.to_row(self.done);
-            row["measure"] = self.held_out.measure.as_str().into();
+            row["measure"] = set.measure.as_str().into();
+            let section =
+                set.name.iter().fold(section.into(), |all: String, name| all + "/" + name);
             if section == "eval" && eval.every > 0 {
                 self.keep_if_best(&row)?;
             }
             self.log(EVALS, std::slice::from_ref(&row))?;
-            self.board.add(section, &row)?;
+            self.board.add(&section, &row)?;
             (self.observer)(Event::Eval(self.done, &report));
         }
         Ok(())

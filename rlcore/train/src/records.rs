@@ -36,7 +36,7 @@ pub(crate) fn metrics_row(
     phases: &Phases,
 ) -> Json {
     let episodes = || groups.iter().flat_map(|group| &group.episodes).flatten();
-    let traces = || episodes().flat_map(|episode| &episode.traces);
+    let traces = || episodes().flat_map(|episode| &episode.traces).filter(|trace| !trace.frozen);
     let tokens = |episode: &rlcore::Episode| {
         episode
             .traces
@@ -48,7 +48,8 @@ pub(crate) fn metrics_row(
     let share = |test: fn(&rlcore::Episode) -> bool| {
         mean(episodes().map(|episode| f64::from(test(episode))))
     };
-    let tested = traces().any(|trace| trace.verdict.is_some());
+    let tested =
+        episodes().flat_map(|episode| &episode.traces).any(|trace| trace.verdict.is_some());
     let compared = groups.iter().filter(|group| group.traces().count() > 1);
     // A demonstration's are all 0.
     let drawn = traces().flat_map(|trace| trace.turns()).flat_map(|turn| &turn.logprobs);
@@ -66,6 +67,7 @@ pub(crate) fn metrics_row(
         "grad_norm": mean(learned.grad_norms.iter().copied()),
         "logprob_gap": null,
         "completion_tokens": mean(episodes().map(tokens)),
+        "turns": mean(traces().map(|trace| trace.turns().count() as f64)),
         "truncated": share(is_truncated),
         "flat_groups": mean(compared.map(|group| f64::from(group.is_flat()))),
         "faults": groups.iter().flat_map(|group| &group.episodes).filter(|episode| episode.is_err()).count(),
@@ -83,6 +85,13 @@ pub(crate) fn metrics_row(
             "optimizer": learned.optimizer_time.as_secs_f64(),
         },
     });
+    let timings = Vec::from_iter(episodes().map(|episode| json!(episode.timings)));
+    for phase in
+        timings.first().and_then(Json::as_object).into_iter().flat_map(|first| first.keys())
+    {
+        let seconds = timings.iter().filter_map(|timings| timings[phase].as_f64());
+        row["seconds"]["episode"][phase] = json!(mean(seconds));
+    }
     for (name, value) in learned.means() {
         row[name] = value.into();
     }
@@ -131,8 +140,9 @@ pub(crate) fn rollout_rows(step: u64, groups: &[Group], data: &[Datum]) -> Resul
             if let Some(tests) = (episode == 0).then(|| tests_excerpt(&group.task)).flatten() {
                 row["tests"] = tests;
             }
-            if let Err(fault) = result {
-                row["fault"] = fault.message.as_str().into();
+            match result {
+                Ok(episode) => row["seconds"] = json!(episode.timings),
+                Err(fault) => row["fault"] = fault.message.as_str().into(),
             }
             rows.push(row);
         }

@@ -14,7 +14,7 @@ use crate::folder::RunFolder;
 use crate::held_out::HeldOut;
 use crate::interrupt::Interrupt;
 use crate::provenance::{self, TaskHash};
-use crate::{Algorithm, Event, Outcome, Policy, Trainer, best, load_tasks, logs};
+use crate::{Algorithm, Event, Outcome, Policy, Trainer, best, logs};
 
 /// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
 #[must_use]
@@ -118,10 +118,8 @@ impl TrainerBuilder {
         let mut algorithm: Box<dyn Algorithm> =
             self.algorithm.map_or_else(|| config.build(), Ok)?;
         let mut tasks: Box<dyn TaskSource> = self.tasks.map_or_else(|| config.build(), Ok)?;
-        let held_out = match config.eval.tasks.as_str() {
-            "" => Vec::new(),
-            path => load_tasks(&config, path)?,
-        };
+        let sets = HeldOut::all(&config)?;
+        let held_out = Vec::from_iter(sets.iter().flat_map(|set| set.tasks.clone()));
         let toolchains = Toolchains::new(&config)?;
         runtime.block_on(check_toolchains(&toolchains, tasks.as_ref(), &held_out))?;
         let mut opening = Opening::new(&toolchains, &held_out);
@@ -139,7 +137,6 @@ impl TrainerBuilder {
         let demonstrates = algorithm.needs().demonstrations;
         let data = runtime.block_on(check_tasks(&runner, tasks.as_ref(), demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
-        let held_out = HeldOut::new(held_out, &config)?;
 
         let interrupt = Interrupt::listen(runtime)?;
         let out = self.out.map_or_else(RunFolder::claim, Ok)?;
@@ -168,8 +165,8 @@ impl TrainerBuilder {
             tracing::warn!("{} lost, and will be taken again", checkpoint::steps(done, last));
         }
         best::recover(&folder)?;
-        let measure = held_out.hash.as_ref().map(|_| held_out.measure.clone());
-        let hashes = [("tasks", data), ("held_out", held_out.hash.clone()), ("measure", measure)];
+        let measure = sets[0].hash.as_ref().map(|_| sets[0].measure.clone());
+        let hashes = [("tasks", data), ("held_out", sets[0].hash.clone()), ("measure", measure)];
         provenance::record(&folder, done, self.commit, policy.as_ref(), &config, hashes)?;
         let board = Board::open(folder.path(), &config.train, done)?;
         runtime.block_on(tasks.start(folder.path()))?;
@@ -180,7 +177,7 @@ impl TrainerBuilder {
             policy,
             algorithm,
             tasks,
-            held_out,
+            held_out: sets,
             runner,
             sampler,
             folder,

@@ -35,7 +35,7 @@ pub struct Trainer {
     pub(crate) policy: Box<dyn Policy>,
     pub(crate) algorithm: Box<dyn Algorithm>,
     pub(crate) tasks: Box<dyn TaskSource>,
-    pub(crate) held_out: HeldOut,
+    pub(crate) held_out: Vec<HeldOut>,
     pub(crate) runner: Runner,
     pub(crate) sampler: Arc<Clocked>,
     pub(crate) folder: RunFolder,

@@ -66,7 +66,7 @@ async fn smollm2_matches_transformers() {
 }
 
 #[test]
-fn qwens_templates_render_and_keep_the_prefix_over_turns() {
+fn pitfalls_17_and_18_qwens_templates_keep_the_prefix_and_the_newline_over_turns() {
     for (name, context) in [("qwen2.5-7b", 32_768), ("qwen3-4b", 40_960)] {
         let template = qwen(name);
         assert_eq!(template.context_len(), context);
@@ -88,6 +88,19 @@ fn qwens_templates_render_and_keep_the_prefix_over_turns() {
             let expected = format!("\n<|im_start|>user\n{text}<|im_end|>\n<|im_start|>assistant\n");
             assert_eq!(added, template.encode(&expected).unwrap(), "{name}");
         }
+    }
+}
+
+#[test]
+fn qwens_templates_show_tools_and_their_calls_survive_decoding() {
+    for template in ["qwen2.5-7b", "qwen3-4b"].map(qwen) {
+        let tool = json!({ "type": "function", "function": { "name": "bash" } });
+        let ids = template.render_with_tools(&[Message::user("hi")], &[tool]).unwrap();
+        let shown = template.parse(&ids).unwrap().content;
+        let listed =
+            "<tools>\n{\"type\": \"function\", \"function\": {\"name\": \"bash\"}}\n</tools>";
+        assert!(template.knows_tools() && shown.contains(listed), "{shown}");
+        assert!(ids.contains(&151_657) && shown.contains("<tool_call>"));
     }
 }
 

@@ -10,6 +10,7 @@ mod sampler;
 mod scripted;
 mod template;
 mod training;
+mod turns;
 mod variants;
 
 use experiments as _;

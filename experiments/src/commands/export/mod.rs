@@ -64,6 +64,11 @@ enum Dtype {
 }
 
 impl Args {
+    /// Those of `temper export RUN --to DIR`.
+    pub fn of_adapter(run: PathBuf, to: PathBuf, json: bool) -> Self {
+        Self { run, to, merge: false, base: None, dtype: None, shard_mib: None, model: None, json }
+    }
+
     pub fn run(self) -> Result<()> {
         let checkpoint = Checkpoint::find(&self.run)?;
         let source = &checkpoint.as_ref().map_or(&self.run, |found| &found.path).clone();

@@ -1,0 +1,172 @@
+//! `env.use = "repair"`: the model sees what its answer does on public cases, and tries again.
+//! Hidden cases decide the reward.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::text::excerpt;
+use rlcore::{
+    Context, Env, Episode, Message, Plugin, Rollout, Status, Task, Tests, Timings, Verdict,
+    bad_input, ensure_input,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::code::{self, Spec};
+use crate::prompt::fill;
+use crate::single_turn::SingleTurn;
+
+/// The key with which a row states how many of its cases are public.
+const PUBLIC: &str = "public_cases";
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RepairConfig {
+    /// The most answers in an episode.
+    turns: usize,
+    /// How many of a task's first cases are public. One always stays hidden.
+    public_cases: usize,
+    /// The message after a failure, in which `{failure}` is filled in.
+    feedback: String,
+    float_tolerance: f64,
+}
+
+struct Repair {
+    settings: RepairConfig,
+    once: SingleTurn,
+}
+
+rlcore::register!(dyn Env, "repair", RepairConfig);
+
+impl Default for RepairConfig {
+    fn default() -> Self {
+        Self {
+            turns: 3,
+            public_cases: 2,
+            feedback: "{failure}\nCorrect the code. Reply with only the code.".into(),
+            float_tolerance: code::FLOAT_TOLERANCE,
+        }
+    }
+}
+
+impl Plugin<dyn Env> for RepairConfig {
+    fn check(&mut self) -> Result<()> {
+        ensure_input!(self.turns > 0, "`turns` is 0, but must be at least 1");
+        ensure_input!(
+            self.feedback.contains("{failure}"),
+            "`feedback` lacks {{failure}}, so the model would not see what went wrong. Add it"
+        );
+        code::check_tolerance(self.float_tolerance)
+    }
+
+    fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
+        let once = SingleTurn::new(cx.config, self.float_tolerance);
+        Ok(Box::new(Repair { settings: self, once }))
+    }
+}
+
+#[async_trait]
+impl Env for Repair {
+    async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+        let (public, hidden) = self.divide(task)?;
+        let (mut chat, mut timings) = (cx.chat("solver", None), Timings::default());
+        let (mut new, mut answer) = (self.once.opening(cx, task, &hidden)?, String::new());
+        for turn in 1..=self.settings.turns {
+            let reply = chat.send(&new).await?.content;
+            // A turn with no code, as when the context is full, does not take back the one before.
+            if hidden.answer(cx, &reply)?.is_some() {
+                answer.clone_from(&reply);
+            }
+            if turn == self.settings.turns || crate::agent::is_full(&chat) {
+                break;
+            }
+            let start = Instant::now();
+            let failure = self.failure(cx, public.as_ref(), &hidden, &reply).await?;
+            timings.tools += start.elapsed().as_secs_f64();
+            let Some(failure) = failure else { break };
+            new = vec![Message::user(fill(&self.settings.feedback, &[("failure", &failure)]))];
+        }
+        let (mut trace, start) = (chat.finish(), Instant::now());
+        trace.verdict = Some(self.once.judge(cx, &hidden, &answer).await?);
+        timings.grade = start.elapsed().as_secs_f64();
+        let mut episode = Episode::new(vec![trace]);
+        episode.timings = timings;
+        Ok(episode)
+    }
+
+    fn prepare(&self, cx: &Rollout<'_>, task: Task) -> Result<Task> {
+        self.once.prepare(cx, task)
+    }
+
+    fn demonstrate(&self, cx: &Rollout<'_>, task: Task) -> Result<(Task, Vec<String>)> {
+        self.once.demonstrate(cx, task)
+    }
+
+    fn check(&self, cx: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
+        self.divide(task)?;
+        self.once.check(cx, task)
+    }
+
+    async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
+        self.once.check_all(cx, tasks).await
+    }
+}
+
+impl Repair {
+    /// The task with its public cases, if it has any, and with its hidden tests.
+    fn divide(&self, task: &Task) -> Result<(Option<Spec>, Spec)> {
+        let (mut public, mut hidden) = (Spec::of(task)?, Spec::of(task)?);
+        let most = hidden.tests.count() - 1;
+        let count = match hidden.extra.get(PUBLIC).filter(|stated| !stated.is_null()) {
+            None => self.settings.public_cases.min(most),
+            Some(stated) => {
+                let count = stated.as_f64().filter(|count| count.fract() == 0.0);
+                count.filter(|count| (0.0..=most as f64).contains(count)).ok_or_else(|| {
+                    bad_input!("`{PUBLIC}` is {stated}, but must be from 0 to {most}, so that a test stays hidden")
+                })? as usize
+            }
+        };
+        if let Tests::Stdio(cases) | Tests::Calls { cases, .. } = &mut public.tests {
+            cases.truncate(count);
+        }
+        if let Tests::Stdio(cases) | Tests::Calls { cases, .. } = &mut hidden.tests {
+            cases.drain(..count);
+        }
+        Ok(((count > 0).then_some(public), hidden))
+    }
+
+    /// What the model may be told is wrong with `reply`. With no public case, that is only that it
+    /// does not compile.
+    async fn failure(
+        &self,
+        cx: &Rollout<'_>,
+        public: Option<&Spec>,
+        hidden: &Spec,
+        reply: &str,
+    ) -> Result<Option<String>> {
+        let verdict = self.once.judge(cx, public.unwrap_or(hidden), reply).await?;
+        let Verdict { status, detail, diagnostics, .. } = &verdict;
+        Ok(match (status, public) {
+            (Status::NoCode, _) => Some("Your reply holds no code in the task's language.".into()),
+            (Status::CompileError, _) => {
+                // A compiler quotes the lines that it refuses, and assertions are compiled too.
+                let may_quote = !matches!(hidden.tests, Tests::Asserts(_));
+                let shown = if may_quote && !diagnostics.is_empty() { diagnostics } else { detail };
+                Some(format!("It does not compile:\n{shown}"))
+            }
+            (Status::Ok, _) | (_, None) => None,
+            (_, Some(public)) => Some(describe(&public.tests, detail)),
+        })
+    }
+}
+
+/// A verdict names a call's arguments, but only the number of a program's case.
+fn describe(tests: &Tests, detail: &str) -> String {
+    let numbered = || {
+        let Tests::Stdio(cases) = tests else { return None };
+        let (number, what) = detail.strip_prefix("case ")?.split_once(": ")?;
+        let case = cases.get(number.parse::<usize>().ok()?.checked_sub(1)?)?;
+        Some(format!("on the input `{}`: {what}", excerpt(&case.input)))
+    };
+    format!("A test failed: {}", numbered().as_deref().unwrap_or(detail))
+}

@@ -1,0 +1,181 @@
+//! `env.use = "outside"`: an agent of someone else's making works on the task, and asks the policy
+//! through the endpoint. It runs in the task's workspace, as its commands are the model's.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use async_trait::async_trait;
+use rlcore::text::excerpt;
+use rlcore::{Context, Env, Episode, Message, Plugin, Rollout, Task, ensure_input};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use super::http::{Endpoint, Line, fresh_token};
+use super::session::Session;
+use crate::agent::{EXIT, SUBMITTED, episode};
+use crate::world::{Access, Agent, Player, Step, World};
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct OutsideConfig {
+    /// A shell command, which finds the task's instruction in `$TEMPER_TASK`.
+    command: String,
+    /// What it needs of this machine, such as its virtual environment. An image must bring its own.
+    readable: Vec<PathBuf>,
+    listen: String,
+    /// The name by which the workspace knows this machine, if not by the address in `listen`.
+    host: Option<String>,
+    /// On the clock, for each step of a task that states no limit.
+    seconds: f64,
+    /// Requests in each step.
+    turns: usize,
+}
+
+struct Outside {
+    settings: OutsideConfig,
+    world: World,
+    model: String,
+    endpoint: OnceCell<Endpoint>,
+}
+
+/// One episode's agent.
+struct Guest<'a> {
+    settings: &'a OutsideConfig,
+    access: Access,
+    line: Line,
+    session: Session<'a>,
+    exit: &'static str,
+}
+
+rlcore::register!(dyn Env, "outside", OutsideConfig);
+
+impl Default for OutsideConfig {
+    fn default() -> Self {
+        Self {
+            command: String::new(),
+            readable: Vec::new(),
+            listen: "127.0.0.1:0".into(),
+            host: None,
+            seconds: 1800.0,
+            turns: 100,
+        }
+    }
+}
+
+impl Plugin<dyn Env> for OutsideConfig {
+    const OPERATIONAL: &'static [&'static str] = &["readable", "listen", "host"];
+
+    fn check(&mut self) -> Result<()> {
+        ensure_input!(
+            !self.command.trim().is_empty(),
+            "`command` is empty. Give the shell command that runs your agent on \"$TEMPER_TASK\""
+        );
+        ensure_input!(
+            self.seconds > 0.0 && self.seconds <= 86400.0,
+            "`seconds` is {}, but must be above 0 and at most 86400",
+            self.seconds
+        );
+        ensure_input!(self.turns > 0, "`turns` is 0, but must be at least 1");
+        for path in &mut self.readable {
+            ensure_input!(path.exists(), "`readable`: {} does not exist", path.display());
+            *path = std::path::absolute(&*path)?;
+        }
+        Ok(())
+    }
+
+    fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
+        let (world, model) = (World::new(cx.config), cx.config.model.name.clone());
+        Ok(Box::new(Outside { settings: self, world, model, endpoint: OnceCell::new() }))
+    }
+}
+
+#[async_trait]
+impl Env for Outside {
+    async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+        let (endpoint, token) = (self.endpoint().await?, fresh_token()?);
+        let mut guest = Guest {
+            settings: &self.settings,
+            access: self.access(endpoint, &token),
+            line: endpoint.admit(&token),
+            session: Session::new(cx.chat("agent", None)),
+            exit: "not_started",
+        };
+        let trial = self.world.play(cx.toolchains(), task, Player::Agent(&mut guest)).await?;
+        let mut trace = guest.session.chat.finish();
+        trace.notes.insert(EXIT.into(), guest.exit.into());
+        Ok(episode(trace, trial))
+    }
+
+    fn check(&self, _: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
+        self.world.check(task)?;
+        Ok(vec![Message::user(&task.prompt)])
+    }
+
+    async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
+        self.endpoint().await?;
+        for task in tasks {
+            self.world.check_sandbox(cx.toolchains(), task).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Outside {
+    async fn endpoint(&self) -> Result<&Endpoint> {
+        let open = || Endpoint::open(&self.settings.listen, &self.model);
+        self.endpoint.get_or_try_init(open).await.context("`env.outside.listen`")
+    }
+
+    fn access(&self, endpoint: &Endpoint, token: &str) -> Access {
+        let url = match &self.settings.host {
+            Some(host) => format!("http://{host}:{}/v1", endpoint.address.port()),
+            None => format!("http://{}/v1", endpoint.address),
+        };
+        let env =
+            [("OPENAI_BASE_URL", &*url), ("OPENAI_API_BASE", &url), ("OPENAI_API_KEY", token)];
+        let env = BTreeMap::from(env.map(|(name, value)| (name.into(), value.into())));
+        Access { readable: self.settings.readable.clone(), env }
+    }
+}
+
+#[async_trait]
+impl Agent for Guest<'_> {
+    fn access(&self) -> Option<&Access> {
+        Some(&self.access)
+    }
+
+    async fn work(&mut self, step: &Step<'_>) -> Result<()> {
+        let Self { settings, line, session, .. } = self;
+        let quoted = step.instruction.replace('\'', r"'\''");
+        let command = format!("export TEMPER_TASK='{quoted}'\n{}", settings.command);
+        let mut asked = 0;
+        let serving = async {
+            while let Some(ask) = line.asks.recv().await.filter(|_| asked < settings.turns) {
+                asked += 1;
+                session.serve(ask).await?;
+            }
+            anyhow::Ok(())
+        };
+        let output = tokio::select! {
+            biased;
+            served = serving => served.map(|()| None)?,
+            output = step.shell.run(&command, step.seconds.unwrap_or(settings.seconds)) => Some(output?),
+        };
+        self.exit = match output {
+            None => "turns",
+            Some(output) => {
+                let last = output.text.lines().rfind(|line| !line.trim().is_empty());
+                ensure!(
+                    asked > 0,
+                    "`env.outside.command` ended without asking the model anything: {}",
+                    excerpt(
+                        output.broken_limit.as_deref().or(last).unwrap_or("it printed nothing")
+                    )
+                );
+                if output.code == 0 { SUBMITTED } else { "failed" }
+            }
+        };
+        Ok(())
+    }
+}

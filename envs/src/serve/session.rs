@@ -1,0 +1,81 @@
+//! Turning a client's requests, each with the whole history, into the turns of one [`Chat`].
+
+use anyhow::{Result, anyhow};
+use rlcore::{BadInput, Chat, Message, Sampling, bad_input};
+
+use super::TOO_LONG;
+use super::http::Ask;
+use super::wire::{Answer, Question};
+use crate::agent::is_full;
+
+pub(super) struct Session<'a> {
+    pub chat: Chat<'a>,
+    /// Before any request's own limits.
+    sampling: Sampling,
+    /// The history that the client has if it kept our last reply.
+    expected: Vec<Message>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(chat: Chat<'a>) -> Self {
+        Self { sampling: chat.sampling.clone(), chat, expected: Vec::new() }
+    }
+
+    /// Answers, unless the client leaves first. An error is a failure of ours.
+    pub async fn serve(&mut self, Ask { question, pieces, mut answer }: Ask) -> Result<()> {
+        self.chat.stream = pieces;
+        let result = tokio::select! {
+            result = self.answer(question) => Some(result),
+            () = answer.closed() => None,
+        };
+        // The client's stream ends when its sender has gone.
+        self.chat.stream = None;
+        match result {
+            Some(Err(error)) if !error.is::<BadInput>() => {
+                let _ = answer.send(Err(anyhow!("{error:#}")));
+                return Err(error);
+            }
+            Some(result) => drop(answer.send(result)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// A history that goes on from the last one keeps its tokens as they were sampled. Any other is
+    /// tokenized whole, and starts a new segment.
+    async fn answer(&mut self, question: Question) -> Result<Answer> {
+        let known = self.expected.len();
+        let goes_on = question.tools == self.chat.tools
+            && question.messages.len() > known
+            && self.expected.iter().zip(&question.messages).all(|(a, b)| is_echo(a, b));
+        if !goes_on {
+            self.expected.clear();
+            self.chat.restart();
+        }
+        self.chat.sampling = self.sampling.clone();
+        question.limit(&mut self.chat.sampling);
+        self.chat.tools = question.tools;
+        let message = self.chat.send(&question.messages[self.expected.len()..]).await?;
+        self.expected = question.messages;
+        self.expected.push(message.clone());
+
+        let turns = self.chat.trace().segments.last().map_or(&[][..], |segment| &segment.turns);
+        let in_all: usize = turns.iter().map(|turn| turn.context.len() + turn.sampled.len()).sum();
+        if is_full(&self.chat) {
+            return Err(bad_input!("{TOO_LONG}: the messages have {in_all} tokens. Shorten them"));
+        }
+        let completion_tokens = turns.last().map_or(0, |turn| turn.sampled.len());
+        let (is_cut, prompt_tokens) = (self.chat.trace().truncated(), in_all - completion_tokens);
+        Ok(Answer { message, is_cut, prompt_tokens, completion_tokens })
+    }
+}
+
+/// Clients trim what they send back, and some give calls ids of their own.
+fn is_echo(ours: &Message, theirs: &Message) -> bool {
+    let calls = |message: &Message| {
+        let calls = message.tool_calls.iter();
+        Vec::from_iter(calls.map(|call| (call.name.clone(), call.arguments.clone())))
+    };
+    (&ours.role, ours.content.trim(), calls(ours))
+        == (&theirs.role, theirs.content.trim(), calls(theirs))
+}

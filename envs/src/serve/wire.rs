@@ -1,0 +1,159 @@
+//! OpenAI's chat completions, as JSON.
+
+use rlcore::{Json, Message, Sampling, ToolCall};
+use serde::Deserialize;
+use serde_json::json;
+
+/// A request, checked. Keys that change nothing here, such as `model` and `user`, are ignored.
+pub(super) struct Question {
+    pub messages: Vec<Message>,
+    pub tools: Vec<Json>,
+    pub stream: bool,
+    pub streams_usage: bool,
+    pub max_tokens: Option<usize>,
+    pub stop: Vec<String>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub seed: Option<u64>,
+}
+
+/// A reply, with what the API says about it.
+pub(super) struct Answer {
+    pub message: Message,
+    pub is_cut: bool,
+    pub prompt_tokens: usize,
+    pub completion_tokens: usize,
+}
+
+impl Question {
+    /// An error is a sentence for the client.
+    pub fn parse(body: &[u8]) -> Result<Self, String> {
+        let body: Json =
+            serde_json::from_slice(body).map_err(|e| format!("the body is not JSON: {e}"))?;
+        for (key, plain) in [
+            ("n", json!(1)),
+            ("logprobs", json!(false)),
+            ("response_format", json!({ "type": "text" })),
+            ("logit_bias", json!({})),
+            ("frequency_penalty", json!(0)),
+            ("presence_penalty", json!(0)),
+        ] {
+            let same_number = plain.is_number() && body[key].as_f64() == plain.as_f64();
+            if !(body[key].is_null() || body[key] == plain || same_number) {
+                return Err(format!("`{key}` is not supported. Leave it out"));
+            }
+        }
+        let tools = match &body["tool_choice"] {
+            choice if choice.is_null() || choice == "auto" => field(&body, "tools")?,
+            choice if choice == "none" => None,
+            _ => return Err("`tool_choice` cannot force a call. Use `auto`".into()),
+        };
+        let listed: Vec<Json> = field(&body, "messages")?.unwrap_or_default();
+        let read =
+            |(index, one)| message(one).map_err(|what| format!("`messages[{index}]`: {what}"));
+        let question = Self {
+            messages: listed.iter().enumerate().map(read).collect::<Result<_, _>>()?,
+            tools: tools.unwrap_or_default(),
+            stream: field(&body, "stream")?.unwrap_or(false),
+            streams_usage: body["stream_options"]["include_usage"] == true,
+            max_tokens: field(&body, "max_completion_tokens")?.or(field(&body, "max_tokens")?),
+            stop: match body["stop"].as_str() {
+                Some(one) => vec![one.into()],
+                None => field(&body, "stop")?.unwrap_or_default(),
+            },
+            temperature: field(&body, "temperature")?,
+            top_p: field(&body, "top_p")?,
+            seed: field::<i64>(&body, "seed")?.map(i64::cast_unsigned),
+        };
+        question.check().map_err(String::from)?;
+        Ok(question)
+    }
+
+    /// Lays the limits that the client asks for over `sampling`. It may not raise them.
+    pub fn limit(&self, sampling: &mut Sampling) {
+        sampling.max_new_tokens =
+            sampling.max_new_tokens.min(self.max_tokens.unwrap_or(usize::MAX));
+        sampling.stop.extend(self.stop.iter().cloned());
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let is_odd = |stop: &String| stop.is_empty() || stop.len() > 1024;
+        Err(if self.messages.is_empty() {
+            "`messages` is missing or empty"
+        } else if self.max_tokens == Some(0) {
+            "`max_tokens` must be at least 1"
+        } else if self.temperature.is_some_and(|value| !(0.0..=2.0).contains(&value)) {
+            "`temperature` must be from 0 to 2"
+        } else if self.top_p.is_some_and(|value| value <= 0.0 || value > 1.0) {
+            "`top_p` must be above 0 and at most 1"
+        } else if self.stop.len() > 16 || self.stop.iter().any(is_odd) {
+            "`stop` takes up to 16 strings of 1 to 1024 bytes"
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+impl Answer {
+    /// The assistant's message, which also serves as a stream's delta.
+    pub fn message(&self) -> Json {
+        let Message { content, tool_calls, .. } = &self.message;
+        let mut message = json!({ "role": "assistant", "content": content });
+        if !tool_calls.is_empty() {
+            let calls = tool_calls.iter().enumerate().map(|(index, call)| {
+                let function =
+                    json!({ "name": call.name, "arguments": call.arguments.to_string() });
+                json!({ "index": index, "id": call.id, "type": "function", "function": function })
+            });
+            message["tool_calls"] = calls.collect();
+            message["content"] = Some(content).filter(|text| !text.is_empty()).cloned().into();
+        }
+        message
+    }
+
+    pub fn finish_reason(&self) -> &'static str {
+        match (self.is_cut, self.message.tool_calls.is_empty()) {
+            (true, _) => "length",
+            (false, true) => "stop",
+            (false, false) => "tool_calls",
+        }
+    }
+
+    pub fn usage(&self) -> Json {
+        let Self { prompt_tokens, completion_tokens, .. } = self;
+        json!({
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+        })
+    }
+}
+
+fn field<'a, T: Deserialize<'a>>(object: &'a Json, key: &str) -> Result<Option<T>, String> {
+    Option::deserialize(&object[key]).map_err(|error| format!("`{key}`: {error}"))
+}
+
+fn message(fields: &Json) -> Result<Message, String> {
+    let role = match fields["role"].as_str() {
+        Some("developer") => "system",
+        Some(role @ ("system" | "user" | "assistant" | "tool")) => role,
+        _ => return Err("`role` must be system, developer, user, assistant or tool".into()),
+    };
+    let content = match fields["content"].as_array() {
+        Some(parts) => {
+            let texts = parts.iter().map(|part| part["text"].as_str());
+            texts.collect::<Option<String>>().ok_or("`content` may hold only text")?
+        }
+        None => field(fields, "content")?.unwrap_or_default(),
+    };
+    let mut message = Message::new(role, content);
+    message.tool_call_id = field(fields, "tool_call_id")?;
+    for call in field::<Vec<Json>>(fields, "tool_calls")?.unwrap_or_default() {
+        let name = call["function"]["name"].as_str().ok_or("a tool call has no `function.name`")?;
+        let given = &call["function"]["arguments"];
+        let decoded = given.as_str().and_then(|text| serde_json::from_str(text).ok());
+        let id = call["id"].as_str().unwrap_or_default();
+        message.tool_calls.push(ToolCall::new(id, name, decoded.unwrap_or_else(|| given.clone())));
+    }
+    Ok(message)
+}

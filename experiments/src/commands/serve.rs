@@ -1,0 +1,56 @@
+//! `temper serve`.
+
+use anyhow::Result;
+use rltrain::Policy;
+use serde_json::json;
+
+use crate::commands::options::Model;
+use crate::print;
+use crate::process::stop_signal;
+
+/// The variable that holds the bearer token. A flag would show it to every user of the machine.
+const TOKEN: &str = "TEMPER_SERVE_TOKEN";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8000")]
+    listen: String,
+    /// Print {url, model, token} when it is ready
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let suggested = [("sampling.max_new_tokens", "1024")];
+        let config = self.model.suggesting(&suggested, "sampling.temperature", &[])?;
+        let given = std::env::var(TOKEN).ok().map(|token| token.trim().to_owned());
+        let given = given.filter(|token| !token.is_empty());
+        let (runtime, is_given) = (tokio::runtime::Runtime::new()?, given.is_some());
+        let server =
+            runtime.block_on(envs::Server::open(&self.listen, &config.model.name, given))?;
+        let policy = config.build::<dyn Policy>()?;
+        let (sampler, template) = (config.sampler(policy.sampler())?, policy.template());
+        let (url, token) =
+            (format!("http://{}/v1", server.address()), Some(server.token()).filter(|_| !is_given));
+        match self.json {
+            true => print(format_args!(
+                "{}\n",
+                json!({ "url": url, "model": config.model.name, "token": token })
+            ))?,
+            false => print(format_args!(
+                "OPENAI_BASE_URL={url}\nOPENAI_API_KEY={}\n",
+                token.map_or(format!("${TOKEN}"), String::from)
+            ))?,
+        }
+        runtime.block_on(async {
+            tokio::select! {
+                () = server.run(&config, sampler.as_ref(), template.as_ref()) => Ok(()),
+                stopped = stop_signal() => stopped,
+            }
+        })
+    }
+}
