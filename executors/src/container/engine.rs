@@ -78,6 +78,8 @@ impl Engine {
     pub(super) fn command(&self, role: &str) -> Command {
         let mut command = Command::new(&self.init);
         command.args([role, self.name]).process_group(0);
+        // Podman's monitor leaves a file named `oom` in its working folder.
+        command.current_dir(self.init.parent().unwrap_or("/".as_ref()));
         if let Some(runtime) = self.runtime.as_ref().filter(|_| self.is_podman()) {
             command.arg(format!("--runtime={runtime}"));
         }

@@ -147,13 +147,14 @@ async fn run_build(
     tag: &str,
 ) -> Result<String> {
     let folder = tempfile::tempdir().context("cannot make a folder. Set TMPDIR")?;
-    let dockerfile = folder.path().join("Dockerfile");
+    let dockerfile = folder.path().canonicalize()?.join("Dockerfile");
     std::fs::write(&dockerfile, &context.dockerfile)?;
-    let mut options = ["build", "--force-rm", "--network=host"].map(String::from).to_vec();
+    let mut options = ["build", "--network=host"].map(String::from).to_vec();
     options.push(format!("--tag={tag}"));
     if engine.is_podman() {
         // The default format drops `SHELL`.
         options.extend(["--format=docker".into(), format!("--http-proxy={}", config.build_proxy)]);
+        options.push("--force-rm".into());
         options.extend(launch::ulimits());
     } else {
         // A name alone takes our value, and an empty value masks that of Docker's own settings.

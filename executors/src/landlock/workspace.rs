@@ -82,8 +82,15 @@ impl Sandbox for Local {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
         let (overrides, layout) = self.accept(spec)?;
         let mut place = Place::new(Folder::new(&self.temporary)?);
-        if let Some(walls) = &self.walls {
-            place.confine(walls, spec, layout)?;
+        match &self.walls {
+            // Unmounting waits for every core to pass a quiet point.
+            Some(walls) if layout.is_some() => {
+                let (walls, spec) = (walls.clone(), spec.clone());
+                let confine = move || place.confine(&walls, &spec, layout).map(|()| place);
+                place = spawn_blocking(confine).await??;
+            }
+            Some(walls) => place.confine(walls, spec, None)?,
+            None => {}
         }
         Ok(Box::new(Opened { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
     }

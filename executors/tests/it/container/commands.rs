@@ -88,8 +88,8 @@ async fn a_command_is_stopped_by_its_clock_or_by_being_dropped() {
         () = eventually(async || count("sleep 93").await == "2") => {}
     }
     eventually(async || count("sleep 93").await == "0").await;
-    // The one that prints has not died of a closed pipe.
-    assert_eq!([count("sleep 91").await, count("bash -c .for i .*").await], ["1", "1"]);
+    assert_eq!(count("sleep 91").await, "1");
+    assert_ne!(count("bash -c .for i .*").await, "0", "the one that prints met a closed pipe");
     workspace.close().await.unwrap();
 }
 

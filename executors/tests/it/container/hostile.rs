@@ -2,7 +2,7 @@
 
 use rlcore::{Command, Limits, Status, Workspace};
 
-use super::{open, printed, run};
+use super::{bash, open, printed, run, sandbox, spec};
 
 /// Ends a script that finds itself anywhere but in one of our containers.
 const INSIDE: &str = "[ \"$(tr -d '\\0' < /proc/1/cmdline)\" = /dev/temper-init ] || exit 99";
@@ -84,5 +84,19 @@ async fn a_destroyed_container_is_an_outcome() {
     workspace.put("file", b"x").await.unwrap();
     assert_eq!(workspace.get("file", 9).await.unwrap(), None);
     workspace.halt().await.unwrap();
+    workspace.close().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn a_container_at_its_limit_of_processes_still_answers() {
+    let sandbox = sandbox(|config| config.processes = 32);
+    let workspace = sandbox.open(&spec(|spec| spec.cpus = Some(0.5))).await.unwrap();
+    // 255 processes at the most, each of which tries again when it is refused.
+    let mut bomb = bash("f() { (($1)) && { f $(($1 - 1)) & f $(($1 - 1)) & }; sleep 60; }; f 7");
+    bomb.clock_seconds = Some(2.0);
+    assert_ne!(workspace.exec(&bomb).await.unwrap().status, Status::Ok);
+    workspace.halt().await.unwrap();
+    assert_eq!(printed(&*workspace, "pgrep -c 'bash|sleep' || :").await, "1");
     workspace.close().await.unwrap();
 }
