@@ -18,4 +18,8 @@ python3 -m venv "$folder"
 LITELLM_LOCAL_MODEL_COST_MAP=True MSWEA_SILENT_STARTUP=1 MSWEA_GLOBAL_CONFIG_DIR="$folder/config" \
   "$folder/bin/python" -I -c \
   'import minisweagent.run.mini, minisweagent.models.litellm_model, openai.resources.chat'
+# What a container must see to run it. An image has a /usr of its own.
+"$folder/bin/python" -I -c 'import json, sys
+print(json.dumps([path for path in (sys.prefix, sys.base_prefix) if path != "/usr"]))' \
+  >"$folder/readable.json"
 cp "$requirements" "$folder/requirements.txt"

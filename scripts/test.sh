@@ -39,4 +39,11 @@ install_cuda() {
 install_cuda 12 nvidia-cuda-{nvrtc,runtime,nvcc,cccl}-cu12=='12.4.*'
 install_cuda 13 nvidia-cuda-{nvrtc,runtime,crt,cccl}=='13.0.*'
 
-cargo test --workspace --locked -- --include-ignored "$@"
+skipped=()
+if [ "$(id -u)" != 0 ]; then
+  for name in layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user; do
+    echo "Skipped, as only root can run it: $name" >&2
+    skipped+=(--skip "$name")
+  done
+fi
+cargo test --workspace --locked -- --include-ignored "${skipped[@]}" "$@"

@@ -21,7 +21,9 @@ use crate::world::{Access, Agent, Player, Step, World};
 struct OutsideConfig {
     /// A shell command, which finds the task's instruction in `$TEMPER_TASK`.
     command: String,
-    /// What it needs of this machine, such as its virtual environment. An image must bring its own.
+    /// The image for tasks that have none.
+    image: Option<String>,
+    /// What it needs of this machine, such as its Python environment.
     readable: Vec<PathBuf>,
     listen: String,
     /// The name by which the workspace knows this machine, if not by the address in `listen`.
@@ -54,6 +56,7 @@ impl Default for OutsideConfig {
     fn default() -> Self {
         Self {
             command: String::new(),
+            image: None,
             readable: Vec::new(),
             listen: "127.0.0.1:0".into(),
             host: None,
@@ -113,8 +116,9 @@ impl Env for Outside {
     }
 
     async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
-        self.endpoint().await?;
+        let access = self.access(self.endpoint().await?, "");
         for task in tasks {
+            self.world.check_access(cx.toolchains(), task, &access).await?;
             self.world.check_sandbox(cx.toolchains(), task).await?;
         }
         Ok(())
@@ -135,7 +139,7 @@ impl Outside {
         let env =
             [("OPENAI_BASE_URL", &*url), ("OPENAI_API_BASE", &url), ("OPENAI_API_KEY", token)];
         let env = BTreeMap::from(env.map(|(name, value)| (name.into(), value.into())));
-        Access { readable: self.settings.readable.clone(), env }
+        Access { image: self.settings.image.clone(), readable: self.settings.readable.clone(), env }
     }
 }
 

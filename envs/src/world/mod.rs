@@ -2,25 +2,24 @@
 
 pub(crate) mod harbor;
 mod harness;
+mod player;
 mod shelf;
 mod site;
 pub(crate) mod swe;
 pub(crate) mod terminal;
 mod tree;
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use async_trait::async_trait;
 use rlcore::{
     Config, Json, Limits, Sandbox, Status, Task, Timings, Toolchains, Verdict, bad_input,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::player::{Access, Agent, Output, Player, Shell, Step};
 use crate::dataset::Fields;
 
 /// A score this near to 1 is a full one.
@@ -34,60 +33,6 @@ pub enum Baseline {
     Oracle,
     /// Does nothing.
     Nop,
-}
-
-/// Whoever works on a task.
-pub(crate) enum Player<'a> {
-    /// Runs the reference solution.
-    Oracle,
-    /// Does nothing.
-    Nop,
-    Agent(&'a mut dyn Agent),
-}
-
-#[async_trait]
-pub(crate) trait Agent: Send {
-    /// Works on one step of a task. An error is a fault of ours.
-    async fn work(&mut self, step: &Step<'_>) -> Result<()>;
-
-    /// What it needs if it is itself a program in the workspace, which then has the network.
-    fn access(&self) -> Option<&Access> {
-        None
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct Access {
-    /// Folders of this machine, for a task with no image.
-    pub readable: Vec<PathBuf>,
-    /// Variables for the agent's commands, and for no others.
-    pub env: BTreeMap<String, String>,
-}
-
-/// What an agent gets for one step. Most tasks have only one.
-pub(crate) struct Step<'a> {
-    pub instruction: &'a str,
-    /// The task's own limit on the agent's time.
-    pub seconds: Option<f64>,
-    pub shell: &'a dyn Shell,
-}
-
-#[async_trait]
-pub(crate) trait Shell: Sync {
-    /// Runs `command` in a fresh shell in the working folder, as the agent's user, for at most
-    /// `seconds` on the clock.
-    async fn run(&self, command: &str, seconds: f64) -> Result<Output>;
-}
-
-pub(crate) struct Output {
-    /// stdout and stderr, merged in the order written.
-    pub text: String,
-    /// -1 if it was killed.
-    pub code: i32,
-    /// The limit that it broke, as a sentence for the agent.
-    pub broken_limit: Option<String>,
-    /// Time on the clock, without queueing.
-    pub seconds: f64,
 }
 
 /// How a task went.
@@ -189,6 +134,23 @@ impl World {
         for place in self.places(task)? {
             let checked = toolchains.sandbox().check(&place).await;
             checked.map_err(|error| error.context(format!("task `{}`", task.id)))?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a task whose workspace could not be opened for an agent with this `access`.
+    pub(crate) async fn check_access(
+        &self,
+        toolchains: &Toolchains,
+        task: &Task,
+        access: &Access,
+    ) -> Result<()> {
+        for mut place in self.places(task)?.into_iter().take(1) {
+            access.widen(&mut place);
+            let checked = toolchains.sandbox().check(&place).await;
+            checked.map_err(|error| {
+                error.context(format!("task `{}`, with `env.outside`", task.id))
+            })?;
         }
         Ok(())
     }

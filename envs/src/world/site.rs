@@ -109,10 +109,7 @@ impl Site {
         limits: Limits,
     ) -> Result<Self> {
         if let Some(access) = play.access.take() {
-            spec.network = true;
-            if spec.image.is_none() && spec.build.is_none() {
-                spec.readable = access.readable;
-            }
+            access.widen(&mut spec);
         }
         let workspace = play.sandbox.open(&spec).await?;
         play.timings.boot += play.lap();

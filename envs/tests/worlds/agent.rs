@@ -108,9 +108,25 @@ async fn the_solution_serves_as_a_demonstration() {
     }
 }
 
+/// `more`, after what lets an agent in the test image reach the endpoint on loopback.
+fn outside<'a>(more: &[&'a str]) -> Vec<&'a str> {
+    let ours =
+        ["sandbox.use=container", "sandbox.container.warm=0", "sandbox.container.network=host"];
+    [&ours, &["env.use=outside", "env.outside.image=localhost/temper-test:latest"][..], more]
+        .concat()
+}
+
 #[tokio::test]
+async fn an_outside_agent_is_refused_ahead_where_it_could_reach_no_endpoint() {
+    let runner = runner(&config(&["env.use=outside", "env.outside.command=true"]), &[]);
+    let refusal = format!("{:#}", runner.check(&[task(&job())]).await.unwrap_err());
+    assert!(refusal.contains("`env.outside`") && refusal.contains("`network`"), "{refusal}");
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn an_outside_agent_that_never_asks_is_our_fault() {
-    let settings = ["env.use=outside", "env.outside.command=no-such-agent"];
+    let settings = outside(&["env.outside.command=no-such-agent"]);
     let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
     assert!(fault.contains("without asking") && fault.contains("no-such-agent"), "{fault}");
 }
@@ -124,9 +140,12 @@ async fn mini_swe_agent_solves_a_task_in_one_unbroken_segment() {
          MSWEA_GLOBAL_CONFIG_DIR=.mini LITELLM_LOCAL_MODEL_COST_MAP=True '{venv}/bin/mini' \
          --agent-class default -m openai/policy -t \"$TEMPER_TASK\""
     );
-    let readable = format!("env.outside.readable={}", json!([venv]));
+    let readable = format!(
+        "env.outside.readable={}",
+        std::fs::read_to_string(format!("{venv}/readable.json")).unwrap()
+    );
     let replies = [format!(" First:\n{}", call("cat a")), call("cp a b"), call(DONE)];
-    let settings = ["env.use=outside", &command, &readable, "limits.memory_mib=2048"];
+    let settings = outside(&[&command, &readable]);
     let trace = play(&settings, &job(), &replies.each_ref().map(String::as_str)).await;
     assert_eq!((outcome(&trace), trace.segments.len()), (("submitted", 3, 1.0), 1));
     assert!(told(&trace)[0].contains("one"), "{:?}", told(&trace));

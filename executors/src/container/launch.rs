@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use rlcore::{SandboxSpec, ensure_input};
+use rlcore::{SandboxSpec, bad_input, ensure_input};
 
 use super::engine::Engine;
 use super::wire::INIT;
@@ -40,6 +40,15 @@ pub(super) fn options(
     let mut options = fixed.map(String::from).to_vec();
     options.push(format!("--label={}", names::LABEL));
     options.push(format!("--volume={}:{INIT}:ro,z", engine.init.display()));
+    for path in &spec.readable {
+        let is_plain = |name: &&str| path.is_absolute() && !name.contains([':', ',']);
+        let name = path.to_str().filter(is_plain).filter(|_| path.exists()).ok_or_else(|| {
+            bad_input!(
+                "`readable` has {path:?}, but needs absolute paths that exist, without `:` or `,`"
+            )
+        })?;
+        options.push(format!("--volume={name}:{name}:ro"));
+    }
     options.push(format!("--entrypoint={INIT}"));
     if engine.is_podman() {
         // Podman looks for its detach keys in any input, and not only in a terminal's.

@@ -42,12 +42,10 @@ impl Containers {
     /// The engine and its options, if they can honour the spec.
     async fn plan(&self, spec: &SandboxSpec) -> Result<(&Arc<Engine>, Vec<String>)> {
         spec::check(spec)?;
-        for (key, paths) in [("readable", &spec.readable), ("writable", &spec.writable)] {
-            ensure_input!(
-                paths.is_empty(),
-                "a container sees none of this machine's files, so `{key}` cannot go with an image"
-            );
-        }
+        ensure_input!(
+            spec.writable.is_empty(),
+            "a container may change none of this machine's files, so `writable` cannot go with an image"
+        );
         match &spec.build {
             Some(build) => drop(BuildContext::read(build, &self.config.images)?),
             None => drop(images::name(&self.config, spec.image.as_deref().unwrap_or_default())?),

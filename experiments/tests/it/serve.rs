@@ -54,11 +54,16 @@ fn step_with(command: &str) -> Vec<Json> {
     let project = Project::new();
     edit_json(&project.path("model/config.json"), &json!({ "max_position_embeddings": 16384 }));
     project.write("jobs.jsonl", r#"{"id":"a","prompt":"Don't `stop`.","verify":"test -f a"}"#);
-    let (readable, command) = (json!([AGENTS, golden("../peers")]), json!(command));
+    let mut readable: Vec<Json> =
+        rlcore::text::read_json(format!("{AGENTS}/readable.json").as_ref()).unwrap();
+    readable.push(json!(golden("../peers").canonicalize().unwrap()));
     let config = format!(
-        "{}[outside]\nenv = {{ use = 'outside', outside = {{ command = {command}, readable = {readable} }} }}\n\
-         limits.memory_mib = 2048\nsampling.group_size = 2\ntrain.batch_size = 1\n",
-        crate::CONFIG
+        "{}[outside]\nsampling.group_size = 2\ntrain.batch_size = 1\nenv.use = 'outside'\n\
+         sandbox = {{ use = 'container', container = {{ network = 'host', warm = 0 }} }}\n\
+         env.outside = {{ image = 'localhost/temper-test:latest', command = {}, readable = {} }}",
+        crate::CONFIG,
+        json!(command),
+        json!(readable)
     );
     project.write("outside.toml", &config);
     let step = project
@@ -73,7 +78,7 @@ fn step_with(command: &str) -> Vec<Json> {
 #[cfg(target_os = "linux")]
 #[ignore = "needs OpenAI's client; run scripts/test.sh"]
 fn an_agent_on_openais_client_is_trained_on_the_tokens_that_were_sampled() {
-    let script = golden("../peers/chatter.py");
+    let script = golden("../peers/chatter.py").canonicalize().unwrap();
     for episode in step_with(&format!("'{AGENTS}/bin/python' -I '{}'", script.display())) {
         // The tiny model's bytes are no UTF-8, so its replies could not be tokenized again.
         let segments = episode["segments"].as_array().unwrap();

@@ -152,7 +152,7 @@ impl Config {
             // The own keys of these two stand beside their plugins' tables.
             match (name, table.values.keys().next()) {
                 ("model", _) => drop(table.extract::<Model>()?),
-                ("algorithm", _) => drop(table.extract::<Objective>()?),
+                ("algorithm", _) => table.extract::<Objective>().map(drop)?,
                 (_, Some(key)) => {
                     return Err(bad_input!("{}", table.unknown_key::<&str>(key, &[])));
                 }

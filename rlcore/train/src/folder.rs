@@ -34,7 +34,7 @@ const OPERATIONAL: [&str; 17] = [
     "train.max_fault_rate",
     "eval.",
     "sandbox.landlock.",
-    "sandbox.container.",
+    "sandbox.container.landlock.",
     "memory.",
     "device",
     "model.precision",

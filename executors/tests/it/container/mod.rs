@@ -99,9 +99,21 @@ async fn a_bad_spec_is_refused_by_name() {
         (spec(|spec| spec.folders = vec!["/a/../b".into()]), "`folders`"),
         (spec(|spec| spec.env = [("A=B".into(), "c".into())].into()), "`env`"),
         (spec(|spec| spec.cpus = Some(f64::NAN)), "`cpus`"),
-        (spec(|spec| spec.readable = vec!["/usr".into()]), "`readable`"),
+        (spec(|spec| spec.readable = vec!["/usr:/x".into()]), "`readable`"),
+        (spec(|spec| spec.writable = vec!["/usr".into()]), "`writable`"),
     ] {
         assert!(refusal(sandbox.check(&spec).await).contains(key), "{key}");
         assert!(refusal(sandbox.open(&spec).await).contains(key), "{key}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn a_readable_folder_cannot_be_changed() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a");
+    std::fs::write(&file, "ours").unwrap();
+    let workspace = open(|spec| spec.readable = vec![folder.path().into()]).await;
+    let script = format!("echo theirs >'{0}'; cat '{0}'", file.display());
+    assert_eq!(printed(&*workspace, &script).await, "ours");
 }
