@@ -20,7 +20,7 @@ const FAMILIES: [(&[&str], Reader); 6] = [
     (&["harbor"], harbor::read_pin),
     (&["name", "tasks"], |_, _| {
         Err(bad_input!(
-            "this is a Harbor registry, which only lists tasks. Download them, and name their folder"
+            "this is a Harbor registry, which only lists tasks. Name a folder that holds them"
         ))
     }),
 ];

@@ -91,7 +91,7 @@ fn bad_paths_are_refused() {
         let config = config(&[&format!("tasks.dataset.path={path}")]);
         refusal(config.and_then(|config| config.build::<dyn TaskSource>()).err().unwrap())
     };
-    insta::assert_snapshot!(message("bundled:held_out"), @"in `tasks.dataset`: unknown task set `bundled:held_out`. Did you mean `bundled:heldout`? Valid: bundled:train, bundled:heldout, bundled:programs");
+    insta::assert_snapshot!(message("bundled:held_out"), @"in `tasks.dataset`: unknown task set `bundled:held_out`. Did you mean `bundled:heldout`? Valid: bundled:train, bundled:heldout, bundled:programs, bundled:terminal, bundled:terminal-heldout");
     insta::assert_snapshot!(message(""), @"in `tasks.dataset`: `path` is empty. Name a file, or `bundled:train`");
     assert!(message("no-such.jsonl").starts_with("cannot read "));
     assert!(message("src").starts_with("cannot read "));

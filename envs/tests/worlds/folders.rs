@@ -127,7 +127,7 @@ fn what_cannot_be_honoured_or_read_is_refused_by_name() {
         ("", "artifacts = [{ source = '/a', service = 'db' }]", "(`artifacts[0].service`)"),
         ("", "schema_version = '2.0'", "`schema_version`"),
         ("", "artifacts = ['/tests']\nverifier.environment = {}", "could replace the tests"),
-        ("", "environment.memory = 'lots'", "`environment.memory` is lots, but must be a size"),
+        ("", "environment.memory = 'lots'", "task.toml: `environment.memory` is lots"),
         ("", "verifier.timeout_sec = -1", "`verifier.timeout_sec` is -1, but must be a number"),
         ("", "verifer.timeout_sec = 1", "Did you mean `verifier`?"),
         ("", "[[steps]]\nname = '../x'", "`steps[0].name` is \"../x\""),

@@ -14,9 +14,9 @@ use crate::world::site::{self, Site};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
-    "build_timeout_sec", "docker_image", "os", "cpus", "memory_mb", "memory", "storage_mb", "storage",
-    "gpus", "gpu_types", "tpu", "mcp_servers", "skills_dir", "env", "healthcheck", "workdir",
-    "network_mode", "allowed_hosts", "allow_internet",
+    "build_timeout_sec", "docker_image", "os", "cpus", "memory_mb", "memory", "storage_mb",
+    "storage", "gpus", "gpu_types", "tpu", "mcp_servers", "skills_dir", "env", "healthcheck",
+    "workdir", "network_mode", "allowed_hosts", "allow_internet",
 ];
 
 const HEALTHCHECK_KEYS: &[&str] = &[
@@ -132,7 +132,7 @@ impl Environment {
         site.admin = self.has_image(task).then(|| "0".into());
         site.empty(&["/logs/agent", "/logs/verifier", "/logs/artifacts"]).await?;
         if let Some(part) = self.context.as_ref().filter(|_| !self.has_dockerfile(task)) {
-            site.furnish(&folder::load(task, part)?, user).await?;
+            site.furnish(&folder::fetch(task, part).await?, user).await?;
         }
         if let Some(healthcheck) = &self.healthcheck {
             healthcheck.wait(&site, None).await?;

@@ -92,6 +92,12 @@ pub(super) fn hash(task: &Path) -> Result<String> {
     Ok(hasher.finalize().to_string())
 }
 
+/// [`load`], off the threads that play episodes, since a part may hold a whole repository.
+pub(super) async fn fetch(task: &Path, part: &str) -> Result<Tree> {
+    let (task, part) = (task.to_owned(), part.to_owned());
+    tokio::task::spawn_blocking(move || load(&task, &part)).await?
+}
+
 /// The files in the folder `part` of a task, which need not exist.
 pub(super) fn load(task: &Path, part: &str) -> Result<Tree> {
     let (mut tree, mut total) = (Tree::default(), 0);
@@ -136,7 +142,8 @@ fn walk(task: &Path, part: &str) -> Result<Vec<(String, Node)>> {
             if LITTER.contains(&name.as_str()) || in_task == ".git" {
                 continue;
             }
-            refuse_if(name == ".harborignore", "with ignore files", &in_task)?;
+            let is_rules = name == ".harborignore" && !in_task.starts_with("environment/");
+            refuse_if(is_rules, "with ignore files", &in_task)?;
             let node = node(task, &in_task, &path)?;
             prefixes.extend(matches!(node, Node::Folder).then(|| format!("{path}/")));
             nodes.push((path, node));

@@ -78,7 +78,7 @@ impl Plan {
         refuse_compose(folder, "environment")?;
         let table: toml::Table = text::read(&file)?.parse().context("task.toml")?;
         let top: Fields = serde_json::from_str(&serde_json::to_string(&table)?)?;
-        Self::take(folder, top.with_keys(KEYS)?)
+        top.with_keys(KEYS).and_then(|top| Self::take(folder, top)).context("task.toml")
     }
 
     fn take(folder: &Path, mut top: Fields) -> Result<Self> {

@@ -92,7 +92,7 @@ impl Plan {
         }
         let Some(name) = &step.name else { return Ok(()) };
         let user = step.agent.user.as_deref();
-        let files = folder::load(&self.folder, &format!("steps/{name}/workdir"))?;
+        let files = folder::fetch(&self.folder, &format!("steps/{name}/workdir")).await?;
         site.furnish(&files, user).await?;
         if files.0.contains_key("setup.sh") {
             let command = site.command(r#""${BASH:-sh}" "$PWD/setup.sh""#, user, SETUP_SECONDS);
@@ -123,7 +123,7 @@ impl Plan {
                 Ok(None)
             }
             (Player::Oracle, Some(part)) => {
-                site.upload(&folder::load(&self.folder, part)?, "/solution").await?;
+                site.upload(&folder::fetch(&self.folder, part).await?, "/solution").await?;
                 let mut command = site.command(SOLVE, user, seconds.unwrap_or(ORACLE_SECONDS));
                 command.env.extend(environment::expand(&self.solution_variables)?);
                 let outcome = site.workspace.exec(&command).await?;

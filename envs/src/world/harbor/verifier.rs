@@ -185,7 +185,7 @@ impl Verifier {
         }
         let mut tests = Tree::default();
         for part in &self.tests {
-            tests.0.extend(folder::load(task, part)?.0);
+            tests.0.extend(folder::fetch(task, part).await?.0);
         }
         site.empty(&["/tests", "/logs/verifier"]).await?;
         site.upload(&tests, "/tests").await

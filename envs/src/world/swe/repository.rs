@@ -40,15 +40,20 @@ esac
 git add -A
 commit"#;
 
-/// A new object store takes the one commit, which is far quicker than pruning the old one.
+/// A new object store takes the one commit, which is far quicker than pruning the old one. It
+/// lasts for one episode, so no time goes into making it small.
 const FORGET: &str = r#"create .git/new
-git rev-list --objects HEAD | git pack-objects -q .git/new/.git/objects/pack/pack >/dev/null
+git rev-list --objects HEAD |
+    git pack-objects -q --window=0 --compression=1 .git/new/.git/objects/pack/pack >/dev/null
 for kept in index info modules; do [ ! -e ".git/$kept" ] || mv ".git/$kept" .git/new/.git; done
 rm -f .git/new/.git/info/refs
 mv .git/new/.git .git.new
 rm -rf .git
 mv .git.new .git
 commit"#;
+
+const PACK: [&str; 6] =
+    ["pack-objects", "-q", "--window=0", "--compression=1", "--revs", "--stdout"];
 
 const LIST: &str = "git ls-files -z --stage";
 
@@ -125,7 +130,7 @@ impl Start {
         let name = format!("{commit}^{{tree}}");
         let tree = on_host(&clone, &["rev-parse", "--verify", &name], b"").await;
         let tree = tree.with_context(|| format!("cannot find `base_commit` {commit}"))?;
-        let pack = on_host(&clone, &["pack-objects", "-q", "--revs", "--stdout"], &tree).await?;
+        let pack = on_host(&clone, &PACK, &tree).await?;
         Ok(Self::Clone { tree: String::from_utf8_lossy(&tree).trim().into(), pack })
     }
 

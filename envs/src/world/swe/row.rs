@@ -12,15 +12,16 @@ use crate::world::{Prompts, shelf};
 
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
-    "instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch", "FAIL_TO_PASS",
-    "PASS_TO_PASS", "image", "workdir", "test_command", "test_seconds", "test_network",
-    "system_prompt", "prompt_template", "version", "difficulty", "topic", "tags",
+    "instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch",
+    "FAIL_TO_PASS", "PASS_TO_PASS", "image", "workdir", "test_command", "test_seconds",
+    "test_network", "system_prompt", "prompt_template", "version", "difficulty", "topic", "tags",
 ];
 
 /// A repository on this machine is named from `base`.
 pub(crate) fn read(row: Fields, base: &Path) -> Result<Task> {
     let mut row = row.with_keys(KEYS)?;
-    row.refuse_slips(&KEYS[4..15])?;
+    row.refuse_slips(&["test_patch", "PASS_TO_PASS", "workdir", "test_command", "test_seconds"])?;
+    row.refuse_slips(&["test_network", "system_prompt", "prompt_template"])?;
     let id = row::id(&mut row, "instance_id")?;
     let prompt = row.filled("problem_statement")?;
     let prompt = prompt.ok_or_else(|| row.missing("problem_statement", "Add the issue's text"))?;
