@@ -1,11 +1,17 @@
 #!/usr/bin/env bash
 # Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
 # kernels run, and NVRTC of CUDA 12 and 13, which compiles them. It also installs the languages'
-# missing toolchains, llama.cpp as a real teacher, and what reads our exports and reports.
+# missing toolchains, llama.cpp as a real teacher, what reads our exports and reports, and Podman,
+# Harbor and mini-swe-agent for the agents.
 # Arguments go to the test harness.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch="${CARGO_TARGET_DIR:-target}/tmp"
+
+# Installing mostly waits for the network, so the build goes on meanwhile.
+cargo test --workspace --locked --no-run &
+build=$!
+trap 'kill "$build" 2>/dev/null || :' EXIT
 
 if ! compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null; then
   if ! command -v apt-get >/dev/null; then
@@ -38,6 +44,9 @@ install_cuda() {
 }
 install_cuda 12 nvidia-cuda-{nvrtc,runtime,nvcc,cccl}-cu12=='12.4.*'
 install_cuda 13 nvidia-cuda-{nvrtc,runtime,crt,cccl}=='13.0.*'
+
+wait "$build"
+trap - EXIT
 
 skipped=()
 if [ "$(id -u)" != 0 ]; then
