@@ -12,7 +12,7 @@ use rlcore::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::code::{self, Spec};
+use crate::code::{self, Spec, fences};
 use crate::prompt::fill;
 use crate::single_turn::SingleTurn;
 
@@ -73,8 +73,7 @@ impl Env for Repair {
         let (mut new, mut answer) = (self.once.opening(cx, task, &hidden)?, String::new());
         for turn in 1..=self.settings.turns {
             let reply = chat.send(&new).await?.content;
-            // A turn with no code, as when the context is full, does not take back the one before.
-            if hidden.answer(cx, &reply)?.is_some() {
+            if answer.is_empty() || self.is_attempt(cx, &hidden, &reply).await? {
                 answer.clone_from(&reply);
             }
             if turn == self.settings.turns || crate::agent::is_full(&chat) {
@@ -133,6 +132,15 @@ impl Repair {
             cases.drain(..count);
         }
         Ok(((count > 0).then_some(public), hidden))
+    }
+
+    /// Whether `reply` takes an earlier answer back. Any bare text may be code, but an apology is not.
+    async fn is_attempt(&self, cx: &Rollout<'_>, spec: &Spec, reply: &str) -> Result<bool> {
+        if fences::any(reply) {
+            return Ok(spec.answer(cx, reply)?.is_some());
+        }
+        let Verdict { status, compiled, trivial, .. } = self.once.judge(cx, spec, reply).await?;
+        Ok(status == Status::Ok || compiled && !trivial)
     }
 
     /// What the model may be told is wrong with `reply`. With no public case, that is only that it

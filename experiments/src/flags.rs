@@ -71,7 +71,12 @@ pub struct TrainArgs {
 
 /// The defaults for using an adapter: its model, and if a run made it, that run's prompt and limits.
 pub fn adapter_sources(adapter: &Path) -> Result<Sources> {
-    let sources = suggest_model(Sources::default(), adapter)?;
+    with_adapter(Sources::default(), adapter)
+}
+
+/// Lays [`adapter_sources`] over `sources`.
+pub(crate) fn with_adapter(sources: Sources, adapter: &Path) -> Result<Sources> {
+    let sources = suggest_model(sources, adapter)?;
     match stored_config(adapter) {
         Some(stored) => sources.inherit(&stored, &WITH_ADAPTER),
         None => Ok(sources),

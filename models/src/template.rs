@@ -100,6 +100,19 @@ impl ChatTemplate {
         })
     }
 
+    /// What follows the first reply holds what programs printed.
+    fn whole(&self, messages: &[Message], tools: Option<&[Json]>) -> Result<Vec<u32>> {
+        let mut messages = messages.to_vec();
+        let later = messages.iter_mut().skip_while(|message| message.role != "assistant");
+        later.filter(|one| one.role != "assistant").for_each(|one| self.disarm(&mut one.content));
+        self.encode_in_parts(&self.text(&messages, tools)?)
+    }
+
+    fn encode_in_parts(&self, text: &str) -> Result<Vec<u32>> {
+        let parts = text.split(SPLIT).map(|part| self.encode(part));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+    }
+
     /// Has each special token that `text` spells tokenized as plain text.
     fn disarm(&self, text: &mut String) {
         for token in &self.special_tokens {
@@ -114,7 +127,7 @@ impl ChatTemplate {
 
 impl Template for ChatTemplate {
     fn render(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.encode(&self.text(messages, None)?)
+        self.whole(messages, None)
     }
 
     fn knows_tools(&self) -> bool {
@@ -122,7 +135,7 @@ impl Template for ChatTemplate {
     }
 
     fn render_with_tools(&self, messages: &[Message], tools: &[Json]) -> Result<Vec<u32>> {
-        self.encode(&self.text(messages, Some(tools))?)
+        self.whole(messages, Some(tools))
     }
 
     /// Only the text after the reply is tokenized, so a template that rewrites earlier turns, as
@@ -141,8 +154,7 @@ impl Template for ChatTemplate {
         let (_, after) = text
             .split_once(&mark)
             .context("the chat template leaves out the model's last reply")?;
-        let parts = after.split(SPLIT).map(|part| self.encode(part));
-        let mut ids = parts.collect::<Result<Vec<_>>>()?.concat();
+        let mut ids = self.encode_in_parts(after)?;
         // The end marker is there already, unless the reply was cut or ended in some other way.
         if sampled
             .last()

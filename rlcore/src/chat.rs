@@ -158,7 +158,8 @@ impl<'a> Chat<'a> {
     pub async fn send(&mut self, new: &[Message]) -> Result<Message> {
         let last = self.open_segment().and_then(|segment| segment.turns.last());
         let has_tools = !self.tools.is_empty();
-        let is_spelled = has_tools && !self.template.knows_tools();
+        let is_of_tool = |one: &Message| !one.tool_calls.is_empty() || one.tool_call_id.is_some();
+        let is_spelled = (has_tools || new.iter().any(is_of_tool)) && !self.template.knows_tools();
         let context = match last {
             Some(turn) if is_spelled => {
                 let (history, new) =

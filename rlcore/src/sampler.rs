@@ -185,6 +185,11 @@ impl Budget {
         self.spent.fetch_add(1, Ordering::Relaxed) + 1 < self.total || len < self.share
     }
 
+    /// Whether a conversation that has sampled `len` tokens may take another turn.
+    pub fn allows(&self, len: usize) -> bool {
+        len == 0 || len < self.share || !self.is_spent()
+    }
+
     /// Whether the total has been reached.
     pub fn is_spent(&self) -> bool {
         self.spent.load(Ordering::Relaxed) >= self.total

@@ -47,7 +47,7 @@ struct Bash {
 
 rlcore::register!(dyn Env, "bash", BashConfig);
 
-/// Whether the last turn found no room in the model's context.
+/// Whether the last turn found no room, in the model's context or in the step's budget.
 pub(crate) fn is_full(chat: &Chat<'_>) -> bool {
     chat.trace().turns().last().is_some_and(|turn| turn.sampled.is_empty() && turn.stop.is_cut())
 }

@@ -57,6 +57,6 @@ impl Server {
             }
         };
         let asks = stream::poll_fn(|cx| self.line.asks.poll_recv(cx)).enumerate();
-        asks.for_each_concurrent(config.train.concurrency, |ask| answer(ask)).await;
+        asks.for_each_concurrent(config.train.concurrency, &answer).await;
     }
 }

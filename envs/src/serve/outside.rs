@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
 use rlcore::text::excerpt;
 use rlcore::{Context, Env, Episode, Message, Plugin, Rollout, Task, ensure_input};
@@ -166,19 +166,19 @@ impl Agent for Guest<'_> {
             served = serving => served.map(|()| None)?,
             output = step.shell.run(&command, step.seconds.unwrap_or(settings.seconds)) => Some(output?),
         };
+        // Until the model has spoken, nothing that went wrong can be its doing.
+        if session.chat.trace().turns().all(|turn| turn.sampled.is_empty()) {
+            let printed = output.as_ref().and_then(|output| {
+                let last = output.text.lines().rfind(|line| !line.trim().is_empty());
+                output.broken_limit.as_deref().or(last)
+            });
+            let why = session.refusal.as_deref().or(printed).unwrap_or("it printed nothing");
+            bail!("`env.outside.command` ended without a reply from the model: {}", excerpt(why));
+        }
         self.exit = match output {
             None => "turns",
-            Some(output) => {
-                let last = output.text.lines().rfind(|line| !line.trim().is_empty());
-                ensure!(
-                    asked > 0,
-                    "`env.outside.command` ended without asking the model anything: {}",
-                    excerpt(
-                        output.broken_limit.as_deref().or(last).unwrap_or("it printed nothing")
-                    )
-                );
-                if output.code == 0 { SUBMITTED } else { "failed" }
-            }
+            Some(output) if output.code == 0 => SUBMITTED,
+            Some(_) => "failed",
         };
         Ok(())
     }

@@ -10,6 +10,8 @@ use crate::agent::is_full;
 
 pub(super) struct Session<'a> {
     pub chat: Chat<'a>,
+    /// What was wrong with the last request, if anything.
+    pub refusal: Option<String>,
     /// Before any request's own limits.
     sampling: Sampling,
     /// The history that the client has if it kept our last reply.
@@ -18,7 +20,7 @@ pub(super) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(chat: Chat<'a>) -> Self {
-        Self { sampling: chat.sampling.clone(), chat, expected: Vec::new() }
+        Self { sampling: chat.sampling.clone(), chat, refusal: None, expected: Vec::new() }
     }
 
     /// Answers, unless the client leaves first. An error is a failure of ours.
@@ -35,7 +37,10 @@ impl<'a> Session<'a> {
                 let _ = answer.send(Err(anyhow!("{error:#}")));
                 return Err(error);
             }
-            Some(result) => drop(answer.send(result)),
+            Some(result) => {
+                self.refusal = result.as_ref().err().map(|error| format!("{error:#}"));
+                let _ = answer.send(result);
+            }
             None => {}
         }
         Ok(())

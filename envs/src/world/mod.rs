@@ -53,7 +53,7 @@ pub(crate) struct World {
 }
 
 enum Family {
-    Harbor(harbor::Plan),
+    Harbor(Box<harbor::Plan>),
     Swe(Box<swe::Spec>),
     Terminal(terminal::Spec),
 }
@@ -210,7 +210,7 @@ impl World {
 impl Family {
     fn of(task: &Task) -> Result<Self> {
         match task.kind.as_str() {
-            harbor::KIND => harbor::Plan::of(task).map(Self::Harbor),
+            harbor::KIND => harbor::Plan::of(task).map(Box::new).map(Self::Harbor),
             swe::KIND => spec(task).map(Self::Swe),
             terminal::KIND => spec(task).map(Self::Terminal),
             kind => Err(bad_input!(

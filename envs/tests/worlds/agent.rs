@@ -128,7 +128,7 @@ async fn an_outside_agent_is_refused_ahead_where_it_could_reach_no_endpoint() {
 async fn an_outside_agent_that_never_asks_is_our_fault() {
     let settings = outside(&["env.outside.command=no-such-agent"]);
     let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
-    assert!(fault.contains("without asking") && fault.contains("no-such-agent"), "{fault}");
+    assert!(fault.contains("without a reply") && fault.contains("no-such-agent"), "{fault}");
 }
 
 #[tokio::test]

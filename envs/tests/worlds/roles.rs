@@ -54,7 +54,9 @@ async fn a_program_is_shown_its_input_and_a_reply_without_code_takes_nothing_bac
     let cases =
         [("1", "2"), ("2", "4"), ("0", "0")].map(|(i, o)| json!({ "input": i, "output": o }));
     let row = json!({ "id": "d", "prompt": "Double.", "cases": cases });
-    let trace = play(&["env.use=repair"], &row, &["print(int(input()) % 2 * 2)", "", ""]).await;
+    let trace =
+        play(&["env.use=repair"], &row, &["print(int(input()) % 2 * 2)", "", "I can't fix it."])
+            .await;
     assert!(
         told(&trace)[0].contains("on the input `2`: printed `0`, expected `4`"),
         "{:?}",

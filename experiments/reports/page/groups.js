@@ -12,7 +12,7 @@
 /**
  * An excerpt: `cases` may hold fewer than `total`.
  * @typedef {{
- *   total: number, entry_point: ?string, cases: {input: string, output: string}[], asserts: ?string
+ *   total: number, entry_point?: string, cases: {input: string, output: string}[], asserts?: string
  * }} Tests
  */
 /**
@@ -186,7 +186,7 @@ function labelled(label, text, kind = null) {
 }
 
 /** @type {(tests: Tests) => Child} */
-function testsView({ total, entry_point, cases, asserts }) {
+function testsView({ total, entry_point = null, cases, asserts = null }) {
   return [
     html("p", { class: "muted" },
       counted(total, "test"),

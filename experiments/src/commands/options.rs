@@ -91,14 +91,15 @@ impl Settings {
         suggested: &[Suggestion],
         flags: &[Flag],
     ) -> Result<Config> {
-        let mut sources = match (&self.config, adapter) {
-            (Some(file), _) => Sources::file(file)?,
-            (None, Some(adapter)) => crate::adapter_sources(adapter)?,
-            (None, None) => Sources::default(),
+        let suggest = |all: Sources, (key, value): &Suggestion| {
+            all.suggest("the command's defaults", key, value)
         };
-        for (key, value) in suggested.iter().filter(|_| self.config.is_none()) {
-            sources = sources.suggest("the command's defaults", key, value)?;
-        }
+        let ours = suggested.iter().try_fold(Sources::default(), suggest)?;
+        let sources = match (&self.config, adapter) {
+            (Some(file), _) => Sources::file(file)?,
+            (None, Some(adapter)) => crate::flags::with_adapter(ours, adapter)?,
+            (None, None) => ours,
+        };
         self.layers.resolve(sources, flags)
     }
 }

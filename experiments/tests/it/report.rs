@@ -59,6 +59,7 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
     ] {
         assert!(group.contains(text), "{text}: {group}");
     }
+    assert!(!seen.to_string().contains("undefined"), "{seen}");
     let charts = seen["charts"].as_array().unwrap();
     assert!(
         charts[0] == "Held-out pass@1"

@@ -24,7 +24,7 @@ impl Drop for Running {
 fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_none() {
     let project = Project::new();
     let mut command =
-        project.command("serve --model model --device cpu --listen 127.0.0.1:0 --json");
+        project.command("serve --model model --device cpu --listen 127.0.0.1:0 --json --set sampling.ignore_stop_tokens=true");
     let mut server =
         Running(command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped()).spawn().unwrap());
     let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();

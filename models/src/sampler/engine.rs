@@ -373,16 +373,24 @@ mod tests {
 
     #[test]
     fn a_later_turn_computes_only_its_new_tokens_unless_the_room_was_needed() {
-        for (limit, computed) in [(usize::MAX, 6), (12, 195)] {
-            with_group(limit, |mut engine, _callers| {
+        for (stranger, computed) in [(100, 6), (300, 195)] {
+            with_group(12, |mut engine, _callers| {
                 let claim = Arc::new(());
+                engine.waiting.truncate(2);
                 engine.waiting[0].job.claim = Arc::downgrade(&claim);
-                while engine.ended.len() < 8 {
-                    engine.advance();
-                    assert!(engine.room <= limit);
+                let mut other = engine.waiting.pop_back();
+                for ended in 1..=2 {
+                    while engine.ended.len() < ended {
+                        engine.advance();
+                    }
+                    engine.waiting.extend(other.take().map(|mut other| {
+                        let request = &mut other.job.request;
+                        (request.ids, request.sampling.max_new_tokens) = (vec![8; stranger], 2);
+                        other
+                    }));
                 }
-                let own = engine.ended.iter().position(|(one, _)| one.job.claim.strong_count() > 0);
-                let (Sequence { mut job, ids, .. }, _) = engine.ended.remove(own.unwrap());
+                assert!(engine.room <= 12);
+                let (Sequence { mut job, ids, .. }, _) = engine.ended.remove(0);
                 job.request.ids.extend(ids.iter().chain(&[9; 5]));
                 engine.waiting.push_back(Sequence::new(job));
                 assert_eq!(engine.admit().unwrap().len(), computed);

@@ -84,7 +84,9 @@ impl Sampler for LocalSampler {
         };
         let room = self.decoder.shape.context.saturating_sub(request.ids.len());
         request.sampling.max_new_tokens = request.sampling.max_new_tokens.min(room);
-        if request.sampling.max_new_tokens == 0 {
+        let may_speak =
+            request.budget.as_ref().is_none_or(|all| all.allows(request.sampled_before));
+        if request.sampling.max_new_tokens == 0 || !may_speak {
             return Ok(Completion::new(Vec::new(), Vec::new(), version.number, Stop::Length));
         }
         let (done, completion) = oneshot::channel();

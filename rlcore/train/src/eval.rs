@@ -170,7 +170,7 @@ pub(crate) fn has_passed(episode: &rlcore::Episode) -> bool {
 }
 
 pub(crate) fn is_truncated(episode: &rlcore::Episode) -> bool {
-    episode.traces.iter().any(rlcore::Trace::truncated)
+    episode.traces.iter().any(|trace| !trace.frozen && trace.truncated())
 }
 
 /// Fails when too many episodes were lost for the rest to mean anything.

@@ -148,13 +148,18 @@ fn every_kind_of_episode_learns() {
 /// All but `sft`, which needs solutions and has a test of its own.
 #[test]
 fn every_algorithm_learns() {
-    for name in rlcore::registry::names("algorithm").into_iter().filter(|name| *name != "sft") {
-        // One penalty for all: RLOO's own is summed over tokens, and would drown so small a reward.
-        let own = [format!("algorithm.use={name}"), format!("algorithm.{name}.kl_coef=0.005")];
-        let steps = train(&[&own[0], &own[1], "train.minibatches=2"], Shape::Single);
-        let (before, after) = (mean(&steps[..3], "reward"), mean(&steps[35..], "reward"));
-        assert!(after > before + 0.25, "{name}: from {before} to {after}");
-    }
+    let names = rlcore::registry::names("algorithm").into_iter().filter(|name| *name != "sft");
+    let learn = |name: &'static str| {
+        let chosen = format!("algorithm.use={name}");
+        let mut settings = vec![&chosen, "train.minibatches=2", "train.steps=60"];
+        // RLOO's own penalty is summed over tokens, and would drown so small a reward.
+        settings.extend((name == "rloo").then_some("algorithm.rloo.kl_coef=0.005"));
+        let steps = train(&settings, Shape::Single);
+        (name, mean(&steps[..3], "reward"), mean(&steps[55..], "reward"))
+    };
+    let results = Vec::from_iter(names.map(learn));
+    println!("{results:?}");
+    assert!(results.iter().all(|(_, before, after)| *after > before + 0.25));
 }
 
 #[test]

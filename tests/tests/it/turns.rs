@@ -71,7 +71,7 @@ async fn earlier_turns_count_towards_a_share_of_the_budget() {
     let config = config(&golden("llama/model"), &["sampling.ignore_stop_tokens=true"]);
     let sampler = config.build::<dyn Policy>().unwrap().sampler();
     let budget = std::sync::Arc::new(Budget::new(40, 2));
-    for (before, given) in [(0, 40), (0, 20), (15, 5)] {
+    for (before, given) in [(0, 40), (0, 20), (15, 5), (20, 0)] {
         let mut request = Request::new(vec![1], config.sampling.clone(), Seed(0));
         (request.sampled_before, request.budget) = (before, Some(budget.clone()));
         assert_eq!(sampler.sample(request).await.unwrap().ids.len(), given);
@@ -86,6 +86,8 @@ fn what_a_program_prints_cannot_end_its_turn() {
     let added = template.extend(&history, &end, &[Message::user(printed)]).unwrap();
     assert_eq!(added.iter().filter(|id| **id == end[0]).count(), 1);
     assert!(template.parse(&added).unwrap().content.contains(printed));
+    let whole = template.render(&[&history[..], &[Message::user(printed)]].concat()).unwrap();
+    assert!(whole.ends_with(&added));
 }
 
 #[test]
