@@ -1,0 +1,133 @@
+"""Restores a task's hidden tests, runs them in the working folder, and writes the reward.
+
+With `--observe` it writes what each test did instead, which is how a task is proved. The exit
+code is 0 whatever the tests did, and 3 for a fault of the task or the machine.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from verifier_cargo import run_cargo
+from verifier_command import run_command
+from verifier_go import run_go
+from verifier_jest import run_jest, run_vitest
+from verifier_mocha import run_mocha
+from verifier_node import run_node
+from verifier_plan import Fault, Plan, read_ids
+from verifier_python import run_pytest, run_unittest
+from verifier_restore import remove, restore
+from verifier_run import MissingRunner, Run
+
+RUNNERS: dict[str, Callable[[Run], None]] = {
+    "pytest": run_pytest,
+    "unittest": run_unittest,
+    "go": run_go,
+    "cargo": run_cargo,
+    "jest": run_jest,
+    "vitest": run_vitest,
+    "mocha": run_mocha,
+    "node": run_node,
+    "command": run_command,
+}
+# Harbor also accepts reward.txt, so one that the tested code left must not stay.
+REWARD_FILES = ("reward.json", "reward.txt", "reward-details.json")
+
+
+def main(arguments: list[str]) -> int:
+    if arguments not in ([], ["--observe"]):
+        print("usage: run_tests.py [--observe]", file=sys.stderr)
+        return 2
+    tests = Path(os.path.abspath(__file__)).parent.parent
+    logs = Path(os.path.abspath(os.environ.get("TEMPER_LOGS") or "/logs/verifier"))
+    # The runner may have a process group of its own, which only unwinding would end.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        (observe if arguments else grade)(tests, logs)
+    except (Fault, OSError) as fault:
+        print(f"The tests could not be run: {fault}", file=sys.stderr)
+        return 3
+    return 0
+
+
+def observe(tests: Path, logs: Path) -> None:
+    remove(logs / "observed.json")
+    try:
+        run = restore_and_run(tests)
+    except MissingRunner as missing:
+        seen = {"tests": {}, "timed_out": False, "messages": {}, "log": str(missing)}
+    else:
+        seen = {
+            "tests": run.results.statuses,
+            "timed_out": run.timed_out,
+            "messages": run.results.messages,
+            "log": run.log,
+        }
+    write(logs / "observed.json", {"version": 1, **seen})
+
+
+def grade(tests: Path, logs: Path) -> None:
+    try:
+        wanted = {
+            "fail_to_pass": read_ids(tests / "f2p.json"),
+            "pass_to_pass": read_ids(tests / "p2p.json"),
+        }
+        run = restore_and_run(tests)
+    finally:
+        for name in REWARD_FILES:
+            remove(logs / name)
+
+    missed = {
+        kind: [test for test in ids if not run.results.passed(test)] for kind, ids in wanted.items()
+    }
+    rates = {"fail_to_pass": 0.0, "pass_to_pass": 0.0 if run.timed_out else 1.0}
+    for kind, ids in wanted.items():
+        passed = len(ids) - len(missed[kind])
+        if ids and not run.timed_out:
+            rates[kind] = passed / len(ids)
+        print(f"{kind}: {passed} of {len(ids)} passed")
+        for test in missed[kind][:10]:
+            print(f"  not passed: {test!a}")
+    reward = rates["fail_to_pass"] * rates["pass_to_pass"]
+    details = {"not_passed": missed, "timed_out": run.timed_out, "log": run.log}
+    write(logs / "reward-details.json", details)
+    write(logs / "reward.json", {"reward": reward, "resolved": int(reward == 1), **rates})
+    print(f"reward: {reward:.4g}" + (" (the tests ran out of time)" if run.timed_out else ""))
+
+
+def restore_and_run(tests: Path) -> Run:
+    plan = Plan.read(tests / "plan.json")
+    if plan.runner not in RUNNERS:
+        raise Fault(f"plan.json names the runner {plan.runner!r}; use one of {', '.join(RUNNERS)}")
+    root = Path.cwd()
+    restore(root, plan, tests / "files.tar.gz")
+    # TMPDIR can be the workspace, and runners do not look for tests in a hidden folder.
+    scratch = Path(tempfile.mkdtemp(prefix=".verifier-")).resolve()
+    try:
+        run = Run(root, scratch, plan)
+        RUNNERS[plan.runner](run)
+        return run
+    finally:
+        # A child that outlived the runner may still be writing there.
+        try:
+            remove(scratch)
+        except OSError:
+            pass
+
+
+def write(path: Path, value: object) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(path)
+    with path.open("x", encoding="ascii") as file:
+        json.dump(value, file, indent=1)
+        file.write("\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
