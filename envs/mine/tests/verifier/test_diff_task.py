@@ -127,6 +127,15 @@ class Changes(unittest.TestCase):
         self.assertAlmostEqual(scores.pop("reward"), reward)
         self.assertEqual(scores, {"size": 0.5, "files": 2 / 3, "region": 0.5, "similarity": 0.5})
 
+    def test_the_plain_formula_keeps_context_and_only_the_headers_that_no_hunk_implies(self):
+        base = {"a": b"x\nend", "b": TEXT}
+        task = Task(self, base, {"a": b"y\nend", "b": None, "c": TEXT, "d": b"new\n"})
+        task.plan(formula="plain")
+        # The edit has 6 lines, of which 5 match, the rename 3 and the new file 4.
+        similarity = 2 * 5 / (6 + 3 + 4 + 6)
+        scores = task.start({"a": b"z\nend"}).score()
+        self.assertEqual(scores, {"reward": similarity, "similarity": similarity})
+
     def test_rename(self):
         self.check(
             {"a": TEXT, "b": b"other\n"},

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 
 _FILE = b"diff --git "
+_VOLATILE = (b"index ", b"similarity index ", b"Binary files ")
 _HUNK = re.compile(rb"@@ -\d+(?:,\d+)? \+(\d+)(?:,(\d+))? @@")
 
 
@@ -24,7 +25,7 @@ class Patch:
     size: int = 0
     # What `size` counts, with the `---` and `+++` lines.
     changes: list[bytes] = field(default_factory=list)
-    # Everything, context included, but for line numbers and the hashes of text files.
+    # Hunks with their context and without line numbers, and the headers of files that have none.
     lines: list[bytes] = field(default_factory=list)
 
 
@@ -39,18 +40,19 @@ def parse(diff: bytes) -> Patch:
         for kind, detail in _events(header, has_hunks=bool(mark)):
             patch.events.add((kind, path))
             patch.size += 1
-            line = b"\0".join((kind, path, detail))
-            patch.changes.append(line)
-            if not mark:
-                patch.lines.append(line)
-        for line in header:
-            if line.startswith((b"--- ", b"+++ ")):
-                # Git puts a tab after a name that holds a space.
-                patch.changes.append(line.removesuffix(b"\t"))
-            if not line.startswith((b"index ", b"Binary files ")):
-                patch.lines.append(line.removesuffix(b"\t"))
+            patch.changes.append(b"\0".join((kind, path, detail)))
+            # The header lines that are kept below show every other event.
+            if kind == b"binary" or (kind == b"mode" and mark):
+                patch.lines.append(patch.changes[-1])
         if mark:
+            # Git puts a tab after a name that holds a space.
+            markers = [line.removesuffix(b"\t") for line in header[-2:]]
+            patch.changes += markers
+            patch.lines += markers
             _add_hunks(patch, path, (b"@@ " + body).split(b"\n"))
+        else:
+            patch.lines.append(_FILE + names)
+            patch.lines += (line for line in header if not line.startswith(_VOLATILE))
     return patch
 
 
@@ -87,9 +89,11 @@ def _add_hunks(patch: Patch, path: bytes, lines: list[bytes]) -> None:
             start = int(hunk[1])
             hunks.append((start, start + max(int(hunk[2] or 1) - 1, 0)))
             line = b"@@"
-        elif changed and line.startswith(b"\\"):
-            # A line that lacks its final newline differs from one that has it.
-            patch.changes[-1] += b"\n" + line
+        elif line.startswith(b"\\"):
+            # A changed line that lacks its final newline differs from one that has it.
+            if changed:
+                patch.changes[-1] = patch.lines[-1] = patch.lines[-1] + b"\n" + line
+            continue
         changed = line.startswith((b"+", b"-"))
         if changed:
             patch.size += 1
