@@ -6,6 +6,7 @@ use crate::print;
 use anyhow::{Result, ensure};
 use envs::{HeldOut, SplitOptions, Stocked, Tally};
 use futures::{StreamExt, stream};
+use hub::{Hub, Pulled, PushOptions, Pushed};
 use rlcore::{BadInput, Toolchains};
 use rltrain::progress;
 use serde_json::json;
@@ -66,6 +67,29 @@ enum Action {
         #[arg(long, default_value_t = 0)]
         seed: u64,
     },
+    /// Add a folder of Harbor tasks to a dataset on the Hugging Face Hub
+    Push {
+        /// A task, or a folder with tasks at any depth
+        dir: PathBuf,
+        /// The dataset, which is created if need be
+        #[arg(value_name = "OWNER/NAME")]
+        dataset: String,
+        /// Create it as private, and send nothing if it is public
+        #[arg(long)]
+        private: bool,
+        /// Replace the tasks of which it has another version
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Fetch the Harbor tasks of a dataset on the Hugging Face Hub
+    Pull {
+        /// The dataset, at a branch, a tag or a commit
+        #[arg(value_name = "OWNER/NAME[@REVISION]")]
+        dataset: String,
+        /// The folder to write or to add to
+        #[arg(long, visible_alias = "to", value_name = "DIR")]
+        out: PathBuf,
+    },
 }
 
 impl Args {
@@ -92,6 +116,12 @@ impl Args {
                     format!("wrote {train} training and {heldout} held-out tasks to {out}"),
                 )
             }
+            Action::Push { dir, dataset, private, replace } => {
+                let mut options = PushOptions::default();
+                (options.private, options.replace) = (private, replace);
+                push(&dir, &dataset, &options, show)
+            }
+            Action::Pull { dataset, out } => pull(&dataset, &out, show),
         }
     }
 }
@@ -154,6 +184,30 @@ fn synth(
     (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
     show(row, format!("{out} holds {tasks} tasks. The teacher has {tally}"))?;
     failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
+}
+
+fn push(
+    dir: &Path,
+    id: &str,
+    options: &PushOptions,
+    show: impl Fn(rlcore::Json, String) -> Result<()>,
+) -> Result<()> {
+    let hub = Hub::from_env()?;
+    let pushed = tokio::runtime::Runtime::new()?.block_on(hub.push_tasks(dir, id, options))?;
+    let Pushed { url, private, tasks, added, replaced, .. } = &pushed;
+    let access = if *private { "private" } else { "public" };
+    let text =
+        format!("{url} is {access}, and holds {tasks} tasks: {added} new, {replaced} replaced");
+    show(serde_json::to_value(&pushed)?, text)
+}
+
+fn pull(source: &str, out: &Path, show: impl Fn(rlcore::Json, String) -> Result<()>) -> Result<()> {
+    let hub = Hub::from_env()?;
+    let pulled = tokio::runtime::Runtime::new()?.block_on(hub.pull_tasks(source, out))?;
+    let (mut row, out) = (serde_json::to_value(&pulled)?, out.display().to_string());
+    row["out"] = out.as_str().into();
+    let Pulled { commit, tasks, added, .. } = pulled;
+    show(row, format!("{out} holds the {tasks} tasks of commit {commit}: {added} new"))
 }
 
 fn held_out(text: &str) -> Result<HeldOut, &'static str> {

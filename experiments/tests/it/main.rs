@@ -8,6 +8,7 @@ mod commands;
 mod cuda;
 mod export;
 mod extending;
+mod hub;
 mod languages;
 mod plan;
 mod recovery;

@@ -1,6 +1,7 @@
 //! `temper export`.
 
 mod card;
+mod push;
 
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,7 @@ use rltrain::Checkpoint;
 use serde_json::json;
 
 use self::card::Card;
+use self::push::Destination;
 use super::staging;
 use crate::origin::Origin;
 use crate::{adapter_sources, print};
@@ -43,6 +45,15 @@ pub struct Args {
     /// Where the base model is now, if it has moved
     #[arg(long)]
     model: Option<String>,
+    /// Also send the export to this model on the Hugging Face Hub, which is created if need be
+    #[arg(long, value_name = "OWNER/NAME")]
+    push: Option<String>,
+    /// Create that model as private, and send nothing if it is public
+    #[arg(long, requires = "push")]
+    private: bool,
+    /// Replace the weights and the card that it has
+    #[arg(long, requires = "push")]
+    replace: bool,
     /// Print {out, step, base, ...}
     #[arg(long)]
     json: bool,
@@ -66,7 +77,19 @@ enum Dtype {
 impl Args {
     /// Those of `temper export RUN --to DIR`.
     pub fn of_adapter(run: PathBuf, to: PathBuf, json: bool) -> Self {
-        Self { run, to, merge: false, base: None, dtype: None, shard_mib: None, model: None, json }
+        Self {
+            run,
+            to,
+            merge: false,
+            base: None,
+            dtype: None,
+            shard_mib: None,
+            model: None,
+            push: None,
+            private: false,
+            replace: false,
+            json,
+        }
     }
 
     pub fn run(self) -> Result<()> {
@@ -90,7 +113,9 @@ impl Args {
             (None, None) => run.as_ref().and_then(|run| Some(run.hash("model")?.into())),
         };
 
-        let merged = staging::create(&self.to, |folder| {
+        let (merged, destination) = staging::create(&self.to, |folder| {
+            // A bad token is found before a merge of minutes, and a bad --to creates no repository.
+            let destination = Destination::prepare(&self)?;
             let merged =
                 self.merge.then(|| self.merge(&model, &adapter, fingerprint.as_deref(), folder));
             let merged = merged.transpose()?;
@@ -103,14 +128,14 @@ impl Args {
                 Card { model: &model, adapter: &adapter, merged: merged.as_ref(), run, step };
             std::fs::write(folder.join("README.md"), card.to_string())
                 .context("cannot write the card")?;
-            Ok(merged)
+            Ok((merged, destination))
         })?;
 
         let of_step = step.map_or(String::new(), |step| format!(" of step {step}"));
         let mut row =
             json!({ "out": self.to.display().to_string(), "step": step, "model": model.name });
         let Some(Merged { onto_nf4, dtype, shards, rounding, .. }) = merged else {
-            return self.say(row, &format!("the adapter{of_step}"));
+            return self.finish(destination, row, &format!("the adapter{of_step}"));
         };
         if rounding > NOTABLE {
             tracing::warn!(
@@ -123,7 +148,8 @@ impl Args {
         (row["base"], row["dtype"]) = (base.into(), dtype.into());
         (row["shards"], row["rounding"]) = (shards.into(), rounding.into());
         let weights = if onto_nf4 { "decoded NF4" } else { "original" };
-        self.say(
+        self.finish(
+            destination,
             row,
             &format!("the adapter{of_step}, merged in {dtype} onto the {weights} weights,"),
         )
@@ -169,10 +195,22 @@ impl Args {
         Ok(merged)
     }
 
-    fn say(&self, row: rlcore::Json, what: &str) -> Result<()> {
+    fn finish(
+        &self,
+        destination: Option<Destination>,
+        mut row: rlcore::Json,
+        what: &str,
+    ) -> Result<()> {
+        let mut places = self.to.display().to_string();
+        if let Some(destination) = destination {
+            let pushed = destination.push(&self.to)?;
+            let access = if pushed.private { "private" } else { "public" };
+            places += &format!(" and to {}, which is {access}", pushed.url);
+            row["pushed"] = serde_json::to_value(&pushed)?;
+        }
         match self.json {
             true => print(format_args!("{row}\n")),
-            false => print(format_args!("wrote {what} to {}\n", self.to.display())),
+            false => print(format_args!("wrote {what} to {places}\n")),
         }
     }
 }
