@@ -46,6 +46,9 @@ def run_cargo(run: Run) -> None:
     words = without(run.plan.arguments, {"--workspace", "--all", "--no-fail-fast"}, set())
     split = words.index("--") if "--" in words else len(words)
     options, test_options = words[:split], words[split + 1 :]
+    # `cargo build` would otherwise ignore [profile.test].
+    if not any(word.partition("=")[0] in ("--profile", "--release", "-r") for word in options):
+        options.append("--profile=test")
     targets = list_targets(run, cargo)
     if not targets:
         return

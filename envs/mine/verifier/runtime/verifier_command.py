@@ -26,7 +26,7 @@ from verifier_results import (
     read_text,
     text,
 )
-from verifier_run import Run
+from verifier_run import Run, extended
 
 JSON_REPORT = re.compile(r'^\{\s*"(?:num[A-Z]\w+|stats)"', flags=re.MULTILINE)
 MOST_JSON_REPORTS = 100
@@ -59,10 +59,6 @@ def run_command(run: Run) -> None:
     for start in list(JSON_REPORT.finditer(output))[:MOST_JSON_REPORTS]:
         read_json_report(run.results, json_object(output[start.start() :]))
     read_printed(run.results, output)
-
-
-def extended(variable: str, words: str) -> str:
-    return f"{os.environ.get(variable, '')} {words}".strip()
 
 
 def read_json_report(results: Results, report: dict[str, Any]) -> None:

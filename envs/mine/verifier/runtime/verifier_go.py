@@ -45,9 +45,13 @@ def read_go_events(results: Results, output: str) -> dict[str, set[str]]:
         if not package or not name:
             continue
         key = (package, name)
-        if action == "run":
+        if action in ("run", "cont"):
             begun[package].add(name.partition("/")[0])
-            running[key] = ""
+            running.setdefault(key, "")
+        elif action == "pause":
+            # A parallel test that still waits for its turn has no part in a crash.
+            begun[package].discard(name)
+            running.pop(key, None)
         elif action in STATUSES:
             results.add(f"{package}::{name}", STATUSES[action], running.pop(key, ""))
         elif key in running and not FRAMING.match(printed):

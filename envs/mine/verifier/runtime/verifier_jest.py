@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from typing import Any
@@ -17,7 +18,7 @@ from verifier_results import (
     text,
     texts,
 )
-from verifier_run import Run, without
+from verifier_run import Run, extended, without
 
 SCRIPT = re.compile(r"\.([cm]?[jt]sx?|coffee)$")
 STATUSES = {"passed": PASSED, "failed": FAILED}
@@ -25,6 +26,25 @@ STATUSES = {"passed": PASSED, "failed": FAILED}
 DROPPED = {"--watch", "--watchAll", "--coverage", "--json", "--ci", "--run", "--ui", "-u"}
 DROPPED |= {"--update", "--updateSnapshot", "--forceExit", "--no-cache"}
 JEST_WORKERS = {"-i", "--runInBand", "-w", "--maxWorkers"}
+# The sandbox has no resolver and no /proc. Vite looks up localhost as it starts, even to serve
+# nothing, and a worker that cannot measure its memory never answers.
+PRELOAD = """
+const { promises } = require("dns");
+const { lookup } = promises;
+promises.lookup = (name, options) =>
+  name === "localhost" && !options?.all && !options?.family
+    ? Promise.resolve({ address: "127.0.0.1", family: 4 })
+    : lookup(name, options);
+try {
+  process.memoryUsage();
+} catch {
+  process.memoryUsage = () => {
+    const heap = require("v8").getHeapStatistics();
+    const [heapTotal, heapUsed] = [heap.total_heap_size, heap.used_heap_size];
+    return { rss: heapTotal, heapTotal, heapUsed, external: 0, arrayBuffers: 0 };
+  };
+}
+"""
 
 
 def run_jest(run: Run) -> None:
@@ -59,14 +79,17 @@ def run_jest(run: Run) -> None:
 def run_vitest(run: Run) -> None:
     words = without(arguments(run), {"-w"}, set())
     words = words[1:] if words[:1] in (["run"], ["watch"], ["dev"]) else words
-    vitest = [run.program("./node_modules/.bin/vitest"), "run", *words]
-    vitest += ["--bail=0", "--coverage.enabled=false", "--no-cache"]
+    vitest = [run.program("./node_modules/.bin/vitest"), "run", *words, "--bail=0"]
+    preload = run.new_path(".cjs")
+    preload.write_text(PRELOAD, encoding="utf-8")
+    quoted = json.dumps(str(preload), ensure_ascii=False)
+    # Under CI a missing snapshot fails, where it would otherwise be written and pass.
+    variables = {"CI": "true", "NODE_OPTIONS": extended("NODE_OPTIONS", f"--require {quoted}")}
 
     def attempt(only: list[str]) -> dict[str, Any]:
         path = run.new_path(".json")
         reporters = ["--reporter=default", "--reporter=json", f"--outputFile.json={path}"]
-        # Under CI a missing snapshot fails, where it would otherwise be written and pass.
-        run.call([*vitest, *reporters, *(str(run.root / name) for name in only)], {"CI": "true"})
+        run.call([*vitest, *reporters, *(str(run.root / name) for name in only)], variables)
         return json_object(read_text(path))
 
     only = [name for name in run.plan.only if SCRIPT.search(name)]

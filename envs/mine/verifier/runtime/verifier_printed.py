@@ -20,7 +20,8 @@ GO_TEST = re.compile(r"\s*--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$")
 GO_PACKAGE = re.compile(r"(?:ok  |FAIL)\t(\S+)")
 CARGO_TARGET = re.compile(r"\s+Running (?:unittests )?(.+) \(.*/([^/]+)-[0-9a-f]{16}\)$")
 CARGO_TEST = re.compile(r"test (\S+)(?: - should panic)? \.\.\. (ok|FAILED|ignored)(?:,.*)?$")
-UNITTEST_NAME = re.compile(r"(?:(FAIL|ERROR): )?(\w+) \(([\w.]+)\)")
+# Before Python 3.11, a test with a failing subtest leaves its line open for the next name.
+UNITTEST_NAME = re.compile(r"(?:(FAIL|ERROR): |.* \.\.\. )?(\w+) \(([\w.]+)\)")
 UNITTEST_RESULT = re.compile(
     r"(?:^| \.\.\. )(ok|FAIL|ERROR|expected failure|unexpected success|skipped(?= ['\"]))"
     r"(?: ['\"].*)?$"

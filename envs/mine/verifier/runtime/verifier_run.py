@@ -106,6 +106,10 @@ class Run:
                 process.wait(1)
 
 
+def extended(variable: str, words: str) -> str:
+    return f"{os.environ.get(variable, '')} {words}".strip()
+
+
 def without(arguments: Sequence[str], flags: set[str], valued: set[str]) -> list[str]:
     """Drops options from a command line. Those in `valued` take the next word with them."""
     kept = []
