@@ -31,4 +31,6 @@ pub use planner::write_plans;
 pub use proof::find_flaw;
 pub use serve::Server;
 pub use teacher::{Stocked, Tally, synth};
+#[doc(hidden)]
+pub use world::harbor::Workbench;
 pub use world::{Baseline, Trial, holds as is_in_workspace, trial};

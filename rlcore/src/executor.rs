@@ -1,6 +1,7 @@
 //! Running answers, and what that shows.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -151,6 +152,18 @@ pub struct Execution {
     pub peak_mib: f64,
 }
 
+/// A toolchain on this machine. The default is one that lies in the system's folders.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Installation {
+    /// Its version and place.
+    pub identity: String,
+    /// The folders with its programs, for `PATH`.
+    pub path: Vec<PathBuf>,
+    /// What those must be able to read.
+    pub readable: Vec<PathBuf>,
+}
+
 /// Knows a language, and not where it runs. Building one must be quick, and need no toolchain.
 ///
 /// Nothing that an answer does is an error, and no failure of ours is a [`Verdict`].
@@ -212,6 +225,11 @@ pub trait Executor: Send + Sync {
     /// The toolchain that was found, for `temper doctor`.
     async fn describe(&self) -> Result<String> {
         Ok("found".into())
+    }
+
+    /// Where the toolchain is, for a task that runs its programs from a shell.
+    async fn installation(&self) -> Result<Installation> {
+        Ok(Installation::default())
     }
 
     /// Fails, with advice, unless the toolchain works in `sandbox`.

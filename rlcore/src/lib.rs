@@ -8,6 +8,8 @@
 //! [`Reward`] scores the episode, and the episodes of one task form a [`Group`].
 
 mod adapter;
+#[doc(hidden)]
+pub mod cache;
 mod chat;
 pub mod compare;
 pub mod config;

@@ -48,6 +48,9 @@ pub struct SandboxSpec {
     pub build: Option<Build>,
     /// Whether commands may use the network.
     pub network: bool,
+    /// Whether commands without an image may use this machine's own network, and so reach its
+    /// services too. This is for installing packages, and no agent gets it.
+    pub host_network: bool,
     /// Absolute paths, such as `/tests`, of folders that any user may change and that no other
     /// workspace sees. Each is empty, unless the image has it.
     pub folders: Vec<String>,
@@ -157,6 +160,11 @@ pub trait Sandbox: Send + Sync {
     /// Refuses, quickly and before training, a spec that it could never open.
     async fn check(&self, _spec: &SandboxSpec) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether it is made for specs with an image. A task that can also do without one asks this.
+    fn runs_images(&self) -> bool {
+        true
     }
 
     /// Its guards, for `temper doctor`.

@@ -108,6 +108,28 @@ pub fn excerpt(text: &str) -> String {
     shown + if chars.next().is_some() { "..." } else { "" }
 }
 
+/// `text` as one word of a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The last lines of what a tool printed, without the passwords of any addresses.
+pub fn tail(printed: &[u8]) -> String {
+    let text = String::from_utf8_lossy(printed);
+    let lines: Vec<_> = text.trim().lines().collect();
+    let without_password = |word: &str| match word.split_once("://") {
+        Some((scheme, rest))
+            if let Some((user, place)) = rest.split_once('@')
+                && !user.contains('/') =>
+        {
+            format!("{scheme}://***@{place}")
+        }
+        _ => word.into(),
+    };
+    let last = lines[lines.len().saturating_sub(12)..].join("\n");
+    last.split(' ').map(without_password).collect::<Vec<_>>().join(" ")
+}
+
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| {

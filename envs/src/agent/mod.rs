@@ -132,7 +132,7 @@ impl Env for Bash {
 
     async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
         for task in tasks {
-            self.world.check_sandbox(cx.toolchains(), task).await?;
+            self.world.check_sandbox(cx.toolchains(), task, None).await?;
         }
         Ok(())
     }

@@ -118,8 +118,7 @@ impl Env for Outside {
     async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {
         let access = self.access(self.endpoint().await?, "");
         for task in tasks {
-            self.world.check_access(cx.toolchains(), task, &access).await?;
-            self.world.check_sandbox(cx.toolchains(), task).await?;
+            self.world.check_sandbox(cx.toolchains(), task, Some(&access)).await?;
         }
         Ok(())
     }
@@ -151,8 +150,8 @@ impl Agent for Guest<'_> {
 
     async fn work(&mut self, step: &Step<'_>) -> Result<()> {
         let Self { settings, line, session, .. } = self;
-        let quoted = step.instruction.replace('\'', r"'\''");
-        let command = format!("export TEMPER_TASK='{quoted}'\n{}", settings.command);
+        let quoted = rlcore::text::shell_word(step.instruction);
+        let command = format!("export TEMPER_TASK={quoted}\n{}", settings.command);
         let mut asked = 0;
         let serving = async {
             while let Some(ask) = line.asks.recv().await.filter(|_| asked < settings.turns) {

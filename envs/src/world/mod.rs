@@ -95,7 +95,7 @@ pub async fn trial(
     by: Baseline,
 ) -> Result<Trial> {
     let world = World::new(config);
-    world.check_sandbox(toolchains, task).await?;
+    world.check_sandbox(toolchains, task, None).await?;
     let player = if by == Baseline::Oracle { Player::Oracle } else { Player::Nop };
     world.play(toolchains, task, player).await
 }
@@ -126,31 +126,24 @@ impl World {
 
     /// Refuses a task that cannot be played, with no sandbox.
     pub(crate) fn check(&self, task: &Task) -> Result<()> {
-        self.places(task).map(drop)
+        Family::of(task)?.places(&self.limits).map(drop)
     }
 
-    /// Refuses a task that this sandbox could never open.
-    pub(crate) async fn check_sandbox(&self, toolchains: &Toolchains, task: &Task) -> Result<()> {
-        for place in self.places(task)? {
-            let checked = toolchains.sandbox().check(&place).await;
-            checked.map_err(|error| error.context(format!("task `{}`", task.id)))?;
-        }
-        Ok(())
-    }
-
-    /// Refuses a task whose workspace could not be opened for an agent with this `access`.
-    pub(crate) async fn check_access(
+    /// Refuses a task that this sandbox could never open for an agent with this `access`.
+    pub(crate) async fn check_sandbox(
         &self,
         toolchains: &Toolchains,
         task: &Task,
-        access: &Access,
+        access: Option<&Access>,
     ) -> Result<()> {
-        for mut place in self.places(task)?.into_iter().take(1) {
-            access.widen(&mut place);
+        let mut places = Family::settled(task, toolchains).await?.places(&self.limits)?;
+        if let Some((access, agents)) = access.zip(places.first_mut()) {
+            access.widen(agents);
+        }
+        let whose = if access.is_some() { ", with `env.outside`" } else { "" };
+        for place in places {
             let checked = toolchains.sandbox().check(&place).await;
-            checked.map_err(|error| {
-                error.context(format!("task `{}`, with `env.outside`", task.id))
-            })?;
+            checked.map_err(|error| error.context(format!("task `{}`{whose}", task.id)))?;
         }
         Ok(())
     }
@@ -173,7 +166,7 @@ impl World {
         task: &Task,
         player: Player<'_>,
     ) -> Result<Trial> {
-        let family = Family::of(task)?;
+        let family = Family::settled(task, toolchains).await?;
         rlcore::ensure_input!(
             !matches!(player, Player::Oracle) || family.has_solution(),
             "task `{}` has no reference solution",
@@ -188,7 +181,7 @@ impl World {
             // same task gets a verdict without the agent, the wreck was the agent's work.
             Err(error) if play.has_hosted && error.is::<Broken>() => {
                 let control = if family.has_solution() { Player::Oracle } else { Player::Nop };
-                family.play(&mut Play::new(toolchains, &self.limits), task, control).await?;
+                family.play(&mut play.aside(), task, control).await?;
                 play.timings.grade += play.lap();
                 let detail = format!("after the agent's work, {error}");
                 verdict(0.0, Status::RuntimeError, detail)
@@ -196,14 +189,6 @@ impl World {
             result => result?,
         };
         Ok(Trial { verdict, timings: play.timings, patch: play.patch })
-    }
-
-    fn places(&self, task: &Task) -> Result<Vec<rlcore::SandboxSpec>> {
-        match Family::of(task)? {
-            Family::Harbor(plan) => plan.places(&self.limits),
-            Family::Swe(spec) => spec.places(&self.limits),
-            Family::Terminal(_) => Ok(vec![Default::default()]),
-        }
     }
 }
 
@@ -218,6 +203,23 @@ impl Family {
                  SWE-bench rows or terminal rows",
                 task.id
             )),
+        }
+    }
+
+    /// As it is played in this sandbox.
+    async fn settled(task: &Task, toolchains: &Toolchains) -> Result<Self> {
+        let mut family = Self::of(task)?;
+        if let Self::Harbor(plan) = &mut family {
+            plan.settle(toolchains).await?;
+        }
+        Ok(family)
+    }
+
+    fn places(&self, limits: &Limits) -> Result<Vec<rlcore::SandboxSpec>> {
+        match self {
+            Self::Harbor(plan) => plan.places(limits),
+            Self::Swe(spec) => spec.places(limits),
+            Self::Terminal(_) => Ok(vec![Default::default()]),
         }
     }
 
@@ -240,16 +242,17 @@ impl Family {
 
 impl<'a> Play<'a> {
     fn new(toolchains: &'a Toolchains, limits: &'a Limits) -> Self {
-        let (sandbox, timings) = (toolchains.sandbox(), Timings::default());
-        Self {
-            sandbox,
-            limits,
-            access: None,
-            has_hosted: false,
-            timings,
-            since: Instant::now(),
-            patch: None,
-        }
+        Self::within(toolchains.sandbox(), limits)
+    }
+
+    fn within(sandbox: &'a dyn Sandbox, limits: &'a Limits) -> Self {
+        let (access, has_hosted, timings, patch) = Default::default();
+        Self { sandbox, limits, access, has_hosted, timings, since: Instant::now(), patch }
+    }
+
+    /// Another in the same sandbox, for work that no agent has a part in.
+    fn aside(&self) -> Self {
+        Self::within(self.sandbox, self.limits)
     }
 
     /// Ends a phase, and returns its seconds.

@@ -46,6 +46,7 @@ impl Containers {
             spec.writable.is_empty(),
             "a container may change none of this machine's files, so `writable` cannot go with an image"
         );
+        ensure_input!(!spec.host_network, "`host_network` cannot go with an image. Use `network`");
         match &spec.build {
             Some(build) => drop(BuildContext::read(build, &self.config.images)?),
             None => drop(images::name(&self.config, spec.image.as_deref().unwrap_or_default())?),

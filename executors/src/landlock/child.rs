@@ -37,6 +37,8 @@ pub(super) struct Confinement<'a> {
     /// For installing it.
     pub(super) flags: u64,
     pub(super) namespaces: Option<&'a Namespaces>,
+    /// Whether it stays on this machine's network.
+    pub(super) online: bool,
     pub(super) view: Option<&'a View>,
     /// Files under `/proc/self`, each with the descriptor that the child opens for it.
     pub(super) own_files: Vec<(CString, Option<OwnedFd>)>,
@@ -137,7 +139,7 @@ impl Confinement<'_> {
         // SAFETY: these change only the child, and each pointer is to a live value of the kernel's
         // layout. Nothing else owns a descriptor that was just opened.
         unsafe {
-            self.namespaces.map_or(Ok(()), |namespaces| namespaces.join())?;
+            self.namespaces.map_or(Ok(()), |namespaces| namespaces.enter(self.online))?;
             if let Some(view) = self.view {
                 step("setns", libc::setns(view.namespace.as_raw_fd(), libc::CLONE_NEWNS))?;
             }

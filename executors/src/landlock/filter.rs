@@ -88,9 +88,15 @@ pub(super) fn check_architecture() -> Result<()> {
     Ok(())
 }
 
-/// The filter for a kernel whose Landlock does or does not confine signals.
-pub(super) fn assemble(signals_scoped: bool) -> Result<Vec<sock_filter>> {
-    let bodies = bodies(signals_scoped);
+/// The filter for a kernel whose Landlock does or does not confine signals. Unix sockets stay
+/// closed to a command that is `online`.
+pub(super) fn assemble(signals_scoped: bool, online: bool) -> Result<Vec<sock_filter>> {
+    let mut bodies = bodies(signals_scoped);
+    if online {
+        let internet = [libc::AF_INET as u32, libc::AF_INET6 as u32];
+        bodies.insert(libc::SYS_socket as u32, choose(0, !0, &internet, ALLOW, REFUSE).to_vec());
+        bodies.extend([libc::SYS_connect, libc::SYS_bind].map(|n| (n as u32, vec![answer(ALLOW)])));
+    }
     let calls = 0..=bodies.keys().fold(FIRST_NEW, |last, call| last.max(call + 1));
     let body = |call| {
         let default = if call < FIRST_NEW { ALLOW } else { fail(libc::ENOSYS) };
@@ -169,7 +175,7 @@ mod tests {
     #[test]
     fn every_call_gets_its_own_answer() {
         for scoped in [false, true] {
-            let (program, bodies) = (assemble(scoped).unwrap(), bodies(scoped));
+            let (program, bodies) = (assemble(scoped, false).unwrap(), bodies(scoped));
             let run = |call: u32| bpf::follow(&program, call);
             for call in (0..600).chain([1 << 30, u32::MAX]) {
                 let default = [answer(if call < 424 { ALLOW } else { fail(libc::ENOSYS) })];

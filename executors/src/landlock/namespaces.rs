@@ -14,6 +14,7 @@ use super::vfork::{self, Failure, step};
 /// In the order of joining: the user namespace gives the right to join the others.
 const FILES: [&CStr; 4] =
     [c"/proc/self/ns/user", c"/proc/self/ns/net", c"/proc/self/ns/ipc", c"/proc/self/ns/uts"];
+const NETWORK: usize = 1;
 
 pub(super) struct Namespaces([Option<OwnedFd>; 4]);
 
@@ -33,7 +34,17 @@ impl Namespaces {
     /// # Safety
     /// Only for a child of [`vfork`].
     pub(super) unsafe fn join(&self) -> Result<(), Failure> {
-        for namespace in self.0.iter().flatten() {
+        // SAFETY: the caller vouches for the process.
+        unsafe { self.enter(false) }
+    }
+
+    /// Joins all but the network's if the child is to stay `online`.
+    ///
+    /// # Safety
+    /// Only for a child of [`vfork`].
+    pub(super) unsafe fn enter(&self, online: bool) -> Result<(), Failure> {
+        let wanted = self.0.iter().enumerate().filter(|(index, _)| !online || *index != NETWORK);
+        for namespace in wanted.filter_map(|(_, namespace)| namespace.as_ref()) {
             // SAFETY: this changes only the child.
             step("setns", unsafe { libc::setns(namespace.as_raw_fd(), 0) })?;
         }

@@ -27,6 +27,13 @@ pub(super) const SYSTEM: &[&str] = &[
     "/etc/ld.so.cache", "/etc/localtime", "/dev/zero", "/dev/random", "/dev/urandom",
 ];
 
+/// What finding a host and checking its certificate take.
+#[rustfmt::skip]
+pub(super) const ONLINE: &[&str] = &[
+    "/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs", "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf", "/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/ca-certificates",
+];
+
 const ADVICE: &str = "this kernel does not offer Landlock. It needs Linux 5.13 or later, with \
     `landlock` in /sys/kernel/security/lsm (add it to the `lsm=` boot option). In a container, the \
     seccomp profile must allow the `landlock_*` calls, and the runtime must not be gVisor";
@@ -99,15 +106,18 @@ impl Rules {
         readable: &[PathBuf],
         writable: &[PathBuf],
         root: Option<&Path>,
+        online: bool,
     ) -> Result<OwnedFd> {
         let readable = || readable.iter().filter(|path| !is_own(path));
         readable().chain(writable).try_for_each(|path| self.check(path))?;
         let (read, all) = (AccessFs::from_read(WANTED), AccessFs::from_all(WANTED));
         let write = all & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::MakeSock);
         let rule = |folder| Ok::<_, RulesetError>(PathBeneath::new(folder, read));
-        let ruleset = Ruleset::default()
-            .handle_access(all)?
-            .handle_access(AccessNet::from_all(WANTED))?
+        let mut ruleset = Ruleset::default().handle_access(all)?;
+        if !online {
+            ruleset = ruleset.handle_access(AccessNet::from_all(WANTED))?;
+        }
+        let ruleset = ruleset
             .scope(Scope::from_all(WANTED))?
             .create()?
             .add_rules(self.folders.iter().map(rule))?

@@ -26,6 +26,7 @@ const CGROUP_ADVICE: &str = "Set `sandbox.landlock.cgroup_parent` to a memory cg
 pub(super) struct Walls {
     pub(super) rules: Rules,
     filter: Vec<libc::sock_filter>,
+    online_filter: Vec<libc::sock_filter>,
     flags: u64,
     pub(super) forks: Forks,
     pub(super) namespaces: Result<Namespaces, String>,
@@ -39,7 +40,8 @@ impl Walls {
         let off = |key| format!("switched off. Set `sandbox.landlock.{key} = true`");
         let mut walls = Self {
             rules: Rules::new(temporary)?,
-            filter: filter::assemble(rules::scopes_signals())?,
+            filter: filter::assemble(rules::scopes_signals(), false)?,
+            online_filter: filter::assemble(rules::scopes_signals(), true)?,
             flags: child::filter_flags(),
             forks: Forks::default(),
             namespaces: Err(off("namespaces")),
@@ -49,8 +51,8 @@ impl Walls {
             walls.namespaces =
                 Namespaces::new().map_err(|error| format!("{error:#}. {NAMESPACE_ADVICE}"));
         }
-        let ruleset = walls.rules.ruleset(&[], &[], None).context("Landlock").map_err(refuse)?;
-        walls.confinement(&ruleset, &[]).rehearse().map_err(refuse)?;
+        let ruleset = walls.rules.ruleset(&[], &[], None, false).context("Landlock");
+        walls.confinement(&ruleset.map_err(refuse)?, &[], false).rehearse().map_err(refuse)?;
         if config.cgroup {
             let parent = config.cgroup_parent.as_deref();
             walls.cgroups =
@@ -66,12 +68,14 @@ impl Walls {
         &'a self,
         ruleset: &'a OwnedFd,
         own_files: &[CString],
+        online: bool,
     ) -> Confinement<'a> {
         let own_files = own_files.iter().map(|path| (path.clone(), None)).collect();
         let namespaces = self.namespaces.as_ref().ok();
         Confinement {
             ruleset,
-            filter: &self.filter,
+            filter: if online { &self.online_filter } else { &self.filter },
+            online,
             flags: self.flags,
             namespaces,
             view: None,

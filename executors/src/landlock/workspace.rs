@@ -1,5 +1,6 @@
 //! The sandbox's async face: it queues commands and hands each to a blocking thread.
 
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::OwnedFd;
@@ -47,6 +48,7 @@ struct Place {
     /// With the workspace's Landlock ruleset.
     walls: Option<(Arc<Walls>, OwnedFd)>,
     own_files: Vec<CString>,
+    online: bool,
     roots: Roots,
 }
 
@@ -80,16 +82,21 @@ impl Local {
 #[async_trait]
 impl Sandbox for Local {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
-        let (overrides, layout) = self.accept(spec)?;
+        let mut spec = Cow::Borrowed(spec);
+        if spec.host_network {
+            let files = rules::ONLINE.iter().map(PathBuf::from).filter(|path| path.exists());
+            spec.to_mut().readable.extend(files);
+        }
+        let (overrides, layout) = self.accept(&spec)?;
         let mut place = Place::new(Folder::new(&self.temporary)?);
         match &self.walls {
             // Unmounting waits for every core to pass a quiet point.
             Some(walls) if layout.is_some() => {
-                let (walls, spec) = (walls.clone(), spec.clone());
+                let (walls, spec) = (walls.clone(), spec.into_owned());
                 let confine = move || place.confine(&walls, &spec, layout).map(|()| place);
                 place = spawn_blocking(confine).await??;
             }
-            Some(walls) => place.confine(walls, spec, None)?,
+            Some(walls) => place.confine(walls, &spec, None)?,
             None => {}
         }
         Ok(Box::new(Opened { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
@@ -101,6 +108,10 @@ impl Sandbox for Local {
             (_, Some(_)) => self.open(spec).await.map(drop),
             _ => Ok(()),
         }
+    }
+
+    fn runs_images(&self) -> bool {
+        false
     }
 
     fn guards(&self) -> Vec<Guard> {
@@ -136,7 +147,8 @@ impl Workspace for Opened {
 
 impl Place {
     fn new(folder: Folder) -> Self {
-        Self { view: None, folder, walls: None, own_files: Vec::new(), roots: Roots::default() }
+        let (view, walls, own_files, online, roots) = Default::default();
+        Self { view, folder, walls, own_files, online, roots }
     }
 
     fn confine(
@@ -166,7 +178,9 @@ impl Place {
             writable.push(self.folder.path().to_owned());
         }
         let root = self.view.as_ref().map(|view| view.skeleton.root());
-        self.walls = Some((walls.clone(), walls.rules.ruleset(&spec.readable, &writable, root)?));
+        self.online = spec.host_network;
+        let ruleset = walls.rules.ruleset(&spec.readable, &writable, root, self.online)?;
+        self.walls = Some((walls.clone(), ruleset));
         Ok(())
     }
 
@@ -193,13 +207,15 @@ impl Place {
         let view = self.view.as_ref();
         let confinement = walls.map(|(walls, ruleset)| Confinement {
             view,
-            ..walls.confinement(ruleset, &self.own_files)
+            ..walls.confinement(ruleset, &self.own_files, self.online)
         });
         let cgroups = walls.and_then(|(walls, _)| walls.cgroups.as_ref().ok());
         let cgroup = cgroups.map(|cgroups| cgroups.take(&command.limits)).transpose()?;
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
         let folder = view.map_or(self.folder.path(), |view| &view.layout.workdir);
-        let forked = walls.zip(confinement.as_ref()).and_then(|((walls, _), confinement)| {
+        // A fork server is off the network.
+        let offline = confinement.as_ref().filter(|_| !self.online);
+        let forked = walls.zip(offline).and_then(|((walls, _), confinement)| {
             walls.forks.start(command, folder, confinement, entrance.as_ref())
         });
         let child =

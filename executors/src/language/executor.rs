@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
 use rlcore::{
-    Command, Context, Execution, Executor, Limits, Outcome, Plugin, Program, Sandbox, Status,
-    Tests, Verdict,
+    Command, Context, Execution, Executor, Installation, Limits, Outcome, Plugin, Program, Sandbox,
+    Status, Tests, Verdict,
 };
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
@@ -74,6 +74,14 @@ impl<L: Language> Executor for Executing<L> {
 
     async fn describe(&self) -> Result<String> {
         Ok(self.toolchain().await?.0.identity().into())
+    }
+
+    async fn installation(&self) -> Result<Installation> {
+        let (language, mut found) = (&self.toolchain().await?.0, Installation::default());
+        let (path, others) = language.places();
+        found.readable = path.iter().cloned().chain(others).filter(|path| path.exists()).collect();
+        (found.identity, found.path) = (language.identity().into(), path);
+        Ok(found)
     }
 
     async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use rlcore::config::Oai;
+pub(crate) use rlcore::text::tail;
 use tokio::process::Command;
 
 use super::cache;
@@ -49,6 +50,18 @@ pub(crate) fn path_with(program: &Path) -> String {
     std::env::join_paths(folders).unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// The folder of `program`, and then `others` with the folder `part` of the same prefix.
+pub(crate) fn beside(
+    program: &str,
+    part: &str,
+    others: &[PathBuf],
+) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let mut above = Path::new(program).ancestors().skip(1);
+    let (folder, prefix) = (above.next().map(Path::to_owned), above.next());
+    let part = prefix.map(|prefix| prefix.join(part));
+    (folder.into_iter().collect(), others.iter().cloned().chain(part).collect())
+}
+
 /// The shared libraries that `file` loads, which may lie outside the system's folders.
 pub(crate) async fn libraries(file: &Path) -> Vec<PathBuf> {
     let listed = output(Command::new("ldd").arg(file)).await.unwrap_or_default();
@@ -61,21 +74,4 @@ pub(crate) async fn libraries(file: &Path) -> Vec<PathBuf> {
 pub(crate) fn version(text: &str) -> Vec<u32> {
     let from = text.trim_start_matches(|c: char| !c.is_ascii_digit());
     from.split(|c: char| !c.is_ascii_digit()).map_while(|part| part.parse().ok()).collect()
-}
-
-/// The last lines of what a tool printed, without the passwords of any addresses.
-pub(crate) fn tail(printed: &[u8]) -> String {
-    let text = String::from_utf8_lossy(printed);
-    let lines: Vec<_> = text.trim().lines().collect();
-    let without_password = |word: &str| match word.split_once("://") {
-        Some((scheme, rest))
-            if let Some((user, place)) = rest.split_once('@')
-                && !user.contains('/') =>
-        {
-            format!("{scheme}://***@{place}")
-        }
-        _ => word.into(),
-    };
-    let last = lines[lines.len().saturating_sub(12)..].join("\n");
-    last.split(' ').map(without_password).collect::<Vec<_>>().join(" ")
 }

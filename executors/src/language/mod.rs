@@ -8,7 +8,7 @@ pub(crate) mod host;
 mod packages;
 mod site;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 pub(crate) use artifact::{Artifact, Built, Rejected};
@@ -51,6 +51,11 @@ pub(crate) trait Language: Send + Sync + Sized + 'static {
 
     /// Its version and place. Caches are kept apart by this.
     fn identity(&self) -> &str;
+
+    /// The folders with its programs, and then whatever else those may read, if it exists.
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        Default::default()
+    }
 
     /// What `source` imports from outside the standard library.
     fn imports(&self, _source: &str) -> Vec<String> {

@@ -89,6 +89,12 @@ impl Language for Go {
         &self.identity
     }
 
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        // The tools are in `pkg/tool/PLATFORM`.
+        let root = self.tools.ancestors().nth(3).unwrap_or(&self.tools);
+        (vec![root.join("bin")], vec![root.into()])
+    }
+
     fn imports(&self, source: &str) -> Vec<String> {
         let has_host =
             |path: &String| path.split('/').next().is_some_and(|host| host.contains('.'));

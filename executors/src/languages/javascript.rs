@@ -73,6 +73,10 @@ impl Language for Node {
         &self.identity
     }
 
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        host::beside(&self.executable, "lib/node_modules/npm", &self.readable)
+    }
+
     fn imports(&self, source: &str) -> Vec<String> {
         let source = Source::new(source, &DIALECT);
         let named = source.tokens.iter().enumerate().filter(|(index, token)| {

@@ -133,6 +133,10 @@ impl Language for Python {
         &self.identity
     }
 
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        host::beside(&self.executable, "include", &self.readable)
+    }
+
     fn imports(&self, source: &str) -> Vec<String> {
         // Every other piece is a long string.
         let code = source.split("\"\"\"").step_by(2).flat_map(|part| part.split("'''").step_by(2));

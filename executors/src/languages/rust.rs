@@ -72,6 +72,12 @@ impl Language for Rust {
         &self.identity
     }
 
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let others = ["lib", "libexec"].map(|part| self.sysroot.join(part));
+        let linker = std::env::split_paths(&self.path).next();
+        ([self.sysroot.join("bin")].into_iter().chain(linker).collect(), others.into())
+    }
+
     fn imports(&self, source: &str) -> Vec<String> {
         let source = Source::new(source, &DIALECT);
         let mut local: HashSet<_> =

@@ -7,6 +7,7 @@ mod exec;
 mod export;
 mod generate;
 mod grade;
+mod mine;
 mod new;
 mod options;
 mod plan;
@@ -54,8 +55,10 @@ enum Command {
     Exec(exec::Args),
     /// Test and reward given completions, exactly as in training
     Grade(grade::Args),
-    /// Check, synthesise, convert or split tasks
+    /// Check, synthesise, convert, split, push or pull tasks
     Tasks(tasks::Args),
+    /// Turn a repository's history into proven Harbor tasks
+    Mine(mine::Args),
     /// List the devices, sandbox guards and toolchains; with --gpu, check and time the card
     Doctor(doctor::Args),
     /// List the linked plugins, with their keys and defaults
@@ -81,6 +84,7 @@ pub fn temper(built_in: &str) -> ExitCode {
         Command::Exec(args) => args.run(),
         Command::Grade(args) => args.run(),
         Command::Tasks(args) => args.run(),
+        Command::Mine(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Plugins(args) => args.run(),
         Command::New(args) => args.run(),

@@ -57,9 +57,12 @@ pub fn dataset(path: &str) -> Result<Box<dyn TaskSource>> {
 
 /// The settings that such tasks need.
 pub fn suited<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Suggestion> {
-    let agent =
-        [("env.use", "bash"), ("sandbox.use", "container"), ("sampling.max_new_tokens", "1024")];
-    if tasks.into_iter().any(envs::is_in_workspace) { agent.into() } else { Vec::new() }
+    let tasks = Vec::from_iter(tasks.into_iter().filter(|task| envs::is_in_workspace(task)));
+    let agent = [("env.use", "bash"), ("sampling.max_new_tokens", "1024")];
+    let agent = agent.into_iter().filter(|_| !tasks.is_empty());
+    // A mined task has an image, but needs none.
+    let has_images = tasks.iter().any(|task| task.spec["host"] != true);
+    agent.chain(has_images.then_some(("sandbox.use", "container"))).collect()
 }
 
 impl Settings {

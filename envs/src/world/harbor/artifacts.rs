@@ -94,20 +94,22 @@ impl Artifact {
         })
     }
 
-    /// Puts `cargo` at the same path in a fresh workspace.
-    pub(super) async fn import(&self, site: &Site, cargo: Cargo) -> Result<()> {
+    /// Puts `cargo` at the same path in a fresh workspace, whole if nothing there will run it.
+    pub(super) async fn import(&self, site: &Site, cargo: Cargo, is_inert: bool) -> Result<()> {
         match cargo {
             Cargo::File(file) => {
                 let (above, name) = self.source.rsplit_once('/').unwrap_or((".", &self.source));
                 site.upload(&Tree([(name.into(), file)].into()), &format!("{above}/")).await
             }
-            Cargo::Folder(theirs) => {
-                let ours = match self.export(site).await? {
-                    Some(Cargo::Folder(tree)) => tree,
-                    _ => Tree::default(),
-                };
+            Cargo::Folder(mut theirs) => {
+                if !is_inert {
+                    theirs = match self.export(site).await? {
+                        Some(Cargo::Folder(ours)) => disarm(theirs, &ours),
+                        _ => disarm(theirs, &Tree::default()),
+                    };
+                }
                 site.empty(&[&self.source]).await?;
-                site.upload(&disarm(theirs, &ours), &self.source).await
+                site.upload(&theirs, &self.source).await
             }
         }
     }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rlcore::{Build, Json, Limits, SandboxSpec, Status, bad_input};
 
+use super::host::{self, Host};
 use super::{folder, refuse_if};
 use crate::dataset::{Fields, row};
 use crate::world::Play;
@@ -38,6 +40,9 @@ pub(super) struct Environment {
     pub context: Option<String>,
     /// `None` unless the task says.
     pub network: Option<bool>,
+    /// What stands in for its image.
+    pub host: Option<Arc<Host>>,
+    host_network: bool,
     build_seconds: f64,
     cpus: Option<f64>,
     memory_mib: Option<u64>,
@@ -78,6 +83,8 @@ impl Environment {
             image: table.filled("docker_image")?,
             context: Some("environment".into()),
             network: network(&mut table)?.or(old_network),
+            host: None,
+            host_network: false,
             build_seconds: seconds(&mut table, "build_timeout_sec")?.unwrap_or(600.0),
             cpus: row::number(&mut table, "cpus", 4096.0)?,
             memory_mib: size(&mut table, "memory_mb", "memory")?,
@@ -86,6 +93,12 @@ impl Environment {
             variables: variables(&mut table)?,
             healthcheck: Healthcheck::take(&mut table)?,
         })
+    }
+
+    /// Only where nothing of the agent's runs may the host's network stand in for the image's.
+    pub(super) fn move_to(&mut self, host: &Arc<Host>, is_inert: bool) {
+        (self.host, self.image, self.context) = (Some(host.clone()), None, None);
+        self.host_network = is_inert && self.network.take() == Some(true);
     }
 
     pub(super) fn has_image(&self, task: &Path) -> bool {
@@ -103,7 +116,7 @@ impl Environment {
         let context = self.context.as_ref().filter(|_| self.image.is_none());
         let context = context.filter(|_| self.has_dockerfile(task));
         spec.build = context.map(|part| Build::new(task.join(part), self.build_seconds));
-        spec.network = self.has_network(task);
+        (spec.network, spec.host_network) = (self.has_network(task), self.host_network);
         spec.folders = ["/logs", "/tests", "/solution"].map(String::from).into();
         spec.workdir = self.workdir.clone();
         spec.env = expand(&self.variables)?;
@@ -127,8 +140,24 @@ impl Environment {
         task: &Path,
         user: Option<&str>,
     ) -> Result<Site> {
-        let spec = self.spec(task, play.limits)?;
+        let mut spec = self.spec(task, play.limits)?;
+        if let Some(host) = &self.host {
+            let deps = host.deps();
+            let mut aside = play.aside();
+            let install = async {
+                let site = self.open_to_install(&mut aside, task, host, &deps).await?;
+                host.install(&site, self.build_seconds).await?;
+                site.workspace.close().await
+            };
+            host.provide(install).await?;
+            host.widen(&mut spec, &deps);
+            spec.readable.push(deps);
+        }
         let mut site = Site::open(play, spec, self.limits(play.limits)).await?;
+        if let Some(host) = &self.host {
+            host.unpack(&site).await?;
+            host.prepare(&site, self.build_seconds).await?;
+        }
         site.admin = self.has_image(task).then(|| "0".into());
         site.empty(&["/logs/agent", "/logs/verifier", "/logs/artifacts"]).await?;
         if let Some(part) = self.context.as_ref().filter(|_| !self.has_dockerfile(task)) {
@@ -138,6 +167,22 @@ impl Environment {
             healthcheck.wait(&site, None).await?;
         }
         play.timings.prepare += play.lap();
+        Ok(site)
+    }
+
+    /// A workspace on the host with its network, in which `deps` can be filled.
+    pub(super) async fn open_to_install(
+        &self,
+        play: &mut Play<'_>,
+        task: &Path,
+        host: &Host,
+        deps: &Path,
+    ) -> Result<Site> {
+        let mut spec = self.spec(task, play.limits)?;
+        host::go_online(&mut spec, deps);
+        host.widen(&mut spec, deps);
+        let site = Site::open(play, spec, self.limits(play.limits)).await?;
+        host.unpack(&site).await?;
         Ok(site)
     }
 

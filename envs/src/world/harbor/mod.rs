@@ -3,26 +3,30 @@
 mod artifacts;
 mod environment;
 mod folder;
+mod host;
 mod plan;
 mod rewards;
 mod steps;
 mod verifier;
+mod workbench;
 
 use std::fmt;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use rlcore::{Json, Task, bad_input};
+use rlcore::{Json, Task, Toolchains, bad_input};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 pub(crate) use self::folder::tasks_under;
 pub(super) use self::plan::Plan;
+pub use self::workbench::Workbench;
 use super::tree::Tree;
 use super::{Prompts, shelf};
 use crate::dataset::{Fields, row};
@@ -47,6 +51,9 @@ pub(crate) struct Unsupported {
 struct Spec {
     /// Of the folder's content.
     hash: String,
+    /// Whether it says how to run without its image.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    host: bool,
     #[serde(flatten)]
     prompts: Prompts,
     /// What the curriculum reads.
@@ -59,9 +66,9 @@ pub(crate) fn read(id: String, folder: &Path) -> Result<Task> {
     let folder = folder.canonicalize().context("cannot read the folder")?;
     // The hash comes first, since it refuses links that lead out of the folder.
     let hash = folder::hash(&folder)?;
-    let Plan { mut steps, prompts, labels, .. } = Plan::read(&folder)?;
+    let Plan { mut steps, prompts, labels, host, .. } = Plan::read(&folder)?;
     shelf::put(&hash, &folder);
-    let spec = serde_json::to_value(Spec { hash, prompts, extra: labels })?;
+    let spec = serde_json::to_value(Spec { hash, host: host.is_some(), prompts, extra: labels })?;
     Ok(Task::new(id, KIND, steps.swap_remove(0).instruction, spec))
 }
 
@@ -126,6 +133,19 @@ impl Plan {
         let folder = shelf::find(&super::spec::<Spec>(task)?.hash)?;
         Self::read(&folder).map_err(|error| bad_input!("{}: {error:#}", folder.display()))
     }
+
+    /// Puts the host in place of the image, if the task allows that and the sandbox needs it.
+    pub(super) async fn settle(&mut self, toolchains: &Toolchains) -> Result<()> {
+        let table = self.host.as_ref().filter(|_| !toolchains.sandbox().runs_images());
+        let Some(table) = table else { return Ok(()) };
+        let host = Arc::new(table.locate(toolchains, &self.folder).await?);
+        self.environment.move_to(&host, false);
+        for verifier in self.steps.iter_mut().map(|step| &mut step.verifier) {
+            let is_inert = verifier.is_inert;
+            verifier.separate.iter_mut().for_each(|place| place.move_to(&host, is_inert));
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for Unsupported {
@@ -141,5 +161,5 @@ fn refuse_if(is_asked: bool, feature: &'static str, place: impl Into<String>) ->
 }
 
 fn cache() -> PathBuf {
-    dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into()).join("temper").join("tasks")
+    rlcore::cache::home().join("tasks")
 }

@@ -8,9 +8,9 @@ use serde_json::Map;
 
 use super::artifacts::Artifact;
 use super::environment::{self, Environment, Healthcheck, Variables};
-use super::refuse_if;
 use super::rewards::{Gate, Strategy};
 use super::verifier::{self, Verifier};
+use super::{host, refuse_if};
 use crate::dataset::Fields;
 use crate::world::Prompts;
 
@@ -21,6 +21,7 @@ const KEYS: &[&str] = &[
 ];
 const STEP_KEYS: &[&str] = &["name", "agent", "verifier", "healthcheck", "artifacts", "min_reward"];
 const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_hosts"];
+const OWN_KEYS: &[&str] = &["reward", "system_prompt", "prompt_template", "host", "inert_verifier"];
 const LABELS: [&str; 3] = ["topic", "tags", "difficulty"];
 const COMPOSE_FILES: [&str; 4] =
     ["docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"];
@@ -28,6 +29,7 @@ const COMPOSE_FILES: [&str; 4] =
 pub(in crate::world) struct Plan {
     pub(super) folder: PathBuf,
     pub(super) environment: Environment,
+    pub(super) host: Option<host::Table>,
     /// At least one.
     pub(super) steps: Vec<Step>,
     pub(super) strategy: Strategy,
@@ -102,9 +104,14 @@ impl Plan {
         }
         let metadata = top.object("metadata", &["temper", "topic", "tags", "difficulty"])?;
         let mut metadata = metadata.unwrap_or_default();
-        let mut own = metadata.table("temper", &["reward", "system_prompt", "prompt_template"])?;
+        let mut own = metadata.table("temper", OWN_KEYS)?;
+        let is_inert = own.take("inert_verifier", "true or false")?.unwrap_or(false);
+        for Step { verifier, .. } in &mut steps {
+            verifier.is_inert = is_inert && verifier.separate.is_some();
+        }
         Ok(Self {
             folder: folder.into(),
+            host: host::Table::take(&mut own, folder)?,
             steps,
             strategy: Strategy::take(&mut top)?,
             solution_variables: environment::variables(&mut top.table("solution", &["env"])?)?,

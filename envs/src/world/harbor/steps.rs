@@ -153,10 +153,11 @@ impl Plan {
         let clean = clean.map_err(site::blameless)?;
         for artifact in [&Artifact::conventional()].into_iter().chain(&step.artifacts) {
             if let Some(cargo) = artifact.export(site).await? {
-                artifact.import(&clean, cargo).await?;
+                artifact.import(&clean, cargo, verifier.is_inert).await?;
             }
         }
-        let marks = verifier.run(&clean, &self.folder, reward).await?;
+        let marks = verifier.run(&clean, &self.folder, reward).await;
+        let marks = if verifier.is_inert { marks.map_err(site::blameless)? } else { marks? };
         clean.workspace.close().await?;
         play.timings.grade += play.lap();
         Ok(marks)

@@ -48,6 +48,8 @@ pub(super) struct Verifier {
     pub user: Option<String>,
     /// Its own environment, if it does not share the agent's.
     pub separate: Option<Environment>,
+    /// Whether it is separate and only reads the work, which so can neither sway nor break it.
+    pub is_inert: bool,
     pub hooks: Vec<Hook>,
     seconds: f64,
     /// The task's folders that are laid on /tests, in order. With none, its image has the tests.
@@ -131,6 +133,7 @@ impl Table {
             variables: task.variables.clone().into_iter().chain(self.variables.clone()).collect(),
             user,
             separate,
+            is_inert: false,
             hooks: [&task.hooks[..], &self.hooks].concat(),
             seconds: self.seconds.or(task.seconds).unwrap_or(600.0),
             tests,
@@ -154,6 +157,7 @@ impl Verifier {
         let ending = format!("test.sh {}", site::ending(&command, &outcome));
         // The agent's code runs in the tests, and may be what hangs or swells.
         if site::broken_limit(&command, &outcome).is_some() {
+            ensure!(!self.is_inert, ending);
             return Ok(Marks::failed(outcome.status, ending));
         }
         let report = site.chore("reading the reward", REPORT, &[], Vec::new()).await?;

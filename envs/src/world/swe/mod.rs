@@ -74,8 +74,8 @@ impl Spec {
     }
 
     pub(super) fn command(&self) -> Option<String> {
-        let quoted = self.patch.as_ref()?.replace('\'', r"'\''");
-        Some(format!("printf %s '{quoted}' | git apply --whitespace=nowarn"))
+        let quoted = text::shell_word(self.patch.as_ref()?);
+        Some(format!("printf %s {quoted} | git apply --whitespace=nowarn"))
             .filter(|command| command.len() <= MAX_COMMAND_BYTES)
     }
 

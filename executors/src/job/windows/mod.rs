@@ -85,6 +85,10 @@ impl Sandbox for JobSandbox {
         accept(spec).map(drop)
     }
 
+    fn runs_images(&self) -> bool {
+        false
+    }
+
     fn guards(&self) -> Vec<Guard> {
         self.guards.clone()
     }
@@ -118,7 +122,10 @@ impl Workspace for Confined {
 fn accept(spec: &SandboxSpec) -> Result<Overrides> {
     let overrides = Overrides::new("job", spec)?;
     spec::refuse_folders("job", spec)?;
-    ensure_input!(!spec.network, "the `job` sandbox cannot give a program the network");
+    ensure_input!(
+        !spec.network && !spec.host_network,
+        "the `job` sandbox cannot give a program the network"
+    );
     Ok(overrides)
 }
 

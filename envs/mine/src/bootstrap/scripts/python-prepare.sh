@@ -1,0 +1,3 @@
+#!/bin/sh
+set -e
+tar -xmof "$DEPS/generated.tar" --skip-old-files

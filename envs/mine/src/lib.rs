@@ -1,0 +1,25 @@
+//! Turns the history of a repository into Harbor tasks, and proves each one.
+//!
+//! A [`Pipeline`] draws [`Candidate`]s from a [`Repository`], and [`mine()`] makes a task of each that
+//! survives its filters and the proof. This crate never depends on burn or on a tokenizer, and runs
+//! the repository's code only in the sandbox.
+
+mod bootstrap;
+mod change;
+mod journal;
+mod language;
+mod miner;
+mod options;
+mod pipeline;
+mod pipelines;
+mod proof;
+mod repository;
+mod statement;
+mod task;
+
+pub use change::Change;
+pub use journal::Summary;
+pub use miner::mine;
+pub use options::Options;
+pub use pipeline::{Candidate, Grading, Pipeline};
+pub use repository::Repository;

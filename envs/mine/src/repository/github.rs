@@ -1,0 +1,173 @@
+//! Pull requests and issues, from GitHub's REST API.
+
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail};
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
+use regex::Regex;
+use reqwest::Response;
+use rlcore::{Json, bad_input, text};
+
+use super::history;
+use crate::Candidate;
+
+const ATTEMPTS: u32 = 5;
+/// The primary limit is lifted within an hour.
+const LONGEST_WAIT: Duration = Duration::from_secs(3700);
+const TOKEN_ADVICE: &str = "Set GITHUB_TOKEN to a token that may read it";
+
+static CLOSES: LazyLock<Regex> = LazyLock::new(|| {
+    let words = r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+";
+    let issue = r"(?:https?://[^/\s]+/)?([\w.-]+/[\w.-]+)?(?:#|/issues/)(\d+)";
+    Regex::new(&format!("{words}{issue}")).expect("a valid pattern")
+});
+
+pub(super) struct GitHub {
+    client: reqwest::Client,
+    name: String,
+    /// Of the repository.
+    url: String,
+}
+
+/// Where clones come from. GitHub Actions sets this variable, as it does the others.
+pub(super) fn server() -> String {
+    variable("GITHUB_SERVER_URL").unwrap_or_else(|| "https://github.com".into())
+}
+
+pub(super) fn token() -> Option<String> {
+    variable("GITHUB_TOKEN").or_else(|| variable("GH_TOKEN"))
+}
+
+impl GitHub {
+    pub(super) fn new(name: &str) -> Result<Self> {
+        let api = variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into());
+        let client =
+            reqwest::Client::builder().user_agent("temper").timeout(Duration::from_secs(60));
+        Ok(Self { client: client.build()?, name: name.into(), url: format!("{api}/repos/{name}") })
+    }
+
+    /// Newest first, and with no `base` yet. A page is asked for only when it is reached.
+    pub(super) fn merged(&self) -> impl Stream<Item = Result<Candidate>> + Send {
+        self.list("pulls?state=closed&sort=created&direction=desc&".into()).try_filter_map(
+            async |pull| {
+                let number = pull["number"].as_u64().filter(|_| pull["merged_at"].is_string());
+                Ok(number.map(|number| Candidate {
+                    name: number.to_string(),
+                    base: None,
+                    fixed: string(&pull["merge_commit_sha"]),
+                    title: string(&pull["title"]),
+                    body: string(&pull["body"]),
+                    number: Some(number),
+                }))
+            },
+        )
+    }
+
+    /// Oldest first.
+    pub(super) async fn commit_titles(&self, number: u64) -> Result<Vec<String>> {
+        let title = |one: Json| history::split(&string(&one["commit"]["message"])).0.to_owned();
+        self.list(format!("pulls/{number}/commits?")).map_ok(title).try_collect().await
+    }
+
+    /// The title and text of the first issue of this repository that `message` says it closes.
+    pub(super) async fn closed_by(&self, message: &str) -> Result<Option<(String, String)>> {
+        let ours = CLOSES.captures_iter(message).filter(|found| {
+            found.get(1).is_none_or(|name| name.as_str().eq_ignore_ascii_case(&self.name))
+        });
+        for number in Vec::from_iter(ours.take(3).map(|found| found[2].to_owned())) {
+            let issue = self.get(&format!("issues/{number}")).await?;
+            if let Some((issue, _)) = issue.filter(|(issue, _)| issue["pull_request"].is_null()) {
+                return Ok(Some((string(&issue["title"]), string(&issue["body"]))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Pages are counted and their links not followed, so the token goes nowhere else.
+    fn list(&self, path: String) -> impl Stream<Item = Result<Json>> + Send {
+        let pages = stream::try_unfold(Some(1), move |page| {
+            let path = page.map(|page| format!("{path}per_page=100&page={page}"));
+            async move {
+                let Some(path) = path else { return anyhow::Ok(None) };
+                let missing = || bad_input!("GitHub does not show {}. {TOKEN_ADVICE}", self.name);
+                let (items, has_more) = self.get(&path).await?.ok_or_else(missing)?;
+                let Json::Array(items) = items else { bail!("GitHub gave no list for {path}") };
+                Ok(Some((items, page.filter(|_| has_more).map(|page: u32| page + 1))))
+            }
+        });
+        pages.map_ok(|items| stream::iter(items).map(Ok)).try_flatten()
+    }
+
+    /// The answer and whether another page follows, or `None` if there is no such thing.
+    async fn get(&self, path: &str) -> Result<Option<(Json, bool)>> {
+        let mut failure = String::new();
+        for attempt in 0..ATTEMPTS {
+            let mut request = self.client.get(format!("{}/{path}", self.url));
+            request = request.header("X-GitHub-Api-Version", "2022-11-28");
+            request =
+                token().into_iter().fold(request, |request, token| request.bearer_auth(token));
+            let mut pause = Duration::from_millis(500 << attempt);
+            match request.header("Accept", "application/vnd.github+json").send().await {
+                Err(error) => failure = format!("{:#}", anyhow::Error::new(error)),
+                Ok(response) if response.status().is_success() => {
+                    let has_more = header(&response, "link").contains("rel=\"next\"");
+                    let answer = response.json().await.context("cannot read GitHub's answer")?;
+                    return Ok(Some((answer, has_more)));
+                }
+                Ok(response) => {
+                    let (status, told) = (response.status().as_u16(), wait(&response));
+                    let said = text::excerpt(&response.text().await.unwrap_or_default());
+                    failure = format!("{status} {said}");
+                    match status {
+                        404 | 410 => return Ok(None),
+                        403 | 429
+                            if told.is_some() || status == 429 || said.contains("rate limit") =>
+                        {
+                            pause = told.unwrap_or(Duration::from_secs(60)).min(LONGEST_WAIT);
+                            let hint = if token().is_none() {
+                                ". GITHUB_TOKEN would raise it"
+                            } else {
+                                ""
+                            };
+                            tracing::warn!(
+                                "waiting {} s for GitHub's rate limit{hint}",
+                                pause.as_secs()
+                            );
+                        }
+                        500.. => {}
+                        _ => {
+                            return Err(bad_input!(
+                                "GitHub refuses {}: {failure}. {TOKEN_ADVICE}",
+                                self.name
+                            ));
+                        }
+                    }
+                }
+            }
+            tokio::time::sleep(pause).await;
+        }
+        bail!("GitHub's API fails: {failure}. Try again, or give a git URL to do without it")
+    }
+}
+
+/// How long a rate limit lasts, if the response says.
+fn wait(response: &Response) -> Option<Duration> {
+    let number = |name| header(response, name).parse::<u64>().ok();
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
+    number("retry-after").or(reset.map(|at| at.saturating_sub(now) + 1)).map(Duration::from_secs)
+}
+
+fn header<'a>(response: &'a Response, name: &str) -> &'a str {
+    response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn string(value: &Json) -> String {
+    value.as_str().unwrap_or_default().replace('\r', "")
+}
+
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().trim_end_matches('/').to_owned()).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,187 @@
+//! A Harbor task folder in the making.
+
+mod archive;
+mod dockerfile;
+mod manifest;
+mod verifier;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use tempfile::TempDir;
+
+pub(crate) use self::dockerfile::Dockerfile;
+use self::manifest::Provenance;
+use crate::bootstrap::Recipe;
+use crate::change::{SWEPT, is_hidden, is_named};
+use crate::language::split_rust;
+use crate::miner::Mine;
+use crate::repository::{File, licence};
+use crate::{Candidate, Change, Grading};
+
+const SOLVE: &str =
+    "#!/bin/sh\ncd /workspace && git apply --whitespace=nowarn /solution/patch.diff\n";
+
+/// It is always a whole task, which can be opened. Dropping it removes it.
+pub(crate) struct Draft {
+    _holder: TempDir,
+    folder: PathBuf,
+    /// The files that the agent starts with.
+    pub tree: Vec<File>,
+    /// The hash of the lock files.
+    pub locks: String,
+    pub patch: Vec<u8>,
+    recipe: Recipe,
+    provenance: Provenance,
+    /// The test files that the fix touches.
+    touched: Vec<String>,
+    /// The tests inside each Rust source file, after the fix.
+    inline: BTreeMap<String, String>,
+}
+
+impl Draft {
+    /// A task with no statement yet, whose recipe installs nothing.
+    pub(crate) async fn new(
+        mine: &Mine<'_>,
+        candidate: &Candidate,
+        base: &str,
+        tree: Vec<File>,
+        change: &Change,
+    ) -> Result<Self> {
+        let (git, name) = (&mine.repository.git, mine.task_name(candidate));
+        let holder = TempDir::new_in(&mine.scratch)?;
+        let is_diff = matches!(mine.grading, Grading::Diff { .. });
+        let fix = change
+            .files
+            .iter()
+            .filter(|path| is_diff || !is_hidden(path) || path.ends_with("Cargo.toml"));
+        let mut draft = Self {
+            folder: holder.path().join(name),
+            _holder: holder,
+            patch: git
+                .patch(base, &candidate.fixed, &Vec::from_iter(fix.map(String::as_str)))
+                .await?,
+            provenance: Provenance::new(mine, candidate, base, change, licence(git, &tree).await?),
+            tree,
+            locks: String::new(),
+            recipe: Recipe::bare(None),
+            touched: change.tests.clone(),
+            inline: BTreeMap::new(),
+        };
+        draft.write("environment/workspace.tar.gz", archive::pack(git, &draft.tree).await?)?;
+        draft.write("solution/patch.diff", &draft.patch)?;
+        draft.write("solution/solve.sh", SOLVE)?;
+        draft.write("instruction.md", "To be written.\n")?;
+        let program = if is_diff { verifier::DIFF } else { verifier::RUNTIME };
+        program
+            .iter()
+            .try_for_each(|(name, text)| draft.write(&format!("tests/verifier/{name}"), text))?;
+        let run = format!("exec python3 -E -s -S -B /tests/verifier/{} \"$@\"", program[0].0);
+        draft.write("tests/test.sh", format!("#!/bin/sh\ncd /workspace && {run}\n"))?;
+        match is_diff {
+            true => draft.write("tests/patch.diff", &draft.patch)?,
+            false => draft.hide_tests(mine, &candidate.fixed).await?,
+        }
+        draft.equip(mine, Recipe::bare(None))?;
+        Ok(draft)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Writes all that follows from the recipe.
+    pub(crate) fn equip(&mut self, mine: &Mine<'_>, recipe: Recipe) -> Result<()> {
+        let (dockerfile, all) = match &mine.dockerfile {
+            // What that has put in the folder is no part of the repository.
+            Some(given) => (given.around(&recipe), ""),
+            None => (dockerfile::ours(&recipe), "set -- --force\n"),
+        };
+        let mut prepare = format!("{all}{}", include_str!("commit.sh"));
+        if let Grading::Diff { .. } = mine.grading {
+            prepare += "cp -R .git \"$CACHE/base.git\"\n";
+        } else {
+            let only = if mine.options.touched_only { &self.touched[..] } else { &[] };
+            let plan = json!({
+                "version": 1,
+                "runner": recipe.runner,
+                "command": recipe.command,
+                "arguments": recipe.arguments,
+                "only": only,
+                "sweep": SWEPT,
+                "inline": self.inline,
+                "seconds": mine.options.test_seconds,
+            });
+            self.write("tests/plan.json", format!("{plan:#}\n"))?;
+        }
+        self.write("environment/Dockerfile", dockerfile)?;
+        self.write("environment/install.sh", script(&recipe.install))?;
+        self.write("environment/prepare.sh", script(&format!("{prepare}{}", recipe.prepare)))?;
+        self.recipe = recipe;
+        self.write("task.toml", manifest::write(mine, self)?)
+    }
+
+    pub(crate) fn list_tests(
+        &mut self,
+        fail_to_pass: &[&str],
+        pass_to_pass: &[&str],
+        flaky: usize,
+    ) -> Result<()> {
+        self.provenance.tests = Some([fail_to_pass.len(), pass_to_pass.len(), flaky]);
+        self.write("tests/f2p.json", format!("{:#}\n", json!(fail_to_pass)))?;
+        self.write("tests/p2p.json", format!("{:#}\n", json!(pass_to_pass)))
+    }
+
+    /// The last step.
+    pub(crate) fn state(&mut self, mine: &Mine<'_>, instruction: &str) -> Result<()> {
+        if let Grading::Diff { plain, judge } = mine.grading {
+            let formula = if plain { "plain" } else { "weighted" };
+            let plan = json!({ "version": 1, "formula": formula, "judge": judge, "statement": instruction });
+            self.write("tests/plan.json", format!("{plan:#}\n"))?;
+        }
+        self.provenance.seal(instruction, &self.patch);
+        self.write("instruction.md", instruction)?;
+        self.write("task.toml", manifest::write(mine, self)?)
+    }
+
+    async fn hide_tests(&mut self, mine: &Mine<'_>, fixed: &str) -> Result<()> {
+        let git = &mine.repository.git;
+        let files = git.tree(fixed).await?.into_iter().filter(|file| !file.is_submodule());
+        let (hidden, mut others): (Vec<_>, Vec<_>) = files.partition(|file| is_hidden(&file.path));
+        others.retain(|file| file.is_regular() && is_named(&file.path, &["*.rs"]));
+        for (file, bytes) in others.iter().zip(git.blobs(&others).await?) {
+            let tests = split_rust(&String::from_utf8_lossy(&bytes)).1;
+            if !tests.is_empty() || self.touched.contains(&file.path) {
+                self.inline.insert(file.path.clone(), tests);
+            }
+        }
+        self.write("tests/files.tar.gz", archive::pack(git, &hidden).await?)
+    }
+
+    fn write(&self, path: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        let file = self.folder.join(path);
+        let written = fs::create_dir_all(file.parent().unwrap_or(&file))
+            .and_then(|()| fs::write(&file, contents));
+        #[cfg(unix)]
+        let written = written.and_then(|()| match path.ends_with(".sh") {
+            true => fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o755)),
+            false => Ok(()),
+        });
+        written.with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+/// Pieces of scripts as one, which stops at its first failure.
+fn script(pieces: &str) -> String {
+    format!(
+        "#!/bin/bash\nset -e\n{}\n",
+        pieces
+            .replace("#!/bin/sh\n", "")
+            .replace("\nset -e\n", "\n")
+            .trim_start_matches("set -e\n")
+            .trim_end()
+    )
+}

@@ -1,0 +1,175 @@
+//! `[metadata.temper.host]`: how a task with a Dockerfile runs where there are no containers.
+//!
+//! The host's toolchains stand in for the base image. `install.sh` fills `$DEPS` once, with the
+//! network, and workspaces may only read that. `prepare.sh` runs in each, and may write `$CACHE`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rlcore::{SandboxSpec, Status, Toolchains, cache, text};
+
+use super::environment::{self, Variables};
+use crate::dataset::Fields;
+use crate::world::site::{self, Site};
+
+const KEYS: &[&str] = &["version", "languages", "key", "env"];
+const VERSION: u64 = 1;
+const ARCHIVE: &str = "environment/workspace.tar.gz";
+const INSTALL: &str = "environment/install.sh";
+const PREPARE: &str = "environment/prepare.sh";
+const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+const CACHE: &str = "/tmp/cache";
+
+/// What tells package managers where to go, and whom to trust.
+const REGISTRY_VARIABLES: &str = "pip_index_url pip_extra_index_url pip_find_links pip_no_index \
+    pip_cert pip_trusted_host npm_config_registry node_extra_ca_certs goproxy gosumdb goprivate \
+    gonosumdb cargo_http_cainfo ssl_cert_file ssl_cert_dir requests_ca_bundle curl_ca_bundle \
+    http_proxy https_proxy no_proxy";
+
+/// An installation that failed is not tried again for this long.
+const REST: Duration = Duration::from_secs(300);
+static FAILED: Mutex<BTreeMap<PathBuf, (Instant, String)>> = Mutex::new(BTreeMap::new());
+
+/// The table as written.
+pub(super) struct Table {
+    languages: Vec<String>,
+    /// Tasks that agree in this, in `env` and in `install.sh` share an installation.
+    key: String,
+    variables: Variables,
+}
+
+/// The table, with this machine's toolchains.
+pub(super) struct Host {
+    task: PathBuf,
+    variables: Variables,
+    path: String,
+    readable: Vec<PathBuf>,
+    /// Holds `deps`, out of whose reach it is marked as whole.
+    installation: PathBuf,
+}
+
+impl Table {
+    pub(super) fn take(own: &mut Fields, task: &Path) -> Result<Option<Self>> {
+        if !own.has("host") {
+            return Ok(None);
+        }
+        let mut table = own.table("host", KEYS)?;
+        table.refuse_slips(KEYS)?;
+        let version = table.take("version", "a whole number")?.unwrap_or(VERSION);
+        let key = table.path("version");
+        ensure!(version <= VERSION, "`{key}` is {version}, which needs a newer Temper");
+        for name in [ARCHIVE, INSTALL, PREPARE] {
+            ensure!(task.join(name).is_file(), "{name} is missing, and `host` needs it. Add it");
+        }
+        Ok(Some(Self {
+            languages: table.take("languages", "a list of names")?.unwrap_or_default(),
+            key: table.text("key", "Add a name for what install.sh installs")?,
+            variables: environment::variables(&mut table)?,
+        }))
+    }
+
+    pub(super) async fn locate(&self, toolchains: &Toolchains, task: &Path) -> Result<Host> {
+        let (mut path, mut readable, mut identities) = (Vec::new(), Vec::new(), Vec::new());
+        for language in &self.languages {
+            let found = toolchains.executor(language)?.installation().await?;
+            path.extend(found.path);
+            readable.extend(found.readable);
+            identities.push(found.identity);
+        }
+        // The system's folders come last, since they may hold another version of a toolchain.
+        path.retain(|folder| SYSTEM_PATH.iter().all(|system| folder != Path::new(system)));
+        path.extend(SYSTEM_PATH.map(PathBuf::from));
+        let key = (&self.key, &self.variables, text::read(&task.join(INSTALL))?, identities);
+        let name = blake3::hash(&serde_json::to_vec(&key)?).to_hex();
+        Ok(Host {
+            task: task.into(),
+            variables: self.variables.clone(),
+            path: std::env::join_paths(path)?.to_string_lossy().into(),
+            readable,
+            installation: cache::home().join("installs").join(&name[..20]),
+        })
+    }
+}
+
+impl Host {
+    /// The shared `$DEPS`.
+    pub(super) fn deps(&self) -> PathBuf {
+        self.installation.join("deps")
+    }
+
+    /// Awaits `install` to fill that, unless it is whole.
+    pub(super) async fn provide(&self, install: impl Future<Output = Result<()>>) -> Result<()> {
+        let deps = self.deps();
+        let failed = || FAILED.lock().unwrap_or_else(PoisonError::into_inner);
+        let fill = async {
+            if let Some((_, error)) = failed().get(&deps).filter(|(at, _)| at.elapsed() < REST) {
+                bail!("{error}");
+            }
+            std::fs::create_dir(&deps)?;
+            install.await.inspect_err(|error| {
+                failed().insert(deps.clone(), (Instant::now(), format!("{error:#}")));
+            })
+        };
+        cache::fill(&self.installation, fill).await
+    }
+
+    /// Gives `spec` the toolchains and the variables.
+    pub(super) fn widen(&self, spec: &mut SandboxSpec, deps: &Path) {
+        spec.readable.extend(self.readable.iter().cloned());
+        let deps = deps.to_string_lossy();
+        let ours = [("DEPS", &*deps), ("CACHE", CACHE), ("PATH", &self.path)];
+        spec.env.extend(ours.map(|(name, value)| (name.into(), value.into())));
+        spec.env.extend(self.variables.iter().map(|(name, value)| {
+            let fill = |value: String, (name, ours): &(&str, &str)| {
+                value.replace(&format!("${{{name}}}"), ours).replace(&format!("${name}"), ours)
+            };
+            (name.clone(), ours.iter().fold(value.clone(), fill))
+        }));
+    }
+
+    pub(super) async fn unpack(&self, site: &Site) -> Result<()> {
+        let archive = tokio::fs::read(self.task.join(ARCHIVE)).await;
+        let archive = archive.with_context(|| format!("cannot read {ARCHIVE}"))?;
+        let script = r#"mkdir -p "$CACHE"; tar -xzmof -"#;
+        site.chore("unpacking the workspace", script, &[], archive).await.map(drop)
+    }
+
+    pub(super) async fn install(&self, site: &Site, seconds: f64) -> Result<()> {
+        self.run(site, INSTALL, seconds).await
+    }
+
+    pub(super) async fn prepare(&self, site: &Site, seconds: f64) -> Result<()> {
+        self.run(site, PREPARE, seconds).await
+    }
+
+    async fn run(&self, site: &Site, script: &str, seconds: f64) -> Result<()> {
+        let mut command = site.command(&text::read(&self.task.join(script))?, None, seconds);
+        command.limits.output_kib = site::MAX_EXPORT_MIB << 10;
+        let outcome = site.workspace.exec(&command).await?;
+        let ending = site::ending(&command, &outcome);
+        ensure!(
+            outcome.status == Status::Ok,
+            "{script} {ending}:\n{}",
+            text::tail(&outcome.stdout)
+        );
+        Ok(())
+    }
+}
+
+/// Lets `spec` reach this machine's registries, and write `deps`.
+pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path) {
+    (spec.host_network, spec.writable) = (true, vec![deps.into()]);
+    let text = |part: std::ffi::OsString| part.into_string().ok();
+    let all = std::env::vars_os().filter_map(|(name, value)| text(name).zip(text(value)));
+    let is_listed =
+        |name: &str| REGISTRY_VARIABLES.split(' ').any(|n| n.eq_ignore_ascii_case(name));
+    let mut files = vec![PathBuf::from("/etc/pip.conf")];
+    for (name, value) in all.filter(|(name, _)| is_listed(name)) {
+        files.push(value.trim_start_matches("file://").into());
+        spec.env.insert(name, value);
+    }
+    spec.readable.extend(files.into_iter().filter(|file| file.is_absolute() && file.exists()));
+}

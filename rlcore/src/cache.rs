@@ -1,0 +1,45 @@
+//! Folders that are filled once, and that several processes may share.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+
+/// Written last.
+const WHOLE: &str = ".whole";
+
+/// Temper's folder in the user's cache.
+pub fn home() -> PathBuf {
+    dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into()).join("temper")
+}
+
+/// Awaits `work` to fill an empty `folder`, unless it is whole. Other tasks and processes wait.
+pub async fn fill(folder: &Path, work: impl Future<Output = Result<()>>) -> Result<()> {
+    if is_whole(folder) {
+        return Ok(());
+    }
+    let advice = || {
+        let fix = "Set XDG_CACHE_HOME, or a language's `cache` under `executors`";
+        format!("cannot write {}. {fix}", folder.display())
+    };
+    fs::create_dir_all(folder).with_context(advice)?;
+    let lock = File::create(folder.with_added_extension("lock")).with_context(advice)?;
+    // Unlike a blocking wait, this one can be cancelled.
+    while let Err(error) = lock.try_lock() {
+        match error {
+            TryLockError::WouldBlock => tokio::time::sleep(Duration::from_millis(20)).await,
+            TryLockError::Error(error) => return Err(error).with_context(advice),
+        }
+    }
+    if !is_whole(folder) {
+        fs::remove_dir_all(folder).and_then(|()| fs::create_dir(folder)).with_context(advice)?;
+        work.await?;
+        fs::write(folder.join(WHOLE), "").with_context(advice)?;
+    }
+    Ok(())
+}
+
+fn is_whole(folder: &Path) -> bool {
+    folder.join(WHOLE).exists()
+}
