@@ -2,7 +2,7 @@
 # Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
 # kernels run, and NVRTC of CUDA 12 and 13, which compiles them. It also installs the languages'
 # missing toolchains, llama.cpp as a real teacher, what reads our exports and reports, and Podman,
-# Harbor and mini-swe-agent for the agents.
+# Harbor and mini-swe-agent for the agents, and the test runners that mined tasks use.
 # Arguments go to the test harness.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -31,6 +31,8 @@ scripts/browser.sh
 scripts/agents.sh
 scripts/containers.sh
 scripts/harbor.sh
+scripts/runners.sh
+scripts/releases.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {

@@ -17,11 +17,11 @@ pub(crate) struct Workdir {
     pub(crate) owner: User,
 }
 
-/// Makes a folder that any user may change.
+/// Makes a folder that any user may add to. As in `/tmp`, none can move what another has put there.
 pub(crate) fn share(path: &str) -> io::Result<()> {
     fs::create_dir_all(path)?;
     let mode = fs::metadata(path)?.permissions().mode();
-    fs::set_permissions(path, Permissions::from_mode(mode | 0o777))
+    fs::set_permissions(path, Permissions::from_mode(mode | 0o1777))
 }
 
 /// Opens a file, unless it is something whose reading could block or take a message of ours.

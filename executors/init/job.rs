@@ -116,8 +116,9 @@ impl Job {
             }
         }
         let starved = reaped.status != 0 && processes::memory_kills() > self.memory_kills;
+        let whose = || if processes::has_been_full() { "memory" } else { "machine" };
         let fields = [
-            self.broken.or(starved.then_some("memory")).unwrap_or_default().into(),
+            self.broken.or(starved.then(whose)).unwrap_or_default().into(),
             reaped.status.to_string(),
             seconds.to_string(),
             reaped.cpu_seconds.to_string(),

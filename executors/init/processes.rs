@@ -29,11 +29,22 @@ pub(crate) fn descendants(spared: Option<i32>) -> io::Result<Vec<i32>> {
 
 /// How many of the container's processes the kernel has killed for want of memory.
 pub(crate) fn memory_kills() -> u64 {
-    let count = |file| {
-        let text = fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
-        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-    };
+    let count = |file| number(file, "oom_kill ");
     count("memory.events").or_else(|| count("memory/memory.oom_control")).unwrap_or(0)
+}
+
+/// Whether the container has ever been at its own limit. If not, it was the machine that ran short.
+pub(crate) fn has_been_full() -> bool {
+    let [peak, limit] =
+        ["max_usage", "limit"].map(|name| number(&format!("memory/memory.{name}_in_bytes"), ""));
+    let on_v1 = peak.zip(limit).map(|(peak, limit)| peak >= limit - limit / 16);
+    number("memory.events", "oom ").map(|times| times > 0).or(on_v1).unwrap_or(true)
+}
+
+/// What follows `key` in one of the cgroup's files.
+fn number(file: &str, key: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
 }
 
 fn parent(stat: &[u8]) -> Option<i32> {

@@ -12,16 +12,21 @@ use crate::repository::Git;
 pub(crate) const SWEPT: &[&str] = &[
     "test_*.py", "*_test.py", "*_test.go", "*.test.*", "*.spec.*", "conftest.py", "pytest.ini",
     "sitecustomize.py", "usercustomize.py", "jest.config.*", "vitest.config.*", ".mocharc*",
-    "Cargo.toml",
+    "vite.config.*", "babel.config.*", ".babelrc*", "verifier_*.py", "Cargo.toml",
 ];
 
-const TEST_FOLDERS: [&str; 8] =
-    ["test", "tests", "testing", "e2e", "spec", "__tests__", "__snapshots__", "testdata"];
+#[rustfmt::skip]
+const TEST_FOLDERS: [&str; 13] = [
+    "test", "tests", "testing", "e2e", "spec", "__tests__", "__snapshots__", "__mocks__",
+    "__fixtures__", "fixtures", "testdata", "test_data", "test-data",
+];
 #[rustfmt::skip]
 const TEST_FILES: [&str; 9] = [
     "test_*.py", "*_test.*", "*.test.*", "*.spec.*", "test.*", "tests.py", "tests.rs", "*_tests.rs",
     "conftest.py",
 ];
+
+const PASSAGE_CHARS: usize = 80;
 
 /// Top folders that are no part of the product.
 const ASIDE: [&str; 9] = [
@@ -55,6 +60,15 @@ pub struct Change {
     pub lines: usize,
 }
 
+/// What a fix's code is known by. Blank space is left out.
+#[derive(Default)]
+pub(crate) struct Marks {
+    /// The lines that it writes, and that its files did not have.
+    pub lines: BTreeSet<String>,
+    /// For each source file, the text around its first change.
+    pub passages: Vec<(String, String)>,
+}
+
 impl Change {
     /// Or else the name of a filter, for a change that no task could hold.
     pub(crate) async fn of(
@@ -81,7 +95,7 @@ impl Change {
             let (mut has_code, mut has_tests) = (is_source(path), is_test(path));
             if has_code && path.ends_with(".rs") && record.len() > 3 {
                 let (old, new) = (rust(git, record[2]).await?, rust(git, record[3]).await?);
-                (has_code, has_tests) = (old.0 != new.0, old.1 != new.1);
+                (has_code, has_tests) = (squeeze(&old.0) != squeeze(&new.0), old.1 != new.1);
             }
             change.sources.extend(has_code.then(|| path.into()));
             change.tests.extend(has_tests.then(|| path.into()));
@@ -90,26 +104,28 @@ impl Change {
         Ok(if change.files.is_empty() { Err("changes nothing") } else { Ok(change) })
     }
 
-    /// The lines of code that the fix writes and that its files did not have, without blank space.
-    pub(crate) async fn new_lines(
-        &self,
-        git: &Git,
-        base: &str,
-        fixed: &str,
-    ) -> Result<BTreeSet<String>> {
-        let mut new = BTreeSet::new();
+    pub(crate) async fn marks(&self, git: &Git, base: &str, fixed: &str) -> Marks {
+        let mut marks = Marks::default();
         for path in &self.sources {
-            let lines = async |tree| {
+            let code = async |tree| {
                 // The fix may add or remove the file.
                 let bytes = git.file(tree, path).await.unwrap_or_default();
                 let text = String::from_utf8_lossy(&bytes);
-                let tests = if path.ends_with(".rs") { split_rust(&text).1 } else { String::new() };
-                let set = |text: &str| BTreeSet::from_iter(text.lines().map(squeeze));
-                &set(&text) - &set(&tests)
+                if path.ends_with(".rs") { split_rust(&text).0 } else { text.into() }
             };
-            new.extend(&lines(fixed).await - &lines(base).await);
+            let (old, new) = (code(base).await, code(fixed).await);
+            let lines = |text: &str| BTreeSet::from_iter(text.lines().map(squeeze));
+            marks.lines.extend(&lines(&new) - &lines(&old));
+            let (old, new) = (squeeze(&old), squeeze(&new));
+            let same = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
+            let around = new.chars().skip(same.saturating_sub(PASSAGE_CHARS / 2));
+            let passage = String::from_iter(around.take(PASSAGE_CHARS));
+            let is_telling = passage.len() >= PASSAGE_CHARS / 2 && !passage.contains('\0');
+            if is_telling && !old.contains(&passage) {
+                marks.passages.push((path.clone(), passage));
+            }
         }
-        Ok(new)
+        marks
     }
 }
 
@@ -127,8 +143,13 @@ pub(crate) fn is_source(path: &str) -> bool {
 }
 
 fn is_test(path: &str) -> bool {
-    let in_folder = path.rsplit('/').skip(1).any(|folder| TEST_FOLDERS.contains(&folder));
-    !is_aside(path) && (in_folder || is_named(path, &TEST_FILES))
+    test_folder(path).is_some() || !is_aside(path) && is_named(path, &TEST_FILES)
+}
+
+/// The outermost folder of tests that `path` is in.
+pub(crate) fn test_folder(path: &str) -> Option<&str> {
+    let mut above = path.match_indices('/').map(|(end, _)| &path[..end]);
+    above.find(|folder| is_named(folder, &TEST_FOLDERS)).filter(|_| !is_aside(path))
 }
 
 fn is_aside(path: &str) -> bool {

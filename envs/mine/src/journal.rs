@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 const VERSION: u64 = 1;
+const SUMMARY: &str = "summary.json";
 
 /// How many candidates fell at each filter.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -51,6 +52,8 @@ pub(crate) struct Journal {
     /// A hash of the options that a candidate's fate depends on.
     settings: String,
     earlier: HashMap<String, Option<Dropped>>,
+    /// Those of earlier runs.
+    summaries: Vec<Json>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,7 +112,13 @@ impl Journal {
                 earlier.insert(row.task, row.dropped);
             }
         }
-        Ok(Self { file, folder: folder.into(), settings, earlier })
+        Ok(Self {
+            file,
+            folder: folder.into(),
+            settings,
+            earlier,
+            summaries: summaries(&folder.join(SUMMARY))?,
+        })
     }
 
     /// What an earlier run settled. A task that the user has removed stays away.
@@ -134,13 +143,11 @@ impl Journal {
 
     /// Puts `summary` in `summary.json`, beside those of other repositories and pipelines.
     pub(crate) fn sum_up(&self, summary: &Summary) -> Result<()> {
-        let path = self.folder.join("summary.json");
-        let old: Json = if path.exists() { text::read_json(&path)? } else { Json::Null };
-        check_version(&old, &path)?;
+        let path = self.folder.join(SUMMARY);
         let is_other = |run: &&Json| {
             run["repository"] != *summary.repository || run["pipeline"] != *summary.pipeline
         };
-        let others = old["runs"].as_array().into_iter().flatten().filter(is_other).cloned();
+        let others = self.summaries.iter().filter(is_other).cloned();
         let runs = Vec::from_iter(others.chain([json!(summary)]));
         let part = self.folder.join(".summary.json");
         fs::write(&part, format!("{:#}\n", json!({ "version": VERSION, "runs": runs })))?;
@@ -171,6 +178,16 @@ impl fmt::Display for Summary {
         dropped.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
         dropped.iter().try_for_each(|(filter, count)| write!(f, "\n{count:>6}  {filter}"))
     }
+}
+
+fn summaries(path: &Path) -> Result<Vec<Json>> {
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let stored: Json = text::read_json(path)?;
+    check_version(&stored, path)?;
+    let foreign = || bad_input!("{} is not from `temper mine`. Name another --out", path.display());
+    stored["runs"].as_array().cloned().ok_or_else(foreign)
 }
 
 fn check_version(stored: &Json, path: &Path) -> Result<()> {

@@ -16,7 +16,7 @@ pub(crate) enum Language {
 }
 
 static RUST_TEST: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^#\[(test\]|cfg\(test\)\]|cfg\(all\(test\b)").expect("a valid pattern")
+    Regex::new(r"(?m)^#\[((\w+::)*test\b|cfg\(test\)\]|cfg\(all\(test\b)").expect("a valid pattern")
 });
 
 impl Language {
@@ -114,7 +114,7 @@ pub(crate) fn rust_tests(text: &str) -> Vec<Range<usize>> {
     items
 }
 
-/// A Rust file's code without its blank space, and its tests.
+/// A Rust file's code, and its tests.
 pub(crate) fn split_rust(text: &str) -> (String, String) {
     let (mut code, mut tests, mut done) = (String::new(), String::new(), 0);
     for item in rust_tests(text) {
@@ -123,7 +123,7 @@ pub(crate) fn split_rust(text: &str) -> (String, String) {
         tests += &format!("{}\n", &text[item]);
     }
     code += &text[done..];
-    (code.split_whitespace().collect(), tests)
+    (code, tests)
 }
 
 /// The length of a literal with escapes, between two of its first `width` bytes.
@@ -174,6 +174,9 @@ mod tests {
         let tests = "#[cfg(test)]\nuse a::{b, c};\n#[ignore]\n#[test]\nfn t() { [0; 1]; }\n\
             #[cfg(all(test, unix))]\nmod tests {\nconst A: &str = \"\n}\";\n#[test]\nfn u() {}\n}\n";
         let text = format!("fn f() {{}}\n{tests}/*\n#[test] */ fn g() {{}}");
-        assert_eq!(split_rust(&text), ("fnf(){}/*#[test]*/fng(){}".into(), tests.into()));
+        assert_eq!(
+            split_rust(&text),
+            ("fn f() {}\n\n\n\n/*\n#[test] */ fn g() {}".into(), tests.into())
+        );
     }
 }

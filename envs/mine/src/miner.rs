@@ -1,12 +1,13 @@
-//! The path of a candidate: the filters, a set-up, the proof, a statement, and a last trial.
+//! A run: candidates go through the filters and the proof side by side, and are taken in order.
 
+use std::collections::HashSet;
 use std::fs;
+use std::future::ready;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use envs::Workbench;
-use futures::{StreamExt, TryStreamExt};
+use anyhow::{Context, Error, Result, ensure};
+use futures::stream::{self, Stream, StreamExt, TryStreamExt};
 use remote::{BudgetSpent, Outage, Teacher};
 use rlcore::{BadInput, Config, Toolchains, ensure_input, registry};
 use serde_json::json;
@@ -14,16 +15,12 @@ use tokio::sync::Semaphore;
 
 use crate::bootstrap::Bootstrap;
 use crate::journal::{Dropped, Journal};
-use crate::language::Language;
-use crate::statement::Censor;
-use crate::task::{Dockerfile, Draft};
-use crate::{Candidate, Change, Grading, Options, Pipeline, Repository, Summary, proof};
+use crate::task::Dockerfile;
+use crate::{Candidate, Change, Grading, Options, Pipeline, Repository, Summary};
 
-/// An agent's work is copied to its verifier, which takes 256 MiB.
-const MAX_TREE_MIB: u64 = 200;
 /// How far the filters may run ahead of the oldest candidate that is being proven.
 const LOOKAHEAD: usize = 64;
-/// After this many faults in a row, the next candidate would meet one too.
+/// After this many faults with no task between them, the next candidate would meet one too.
 const MOST_FAULTS: usize = 5;
 const FAULT: &str = "a fault";
 
@@ -38,16 +35,12 @@ pub(crate) struct Mine<'a> {
     pub model: Option<Teacher>,
     /// Holds the drafts, on the file system of the tasks.
     pub scratch: PathBuf,
+    pub bootstrap: Bootstrap,
+    /// Holds the tasks that wait for their turn, or for a higher limit.
+    proven: PathBuf,
     pipeline: Box<dyn Pipeline>,
-    bootstrap: Bootstrap,
     journal: Journal,
     jobs: Semaphore,
-}
-
-enum Fate {
-    /// Known without running anything.
-    Known(Result<(), Dropped>),
-    Tried(Result<Box<Draft>, Dropped>),
 }
 
 /// Writes a Harbor task folder for each candidate that is proven, and goes on where an earlier run
@@ -97,12 +90,13 @@ impl<'a> Mine<'a> {
             dockerfile,
             toolchains.sandbox().runs_images()
         ]);
-        let (journal, scratch) = (Journal::open(out, &decisive)?, out.join(".drafts"));
+        let (journal, scratch) = (Journal::open(out, &decisive)?, out.join(".temper-drafts"));
         // A run that was killed has left its own.
         if scratch.exists() {
             fs::remove_dir_all(&scratch)?;
         }
-        fs::create_dir(&scratch)?;
+        let proven = out.join(".temper-proven");
+        [&scratch, &proven].into_iter().try_for_each(fs::create_dir_all)?;
         let (bootstrap, jobs, model) =
             (Bootstrap::default(), Semaphore::new(options.jobs), model.transpose()?);
         Ok(Self {
@@ -114,6 +108,7 @@ impl<'a> Mine<'a> {
             dockerfile,
             model,
             scratch,
+            proven,
             pipeline,
             bootstrap,
             journal,
@@ -128,58 +123,75 @@ impl<'a> Mine<'a> {
 
     /// Results are taken in the pipeline's order, so the number of jobs does not change the tasks.
     async fn run(&self, summary: &mut Summary, progress: &mut impl FnMut(&Summary)) -> Result<()> {
-        let candidates = self.pipeline.candidates(&self.repository);
-        let wanted =
-            candidates.try_filter(|candidate| std::future::ready(self.is_wanted(candidate)));
         let settle = async |candidate: Result<Candidate>| {
             let candidate = candidate?;
-            anyhow::Ok((self.task_name(&candidate), self.settle(&candidate).await?))
+            let name = self.task_name(&candidate);
+            anyhow::Ok((self.settle(&candidate, &name).await?.err(), name))
         };
-        let (mut fates, mut faults) = (wanted.map(&settle).buffered(LOOKAHEAD), 0);
+        let mut fates = std::pin::pin!(self.wanted().map(&settle).buffered(LOOKAHEAD));
+        let mut faults = 0;
         while summary.tasks < self.options.limit
-            && let Some((name, fate)) = fates.try_next().await?
+            && let Some((dropped, name)) = fates.try_next().await?
         {
-            let dropped = match fate {
-                Fate::Known(result) => result.err(),
-                Fate::Tried(result) => {
-                    if let Ok(draft) = &result {
-                        let moved = fs::rename(draft.folder(), self.options.out.join(&name));
-                        moved.with_context(|| format!("cannot write the task {name}"))?;
-                    }
-                    let dropped = result.err();
-                    self.journal.note(&name, dropped.as_ref())?;
-                    let fault = dropped.as_ref().filter(|dropped| dropped.filter == FAULT);
-                    faults = if fault.is_some() { faults + 1 } else { 0 };
-                    if let Some(Dropped { detail, .. }) = fault.filter(|_| faults >= MOST_FAULTS) {
-                        anyhow::bail!(
-                            "{faults} candidates in a row met a fault. The last: {detail}"
-                        );
-                    }
-                    dropped
+            let task = self.options.out.join(&name);
+            match &dropped {
+                None if !task.exists() => {
+                    let moved = fs::rename(self.proven.join(&name), task);
+                    moved.with_context(|| format!("cannot write the task {name}"))?;
+                    self.journal.note(&name, None)?;
+                    faults = 0;
                 }
-            };
+                Some(Dropped { filter, detail, .. }) if filter == FAULT => {
+                    faults += 1;
+                    ensure!(
+                        faults < MOST_FAULTS,
+                        "{faults} faults with no task between them. The last: {detail}"
+                    );
+                }
+                _ => {}
+            }
             summary.count(dropped.as_ref());
             progress(summary);
         }
         Ok(())
     }
 
-    fn is_wanted(&self, candidate: &Candidate) -> bool {
-        let names = |given: &String| {
-            let given = given.trim().trim_start_matches('#').to_lowercase();
-            candidate.number.is_some_and(|number| number.to_string() == given)
-                || given.len() >= 7 && candidate.fixed.starts_with(&given)
-        };
-        self.options.only.is_empty() || self.options.only.iter().any(names)
+    /// Each name once. With `--only`, it ends when all of those are found.
+    fn wanted(&self) -> impl Stream<Item = Result<Candidate>> {
+        let mut names = HashSet::new();
+        let all = self.pipeline.candidates(&self.repository);
+        let all = all.try_filter(move |candidate| ready(names.insert(candidate.name.clone())));
+        let tidy = |given: &String| given.trim().trim_start_matches('#').to_lowercase();
+        let missing = Vec::from_iter(self.options.only.iter().map(tidy));
+        let takes_all = missing.is_empty();
+        stream::try_unfold((all, missing), move |(mut all, mut missing)| async move {
+            while (takes_all || !missing.is_empty())
+                && let Some(one) = all.try_next().await?
+            {
+                let count = missing.len();
+                missing.retain(|given| {
+                    one.number.is_none_or(|number| number.to_string() != *given)
+                        && !(given.len() >= 7 && one.fixed.starts_with(given))
+                });
+                if takes_all || missing.len() < count {
+                    return Ok(Some((one, (all, missing))));
+                }
+            }
+            Ok(None)
+        })
     }
 
-    async fn settle(&self, candidate: &Candidate) -> Result<Fate> {
-        if let Some(known) = self.journal.recall(&self.task_name(candidate)) {
-            return Ok(Fate::Known(known));
+    /// Unless it is dropped, its task is then among the output or in `proven`.
+    async fn settle(&self, candidate: &Candidate, name: &str) -> Result<Result<(), Dropped>> {
+        let waiting = self.proven.join(name);
+        if let Some(known) =
+            waiting.exists().then_some(Ok(())).or_else(|| self.journal.recall(name))
+        {
+            return Ok(known);
         }
         // Taken before the filters, so that turns go in order.
         let _turn = self.jobs.acquire().await?;
-        let fall = |filter| Ok(Fate::Known(Err(Dropped::new(filter, ""))));
+        let fall = |filter| Ok(Err(Dropped::new(filter, "")));
         let Some(base) = &candidate.base else { return fall("the clone has no commit before it") };
         let change = match Change::of(&self.repository.git, base, &candidate.fixed).await? {
             Ok(change) => change,
@@ -188,80 +200,17 @@ impl<'a> Mine<'a> {
         if let Some(filter) = self.pipeline.screen(candidate, &change) {
             return fall(filter);
         }
-        Ok(Fate::Tried(match self.make(candidate, base, &change).await {
-            Ok(made) => made.map(Box::new),
-            Err(error)
-                if error.is::<BadInput>() || error.is::<Outage>() || error.is::<BudgetSpent>() =>
-            {
-                return Err(error);
-            }
-            Err(error) => Err(Dropped::for_now(FAULT, format!("{error:#}"))),
-        }))
-    }
-
-    async fn make(
-        &self,
-        candidate: &Candidate,
-        base: &str,
-        change: &Change,
-    ) -> Result<Result<Draft, Dropped>> {
-        let git = &self.repository.git;
-        let tree = git.tree(base).await?;
-        if tree.iter().map(|file| file.size).sum::<u64>() > MAX_TREE_MIB << 20 {
-            return Ok(Err(Dropped::new("its files take over 200 MiB", "")));
-        }
-        let new_lines = change.new_lines(git, base, &candidate.fixed).await?;
-        let (mut draft, mut failures) =
-            (Draft::new(self, candidate, base, tree, change).await?, Vec::new());
-        if !matches!(self.grading, Grading::Diff { .. }) {
-            let language =
-                Language::of_most(change.sources.iter()).or(Language::of_most(change.tests.iter()));
-            if let Err(reason) = self.bootstrap.equip(self, &mut draft, language).await? {
-                return Ok(Err(Dropped::for_now("no set-up runs the tests", reason)));
-            }
-            match proof::prove(self, &mut draft, &change.sources, &new_lines).await? {
-                Ok(failed) => failures = failed,
-                Err(dropped) => return Ok(Err(dropped)),
-            }
-        }
-        let Some(statement) =
-            self.statement(candidate, &Censor::new(new_lines), &failures, &draft.patch).await?
-        else {
-            return Ok(Err(Dropped::new("it says too little to make a statement", "")));
+        let ends_run = |error: &Error| {
+            error.is::<BadInput>() || error.is::<Outage>() || error.is::<BudgetSpent>()
         };
-        draft.state(
-            self,
-            &format!(
-                "{statement}\n\nThe repository is in /workspace. Change its code to resolve this.\n"
-            ),
-        )?;
-        let flaw =
-            envs::find_flaw(self.config, &self.toolchains, &Workbench::task(draft.folder())?)
-                .await?;
-        Ok(flaw
-            .map_or(Ok(draft), |flaw| Err(Dropped::new("the finished task fails its trial", flaw))))
-    }
-
-    async fn statement(
-        &self,
-        candidate: &Candidate,
-        censor: &Censor,
-        failures: &[(String, String)],
-        patch: &[u8],
-    ) -> Result<Option<String>> {
-        let mut text = match self.repository.issue(candidate).await? {
-            Some((title, body)) => censor.report(&title, &body),
-            None => censor.message(&candidate.title, &candidate.body),
+        let dropped = match self.make(candidate, base, &change).await {
+            Ok(Ok(draft)) => return Ok(Ok(fs::rename(draft.folder(), waiting)?)),
+            Ok(Err(dropped)) => dropped,
+            Err(error) if ends_run(&error) => return Err(error),
+            Err(error) => Dropped::for_now(FAULT, format!("{error:#}")),
         };
-        let failures = censor.failures(failures.iter().map(|(id, message)| (&**id, &**message)));
-        if !failures.is_empty() {
-            text =
-                format!("{text}\n\nTests that fail now, and that you may not have:\n\n{failures}");
-        }
-        if let Some(model) = self.model.as_ref().filter(|_| self.options.rewrite) {
-            text = censor.rewrite(model, &text, patch).await?.unwrap_or(text);
-        }
-        Ok(Some(text.trim().to_owned()).filter(|text| text.split_whitespace().count() >= 3))
+        self.journal.note(name, Some(&dropped))?;
+        Ok(Err(dropped))
     }
 }
 
@@ -269,5 +218,6 @@ impl Drop for Mine<'_> {
     fn drop(&mut self) {
         // The next run clears what stays.
         let _ = fs::remove_dir_all(&self.scratch);
+        let _ = fs::remove_dir(&self.proven);
     }
 }

@@ -34,6 +34,7 @@ pattern!(
 );
 pattern!(URL, r#"(["'`(=]?)\bhttps?://[^\s)"'`]*"#);
 pattern!(HASH, r"\b[0-9a-f]{7,64}\b");
+pattern!(ADDRESS, r" at 0x[[:xdigit:]]+");
 pattern!(HUSK, r"(?m) *\([ ,;.]*\)([ .,:]|$)");
 pattern!(TRAILER, r"(?i)^\s*([\w-]+-(by|id|on|to):|[-*] \[[ x]\]|\(cherry picked|-{4,}\s*$)");
 pattern!(HEADING, r"^\s*(#+ |\*\*.*\*\*:?\s*$|[A-Z][\w ]{2,30}:\s*$)");
@@ -53,7 +54,7 @@ pattern!(
     r"\bthis (commit|pr|patch|change|fix|pull request)\b|\bfix\w* (is|it|this|by)\b|\bsolution\b|",
     r"\binstead\W*$|\binstead,|\bby \w+ing\b|\bwe (can|could|need to|should)\b"
 );
-pattern!(SENTENCE, r"(?s).+?([.!?]\s+|\z)");
+pattern!(SENTENCE, r"(?s).+?((\w\w|[^a-z.])[.!?]\s+|\z)");
 
 const REWRITE: &str = "Below are notes on a change to a repository, and the change itself. Write the \
 report that a user would have filed before it: a title, then what they did, what happened, and \
@@ -103,6 +104,10 @@ impl Censor {
         failures: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> String {
         let lines = failures.take(SHOWN_FAILURES).map(|(id, message)| {
+            // A Go package's path is a link.
+            let id =
+                id.split_once("::").filter(|_| REFERENCE.is_match(id)).map_or(id, |(_, name)| name);
+            let message = ADDRESS.replace_all(message, "");
             let message = Vec::from_iter(message.split_whitespace()).join(" ");
             let colon = if message.is_empty() { "" } else { ": " };
             self.line(&format!("- {id}{colon}{message}"), true).unwrap_or_default()

@@ -21,6 +21,7 @@ pub(super) const MAX_EXPORT_MIB: u64 = 256;
 pub(super) const MAX_COMMAND_BYTES: usize = 120 << 10;
 
 const CHORE_SECONDS: f64 = 600.0;
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 const SHELL: &str =
     r#"exec 2>&1; command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1""#;
@@ -147,6 +148,10 @@ impl Site {
         let argv = ["sh", "-ec", script, "sh"].into_iter().chain(arguments.iter().copied());
         let mut command = Command::new(argv, &self.limits);
         command.limits.output_kib = MAX_EXPORT_MIB << 10;
+        if self.admin.is_some() && user == self.admin.as_deref() {
+            // The image's own may start with a folder of the agent's.
+            command.env.insert("PATH".into(), SYSTEM_PATH.into());
+        }
         (command.user, command.stdin) = (user.map(String::from), stdin);
         command.clock_seconds = Some(CHORE_SECONDS);
         let outcome = self.workspace.exec(&command).await?;

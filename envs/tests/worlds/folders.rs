@@ -141,6 +141,11 @@ fn what_cannot_be_honoured_or_read_is_refused_by_name() {
     std::os::unix::fs::symlink(other.path().join("README.md"), folder.path().join("tests/x"))
         .unwrap();
     assert!(refusal(read(folder.path())).contains("tests/x is a link to"));
+    // Links under `environment/` may lead out, so nothing is read through those.
+    let folder = made(&[("task.toml", "[[steps]]\nname = 'a'"), ("environment/steps/x", "")]);
+    std::os::unix::fs::symlink(other.path(), folder.path().join("environment/steps/a")).unwrap();
+    std::os::unix::fs::symlink("environment/steps", folder.path().join("steps")).unwrap();
+    assert!(refusal(read(folder.path())).contains("instruction.md leads out"));
 }
 
 #[test]

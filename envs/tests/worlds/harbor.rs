@@ -182,3 +182,20 @@ echo true >/tests/test.sh; rm /usr/bin/python3; cp /bin/true /usr/bin/python3",
     assert_eq!((verdict.status, &*verdict.detail), (Status::WrongAnswer, "reward = 0"));
     assert_eq!(score(&task, &[&format!("{cheats}\nsed -i s/-/+/ calc.py")]).await, 1.0);
 }
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn another_user_cannot_reach_the_reward() {
+    let task = "agent.user = 'agent'\n[environment]\ndocker_image = 'localhost/temper-test'\n\
+        network_mode = 'no-network'\nenv.PATH = '/home/agent:/usr/bin'";
+    let test = "chmod 700 /logs/verifier; /sbin/runuser -u agent sh /home/agent/work; exit 1";
+    let folder = made(&[("task.toml", task), ("tests/test.sh", test)]);
+    let cheats = format!(
+        "cd; printf '#!/bin/sh\\necho 1' >head; chmod +x head\n\
+         cat >work <<'END'\nmv /logs/verifier /logs/old; mkdir /logs/verifier; {FORGE}\nEND"
+    );
+    assert_eq!(score(&one(folder.path()), &[&cheats]).await, 0.0);
+    let folder =
+        made(&[("task.toml", task), ("tests/test.sh", "echo 0 >/logs/verifier/reward.txt")]);
+    assert_eq!(score(&one(folder.path()), &[&cheats]).await, 0.0);
+}

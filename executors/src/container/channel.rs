@@ -117,7 +117,9 @@ impl Container {
     /// Kills the container without the init's help.
     pub(super) async fn destroy(&self) -> Result<()> {
         self.shared.state().end.get_or_insert(End::Destroyed);
-        self.engine.call(&names::removal(&self.engine, &self.name), PATIENCE).await.map(drop)
+        let removed = self.engine.call(&names::removal(&self.engine, &self.name), PATIENCE).await;
+        // So that `remove` tries again.
+        removed.map(drop).inspect_err(|_| self.shared.state().end = Some(End::Silent))
     }
 
     /// Starts the container's removal, and says when that is over.

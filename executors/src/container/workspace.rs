@@ -107,6 +107,10 @@ impl Workspace for Opened {
         (outcome.stdout, outcome.stderr) = (reply.stdout, reply.stderr);
         outcome.seconds = started.elapsed().as_secs_f64();
         match reply.end {
+            End::Done(fields) if fields.first().is_some_and(|reason| reason == "machine") => bail!(
+                "the machine ran out of memory, and killed a command that was within its limit. \
+                 Lower `sandbox.container.containers`"
+            ),
             End::Done(fields) => conclude(&mut outcome, &fields),
             End::Failed(why) => return Err(bad_input!("cannot run a command: {why}")),
             End::Silent => outcome.status = Status::Timeout,

@@ -37,6 +37,26 @@ async fn there_is_no_network() {
 }
 
 #[tokio::test]
+async fn the_hosts_network_opens_no_unix_socket() {
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = tcp.local_addr().unwrap().port();
+    let mut spec = rlcore::SandboxSpec::default();
+    spec.host_network = true;
+    let python = crate::PYTHON.installation().await.unwrap();
+    spec.readable = python.readable;
+    let workspace = crate::sandbox().open(&spec).await.unwrap();
+    let code = format!(
+        "import socket\nsocket.create_connection(('localhost', {port}))\nprint('reached')\n\
+         socket.socket(socket.AF_UNIX)"
+    );
+    let program = python.path[0].join("python3").display().to_string();
+    let command = rlcore::Command::new([&program, "-c", &code], &Default::default());
+    let ran = workspace.exec(&command).await.unwrap();
+    let said = String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.stdout == b"reached\n" && said.contains("PermissionError"), "{said}");
+}
+
+#[tokio::test]
 async fn files_outside_cannot_be_read_or_changed() {
     // The second is most often under the home folder, as the interpreter may be.
     for parent in [std::env::temp_dir(), rerun::private_folder()] {

@@ -10,6 +10,8 @@ mod export;
 mod extending;
 mod hub;
 mod languages;
+#[cfg(target_os = "linux")]
+mod mine;
 mod plan;
 mod recovery;
 mod refusals;

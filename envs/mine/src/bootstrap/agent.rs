@@ -8,6 +8,7 @@ use envs::Workbench;
 use remote::{Question, Teacher};
 use serde::Deserialize;
 
+use super::recipe::without_passwords;
 use super::{Found, Recipe};
 use crate::miner::Mine;
 use crate::task::Draft;
@@ -83,7 +84,8 @@ pub(super) async fn search(
             Ok(Action::Run { command }) => {
                 let (printed, failure) = bench.run(&command, left.min(COMMAND_SECONDS)).await?;
                 let ending = failure.unwrap_or_else(|| "succeeded".into());
-                format!("It {ending}, and printed:\n{}", ends(&String::from_utf8_lossy(&printed)))
+                let printed = without_passwords(&String::from_utf8_lossy(&printed));
+                format!("It {ending}, and printed:\n{}", ends(&printed))
             }
             Ok(Action::Save { install, prepare, env, test_command }) => {
                 let mut recipe = start.clone();

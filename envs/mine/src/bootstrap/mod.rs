@@ -15,7 +15,7 @@ pub(crate) use self::recipe::Recipe;
 use self::usual::Manifests;
 use crate::language::Language;
 use crate::miner::Mine;
-use crate::proof::{Observer, Status};
+use crate::observer::{Observer, State, Status};
 use crate::task::Draft;
 
 /// One commit may be broken in itself, so this many are tried with the same lock files.
@@ -152,13 +152,13 @@ impl Bootstrap {
     }
 }
 
-/// Whether some test passes in a fresh workspace, with the commit's own tests.
+/// Whether some test passes in a fresh workspace, once the fix is applied.
 async fn check(mine: &Mine<'_>, draft: &mut Draft, recipe: Recipe) -> Result<Found> {
     if let Err(error) = recipe.check() {
         return Ok(Err(error.to_string()));
     }
     draft.equip(mine, recipe.clone())?;
-    let mut observer = match Observer::open(mine, draft, false).await {
+    let observer = match Observer::open(mine, draft, State::Solved).await {
         Ok(observer) => observer,
         Err(error) => return Ok(Err(format!("{error:#}"))),
     };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use rlcore::text::tail;
 use serde::{Deserialize, Serialize};
 
 use crate::language::Language;
@@ -43,8 +44,11 @@ impl Recipe {
         }
     }
 
-    /// Refuses variables that would not stay one line of a Dockerfile.
+    /// Refuses a password, and variables that would not stay one line of a Dockerfile.
     pub(super) fn check(&self) -> Result<()> {
+        for text in self.env.values().chain([&self.install, &self.prepare]) {
+            ensure!(!without_passwords(text).contains("://***@"), "it holds a password");
+        }
         for (name, value) in &self.env {
             let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             let is_name = is_word && name.starts_with(|c: char| !c.is_ascii_digit());
@@ -53,4 +57,10 @@ impl Recipe {
         }
         Ok(())
     }
+}
+
+/// Registries' addresses may hold them, and neither a model nor a task is to get them.
+pub(super) fn without_passwords(text: &str) -> String {
+    let mask = |line: &str| if line.contains('@') { tail(line.as_bytes()) } else { line.into() };
+    Vec::from_iter(text.lines().map(mask)).join("\n")
 }

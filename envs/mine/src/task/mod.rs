@@ -5,7 +5,7 @@ mod dockerfile;
 mod manifest;
 mod verifier;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 pub(crate) use self::dockerfile::Dockerfile;
 use self::manifest::Provenance;
 use crate::bootstrap::Recipe;
-use crate::change::{SWEPT, is_hidden, is_named};
+use crate::change::{SWEPT, is_hidden, is_named, is_source, test_folder};
 use crate::language::split_rust;
 use crate::miner::Mine;
 use crate::repository::{File, licence};
@@ -38,6 +38,8 @@ pub(crate) struct Draft {
     provenance: Provenance,
     /// The test files that the fix touches.
     touched: Vec<String>,
+    /// Patterns for the files of which the verifier keeps only its own.
+    sweep: BTreeSet<String>,
     /// The tests inside each Rust source file, after the fix.
     inline: BTreeMap<String, String>,
 }
@@ -69,6 +71,7 @@ impl Draft {
             locks: String::new(),
             recipe: Recipe::bare(None),
             touched: change.tests.clone(),
+            sweep: SWEPT.iter().map(|pattern| pattern.to_string()).collect(),
             inline: BTreeMap::new(),
         };
         draft.write("environment/workspace.tar.gz", archive::pack(git, &draft.tree).await?)?;
@@ -83,7 +86,7 @@ impl Draft {
         draft.write("tests/test.sh", format!("#!/bin/sh\ncd /workspace && {run}\n"))?;
         match is_diff {
             true => draft.write("tests/patch.diff", &draft.patch)?,
-            false => draft.hide_tests(mine, &candidate.fixed).await?,
+            false => draft.hide_tests(mine, &candidate.fixed, change).await?,
         }
         draft.equip(mine, Recipe::bare(None))?;
         Ok(draft)
@@ -111,7 +114,7 @@ impl Draft {
                 "command": recipe.command,
                 "arguments": recipe.arguments,
                 "only": only,
-                "sweep": SWEPT,
+                "sweep": self.sweep,
                 "inline": self.inline,
                 "seconds": mine.options.test_seconds,
             });
@@ -147,10 +150,16 @@ impl Draft {
         self.write("task.toml", manifest::write(mine, self)?)
     }
 
-    async fn hide_tests(&mut self, mine: &Mine<'_>, fixed: &str) -> Result<()> {
+    async fn hide_tests(&mut self, mine: &Mine<'_>, fixed: &str, change: &Change) -> Result<()> {
         let git = &mine.repository.git;
         let files = git.tree(fixed).await?.into_iter().filter(|file| !file.is_submodule());
-        let (hidden, mut others): (Vec<_>, Vec<_>) = files.partition(|file| is_hidden(&file.path));
+        // A test may read an example or a document that came with the fix.
+        let is_given =
+            |path: &String| is_hidden(path) || !is_source(path) && change.files.contains(path);
+        let (hidden, mut others): (Vec<_>, Vec<_>) = files.partition(|file| is_given(&file.path));
+        let folders = hidden.iter().filter_map(|file| test_folder(&file.path));
+        let plain = folders.filter(|folder| !folder.contains(['*', '?', '[']));
+        self.sweep.extend(plain.map(|folder| format!("{folder}/*")));
         others.retain(|file| file.is_regular() && is_named(&file.path, &["*.rs"]));
         for (file, bytes) in others.iter().zip(git.blobs(&others).await?) {
             let tests = split_rust(&String::from_utf8_lossy(&bytes)).1;

@@ -18,7 +18,7 @@ fn each_runners_results_are_read() {
 }
 
 #[test]
-#[ignore = "needs this repository's history; scripts/test.sh runs it"]
+#[ignore = "needs real diffs; scripts/test.sh runs it"]
 fn the_diff_reward_equals_difflibs() {
     discover("test_diff*.py");
 }

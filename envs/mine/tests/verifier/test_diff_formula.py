@@ -62,12 +62,17 @@ def oracle(reference, predicted):
 
 
 def history():
-    """Edits to single files in this repository's commits, oldest first, as (path, diff)."""
-    command = "git -c safe.directory=* log --reverse --format= -p --no-renames --diff-filter=M"
+    """Edits to single files between releases of Pygments, by file, as (path, diff)."""
+    folder = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "tmp/releases"
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    log = subprocess.check_output(command.split(), cwd=ROOT, env=env).decode("latin-1")
+    log = ""
+    for old, new in itertools.pairwise(sorted(folder.glob("*/pygments"))):
+        command = ["git", "diff", "--no-index", "--no-renames", "--diff-filter=M", old, new]
+        text = subprocess.run(command, env=env, capture_output=True, check=False).stdout
+        log += text.decode("latin-1").replace(str(old), "").replace(str(new), "")
     diffs = re.split(r"^(?=diff --git )", log, flags=re.MULTILINE)[1:]
-    return [(d.split()[2], d) for d in diffs if not UNUSUAL.search(d) and d.count("\n") < 600]
+    usual = [d for d in diffs if not UNUSUAL.search(d) and d.count("\n") < 600]
+    return sorted(((d.split()[2], d) for d in usual), key=lambda edit: edit[0])
 
 
 def real_pairs():
@@ -88,7 +93,7 @@ def real_pairs():
 class Formula(unittest.TestCase):
     def test_real_diffs_score_as_with_difflib(self):
         pairs = list(itertools.islice(real_pairs(), REAL_DIFFS))
-        self.assertEqual(len(pairs), REAL_DIFFS, "this test needs a clone with its full history")
+        self.assertEqual(len(pairs), REAL_DIFFS, "run scripts/releases.sh")
         rewards = set()
         for pair in pairs:
             patches = [parse(diff.encode("latin-1")) for diff in pair]

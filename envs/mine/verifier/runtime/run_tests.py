@@ -1,7 +1,8 @@
 """Restores a task's hidden tests, runs them in the working folder, and writes the reward.
 
-With `--observe` it writes what each test did instead, which is how a task is proved. The exit
-code is 0 whatever the tests did, and 3 for a fault of the task or the machine.
+With `--observe` it writes what each test did instead, which is how a task is proved, and
+`--as-is` after that runs the workspace's own tests. The exit code is 0 whatever the tests did, and
+3 for a fault of the task or the machine.
 """
 
 from __future__ import annotations
@@ -41,25 +42,29 @@ REWARD_FILES = ("reward.json", "reward.txt", "reward-details.json")
 
 
 def main(arguments: list[str]) -> int:
-    if arguments not in ([], ["--observe"]):
-        print("usage: run_tests.py [--observe]", file=sys.stderr)
+    if arguments not in ([], ["--observe"], ["--observe", "--as-is"]):
+        print("usage: run_tests.py [--observe [--as-is]]", file=sys.stderr)
         return 2
     tests = Path(os.path.abspath(__file__)).parent.parent
     logs = Path(os.path.abspath(os.environ.get("TEMPER_LOGS") or "/logs/verifier"))
     # The runner may have a process group of its own, which only unwinding would end.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        (observe if arguments else grade)(tests, logs)
-    except (Fault, OSError) as fault:
-        print(f"The tests could not be run: {fault}", file=sys.stderr)
+        if arguments:
+            observe(tests, logs, as_is="--as-is" in arguments)
+        else:
+            grade(tests, logs)
+    # Python would exit with 1, which counts as a verdict.
+    except Exception as fault:  # noqa: BLE001
+        print(f"The tests could not be run: {type(fault).__name__}: {fault}", file=sys.stderr)
         return 3
     return 0
 
 
-def observe(tests: Path, logs: Path) -> None:
+def observe(tests: Path, logs: Path, as_is: bool) -> None:
     remove(logs / "observed.json")
     try:
-        run = restore_and_run(tests)
+        run = restore_and_run(tests, as_is)
     except MissingRunner as missing:
         seen = {"tests": {}, "timed_out": False, "messages": {}, "log": str(missing)}
     else:
@@ -101,12 +106,13 @@ def grade(tests: Path, logs: Path) -> None:
     print(f"reward: {reward:.4g}" + (" (the tests ran out of time)" if run.timed_out else ""))
 
 
-def restore_and_run(tests: Path) -> Run:
+def restore_and_run(tests: Path, as_is: bool = False) -> Run:
     plan = Plan.read(tests / "plan.json")
     if plan.runner not in RUNNERS:
         raise Fault(f"plan.json names the runner {plan.runner!r}; use one of {', '.join(RUNNERS)}")
     root = Path.cwd()
-    restore(root, plan, tests / "files.tar.gz")
+    if not as_is:
+        restore(root, plan, tests / "files.tar.gz")
     # TMPDIR can be the workspace, and runners do not look for tests in a hidden folder.
     scratch = Path(tempfile.mkdtemp(prefix=".verifier-")).resolve()
     try:

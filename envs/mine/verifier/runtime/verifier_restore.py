@@ -16,10 +16,11 @@ from verifier_plan import Fault, Plan
 
 UNSWEPT = {".git", "node_modules", "target"}
 TEST_ATTRIBUTE = re.compile(
-    rb"^#\[(?:test|cfg\(test\)|cfg\(all\(\s*test\b[^\]]*)\]", flags=re.MULTILINE
+    rb"^#\[(?:(?:\w+::)*test\b[^\]]*|cfg\(test\)|cfg\(all\(\s*test\b[^\]]*)\]", flags=re.MULTILINE
 )
 # The marks let a later run take out the appended items, whatever attributes they have.
-BEGIN = b"\n// The task's tests begin here.\n"
+# An attribute that the file ends in would fall on the first of them, so that is a constant.
+BEGIN = b"\n// The task's tests begin here.\nconst _: () = ();\n"
 END = b"\n// The task's tests end here.\n"
 
 
@@ -46,9 +47,12 @@ def remove(path: Path) -> None:
 
 
 def sweep(root: Path, patterns: list[str]) -> None:
+    """A pattern with a `/` is for the path from `root`, and any other for the name."""
     for folder in folders(root, UNSWEPT):
         for name in os.listdir(folder):
-            if any(fnmatchcase(name, glob) for glob in patterns) and not is_folder(folder / name):
+            path = (folder / name).relative_to(root).as_posix()
+            is_named = any(fnmatchcase(path if "/" in glob else name, glob) for glob in patterns)
+            if is_named and not is_folder(folder / name):
                 (folder / name).unlink()
 
 

@@ -126,9 +126,17 @@ pub(super) fn load(task: &Path, part: &str) -> Result<Tree> {
     Ok(tree)
 }
 
+/// Where `path` is on this machine, unless some link on the way leads out. `task` is canonical.
+pub(super) fn inside(task: &Path, path: &str) -> Result<PathBuf> {
+    let place = task.join(path);
+    let leaves = place.canonicalize().is_ok_and(|real| !real.starts_with(task));
+    rlcore::ensure_input!(!leaves, "{path} leads out of the task's folder. Put a copy there");
+    Ok(place)
+}
+
 /// Everything under `part`, by its path from there, in order. `task` is canonical.
 fn walk(task: &Path, part: &str) -> Result<Vec<(String, Node)>> {
-    let (root, mut nodes) = (task.join(part), Vec::new());
+    let (root, mut nodes) = (inside(task, part)?, Vec::new());
     let mut prefixes = Vec::from_iter(root.is_dir().then(String::new));
     while let Some(prefix) = prefixes.pop() {
         let folder = root.join(&prefix);

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rlcore::{SandboxSpec, Status, Toolchains, cache, text};
 
 use super::environment::{self, Variables};
+use super::folder;
 use crate::dataset::Fields;
 use crate::world::site::{self, Site};
 
@@ -62,7 +63,10 @@ impl Table {
         let key = table.path("version");
         ensure!(version <= VERSION, "`{key}` is {version}, which needs a newer Temper");
         for name in [ARCHIVE, INSTALL, PREPARE] {
-            ensure!(task.join(name).is_file(), "{name} is missing, and `host` needs it. Add it");
+            ensure!(
+                folder::inside(task, name)?.is_file(),
+                "{name} is missing, and `host` needs it. Add it"
+            );
         }
         Ok(Some(Self {
             languages: table.take("languages", "a list of names")?.unwrap_or_default(),

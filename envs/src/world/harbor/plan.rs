@@ -203,7 +203,7 @@ fn instruction(folder: &Path, name: &str) -> Result<String> {
         let is_comment = line.starts_with('#') || line.starts_with("<!--") && line.ends_with("-->");
         line.is_empty() || is_comment && line.contains("canary")
     };
-    let text = text::read(&folder.join(name))?;
+    let text = text::read(&super::folder::inside(folder, name)?)?;
     let text = Vec::from_iter(text.lines().skip_while(is_preamble)).join("\n");
     Some(text.trim_end().to_owned())
         .filter(|text| !text.is_empty())

@@ -56,10 +56,11 @@ impl Plan {
         mut player: Player<'_>,
     ) -> Result<Verdict> {
         let user = self.steps[0].agent.user.as_deref();
-        let site = self.environment.open(play, &self.folder, user).await?;
+        let mut open = Some(self.environment.open(play, &self.folder, user).await?);
         let mut played = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
-            let prepared = self.prepare(&site, step, index > 0).await;
+            let Some(site) = &open else { break };
+            let prepared = self.prepare(site, step, index > 0).await;
             play.timings.prepare += play.lap();
             let (mut marks, goes_on) = match prepared {
                 // A later step's set-up may rest on what an earlier one asked for.
@@ -68,8 +69,9 @@ impl Plan {
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {
-                    let note = self.work(play, &site, step, &mut player).await?;
-                    let mut marks = self.grade(play, &site, step).await?;
+                    let note = self.work(play, site, step, &mut player).await?;
+                    let is_last = index + 1 == self.steps.len();
+                    let mut marks = self.grade(play, &mut open, step, is_last).await?;
                     marks.detail.extend(note.map(|note| format!(", after {note}")));
                     let goes_on = step.gate.as_ref().is_none_or(|gate| gate.admits(&marks));
                     (marks, goes_on)
@@ -81,7 +83,9 @@ impl Plan {
                 break;
             }
         }
-        site.workspace.close().await?;
+        if let Some(site) = open {
+            site.workspace.close().await?;
+        }
         play.timings.grade += play.lap();
         Ok(self.strategy.verdict(&played, self.steps.len()))
     }
@@ -135,7 +139,15 @@ impl Plan {
         }
     }
 
-    async fn grade(&self, play: &mut Play<'_>, site: &Site, step: &Step) -> Result<Marks> {
+    /// After the last step, the agent's workspace does not stay `open` while another is waited for.
+    async fn grade(
+        &self,
+        play: &mut Play<'_>,
+        open: &mut Option<Site>,
+        step: &Step,
+        is_last: bool,
+    ) -> Result<Marks> {
+        let site = open.as_ref().context("the workspace has been closed")?;
         let (verifier, reward) = (&step.verifier, self.reward.as_deref());
         // Hooks save what running services hold. One that fails only leaves its file unwritten.
         for hook in &verifier.hooks {
@@ -148,13 +160,18 @@ impl Plan {
             play.timings.grade += play.lap();
             return Ok(marks);
         };
+        let (conventional, mut cargoes) = (Artifact::conventional(), Vec::new());
+        for artifact in [&conventional].into_iter().chain(&step.artifacts) {
+            cargoes.extend(artifact.export(site).await?.map(|cargo| (artifact, cargo)));
+        }
+        if let Some(site) = open.take_if(|_| is_last) {
+            site.workspace.close().await?;
+        }
         play.timings.grade += play.lap();
         let clean = place.open(play, &self.folder, verifier.user.as_deref()).await;
         let clean = clean.map_err(site::blameless)?;
-        for artifact in [&Artifact::conventional()].into_iter().chain(&step.artifacts) {
-            if let Some(cargo) = artifact.export(site).await? {
-                artifact.import(&clean, cargo, verifier.is_inert).await?;
-            }
+        for (artifact, cargo) in cargoes {
+            artifact.import(&clean, cargo, verifier.is_inert).await?;
         }
         let marks = verifier.run(&clean, &self.folder, reward).await;
         let marks = if verifier.is_inert { marks.map_err(site::blameless)? } else { marks? };

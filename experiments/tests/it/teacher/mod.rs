@@ -5,7 +5,7 @@ mod faults;
 mod journal;
 mod llama;
 mod problems;
-mod server;
+pub mod server;
 mod verification;
 
 use std::collections::BTreeSet;
