@@ -35,6 +35,7 @@ impl Source {
         );
         let url = if is_on_github { format!("{}/{given}", github::server()) } else { given.into() };
         let (name, web) = describe(&url);
+        let name = if is_on_github { given.trim_end_matches(".git").into() } else { name };
         Ok(Self { name, web, is_on_github, url, is_local: false })
     }
 

@@ -36,7 +36,7 @@ fn python(mine: &Mine) -> String {
     );
     let calc = "ONE = 1\ndef half(x):\n    return x // 2\n";
     let fix = [("src/calc/__init__.py", calc), ("tests/test_calc.py", &new), ("examples/two", "2")];
-    mine.commit("Offer half(x)", &fix)
+    mine.commit("Offer half of a number", &fix)
 }
 
 /// The fix adds a row to a table.
@@ -208,7 +208,7 @@ fn containers_run_our_dockerfile_or_the_users() {
     let mine = Mine::new();
     let test = |n: u8| {
         format!(
-            "echo 'TAP version 13'; echo 'ok 1 - runs'; [ $(sh one) = {n} ] && echo 'ok 2 - one'"
+            "echo 'TAP version 13'; echo 'ok 1 - runs'; [ $(sh one) = {n} ] || printf 'not '; echo 'ok 2 - one'"
         )
     };
     mine.commit("Start", &[("one", "echo 2"), ("test.sh", &test(2))]);

@@ -1,7 +1,5 @@
 //! Pull requests, from commit messages and from GitHub's API, and the reward by diff.
 
-use std::fs;
-
 use serde_json::json;
 
 use super::{Mine, UNITTEST, refusal, rows, summary, tests};
@@ -72,8 +70,7 @@ fn githubs_api_gives_pull_requests_and_their_issues() {
     let start = mine.git("rev-parse HEAD");
     mine.commit("Test 5", &[("test_calc.py", &tests(&[2, 5]))]);
     let rebased = mine.fix_calc("Add it to itself");
-    fs::create_dir(mine.path("acme")).unwrap();
-    mine.git("clone -q --bare . ../acme/calc");
+    mine.git("clone -q --bare . ../server/acme/calc");
     let pull = |number: u8, merged_at: Option<&str>, commit: &str| {
         let body = "Fixes other/repo#1, and closes #4";
         json!({ "number": number, "merged_at": merged_at, "merge_commit_sha": commit, "title": "Add it to itself", "body": body })
@@ -109,7 +106,7 @@ fn githubs_api_gives_pull_requests_and_their_issues() {
     });
     let mut command = mine.temper("mine acme/calc --out out --pipeline pr_runtime");
     command.env("GITHUB_API_URL", github.url()).env("GITHUB_TOKEN", "secret").args(UNITTEST);
-    command.env("GITHUB_SERVER_URL", format!("file://{}", mine.path("").display()));
+    command.env("GITHUB_SERVER_URL", format!("file://{}", mine.path("server").display()));
     assert_eq!(summary(&mut command)["dropped"], json!({ "the clone has no commit before it": 1 }));
     assert_eq!(mine.tasks(), ["acme__calc-5"]);
     assert!(
