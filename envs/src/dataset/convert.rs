@@ -16,7 +16,7 @@ use crate::code::{Checker, Spec};
 use crate::world;
 
 /// A file that takes its name only once it is whole.
-pub(super) struct Output {
+pub(crate) struct Output {
     file: BufWriter<NamedTempFile>,
     path: PathBuf,
 }
@@ -130,7 +130,7 @@ pub fn task(row: &rlcore::Json) -> Result<Task> {
 }
 
 impl Output {
-    pub(super) fn create(path: &Path) -> Result<Self> {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
         let create = || {
             let absolute = std::path::absolute(path)?;
             let folder = absolute.parent().unwrap_or(&absolute);
@@ -143,7 +143,7 @@ impl Output {
         Ok(Self { file: BufWriter::new(file), path: path.into() })
     }
 
-    pub(super) fn task(&mut self, task: &Task) -> Result<()> {
+    pub(crate) fn task(&mut self, task: &Task) -> Result<()> {
         self.line(&to_line(task)?)
     }
 
@@ -152,7 +152,7 @@ impl Output {
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    pub(super) fn finish(self) -> Result<()> {
+    pub(crate) fn finish(self) -> Result<()> {
         let Self { file, path } = self;
         let finish = || -> Result<File> {
             let file = file.into_inner()?;

@@ -25,7 +25,7 @@ use rlcore::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::convert::{check_plain_name, parse_line, to_line};
+pub(crate) use self::convert::{Output, check_plain_name, parse_line, to_line};
 pub use self::convert::{convert, task};
 pub(crate) use self::fields::Fields;
 pub(crate) use self::json::MAX_ROW_MIB;

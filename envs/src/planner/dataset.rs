@@ -1,15 +1,14 @@
 //! A task file in which each statement is followed by the model's plan.
 
-use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use rlcore::{Config, Env, Episode, Rollout, Runner, Seed, Task};
 use serde::Deserialize;
 
 use super::{PLAN, PlannerConfig, with_plan};
-use crate::dataset::{Spool, to_line};
+use crate::dataset::{Output, Spool};
 
 /// A plan of fewer characters is drawn again, up to this many times in all.
 const SHORTEST: usize = 50;
@@ -32,9 +31,7 @@ pub async fn write_plans(
     runner.rewards.clear();
     let (tasks, mut sampling) = (Spool::at(tasks)?, config.sampling.clone());
     sampling.group_size = 1;
-    let failure = || format!("cannot write {}", out.display());
-    let folder = std::path::absolute(out)?.with_file_name("");
-    let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder).with_context(failure)?);
+    let mut output = Output::create(out)?;
     for start in (0..tasks.len()).step_by(AT_ONCE) {
         let seeded = |index| Ok((tasks.get(index)?, Seed(config.seed).child("plan", index as u64)));
         let batch = (start..tasks.len()).take(AT_ONCE).map(seeded).collect::<Result<_>>()?;
@@ -43,14 +40,10 @@ pub async fn write_plans(
                 Ok(episode) => episode.traces[0].notes[PLAN].as_str().unwrap_or_default(),
                 Err(fault) => bail!("task `{}` got no plan: {}", group.task.id, fault.message),
             };
-            let mut line = to_line(&with_plan(group.task.clone(), plan))?;
-            line.push(b'\n');
-            file.write_all(&line).with_context(failure)?;
+            output.task(&with_plan(group.task.clone(), plan))?;
         }
     }
-    let file = file.into_inner().map_err(|error| error.into_error()).with_context(failure)?;
-    file.as_file().sync_all().with_context(failure)?;
-    file.persist(out).with_context(failure)?;
+    output.finish()?;
     Ok(tasks.len())
 }
 

@@ -107,7 +107,8 @@ impl Group {
         Ok(self.members()?.iter().map(|(_, stat)| stat.threads).sum())
     }
 
-    pub(super) fn measure(&mut self) -> io::Result<Usage> {
+    /// The total is left at 0 while the processes' peaks add up to no more than `untotalled_kib`.
+    pub(super) fn measure(&mut self, untotalled_kib: u64) -> io::Result<Usage> {
         let members = self.members()?;
         let busy = |members: &[(pid_t, Stat)]| members.iter().any(|(pid, stat)| stat.busy(*pid));
         let mut usage = Usage { busy: busy(&members), ..Usage::default() };
@@ -117,6 +118,7 @@ impl Group {
             let before = self.seen_seconds.clone();
             usage.busy = busy(&self.members()?) || self.seen_seconds != before;
         }
+        let (mut tasks, mut most_kib) = (Vec::new(), 0);
         // Early in `execve`, the leader's memory is still the trainer's.
         for (pid, stat) in
             members.iter().filter(|(pid, s)| !(*pid == self.leader && self.execs && s.before_exec))
@@ -124,10 +126,12 @@ impl Group {
             // The main thread may have left, and its entry then shows no memory.
             let living = stat.zombie().then(|| procfs::threads(*pid).pop()).flatten();
             let living = living.unwrap_or(*pid);
-            usage.peak_kib = usage.peak_kib.max(procfs::peak_kib(living).unwrap_or(0));
-            if members.len() > 1 {
-                usage.total_kib += procfs::share_kib(living).unwrap_or(0);
-            }
+            let peak_kib = procfs::peak_kib(living).unwrap_or(0);
+            (usage.peak_kib, most_kib) = (usage.peak_kib.max(peak_kib), most_kib + peak_kib);
+            tasks.push(living);
+        }
+        if members.len() > 1 && most_kib > untotalled_kib {
+            usage.total_kib = tasks.into_iter().filter_map(procfs::share_kib).sum();
         }
         Ok(usage)
     }

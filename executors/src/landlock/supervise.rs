@@ -36,6 +36,10 @@ pub(super) fn supervise(
     let (started, limits) = (Instant::now(), &command.limits);
     let (mut meter, mut gate) = (Meter::new(command), Gate::new(limits.processes, roots));
     let mut measured_at = started;
+    // A total walks every page, which is dear beside a compiler. An answer may be rewarded by it,
+    // but a shell's command needs one only near its limit.
+    let untotalled_kib =
+        command.clock_seconds.map_or(0, |_| limits.memory_mib.saturating_mul(1024));
     if child.listener.is_none() {
         // Nothing will tell us of a fork.
         child.group.note_fork();
@@ -58,7 +62,7 @@ pub(super) fn supervise(
         }
         let overflowed = captures.iter().any(Capture::overflowed);
         if overflowed || measured_at.elapsed() >= TICK {
-            let mut usage = child.group.measure()?;
+            let mut usage = child.group.measure(untotalled_kib)?;
             // A program looks asleep while it waits for us to answer, to read or to see it end.
             usage.busy |= poll(fds, Duration::ZERO)?.iter().any(|ready| ready & libc::POLLIN != 0);
             let broken = meter.record(&usage, measured_at.elapsed())?;
