@@ -1,10 +1,12 @@
 //! Comparing results and counting passes, for every language, outside the sandbox.
 
 mod grade;
+mod portable;
 mod report;
 mod value;
 
 pub(crate) use grade::{Grader, Subject};
+pub use portable::{Portable, Service};
 pub(crate) use report::Run;
 pub(crate) use rlcore::text::excerpt;
 use rlcore::{Limits, Outcome, Status};

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use rlcore::Executor;
 use tokio::process::Command;
 
+use crate::judge::Portable;
 use crate::language::{
     Artifact, Built, Job, Language, Mode, Rejected, Settings, Site, Steps, cache, host, reading,
     strings, variables,
@@ -174,6 +175,15 @@ impl Cpp {
         cache::fill(&folder, compile).await?;
         Ok(folder)
     }
+}
+
+pub(super) fn portable(job: &Job) -> Portable {
+    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
+    let code = completed.preamble + &completed.code;
+    let trivial = job.is_trivial(&Source::new(&code, &DIALECT));
+    // Messages then do not name the service's temporary file.
+    let code = format!("#line 1 \"main.cpp\"\n{code}\n");
+    Portable { trivial, out_of_memory: Cpp::OUT_OF_MEMORY, ..Portable::new(code) }
 }
 
 /// The whole translation unit.

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use rlcore::Executor;
 use tokio::process::Command;
 
+use crate::judge::Portable;
 use crate::language::{
     Artifact, Built, Job, Language, Mode, Package, Settings, Site, Steps, cache, host, reading,
     strings, variables,
@@ -272,6 +273,11 @@ fn sources(job: &Job) -> (Vec<(&'static str, String)>, bool) {
         Mode::Asserts { tests, secret } => files.extend(test_files(tests, secret)),
     }
     (files, trivial)
+}
+
+pub(super) fn portable(job: &Job) -> Portable {
+    let (mut files, trivial) = sources(job);
+    Portable { trivial, out_of_memory: Go::OUT_OF_MEMORY, ..Portable::new(files.remove(0).1) }
 }
 
 /// Tests are `Test` functions, a `main`, or bare statements.

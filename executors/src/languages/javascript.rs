@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
-use rlcore::Executor;
+use rlcore::{Executor, Status};
 use serde_json::json;
 use tokio::process::Command;
 
+use crate::judge::Portable;
 use crate::language::{
     Artifact, Built, Job, Language, Mode, Package, Settings, Site, Steps, host, reading, strings,
     variables,
@@ -126,12 +127,7 @@ impl Language for Node {
         let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
         let mut code = completed.preamble + &completed.code;
         let answer = Source::new(&code, &DIALECT);
-        let is_module = answer.level(0).any(|index| {
-            matches!(answer.at(index), "import" | "export" | "await")
-                && answer.tokens[index].leads
-                && answer.at(index + 1) != "("
-        });
-        let file = if is_module { "main.mjs" } else { "main.cjs" };
+        let file = file_for(&answer);
         let trivial = job.is_trivial(&answer);
         let function = job.entry_point.and_then(|name| answer.function(name));
         let (owner, name) =
@@ -194,6 +190,39 @@ impl Node {
         let (files, spec) = (vec![(name.into(), text.into())], reading(&self.readable));
         Steps { files, commands: vec![command], env, spec, stdin: Vec::new() }
     }
+}
+
+pub(super) fn portable(job: &Job) -> Portable {
+    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
+    let code = completed.preamble + &completed.code;
+    let answer = Source::new(&code, &DIALECT);
+    let (file, trivial) = (file_for(&answer), job.is_trivial(&answer));
+    let launcher =
+        format!("const file = '{file}';\n{}", include_str!("harness/javascript/portable.cjs"));
+    Portable {
+        files: vec![(file, code)],
+        trivial,
+        out_of_memory: Node::OUT_OF_MEMORY,
+        inspect: |run, _| {
+            if run.outcome.stderr.starts_with(b"unparsed\n") {
+                run.outcome.stderr.drain(.."unparsed\n".len());
+                (run.outcome.status, run.compiled, run.trivial) =
+                    (Status::CompileError, false, false);
+            }
+            Ok(())
+        },
+        ..Portable::new(launcher)
+    }
+}
+
+/// Its name says whether the answer is a module.
+fn file_for(answer: &Source) -> &'static str {
+    let is_module = answer.level(0).any(|index| {
+        matches!(answer.at(index), "import" | "export" | "await")
+            && answer.tokens[index].leads
+            && answer.at(index + 1) != "("
+    });
+    if is_module { "main.mjs" } else { "main.cjs" }
 }
 
 /// Templates and regular expressions.

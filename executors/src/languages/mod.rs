@@ -9,6 +9,21 @@ mod rust;
 
 pub use python::PythonConfig;
 
+use crate::judge::Portable;
+use crate::language::{Job, Mode};
+
+/// An answer as source for another's toolchain, where its language and kind of test allow that.
+pub(crate) fn portable(language: &str, job: &Job) -> Option<Portable> {
+    match (language, job.mode) {
+        ("python", _) => python::portable(job),
+        ("cpp", Mode::Script) => Some(cpp::portable(job)),
+        ("go", Mode::Script) => Some(go::portable(job)),
+        ("javascript", Mode::Script) => Some(javascript::portable(job)),
+        ("rust", Mode::Script) => rust::portable(job),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rlcore::{Limits, Seed};

@@ -12,7 +12,7 @@ use rlcore::{Context, Executor, Limits, Plugin, Status, bad_input};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::judge::{Run, describe, excerpt};
+use crate::judge::{Portable, Run, describe, excerpt};
 use crate::language::{
     Artifact, Built, Job, Language, Mode, Package, Packages, Settings, Site, Steps, cache, host,
     reading, strings, variables,
@@ -273,6 +273,32 @@ impl Python {
     fn steps(&self, argv: Vec<String>) -> Steps {
         Steps { commands: vec![argv], spec: reading(&self.readable), ..Steps::default() }
     }
+}
+
+/// `None` for assertions, whose secret only a sandbox of ours keeps from the answer.
+pub(super) fn portable(job: &Job) -> Option<Portable> {
+    let (bundle, stdin) = match job.mode {
+        Mode::Script => (BUNDLES[0], String::new()),
+        Mode::Calls { name, .. } => (BUNDLES[1], format!("{name}\n")),
+        Mode::Asserts { .. } => return None,
+    };
+    let modules: Vec<_> = bundle.iter().filter(|module| **module != FORKS).collect();
+    let files = vec![
+        ("answer.py", complete(job.starter.unwrap_or_default(), job.entry_point, job.code).1),
+        ("harness.json", serde_json::to_string(&modules).ok()?),
+        ("portable.py", include_str!("harness/python/portable.py").into()),
+    ];
+    // The hash seed is read only when an interpreter starts.
+    let launcher = format!(
+        "import os, sys\n\
+         os.environ.update(PYTHONHASHSEED='{}', TZ='UTC0')\n\
+         os.environ.update(OMP_NUM_THREADS='1', OPENBLAS_NUM_THREADS='1')\n\
+         flags = ['-B', '-Xutf8', '-Xint_max_str_digits=0']\n\
+         os.execv(sys.executable, [sys.executable, *flags, 'portable.py'])\n",
+        job.seed
+    );
+    let (out_of_memory, inspect) = (Python::OUT_OF_MEMORY, Python::inspect);
+    Some(Portable { files, stdin, out_of_memory, inspect, ..Portable::new(launcher) })
 }
 
 /// What the starter has before its function, and the whole program. An answer that defines that

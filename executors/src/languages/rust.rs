@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use rlcore::{Executor, Json};
 use tokio::process::Command;
 
+use crate::judge::Portable;
 use crate::language::{
     Artifact, Built, Job, Language, Mode, Package, Rejected, Settings, Site, Steps, cache, host,
     reading, strings, variables,
@@ -228,6 +229,14 @@ impl Rust {
         cache::fill(&folder, compile).await?;
         Ok(folder)
     }
+}
+
+pub(super) fn portable(job: &Job) -> Option<Portable> {
+    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
+    let answer = Source::new(&completed.code, &DIALECT);
+    let (code, trivial) =
+        (source(job, &answer, &completed.preamble).ok()?, job.is_trivial(&answer));
+    Some(Portable { trivial, out_of_memory: Rust::OUT_OF_MEMORY, ..Portable::new(code) })
 }
 
 /// The whole crate.
