@@ -2,6 +2,7 @@
 //!
 //! This crate never depends on burn or on a tokenizer, and knows nothing of tasks.
 
+mod sampler;
 mod teacher;
 
 pub use teacher::{BudgetSpent, Outage, Question, Refusal, Reply, Teacher, Usage};

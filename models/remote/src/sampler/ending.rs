@@ -1,0 +1,99 @@
+//! Where a reply ends. A server knows only some of the rules, so its tokens are gone through again,
+//! and cut where the local sampler would have stopped.
+
+use anyhow::Result;
+use rlcore::{Completion, Request, Sampling, Stop, Template};
+
+use super::dialect::Drawn;
+
+/// A stretch counts as stuck if it holds its pattern at least this often.
+const REPEATS: usize = 4;
+
+/// The most tokens that the request, the model's context and the step's budget leave.
+pub(super) fn allowance(request: &Request, template: &dyn Template) -> usize {
+    let room = template.context_len().saturating_sub(request.ids.len());
+    let most = request.sampling.max_new_tokens.min(room);
+    let Some(budget) = request.budget.as_ref().filter(|budget| budget.is_spent()) else {
+        return most;
+    };
+    (0..most).find(|more| !budget.allows(request.sampled_before + more)).unwrap_or(most)
+}
+
+/// Cuts the reply, charges it to the budget, and streams it in one piece.
+pub(super) fn complete(
+    drawn: Drawn,
+    request: &Request,
+    template: &dyn Template,
+    version: u64,
+) -> Result<Completion> {
+    let (Drawn { mut ids, mut logprobs, has_stopped }, sampling) = (drawn, &request.sampling);
+    let stop_tokens = if sampling.ignore_stop_tokens { Vec::new() } else { template.stop_tokens() };
+    let (at_text, at_repetition) = (text_end(&ids, sampling, template)?, stuck_end(&ids, sampling));
+    let found = (1..).zip(&ids).find_map(|(len, token)| {
+        let in_all = request.sampled_before + len;
+        let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));
+        let rules = [
+            (stop_tokens.contains(token), Stop::Token),
+            (at_text == Some(len), Stop::Text),
+            (len >= sampling.max_new_tokens || !affordable, Stop::Length),
+            (at_repetition == Some(len), Stop::Repetition),
+        ];
+        rules.into_iter().find(|(holds, _)| *holds).map(|(_, stop)| (len, stop))
+    });
+    // Otherwise the server had a reason of its own: a shorter context, or one more stop token.
+    let (len, stop) = found.unwrap_or(match has_stopped {
+        false => (ids.len(), Stop::Length),
+        true if sampling.stop.is_empty() => (ids.len(), Stop::Token),
+        true => (ids.len(), Stop::Text),
+    });
+    ids.truncate(len);
+    logprobs.truncate(len);
+    if let Some(stream) = &request.stream {
+        let text = template.parse(&ids)?.content;
+        let text = sampling.cut_at_stop(&text).unwrap_or(&text);
+        if !text.is_empty() {
+            // A listener that has left does not cancel the request.
+            let _ = stream.send(text.into());
+        }
+    }
+    Ok(Completion::new(ids, logprobs, version, stop))
+}
+
+/// How many tokens it takes to spell a stop string, and to finish the character after it.
+fn text_end(ids: &[u32], sampling: &Sampling, template: &dyn Template) -> Result<Option<usize>> {
+    if sampling.stop.is_empty() {
+        return Ok(None);
+    }
+    let text = |len: usize| template.parse(&ids[..len]).map(|message| message.content);
+    let (mut low, mut high) = (1, ids.len() + 1);
+    while low < high {
+        let middle = low.midpoint(high);
+        match sampling.cut_at_stop(&text(middle)?) {
+            Some(_) => high = middle,
+            None => low = middle + 1,
+        }
+    }
+    for len in low..=ids.len() {
+        if !text(len)?.ends_with(char::REPLACEMENT_CHARACTER) {
+            return Ok(Some(len));
+        }
+    }
+    Ok(None)
+}
+
+/// How many tokens it takes until the last `max_repeated_tokens` are one pattern over and over.
+fn stuck_end(ids: &[u32], sampling: &Sampling) -> Option<usize> {
+    let limit = sampling.max_repeated_tokens;
+    if sampling.ignore_stop_tokens || ids.len() < limit {
+        return None;
+    }
+    let end = |period: usize| {
+        let mut streak = 0;
+        let last = (period..ids.len()).find(|&at| {
+            streak = if ids[at] == ids[at - period] { streak + 1 } else { 0 };
+            streak + period >= limit
+        });
+        last.map(|at| at + 1)
+    };
+    (1..=limit / REPEATS).filter_map(end).min()
+}

@@ -1,0 +1,105 @@
+//! Adapters in the shared folder. Each is unloaded and removed when its last user has gone.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures::future::join_all;
+use rlcore::{Adapter, bad_input};
+use serde_json::json;
+
+use super::dialect::Dialect;
+use super::http::Http;
+use super::lock;
+
+const UNLOADING: Duration = Duration::from_secs(10);
+
+/// The folder, and a thread that clears it. Dropping this waits for the thread.
+pub(super) struct Store {
+    folder: PathBuf,
+    sweeper: Option<(mpsc::Sender<Unused>, JoinHandle<()>)>,
+}
+
+pub(super) struct Version {
+    /// Never used twice, also by another run or after a resume, since a server may have cached what
+    /// the last adapter of that name computed.
+    pub name: String,
+    pub number: u64,
+    pub path: PathBuf,
+    /// The servers that may hold it.
+    holders: Mutex<BTreeSet<String>>,
+    store: Arc<Store>,
+}
+
+struct Unused {
+    name: String,
+    path: PathBuf,
+    holders: BTreeSet<String>,
+}
+
+impl Store {
+    /// The thread has a runtime and an `http` of its own, since it outlives the caller's.
+    pub fn open(folder: PathBuf, dialect: Dialect, http: Http) -> Result<Arc<Self>> {
+        std::fs::create_dir_all(&folder).map_err(|error| {
+            bad_input!("`{}.folder`: cannot make {}: {error}", dialect.table(), folder.display())
+        })?;
+        let (sender, unused) = mpsc::channel::<Unused>();
+        let thread = std::thread::Builder::new().name("adapters".into()).spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            for Unused { name, path, holders } in unused {
+                let body = json!({ "lora_name": name });
+                // A server that does not answer has lost its adapters, or soon will.
+                let unload = async |url: &String| {
+                    let post = http.post(url, dialect.unload_route(), &body);
+                    let _ = http.send(post.timeout(UNLOADING)).await;
+                };
+                if let Ok(runtime) = &runtime {
+                    runtime.block_on(join_all(holders.iter().map(unload)));
+                }
+                if let Some(error) = std::fs::remove_dir_all(&path).err().filter(|_| path.exists())
+                {
+                    tracing::warn!("cannot remove {}: {error}", path.display());
+                }
+            }
+        })?;
+        Ok(Arc::new(Self { folder, sweeper: Some((sender, thread)) }))
+    }
+
+    pub fn write(self: &Arc<Self>, adapter: &Adapter, number: u64) -> Result<Arc<Version>> {
+        let unique = getrandom::u64().map_err(|error| anyhow!("no random numbers: {error}"))?;
+        let name = format!("temper-v{number}-{unique:016x}");
+        let path = self.folder.join(&name);
+        let version =
+            Version { name, number, path, holders: Mutex::default(), store: self.clone() };
+        adapter.write(&version.path)?;
+        Ok(Arc::new(version))
+    }
+}
+
+impl Version {
+    pub fn lend_to(&self, url: &str) {
+        lock(&self.holders).insert(url.into());
+    }
+}
+
+impl Drop for Version {
+    fn drop(&mut self) {
+        let (name, path) = (self.name.clone(), self.path.clone());
+        let holders = std::mem::take(&mut *lock(&self.holders));
+        if let Some((sender, _)) = &self.store.sweeper {
+            let _ = sender.send(Unused { name, path, holders });
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.sweeper.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
