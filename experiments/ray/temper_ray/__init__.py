@@ -1,0 +1,1 @@
+"""Places the processes of a Temper run on a Ray cluster. `temper submit` uploads and starts it."""
