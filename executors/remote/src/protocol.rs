@@ -1,0 +1,266 @@
+//! What a client and a worker say to each other. Each route's path holds the version.
+//!
+//! A request with an unknown field is refused, since ignoring it could change a verdict.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use executors::Policy;
+use rlcore::{Command, Limits, Outcome, SandboxSpec, Status, Tests, Verdict, ensure_input};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Requests with the same value in this header are one request.
+pub(crate) const KEY_HEADER: &str = "idempotency-key";
+/// Holds the token where a router on the way takes `Authorization` for itself.
+pub(crate) const TOKEN_HEADER: &str = "x-temper-token";
+
+/// Bytes, as Base64 in JSON.
+#[derive(Default)]
+pub(crate) struct Blob(pub Vec<u8>);
+
+/// The part of an executor's table that is the experiment's to choose. It names no program, path
+/// or address.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Imports {
+    pub policy: Policy,
+    pub allow: Vec<String>,
+}
+
+/// Code in a language.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Source {
+    pub language: String,
+    pub code: String,
+    /// The worker's own if unset.
+    pub imports: Option<Imports>,
+}
+
+/// `/v1/run`: an [`rlcore::Program`].
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Run<'a> {
+    pub answer: Source,
+    pub tests: Cow<'a, Tests>,
+    #[serde(default)]
+    pub limits: Limits,
+    pub float_tolerance: Option<f64>,
+    pub starter: Option<String>,
+    pub entry_point: Option<String>,
+    pub checker: Option<Source>,
+    #[serde(default)]
+    pub packages: Vec<String>,
+    #[serde(default)]
+    pub seed: u16,
+}
+
+/// A verdict, with the fields that it leaves out of logs.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Judged {
+    verdict: Verdict,
+    diagnostics: String,
+    cpu_seconds: f64,
+    peak_mib: f64,
+}
+
+/// `/v1/exec`: a whole program, to be run once.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Script {
+    pub program: Source,
+    #[serde(default)]
+    pub stdin: Blob,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+/// `/v1/check`: whether a toolchain works.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Check {
+    pub language: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Checked {
+    pub toolchain: String,
+}
+
+/// `/v1/tests`: the first of some tests that could never run.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct FindBroken<'a> {
+    pub language: String,
+    pub tests: Vec<Cow<'a, Tests>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Broken {
+    pub first: Option<(usize, String)>,
+}
+
+/// `/v1/workspaces` and `/v1/specs`.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Open {
+    /// Its own `build` is unset, since that names a folder.
+    pub spec: SandboxSpec,
+    pub build: Option<PackedBuild>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PackedBuild {
+    pub tar: Blob,
+    pub seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Opened {
+    pub id: String,
+    /// It is removed once it has had no request for this long.
+    pub expire_seconds: f64,
+}
+
+/// A workspace's `exec`: a [`Command`].
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Exec {
+    argv: Vec<String>,
+    env: BTreeMap<String, String>,
+    stdin: Blob,
+    private_stdin: bool,
+    user: Option<String>,
+    clock_seconds: Option<f64>,
+    limits: Limits,
+}
+
+/// An [`Outcome`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ended {
+    status: Status,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    stdout: Blob,
+    stderr: Blob,
+    seconds: f64,
+    cpu_seconds: f64,
+    peak_mib: f64,
+}
+
+/// A workspace's `put`.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Put {
+    pub path: String,
+    pub contents: Blob,
+    #[serde(default)]
+    pub executable: bool,
+}
+
+/// A workspace's `get`.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Get {
+    pub path: String,
+    pub max_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Got {
+    pub contents: Option<Blob>,
+}
+
+/// A request or a reply with nothing to say.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Nothing {}
+
+/// The body of every reply whose status is 400 or more.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub error: String,
+}
+
+/// Refuses a spec that would reach the files or the services of the worker's machine.
+pub(crate) fn refuse_host_access(spec: &SandboxSpec) -> Result<()> {
+    let asked = [
+        ("readable", !spec.readable.is_empty()),
+        ("writable", !spec.writable.is_empty()),
+        ("host_network", spec.host_network),
+    ];
+    for (key, is_asked) in asked {
+        ensure_input!(
+            !is_asked,
+            "a worker shares nothing of its machine, so it cannot honour `{key}`. Put what the \
+             task needs in an image"
+        );
+    }
+    Ok(())
+}
+
+impl Serialize for Blob {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Blob {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = STANDARD.decode(String::deserialize(deserializer)?);
+        bytes.map(Self).map_err(|_| serde::de::Error::custom("bytes must be in Base64"))
+    }
+}
+
+impl From<Verdict> for Judged {
+    fn from(mut verdict: Verdict) -> Self {
+        let diagnostics = std::mem::take(&mut verdict.diagnostics);
+        Self { diagnostics, cpu_seconds: verdict.cpu_seconds, peak_mib: verdict.peak_mib, verdict }
+    }
+}
+
+impl From<Judged> for Verdict {
+    fn from(Judged { mut verdict, diagnostics, cpu_seconds, peak_mib }: Judged) -> Self {
+        verdict.diagnostics = diagnostics;
+        (verdict.cpu_seconds, verdict.peak_mib) = (cpu_seconds, peak_mib);
+        verdict
+    }
+}
+
+impl From<Command> for Exec {
+    fn from(command: Command) -> Self {
+        let Command { argv, env, stdin, private_stdin, user, clock_seconds, limits, .. } = command;
+        Self { argv, env, stdin: Blob(stdin), private_stdin, user, clock_seconds, limits }
+    }
+}
+
+impl From<Exec> for Command {
+    fn from(exec: Exec) -> Self {
+        let mut command = Self::new(exec.argv, &exec.limits);
+        (command.env, command.stdin, command.user) = (exec.env, exec.stdin.0, exec.user);
+        (command.private_stdin, command.clock_seconds) = (exec.private_stdin, exec.clock_seconds);
+        command
+    }
+}
+
+impl From<Outcome> for Ended {
+    fn from(outcome: Outcome) -> Self {
+        let Outcome { status, exit_code, signal, seconds, cpu_seconds, peak_mib, .. } = outcome;
+        let (stdout, stderr) = (Blob(outcome.stdout), Blob(outcome.stderr));
+        Self { status, exit_code, signal, stdout, stderr, seconds, cpu_seconds, peak_mib }
+    }
+}
+
+impl From<Ended> for Outcome {
+    fn from(ended: Ended) -> Self {
+        let mut outcome = Self::new(ended.status);
+        (outcome.exit_code, outcome.signal) = (ended.exit_code, ended.signal);
+        (outcome.stdout, outcome.stderr) = (ended.stdout.0, ended.stderr.0);
+        (outcome.seconds, outcome.cpu_seconds) = (ended.seconds, ended.cpu_seconds);
+        outcome.peak_mib = ended.peak_mib;
+        outcome
+    }
+}

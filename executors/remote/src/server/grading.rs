@@ -1,0 +1,148 @@
+//! The requests that need no workspace of their own, and so may go to any worker.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context as _, Result};
+use rlcore::{Checker, Config, Executor, Limits, Program, Toolchains, ensure_input, registry};
+use serde_json::json;
+
+use super::metrics::Counters;
+use super::reply::parse;
+use super::{Reply, lock};
+use crate::context;
+use crate::protocol::{
+    Broken, Check, Checked, FindBroken, Imports, Judged, Nothing, Run, Script, Source,
+};
+
+/// Each is served at `/v1/NAME`.
+pub(super) const ROUTES: [&str; 6] = ["run", "exec", "check", "tests", "specs", "guards"];
+
+/// How many executors are kept for the lists of packages that clients have sent.
+const VARIANTS: usize = 64;
+
+/// A worker's own sandbox and toolchains.
+pub(crate) struct Grading {
+    pub config: Config,
+    pub toolchains: Toolchains,
+    pub(super) counters: Counters,
+    variants: Mutex<VecDeque<Variant>>,
+}
+
+struct Variant {
+    language: String,
+    imports: Option<Imports>,
+    executor: Arc<dyn Executor>,
+}
+
+/// Refuses what a config's `limits` table could not hold.
+pub(super) fn check_limits(limits: &Limits) -> Result<()> {
+    for (key, value, most) in [
+        ("seconds", limits.seconds, 86400),
+        ("compile_seconds", limits.compile_seconds, 86400),
+        ("memory_mib", limits.memory_mib as f64, 1 << 24),
+        ("compile_memory_mib", limits.compile_memory_mib as f64, 1 << 24),
+        ("output_kib", limits.output_kib as f64, 1 << 20),
+        ("processes", limits.processes as f64, 1 << 16),
+        ("file_mib", limits.file_mib as f64, 1 << 24),
+    ] {
+        ensure_input!(
+            value > 0.0 && value <= f64::from(most),
+            "`limits.{key}` is {value:?}, but must be above 0 and at most {most}"
+        );
+    }
+    Ok(())
+}
+
+impl Grading {
+    pub fn new(config: &Config) -> Result<Self> {
+        ensure_input!(
+            config.plugin("sandbox", "remote").is_none(),
+            "a worker's own `sandbox.use` cannot be `remote`. Set it to `landlock` or `container`"
+        );
+        let (toolchains, (counters, variants)) = (Toolchains::new(config)?, Default::default());
+        Ok(Self { config: config.clone(), toolchains, counters, variants })
+    }
+
+    /// Answers the request at `/v1/ROUTE`.
+    pub async fn answer(&self, route: &str, body: &[u8]) -> Result<Reply> {
+        let sandbox = self.toolchains.sandbox();
+        match route {
+            "run" => Reply::json(&self.run(parse(body)?).await?),
+            "exec" => {
+                let Script { program, stdin, limits } = parse(body)?;
+                check_limits(&limits)?;
+                let executor = self.executor(&program)?;
+                Reply::json(&executor.exec(sandbox, &program.code, &stdin.0, &limits).await?)
+            }
+            "check" => {
+                let Check { language } = parse(body)?;
+                let executor = self.own(&language)?;
+                self.toolchains.check(&language).await?;
+                Reply::json(&Checked { toolchain: executor.describe().await? })
+            }
+            "tests" => {
+                let FindBroken { language, tests } = parse(body)?;
+                let tests = Vec::from_iter(tests.iter().map(AsRef::as_ref));
+                Reply::json(&Broken {
+                    first: self.own(&language)?.find_broken(sandbox, &tests).await?,
+                })
+            }
+            "specs" => {
+                let (spec, _folder) = context::unpack(parse(body)?).await?;
+                sandbox.check(&spec).await.and_then(|()| Reply::json(&Nothing {}))
+            }
+            "guards" => {
+                let toolchains = self.toolchains.clone();
+                let guards = tokio::task::spawn_blocking(move || toolchains.sandbox().guards());
+                Reply::json(&guards.await?)
+            }
+            _ => Err(rlcore::bad_input!("{}", rlcore::unknown_name("route", route, ROUTES))),
+        }
+    }
+
+    async fn run(&self, run: Run<'_>) -> Result<Judged> {
+        check_limits(&run.limits)?;
+        let mut program = Program::new(&run.answer.code, &run.tests, &run.limits);
+        program.float_tolerance = run.float_tolerance.unwrap_or(program.float_tolerance);
+        program.entry_point = run.entry_point.as_deref().or(program.entry_point);
+        (program.starter, program.seed) = (run.starter.as_deref(), run.seed);
+        program.packages = &run.packages;
+        let judge = run.checker.as_ref().map(|checker| self.executor(checker)).transpose()?;
+        let checker = run.checker.as_ref().zip(judge.as_deref());
+        program.checker = checker.map(|(checker, judge)| Checker::new(&checker.code, judge));
+        let verdict = self.executor(&run.answer)?.run(self.toolchains.sandbox(), &program).await?;
+        self.counters.add("verdicts_total", format!("status={}", json!(verdict.status)), 1.0);
+        Ok(verdict.into())
+    }
+
+    fn own(&self, language: &str) -> Result<&dyn Executor> {
+        let advice = "the worker lacks a language. Start it from a binary that links that plugin";
+        self.toolchains.executor(language).context(advice)
+    }
+
+    /// The worker's own toolchain, with the packages that the client allows.
+    fn executor(&self, source: &Source) -> Result<Arc<dyn Executor>> {
+        self.own(&source.language)?;
+        let mut linked = self.toolchains.linked();
+        let (name, _) =
+            linked.find(|(_, one)| one.speaks(&source.language)).context("no plugin")?;
+        let mut variants = lock(&self.variants);
+        let is_same = |one: &&Variant| one.language == name && one.imports == source.imports;
+        if let Some(known) = variants.iter().find(is_same) {
+            return Ok(known.executor.clone());
+        }
+        let mut table = self.config.plugin("executors", name).cloned().unwrap_or_else(|| json!({}));
+        table.as_object_mut().map(|table| table.remove("weight"));
+        if let Some(Imports { policy, allow }) = &source.imports {
+            table["packages"]["policy"] = json!(policy);
+            table["packages"]["allow"] = json!(allow);
+        }
+        let table = registry::parse::<dyn Executor>(name, &format!("executors.{name}"), &table)?;
+        let executor = self.toolchains.sandbox().executor(self.config.build_named(name, table)?);
+        let (executor, imports) = (Arc::<dyn Executor>::from(executor), source.imports.clone());
+        variants.truncate(VARIANTS - 1);
+        variants.push_front(Variant { language: name.into(), imports, executor: executor.clone() });
+        Ok(executor)
+    }
+}

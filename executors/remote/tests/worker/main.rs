@@ -1,0 +1,15 @@
+//! Real workers on loopback, reached through the `remote` sandbox and through bare HTTP.
+
+#![cfg(target_os = "linux")]
+
+mod clients;
+mod fleet;
+mod grading;
+mod load;
+mod loss;
+mod process;
+mod refusals;
+mod retries;
+mod workspaces;
+
+use worker as _;
