@@ -17,6 +17,8 @@ mod syntax;
 
 pub use container::{ContainerConfig, ContainerEngine};
 pub use job::JobConfig;
-pub use landlock::{LandlockConfig, UnconfinedConfig};
+#[doc(hidden)]
+pub use judge::{Portable, Service};
+pub use landlock::{LandlockConfig, PodConfig, UnconfinedConfig};
 pub use language::{Packages, Policy};
 pub use languages::PythonConfig;

@@ -10,6 +10,7 @@ use std::{mem, ptr};
 use anyhow::Result;
 
 use super::namespaces::Namespaces;
+use super::tenant::Tenant;
 use super::vfork::{self, Failure, errno, step};
 use super::view::View;
 
@@ -28,6 +29,8 @@ pub(super) struct Plan<'a> {
     pub(super) tripwire: [RawFd; 2],
     pub(super) rlimits: [(c_int, u64); 6],
     pub(super) confinement: Option<Confinement<'a>>,
+    /// In place of a confinement, with the limit on processes.
+    pub(super) tenant: Option<(&'a Tenant, u64)>,
 }
 
 /// The child opens descriptors in here, so it must share our table.
@@ -59,10 +62,13 @@ impl Plan<'_> {
             libc::personality(libc::ADDR_NO_RANDOMIZE as _);
             match &mut self.confinement {
                 Some(confinement) => confinement.enter()?,
+                // As root, since a command may have locked its user out of the folder.
+                None if self.tenant.is_some() => {}
                 // Where not even this can be had, the user has chosen to run without it.
                 None => drop_privileges().unwrap_or(()),
             }
             step("chdir", libc::chdir(self.folder.as_ptr()))?;
+            self.tenant.map_or(Ok(()), |(tenant, processes)| tenant.enter(processes))?;
             self.exec()
         }
     }
@@ -98,8 +104,9 @@ impl Plan<'_> {
             let flags = libc::CLOSE_RANGE_UNSHARE | libc::CLOSE_RANGE_CLOEXEC;
             let closed = libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags);
             if closed < 0 && self.confinement.is_none() {
-                // Before Linux 5.11. An unconfined child never shared our table.
-                for fd in 3..4096 {
+                // Before Linux 5.11. An unconfined child never shared our table. A pod has done this
+                // once for all, since under gVisor it would take much of a command's time.
+                for fd in (3..4096).filter(|_| self.tenant.is_none()) {
                     libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
                 }
             } else {

@@ -105,6 +105,20 @@ pub(super) fn assemble(signals_scoped: bool, online: bool) -> Result<Vec<sock_fi
     bpf::program(ARCHITECTURE.unwrap_or(0), calls.map(body))
 }
 
+/// The filter of a pod's command, which its user confines. It stays in its process group, where it
+/// is measured and killed, and out of its other processes.
+pub(super) fn for_tenant(sockets: bool) -> Result<Vec<sock_filter>> {
+    check_architecture()?;
+    let body = |call: u32| match c_long::from(call) {
+        libc::SYS_setsid | libc::SYS_setpgid => fail(0),
+        libc::SYS_ptrace | libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => REFUSE,
+        libc::SYS_socket if !sockets => REFUSE,
+        number if call < FIRST_NEW || NEW_AND_HARMLESS.contains(&number) => ALLOW,
+        _ => fail(libc::ENOSYS),
+    };
+    bpf::program(ARCHITECTURE.unwrap_or(0), (0..512).map(|call| vec![answer(body(call))]))
+}
+
 /// What is done with each call that does not get the default.
 fn bodies(signals_scoped: bool) -> BTreeMap<u32, Vec<sock_filter>> {
     let mut bodies = BTreeMap::new();

@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -15,6 +15,10 @@ pub(super) struct Folder {
     work: PathBuf,
     /// The way from `work` to where files are put and got.
     workdir: Vec<String>,
+    /// Whether that way starts at the machine's root instead.
+    in_place: bool,
+    /// The user who gets what we make.
+    owner: Option<u32>,
 }
 
 impl Folder {
@@ -23,7 +27,8 @@ impl Folder {
         let mut builder = tempfile::Builder::new();
         builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
         let outer = builder.tempdir_in(temporary).with_context(advice)?.keep();
-        let folder = Self { work: outer.join("work"), outer, workdir: Vec::new() };
+        let (workdir, in_place, owner) = Default::default();
+        let folder = Self { work: outer.join("work"), outer, workdir, in_place, owner };
         fs::create_dir(&folder.work).with_context(advice)?;
         Ok(folder)
     }
@@ -36,6 +41,20 @@ impl Folder {
     pub(super) fn serve_view(&mut self, workdir: &Path) -> PathBuf {
         self.workdir = workdir.iter().skip(1).map(|part| part.to_string_lossy().into()).collect();
         self.outer.join("root")
+    }
+
+    /// Puts and gets files in a folder of the machine's, given by its canonical path.
+    pub(super) fn serve_in_place(&mut self, workdir: &Path) {
+        self.serve_view(workdir);
+        self.in_place = true;
+    }
+
+    /// Makes the folder, and all that is put in it, that of `user` alone.
+    pub(super) fn give(&mut self, user: u32) -> io::Result<()> {
+        self.owner = Some(user);
+        self.unlock()?;
+        chown(&self.work, self.owner, self.owner)?;
+        fs::set_permissions(&self.outer, Permissions::from_mode(0o711))
     }
 
     /// Undoes a command's locking us out of the folder.
@@ -51,7 +70,9 @@ impl Folder {
             let _ = fs::remove_file(within(&parent, name));
             let mut options = OpenOptions::new();
             options.write(true).create_new(true).mode(mode);
-            options.open(within(&parent, name))?.write_all(contents)
+            let mut file = options.open(within(&parent, name))?;
+            self.owner.map_or(Ok(()), |user| fchown(&file, Some(user), Some(user)))?;
+            file.write_all(contents)
         };
         write().with_context(|| format!("cannot write `{path}` in the workspace"))
     }
@@ -75,12 +96,14 @@ impl Folder {
     /// Opens one folder at a time, so that no link is followed even while a command runs.
     fn descend(&self, folders: &[&str], create: bool) -> io::Result<File> {
         let mut way = self.workdir.iter().map(String::as_str).chain(folders.iter().copied());
-        way.try_fold(open(&self.work)?, |parent, name| {
-            if create {
-                // If it could not be made and is not there, opening it fails.
-                let _ = fs::create_dir(within(&parent, name));
+        let start = if self.in_place { Path::new("/") } else { &self.work };
+        way.try_fold(open(start)?, |parent, name| {
+            let path = within(&parent, name);
+            // If it could not be made and is not there, opening it fails.
+            if create && fs::create_dir(&path).is_ok() && self.owner.is_some() {
+                lchown(&path, self.owner, self.owner)?;
             }
-            open(&within(&parent, name))
+            open(&path)
         })
     }
 

@@ -28,6 +28,8 @@ mod hierarchy;
 #[cfg(target_os = "linux")]
 mod namespaces;
 #[cfg(target_os = "linux")]
+mod pod;
+#[cfg(target_os = "linux")]
 mod procfs;
 #[cfg(target_os = "linux")]
 mod rules;
@@ -37,6 +39,8 @@ mod skeleton;
 mod spawn;
 #[cfg(target_os = "linux")]
 mod supervise;
+#[cfg(target_os = "linux")]
+mod tenant;
 #[cfg(target_os = "linux")]
 mod vfork;
 #[cfg(target_os = "linux")]
@@ -80,6 +84,19 @@ pub struct UnconfinedConfig {
     pub concurrency: Option<usize>,
 }
 
+/// The `sandbox.pod` table. This sandbox is for a worker that is alone in a throw-away pod or
+/// virtual machine, and starts only where the environment has `TEMPER_DISPOSABLE=1`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PodConfig {
+    /// How many programs run at once; one for each core if unset.
+    pub concurrency: Option<usize>,
+    /// The variables of the worker, and so of its image, that commands get.
+    pub inherit: Vec<String>,
+}
+
+rlcore::register!(dyn Sandbox, "pod", PodConfig);
 rlcore::register!(dyn Sandbox, "landlock", LandlockConfig);
 rlcore::register!(dyn Sandbox, "unconfined", UnconfinedConfig);
 
@@ -104,6 +121,38 @@ impl UnconfinedConfig {
             );
         });
         Ok(sandbox)
+    }
+}
+
+impl PodConfig {
+    /// Builds the sandbox, unless this machine is not known to be disposable.
+    #[cfg(target_os = "linux")]
+    pub fn init(mut self) -> Result<Box<dyn Sandbox>> {
+        self.check()?;
+        Ok(Box::new(pod::Pod::new(&self)?))
+    }
+
+    /// Says that this sandbox needs Linux.
+    #[cfg(not(target_os = "linux"))]
+    pub fn init(self) -> Result<Box<dyn Sandbox>> {
+        Err(rlcore::bad_input!("the `pod` sandbox needs Linux"))
+    }
+}
+
+impl Default for PodConfig {
+    fn default() -> Self {
+        let inherit = ["PATH", "LANG", "LC_ALL", "TZ"].map(String::from).into();
+        Self { concurrency: None, inherit }
+    }
+}
+
+impl Plugin<dyn Sandbox> for PodConfig {
+    fn check(&mut self) -> Result<()> {
+        check_concurrency(self.concurrency)
+    }
+
+    fn build(self, _: &Context) -> Result<Box<dyn Sandbox>> {
+        self.init()
     }
 }
 

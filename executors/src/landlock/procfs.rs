@@ -92,7 +92,7 @@ pub(super) fn clock_seconds(clock: clockid_t) -> Option<f64> {
     read.then(|| time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
 }
 
-fn numbered(folder: &str) -> io::Result<Vec<pid_t>> {
+pub(super) fn numbered(folder: &str) -> io::Result<Vec<pid_t>> {
     let entries = fs::read_dir(folder)?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }

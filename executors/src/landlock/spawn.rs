@@ -7,7 +7,7 @@ use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::ptr;
 
@@ -17,6 +17,7 @@ use rlcore::{Command, Limits, bad_input};
 use super::child::{self, Confinement, Plan};
 use super::group::Group;
 use super::namespaces::Namespaces;
+use super::tenant::Tenant;
 use super::vfork::{self, Entrance, os_result};
 use super::view::View;
 
@@ -76,6 +77,25 @@ pub(super) fn spawn(
     Ok(streams.attach(group, listener, own_files))
 }
 
+/// Starts a command that has no walls but those of its user.
+pub(super) fn spawn_as(command: &Command, folder: &Path, tenant: &Tenant) -> Result<Child> {
+    let strings = Strings::new(command, folder, None)?;
+    // Only its owner can open a stream again by name, and gVisor cannot give a pipe away.
+    let streams = Streams::with(command, || tenant.make(output_pipe))?;
+    if !command.private_stdin {
+        // gVisor lets anyone open another's descriptors, so the file's own mode must decide.
+        let stdin = &streams.theirs[0];
+        File::from(stdin.try_clone()?).set_permissions(Permissions::from_mode(0o400))?;
+        fchown(stdin, Some(tenant.user), None)?;
+    }
+    let tenant = Some((tenant, command.limits.processes));
+    let mut plan = Plan { tenant, ..strings.plan(&streams, &command.limits) };
+    // SAFETY: following the plan makes only system calls, and its strings outlive this call.
+    let group = unsafe { vfork::start(0, None, &mut || plan.follow()) }
+        .map_err(|error| anyhow!("cannot run `{}` in the pod: {error:#}", command.argv[0]))?;
+    Ok(streams.attach(group, None, Vec::new()))
+}
+
 /// Starts a fork server, with all that its forks have in common: the namespaces, no privileges, and
 /// the size of their stack.
 pub(super) fn server(
@@ -102,8 +122,12 @@ pub(super) fn server(
 
 impl Streams {
     pub(super) fn new(command: &Command) -> Result<Self> {
+        Self::with(command, output_pipe)
+    }
+
+    fn with(command: &Command, pipe: impl Fn() -> io::Result<(File, OwnedFd)>) -> Result<Self> {
         let stdin = input_file(command).context("cannot store the program's input")?;
-        let ((stdout, their_stdout), (stderr, their_stderr)) = (output_pipe()?, output_pipe()?);
+        let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe()?, pipe()?);
         let tripwire = io::pipe().map(|(read, write)| [read.into(), write.into()])?;
         Ok(Self {
             theirs: [stdin.into(), their_stdout, their_stderr],
@@ -159,6 +183,7 @@ impl Strings {
             tripwire: streams.tripwire.each_ref().map(AsRawFd::as_raw_fd),
             rlimits: rlimits(limits),
             confinement: None,
+            tenant: None,
         }
     }
 }
@@ -203,7 +228,11 @@ fn output_pipe() -> io::Result<(File, OwnedFd)> {
     let (read, write) = io::pipe()?;
     let read = File::from(OwnedFd::from(read));
     // Otherwise a program could open `/dev/stdout` for reading, and take back what was written.
-    read.set_permissions(Permissions::from_mode(0o200))?;
+    match read.set_permissions(Permissions::from_mode(0o200)) {
+        // gVisor's pipes have a fixed mode.
+        Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
+        changed => changed?,
+    }
     // SAFETY: no pointer is passed.
     os_result(unsafe { libc::fcntl(read.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) })?;
     Ok((read, write.into()))
