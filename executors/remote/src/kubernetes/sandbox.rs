@@ -1,0 +1,130 @@
+//! Work in claimed pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use async_trait::async_trait;
+use axum::body::Bytes;
+use rlcore::{Command, Config, Executor, Json, Outcome, Sandbox, SandboxSpec, Workspace};
+use tokio::sync::Mutex;
+
+use super::api::Api;
+use super::claim::{Claim, Terms};
+use super::{KubernetesConfig, Pool, pools};
+use crate::client::{Executors, Link, Order, Workers};
+use crate::token;
+
+pub(super) struct Kubernetes {
+    pods: Arc<Pods>,
+    executors: Executors,
+    /// By pool, for those that have been looked up.
+    containers: Mutex<BTreeMap<String, Json>>,
+}
+
+struct Pods {
+    terms: Arc<Terms>,
+    pools: BTreeMap<String, Pool>,
+    /// With every header but those that name a pod.
+    router: Link,
+}
+
+/// A workspace that ends with its pod.
+struct Claimed {
+    workspace: Box<dyn Workspace>,
+    claim: Claim,
+}
+
+impl Kubernetes {
+    pub(super) fn new(own: KubernetesConfig, config: &Config) -> Result<Self> {
+        let [patience, lease, outage] =
+            [own.ready_seconds, own.lease_seconds, own.outage_seconds].map(Duration::from_secs_f64);
+        let terms = Arc::new(Terms { api: Api::new(&own)?, patience, lease });
+        let mut router = Link::new(&own.router, &token::read(&own.token_env)?, outage)?;
+        router.set_header("x-sandbox-namespace", &own.namespace)?;
+        router.set_header("x-sandbox-port", &own.port.to_string())?;
+        if let Some(variable) = &own.router_token_env {
+            let token = token::read(variable).context("`sandbox.kubernetes.router_token_env`")?;
+            router.set_header("authorization", &format!("Bearer {token}"))?;
+        }
+        let pods = Arc::new(Pods { terms, pools: own.pools, router });
+        let executors = Executors::new(config, pods.clone());
+        Ok(Self { pods, executors, containers: Mutex::default() })
+    }
+}
+
+#[async_trait]
+impl Sandbox for Kubernetes {
+    async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
+        let (claim, link) = self.pods.claim(spec).await?;
+        Ok(Box::new(Claimed { workspace: link.open(spec).await?, claim }))
+    }
+
+    async fn check(&self, spec: &SandboxSpec) -> Result<()> {
+        let pool = pools::choose(&self.pods.pools, spec)?;
+        let mut containers = self.containers.lock().await;
+        if !containers.contains_key(pool) {
+            containers.insert(pool.into(), pools::container(&self.pods.terms.api, pool).await?);
+        }
+        pools::check_size(pool, &containers[pool], spec)
+    }
+
+    fn runs_images(&self) -> bool {
+        self.pods.pools.values().any(|pool| pool.image.is_some())
+    }
+
+    fn executor(&self, local: Box<dyn Executor>) -> Box<dyn Executor> {
+        self.executors.executor(local)
+    }
+}
+
+impl Pods {
+    async fn claim(&self, spec: &SandboxSpec) -> Result<(Claim, Link)> {
+        let (claim, address) = Claim::new(&self.terms, pools::choose(&self.pools, spec)?).await?;
+        let mut link = self.router.clone();
+        link.set_header("x-sandbox-id", &address.name)?;
+        if let Some(ip) = &address.ip {
+            link.set_header("x-sandbox-pod-ip", ip)?;
+        }
+        Ok((claim, link))
+    }
+}
+
+#[async_trait]
+impl Workers for Pods {
+    async fn ask(&self, order: &Order) -> Result<Bytes> {
+        let (claim, link) = self.claim(&SandboxSpec::default()).await?;
+        let reply = link.call(order).await;
+        claim.release().await;
+        reply
+    }
+}
+
+#[async_trait]
+impl Workspace for Claimed {
+    async fn exec(&self, command: &Command) -> Result<Outcome> {
+        self.workspace.exec(command).await
+    }
+
+    async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
+        self.workspace.put(path, contents).await
+    }
+
+    async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
+        self.workspace.put_program(path, contents).await
+    }
+
+    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        self.workspace.get(path, max_bytes).await
+    }
+
+    async fn halt(&self) -> Result<()> {
+        self.workspace.halt().await
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        self.claim.release().await;
+        Ok(())
+    }
+}
