@@ -15,7 +15,7 @@ cd "$scratch/my-idea"
 # model here is tiny, so they are not optimised. The other crates are those already built.
 mkdir .cargo
 for crate in algos burn-flex cubes envs executors experiments kernels models remote reports rlcore \
-  rltrain burn-autodiff burn-tensor cubecl-cuda; do
+  hub mine ray rltrain worker burn-autodiff burn-tensor cubecl-cuda; do
   printf '[profile.dev.package.%s]\nopt-level = 0\n' "$crate"
 done >.cargo/config.toml
 cargo test

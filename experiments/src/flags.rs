@@ -42,7 +42,7 @@ pub struct TrainArgs {
     /// A config file; without one, the built-in experiment runs
     config: Option<PathBuf>,
     #[command(flatten)]
-    layers: ConfigArgs,
+    pub(crate) layers: ConfigArgs,
     /// A Hub id or a folder
     #[arg(long)]
     model: Option<String>,
@@ -54,10 +54,10 @@ pub struct TrainArgs {
     steps: Option<i64>,
     /// The run folder [default: the first free runs/run-N]
     #[arg(long, value_name = "RUN")]
-    out: Option<PathBuf>,
+    pub(crate) out: Option<PathBuf>,
     /// Go on from the run folder's newest checkpoint
     #[arg(long, requires = "out")]
-    resume: bool,
+    pub(crate) resume: bool,
     /// Start a new run from the adapter of a checkpoint or a run, or from any PEFT adapter
     #[arg(long, value_name = "CHECKPOINT")]
     from: Option<PathBuf>,
@@ -143,6 +143,7 @@ impl TrainArgs {
         let outcome = adjust(trainer).run()?;
         let (steps, folder) = (outcome.steps, outcome.folder.display());
         match outcome.interrupted {
+            _ if outcome.rank > 0 => tracing::info!("the first learner has ended the run"),
             true => {
                 tracing::info!("stopped after step {steps}; go on with --out {folder} --resume")
             }

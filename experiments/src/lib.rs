@@ -21,4 +21,4 @@ mod process;
 pub use commands::{planner_coder, temper};
 pub use flags::{ConfigArgs, TrainArgs, adapter_sources};
 pub use process::{main, print};
-use {algos as _, envs as _, executors as _, models as _};
+use {algos as _, envs as _, executors as _, models as _, remote as _, worker as _};

@@ -1,6 +1,7 @@
 //! The frozen model. Sampling and learning share one copy of it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use burn::tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
@@ -26,6 +27,8 @@ pub(crate) struct Decoder {
     chunk: AtomicUsize,
     /// Whether decoding steps are recorded: not on the CPU, nor once a card has refused.
     pub records: AtomicBool,
+    /// Whoever is next holds the first while it waits for the second.
+    turns: [Mutex<()>; 2],
 }
 
 /// A forward pass over a [`Batch`]. Of each block it keeps at most the input.
@@ -55,7 +58,15 @@ impl Decoder {
             .collect::<Result<_>>()?;
         let norm = Norm::load(weights, "model.norm", shape.hidden, shape.epsilon)?;
         let records = processor.is_gpu().into();
-        Ok(Self { shape, processor, embedding, blocks, norm, head, chunk: chunk.into(), records })
+        let (chunk, turns) = (chunk.into(), Default::default());
+        Ok(Self { shape, processor, embedding, blocks, norm, head, chunk, records, turns })
+    }
+
+    /// Waits until the device is free. Sampling and learning take turns, so their activations never
+    /// add up, and nothing comes into a step that is being recorded.
+    pub fn turn(&self) -> MutexGuard<'_, ()> {
+        let _next = self.turns[0].lock().unwrap_or_else(PoisonError::into_inner);
+        self.turns[1].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The rows in a prefill pass, and in the MLP.

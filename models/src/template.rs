@@ -184,6 +184,10 @@ impl Template for ChatTemplate {
     fn context_len(&self) -> usize {
         self.context
     }
+
+    fn stop_tokens(&self) -> Vec<u32> {
+        self.stop_tokens.iter().copied().collect()
+    }
 }
 
 /// Templates ask whether a message has `tool_calls` at all, so an empty list is left out.

@@ -63,6 +63,11 @@ pub trait Template: Send + Sync {
 
     /// The most tokens that the model can see.
     fn context_len(&self) -> usize;
+
+    /// The tokens with which the model ends its turn.
+    fn stop_tokens(&self) -> Vec<u32> {
+        Vec::new()
+    }
 }
 
 /// The only maker of turns. It appends ids and never tokenizes sampled text again, so that
@@ -75,6 +80,8 @@ pub struct Chat<'a> {
     pub tools: Vec<Json>,
     /// Receives the next reply's text piece by piece.
     pub stream: Option<UnboundedSender<String>>,
+    /// See [`Request::group`].
+    pub(crate) group: Option<u64>,
     sampler: &'a dyn Sampler,
     template: &'a dyn Template,
     seed: Seed,
@@ -120,11 +127,12 @@ impl<'a> Chat<'a> {
         script: Option<Script>,
         stopwatch: Stopwatch,
     ) -> Self {
-        let (tools, stream, history, keepsake) = Default::default();
+        let (tools, stream, group, history, keepsake) = Default::default();
         Self {
             sampling,
             tools,
             stream,
+            group,
             sampler,
             template,
             seed,
@@ -230,7 +238,7 @@ impl<'a> Chat<'a> {
         let mut request = Request::new(ids, self.sampling.clone(), seed);
         (request.conversation, request.keepsake) = (Some(self.seed.0), Some(self.keepsake.clone()));
         request.sampled_before = self.trace.segments.iter().map(Segment::sampled_len).sum();
-        request.stream = self.stream.take();
+        (request.group, request.stream) = (self.group, self.stream.take());
         if self.trace.frozen {
             request.weights = Weights::Reference;
         }

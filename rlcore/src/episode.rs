@@ -106,7 +106,7 @@ pub struct Group {
 }
 
 /// Where a trace stands in its group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TraceId {
     /// Index into [`Group::episodes`].
     pub episode: usize,

@@ -16,6 +16,8 @@ pub mod config;
 mod episode;
 mod error;
 mod executor;
+#[doc(hidden)]
+pub mod fleet;
 mod keepsake;
 pub mod registry;
 mod rollout;

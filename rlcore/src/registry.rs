@@ -39,7 +39,8 @@ pub use {::anyhow, inventory};
 
 use crate::config::Table;
 use crate::{
-    Config, Env, Executor, Json, Reward, Sampler, Sandbox, TaskSource, bad_input, unknown_name,
+    Config, Env, Executor, Json, Reward, Sampler, Sandbox, TaskSource, Template, bad_input,
+    unknown_name,
 };
 
 /// A trait that plugins implement.
@@ -69,6 +70,7 @@ pub struct Context<'a> {
     /// The whole config.
     pub config: &'a Config,
     pub(crate) local_sampler: Option<Arc<dyn Sampler>>,
+    pub(crate) template: Option<Arc<dyn Template>>,
 }
 
 /// Registers a [`Plugin`] under a name: `register!(dyn Algorithm, "grpo", GrpoConfig);`.
@@ -131,6 +133,11 @@ impl Context<'_> {
     /// The policy's own sampler. It exists only while a sampler is being built.
     pub fn local_sampler(&self) -> Result<Arc<dyn Sampler>> {
         self.local_sampler.clone().context("no model is loaded to sample from")
+    }
+
+    /// The policy's tokenizer. It exists only while a sampler is being built.
+    pub fn template(&self) -> Result<Arc<dyn Template>> {
+        self.template.clone().context("no model is loaded to sample from")
     }
 }
 

@@ -112,7 +112,9 @@ pub struct Runner {
 /// What an env or a reward may use during one episode.
 pub struct Rollout<'a> {
     runner: &'a Runner,
+    sampler: &'a dyn Sampler,
     sampling: &'a Sampling,
+    group: Option<Seed>,
     seed: Seed,
     chats: AtomicU64,
     script: Option<Script>,
@@ -183,6 +185,17 @@ impl Runner {
         sampling: &Sampling,
         finished: &(dyn Fn() + Sync),
     ) -> Result<Vec<Group>> {
+        self.groups_by(self.sampler.as_ref(), tasks, sampling, finished).await
+    }
+
+    /// Like [`Runner::groups`], with another sampler.
+    pub async fn groups_by(
+        &self,
+        sampler: &dyn Sampler,
+        tasks: Vec<(Task, Seed)>,
+        sampling: &Sampling,
+        finished: &(dyn Fn() + Sync),
+    ) -> Result<Vec<Group>> {
         let size = sampling.group_size;
         let prepare = |(task, seed): (Task, Seed)| match self
             .env
@@ -197,9 +210,9 @@ impl Runner {
         let tasks = Vec::from_iter(tasks.into_iter().map(prepare));
         let play = async |index: usize| {
             let episode = match &tasks[index / size] {
-                (task, Ok(seed)) => {
-                    let seed = seed.child("episode", (index % size) as u64);
-                    self.episode(task, sampling, seed).await?
+                (task, Ok(group)) => {
+                    let cx = self.rollout(sampling, group.child("episode", (index % size) as u64));
+                    self.attempt(&Rollout { sampler, group: Some(*group), ..cx }, task).await?
                 }
                 (_, Err(fault)) => Err(fault.clone()),
             };
@@ -258,8 +271,8 @@ impl Runner {
     }
 
     fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
-        let (chats, script, stopwatch) = Default::default();
-        Rollout { runner: self, sampling, seed, chats, script, stopwatch }
+        let (sampler, (group, chats, script, stopwatch)) = (&*self.sampler, Default::default());
+        Rollout { runner: self, sampler, sampling, group, seed, chats, script, stopwatch }
     }
 
     async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
@@ -296,9 +309,12 @@ impl<'a> Rollout<'a> {
     pub fn chat(&self, role: &str, parent: Option<usize>) -> Chat<'a> {
         let seed = self.seed.child("trace", self.chats.fetch_add(1, Ordering::Relaxed));
         let trace = Trace { role: role.into(), parent, ..Trace::default() };
-        let (sampler, sampling) = (self.runner.sampler.as_ref(), self.sampling.clone());
+        let (sampler, sampling) = (self.sampler, self.sampling.clone());
         let (script, stopwatch) = (self.script.clone(), self.stopwatch.clone());
-        Chat::new(sampler, self.template(), sampling, seed, trace, script, stopwatch)
+        let mut chat =
+            Chat::new(sampler, self.template(), sampling, seed, trace, script, stopwatch);
+        chat.group = self.group.map(|group| group.0);
+        chat
     }
 
     /// This episode's seed.

@@ -58,6 +58,8 @@ pub struct Request {
     pub weights: Weights,
     /// The same for all turns of a trace, so that a sampler can keep them together.
     pub conversation: Option<u64>,
+    /// The same for all episodes of a group, which share their prompt.
+    pub group: Option<u64>,
     /// Lasts as long as the conversation.
     pub keepsake: Option<Keepsake>,
     /// How many tokens the conversation's earlier turns sampled. They count towards its share of
@@ -132,6 +134,12 @@ pub trait Sampler: Send + Sync {
 
     /// Makes `adapter` the [`Weights::Current`] of all later requests.
     async fn load(&self, adapter: &Adapter, version: u64) -> Result<()>;
+
+    /// A sampler whose current weights stay those of now, whatever this one loads later. They are
+    /// kept for as long as it lives. `train.staleness` needs this.
+    fn pinned(&self) -> Option<Arc<dyn Sampler>> {
+        None
+    }
 }
 
 impl Default for Sampling {
@@ -166,6 +174,7 @@ impl Request {
             seed,
             weights: Weights::Current,
             conversation: None,
+            group: None,
             keepsake: None,
             sampled_before: 0,
             stream: None,
@@ -233,5 +242,9 @@ impl Sampler for Local {
 
     async fn load(&self, adapter: &Adapter, version: u64) -> Result<()> {
         self.0.load(adapter, version).await
+    }
+
+    fn pinned(&self) -> Option<Arc<dyn Sampler>> {
+        self.0.pinned()
     }
 }

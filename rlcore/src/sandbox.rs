@@ -9,7 +9,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::Status;
+use crate::{Executor, Status};
 
 /// The `limits` table: what one run of an answer may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -165,6 +165,12 @@ pub trait Sandbox: Send + Sync {
     /// Whether it is made for specs with an image. A task that can also do without one asks this.
     fn runs_images(&self) -> bool {
         true
+    }
+
+    /// What tests answers here in the language of `local`. A sandbox on another machine gives an
+    /// executor that has them built and judged there, with that machine's toolchain.
+    fn executor(&self, local: Box<dyn Executor>) -> Box<dyn Executor> {
+        local
     }
 
     /// Its guards, for `temper doctor`.

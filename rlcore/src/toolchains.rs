@@ -29,12 +29,13 @@ struct Language {
 impl Toolchains {
     /// Builds what `config` names. No toolchain is looked for until it is checked or used.
     pub fn new(config: &Config) -> Result<Self> {
+        let sandbox: Arc<dyn Sandbox> = config.build::<dyn Sandbox>()?.into();
         let language = |(name, weight): (String, Option<f64>)| {
-            let executor = config.executor(&name)?;
+            let executor = sandbox.executor(config.executor(&name)?);
             anyhow::Ok(Language { name, executor, weight, checked: OnceCell::new() })
         };
         let languages = config.languages().into_iter().map(language).collect::<Result<_>>()?;
-        Ok(Self { sandbox: config.build::<dyn Sandbox>()?.into(), languages })
+        Ok(Self { sandbox, languages })
     }
 
     /// Where untrusted programs run.

@@ -55,7 +55,7 @@ impl Args {
         let runner = Runner::with(
             toolchains,
             &config,
-            config.sampler(policy.sampler())?,
+            config.sampler(policy.sampler(), policy.template())?,
             policy.template(),
         )?;
         let report = runtime.block_on(async {

@@ -40,7 +40,8 @@ impl Args {
             config.sampling.max_new_tokens = MAX_NEW_TOKENS;
         }
         let policy = config.build::<dyn Policy>()?;
-        let (sampler, template) = (config.sampler(policy.sampler())?, policy.template());
+        let (sampler, template) =
+            (config.sampler(policy.sampler(), policy.template())?, policy.template());
         let system = Some(&config.prompt.system)
             .filter(|text| !text.is_empty())
             .map(|text| Message::new("system", text));

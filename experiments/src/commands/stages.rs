@@ -138,7 +138,7 @@ impl Stages {
 
     fn plan(&self, config: &Config, sources: [&str; 2], plans: &[String; 2]) -> Result<()> {
         let (policy, runtime) = (config.build::<dyn Policy>()?, Runtime::new()?);
-        let sampler = config.sampler(policy.sampler())?;
+        let sampler = config.sampler(policy.sampler(), policy.template())?;
         runtime.block_on(sampler.load(&self.adapter("planner")?, 1))?;
         for (tasks, out) in sources.into_iter().zip(plans).filter(|(tasks, _)| !tasks.is_empty()) {
             let runner = Runner::new(config, sampler.clone(), policy.template())?;
@@ -176,7 +176,7 @@ impl Stages {
                 config.model.adapter = Some(self.out.join("coder/adapter"));
             }
             let policy = config.build::<dyn Policy>()?;
-            let sampler = config.sampler(policy.sampler())?;
+            let sampler = config.sampler(policy.sampler(), policy.template())?;
             let runner = Runner::new(&config, sampler.clone(), policy.template())?;
             for when in planners {
                 if *when == "after" {

@@ -62,7 +62,7 @@ impl Args {
         let policy =
             (self.agent == Agent::Bash).then(|| config.build::<dyn Policy>()).transpose()?;
         let runner = policy.as_ref().map(|policy| {
-            let sampler = config.sampler(policy.sampler())?;
+            let sampler = config.sampler(policy.sampler(), policy.template())?;
             Runner::with(toolchains.clone(), &config, sampler, policy.template())
         });
         let runner = runner.transpose()?;

@@ -47,6 +47,20 @@ fn a_7b_model_fits_the_cards_that_the_docs_name() {
 }
 
 #[test]
+fn sampling_ahead_keeps_the_cache_beside_learning() {
+    let project = project();
+    let plan = |staleness: u8| {
+        let set = format!("--set sampling.max_new_tokens=4096 --set train.staleness={staleness}");
+        plan(&project, &format!("--memory-gib 16 {set}"))
+    };
+    let [in_turn, ahead] = [0, 1].map(plan);
+    assert_eq!(in_turn["phases"]["learning"]["cache"], 0);
+    let phases = &ahead["phases"];
+    assert!(ahead["fits"] == true && phases["learning"]["cache"] == phases["sampling"]["cache"]);
+    assert!(ahead["sizes"]["cache_tokens"].as_u64() < in_turn["sizes"]["cache_tokens"].as_u64());
+}
+
+#[test]
 fn less_memory_lowers_the_sizes_and_then_names_a_setting_that_helps() {
     let project = project();
     let wide = "--set sampling.max_new_tokens=1024 --set train.micro_batch_tokens=16384";
@@ -113,4 +127,20 @@ fn the_headline_experiment_takes_its_smoke_step_with_another_model() {
         "{log}"
     );
     assert_eq!(project.log("run", "metrics.jsonl").len(), 1);
+}
+
+#[test]
+fn the_gke_experiment_fits_a_card_of_24_gb() {
+    let project = project();
+    // Qwen2.5-Coder-1.5B.
+    let shape = json!({
+        "model_type": "qwen2", "num_hidden_layers": 28, "hidden_size": 1536, "intermediate_size": 8960,
+        "num_attention_heads": 12, "num_key_value_heads": 2, "vocab_size": 151936,
+        "max_position_embeddings": 32768, "torch_dtype": "bfloat16", "tie_word_embeddings": true,
+    });
+    project.write("7b/config.json", &shape.to_string());
+    project.write("7b.toml", include_str!("../../profiles/gke_django.toml"));
+    for profile in ["", " --profile agent"] {
+        assert_eq!(plan(&project, &format!("--memory-gib 22{profile}"))["fits"], true);
+    }
 }

@@ -46,9 +46,9 @@ fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
 #[test]
 fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
     let project = Project::new();
-    for signal in ["INT", "TERM"] {
-        let mut child =
-            start(&project, &format!("--steps 2000 --set train.save_every=0 --out {signal}"), 2);
+    for (signal, staleness) in [("INT", 0), ("TERM", 2)] {
+        let set = format!("--set train.save_every=0 --set train.staleness={staleness}");
+        let mut child = start(&project, &format!("--steps 2000 {set} --out {signal}"), 2);
         let second = project.command(&format!("train --out {signal} --resume")).output().unwrap();
         // Twice, as `timeout` does.
         let kill = Command::new("sh")
@@ -67,7 +67,7 @@ fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
         assert_eq!(project.listing(&format!("{signal}/checkpoints")), [format!("step-{done:06}")]);
         project.run(&format!("train --out {signal} --resume --steps {}", done + 2));
         assert!(
-            start(&project, &format!("--steps {} --out whole-{signal}", done + 2), 0)
+            start(&project, &format!("--steps {} {set} --out whole-{signal}", done + 2), 0)
                 .wait()
                 .unwrap()
                 .success()

@@ -87,6 +87,26 @@ fn pitfall_12_a_resume_on_an_epoch_boundary_equals_an_unbroken_run() {
 }
 
 #[test]
+fn a_run_that_samples_ahead_resumes_to_the_same_bits() {
+    let project = Project::new();
+    let labelled = crate::TASKS.replace(r#"{"id":"sum""#, r#"{"difficulty":"hard","id":"sum""#);
+    project.write("tasks.jsonl", &labelled);
+    // The curriculum draws by what it has seen, and so by how far the learner has come.
+    let train = "train tiny.toml --set train.staleness=2 --set tasks.dataset.curriculum=true";
+    project.run(&format!("{train} --steps 6 --out whole"));
+    project.run(&format!("{train} --steps 1 --out broken"));
+    assert_eq!(project.listing("broken/checkpoints/step-000001/ahead").len(), 2);
+    for steps in [4, 6] {
+        project.run(&format!("train --out broken --resume --steps {steps}"));
+    }
+    project.assert_same_runs("whole", "broken");
+    let ahead = project.listing("whole/checkpoints/step-000006/ahead");
+    assert_eq!(ahead, ["adapter-000004", "adapter-000005", "steps.json"]);
+    let change = project.fail(2, "train --out broken --resume --set train.staleness=1");
+    assert!(change.contains("train.staleness: 2 -> 1"), "{change}");
+}
+
+#[test]
 fn step_logs_stay_within_their_limit_and_follow_a_resume_back() {
     let project = Project::new();
     let train = "train tiny.toml --steps 9 --set train.log_mib=0.03 --set train.keep_checkpoints=9";

@@ -43,12 +43,13 @@ impl Estimate<'_> {
 
     pub fn sampling(&self) -> Parts {
         let Settings { train, sampling, eval, .. } = self.settings;
-        let at_once = train.concurrency.min(MAX_SEQUENCES);
+        let steps = 1 + self.steps_ahead();
+        let at_once = train.concurrency.saturating_mul(steps).min(MAX_SEQUENCES);
         let pages = |sequences: usize, group: usize| {
             sequences.div_ceil(group) * self.prompt().div_ceil(PAGE)
                 + sequences * (self.answer() - 1).div_ceil(PAGE)
         };
-        let episodes = train.tasks_per_step().saturating_mul(sampling.group_size);
+        let episodes = train.tasks_per_step().saturating_mul(sampling.group_size * steps);
         let held_out = if eval.tasks.is_empty() { 0 } else { pages(at_once, eval.samples) };
         let wanted = pages(episodes.min(at_once), sampling.group_size).max(held_out);
         let limit = self.sizes.cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(PAGE));
@@ -62,7 +63,10 @@ impl Estimate<'_> {
             rows * (2.0 * w.hidden + 2.0 * w.queries) + self.scores(prefill, 4.0 + self.size());
         let logits = (episodes.min(at_once) * self.shape.vocabulary) as f64 * 4.0;
         let activations = (mlp.max(attention) + logits) as u64;
-        Parts { cache: (room as f64 * self.page_bytes()) as u64, activations, ..self.lasting() }
+        // With steps ahead, it samples between the learner's micro-batches.
+        let gradient = if steps > 1 { self.gradient() } else { 0 };
+        let cache = (room as f64 * self.page_bytes()) as u64;
+        Parts { cache, gradient, activations, ..self.lasting() }
     }
 
     /// The height of the backward pass: the output layer, or the last block's MLP or attention.
@@ -95,14 +99,28 @@ impl Estimate<'_> {
         };
         let activations = ((saved + head.max(held + mlp.max(attention)))
             * if gpu { 1.0 } else { CPU_SLACK }) as u64;
-        Parts { gradient: (4.0 * self.adapter_len()) as u64, activations, ..self.lasting() }
+        Parts { gradient: self.gradient(), cache: self.kept_cache(), activations, ..self.lasting() }
     }
 
     /// The adapter passes through one more copy on the host.
     pub fn updating(&self) -> Parts {
         let (lasting, copy) =
             (self.lasting(), if self.target.gpu { 0.0 } else { 4.0 * self.adapter_len() });
-        Parts { adapter: lasting.adapter.saturating_add(copy as u64), ..lasting }
+        let adapter = lasting.adapter.saturating_add(copy as u64);
+        Parts { adapter, cache: self.kept_cache(), ..lasting }
+    }
+
+    fn steps_ahead(&self) -> usize {
+        if self.settings.memory.learns { self.settings.train.staleness } else { 0 }
+    }
+
+    /// What later steps have in the cache while this one learns.
+    fn kept_cache(&self) -> u64 {
+        if self.steps_ahead() > 0 { self.sampling().cache } else { 0 }
+    }
+
+    fn gradient(&self) -> u64 {
+        (4.0 * self.adapter_len()) as u64
     }
 
     fn lasting(&self) -> Parts {
@@ -114,6 +132,9 @@ impl Estimate<'_> {
             * shape.hidden as f64;
         // The sampler has a copy, and so has the reference if that is an adapter.
         let copies = f64::from(learns) + f64::from(self.settings.model.adapter.is_some());
+        // Each step ahead has its own, and the host keeps those and the newest for checkpoints.
+        let ahead = self.steps_ahead() as f64;
+        let kept = if gpu || ahead == 0.0 { 0.0 } else { ahead + 1.0 };
         let runtime = if gpu {
             GPU_RUNTIME
         } else {
@@ -122,7 +143,8 @@ impl Estimate<'_> {
         Parts {
             weights: (self.over_linears(|outputs, inputs| outputs * inputs) * linear
                 + tables * dense) as u64,
-            adapter: (self.adapter_len() * (4.0 + copies * self.size())) as u64,
+            adapter: (self.adapter_len() * (4.0 + 4.0 * kept + (copies + ahead) * self.size()))
+                as u64,
             optimizer: (self.adapter_len() * 8.0 * f64::from(learns)) as u64,
             runtime: runtime as u64,
             ..Parts::default()

@@ -63,7 +63,8 @@ pub struct Parts {
     pub runtime: u64,
 }
 
-/// The phases of a step. Each frees its memory before the next.
+/// The phases of a step. Each frees its memory before the next, but with `train.staleness` the cache
+/// stays.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Phases {
@@ -186,6 +187,8 @@ impl Plan {
             cache_tokens: None,
         };
         let mut estimate = Estimate { shape, settings, target, sizes };
+        // With the least cache, sequences are recomputed, which takes the most beside it.
+        estimate.sizes.cache_tokens = Some(estimate.longest());
         while estimate.learning().total() > room {
             let (longest, sizes) = (estimate.longest(), &mut estimate.sizes);
             if sizes.micro_batch_tokens > longest {
@@ -196,9 +199,10 @@ impl Plan {
                 break;
             }
         }
-        // With the least cache, sequences are recomputed, which takes the most beside it.
-        estimate.sizes.cache_tokens = Some(estimate.longest());
-        let left = room.saturating_sub(Parts { cache: 0, ..estimate.sampling() }.total());
+        let phases = [estimate.sampling(), estimate.learning(), estimate.updating()];
+        let cached = phases.into_iter().filter(|parts| parts.cache > 0);
+        let beside = cached.map(|parts| Parts { cache: 0, ..parts }.total()).max();
+        let left = room.saturating_sub(beside.unwrap_or(0));
         let fitting = (0.9 * left as f64 / estimate.page_bytes()) as usize * PAGE;
         estimate.sizes.cache_tokens = match memory.cache_tokens {
             0 => target.available.map(|_| fitting.max(estimate.longest().next_multiple_of(PAGE))),
@@ -237,7 +241,7 @@ fn advice(shape: &Architecture, settings: &Settings, target: &Target) -> String 
             format!("lower `{key}` to {value}")
         })
     }
-    let changes: [Lower; 6] = [
+    let changes: [Lower; 7] = [
         |s| {
             (std::mem::replace(&mut s.model.quant, Quant::Nf4) != Quant::Nf4)
                 .then(|| "set `model.quant` to `nf4`".into())
@@ -245,6 +249,7 @@ fn advice(shape: &Architecture, settings: &Settings, target: &Target) -> String 
         |s| halve("sampling.max_new_tokens", &mut s.sampling.max_new_tokens, 64),
         |s| halve("model.lora.rank", &mut s.model.lora.rank, 4),
         |s| halve("memory.prompt_tokens", &mut s.memory.prompt_tokens, 256),
+        |s| halve("train.staleness", &mut s.train.staleness, 0),
         |s| halve("memory.cache_tokens", &mut s.memory.cache_tokens, 256),
         |s| halve("memory.chunk_tokens", &mut s.memory.chunk_tokens, LEAST_CHUNK),
     ];

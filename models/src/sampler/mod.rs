@@ -23,7 +23,7 @@ use crate::template::ChatTemplate;
 /// Sequences that are decoded together; more wait.
 pub(crate) const MAX_SEQUENCES: usize = 256;
 
-/// The engine's thread ends when this is dropped.
+/// The engine's thread ends when this and all that were pinned from it are dropped.
 pub(crate) struct LocalSampler {
     decoder: Arc<Decoder>,
     orders: mpsc::Sender<Order>,
@@ -103,11 +103,23 @@ impl Sampler for LocalSampler {
     async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
         let Adapter { weights, rank, alpha, .. } = adapter;
         let checked = lora::check(&self.decoder.shape, weights, *rank)?;
+        let _turn = self.decoder.turn();
         // The old weights go first, and no request starts in between.
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         *current = self.reference.clone();
         let lora = Some(Lora::frozen(&self.decoder.processor, &checked, *alpha)?);
         *current = Arc::new(Version { lora, number });
         Ok(())
+    }
+
+    fn pinned(&self) -> Option<Arc<dyn Sampler>> {
+        let current = self.current.read().unwrap_or_else(PoisonError::into_inner).clone();
+        Some(Arc::new(Self {
+            decoder: self.decoder.clone(),
+            orders: self.orders.clone(),
+            claims: self.claims.clone(),
+            current: RwLock::new(current),
+            reference: self.reference.clone(),
+        }))
     }
 }

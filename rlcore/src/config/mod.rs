@@ -4,6 +4,7 @@
 //! tag one plugin's keys would leak into the next profile's.
 
 mod eval;
+mod learners;
 mod lenient;
 mod oai;
 mod objective;
@@ -21,6 +22,7 @@ use anyhow::{Context as _, Result};
 pub use eval::Eval;
 use figment::Figment;
 use figment::value::Value;
+pub use learners::Learners;
 pub use oai::{Format, Oai};
 pub use objective::{Correction, Importance, Objective};
 use serde_json::json;
@@ -64,9 +66,13 @@ impl Config {
         registry::build(name, settings, &self.context())
     }
 
-    /// Builds the chosen sampler, which may draw on the policy's `local` one.
-    pub fn sampler(&self, local: Arc<dyn Sampler>) -> Result<Arc<dyn Sampler>> {
-        let cx = Context { config: self, local_sampler: Some(local) };
+    /// Builds the chosen sampler, which may draw on the policy's `local` one and its `template`.
+    pub fn sampler(
+        &self,
+        local: Arc<dyn Sampler>,
+        template: Arc<dyn crate::Template>,
+    ) -> Result<Arc<dyn Sampler>> {
+        let cx = Context { config: self, local_sampler: Some(local), template: Some(template) };
         Ok(self.build_chosen::<dyn Sampler>(&cx)?.into())
     }
 
@@ -164,11 +170,15 @@ impl Config {
         let mut settings: Settings = root.extract()?;
         settings.check(&root)?;
         settings.anchor_paths();
+        // Answers from older weights are not the policy's own.
+        if settings.train.staleness > 0 && !layers.contains("algorithm.importance.mode") {
+            settings.algorithm.importance.mode = Correction::Truncate;
+        }
         Ok(Self { settings, plugins, layers })
     }
 
     fn context(&self) -> Context<'_> {
-        Context { config: self, local_sampler: None }
+        Context { config: self, local_sampler: None, template: None }
     }
 
     fn build_chosen<T: Kind + ?Sized>(&self, cx: &Context) -> Result<Box<T>> {

@@ -29,6 +29,7 @@ impl Settings {
             ("train.minibatches", train.minibatches, 1 << 16),
             ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
             ("train.concurrency", train.concurrency, 1 << 16),
+            ("learners.count", self.learners.count, 1 << 10),
             ("eval.samples", eval.samples, 1 << 16),
             ("eval.max_new_tokens", held_out.max_new_tokens, 1 << 30),
             ("memory.prompt_tokens", memory.prompt_tokens, 1 << 30),
@@ -45,6 +46,7 @@ impl Settings {
         let optional = [
             ("sampling.max_repeated_tokens", sampling.max_repeated_tokens, 16, 1 << 16),
             ("train.step_tokens", train.step_tokens, 1, 1 << 40),
+            ("train.staleness", train.staleness, 1, 16),
             ("memory.cache_tokens", memory.cache_tokens, 32, 1 << 30),
             ("memory.chunk_tokens", memory.chunk_tokens, 16, 1 << 16),
         ];
@@ -61,7 +63,7 @@ impl Settings {
         let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
         let duration: Range = (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400");
         let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
-        let numbers: [(&str, f64, Range); 24] = [
+        let numbers: [(&str, f64, Range); 25] = [
             ("model.lora.alpha", model.lora.alpha, positive),
             ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
             ("sampling.temperature", sampling.temperature, heat),
@@ -83,6 +85,7 @@ impl Settings {
             ("algorithm.importance.max", importance.max, (|v| v >= 1.0, "1 or more")),
             ("memory.limit_gib", memory.limit_gib, unsigned),
             ("train.log_mib", train.log_mib, unsigned),
+            ("learners.join_seconds", self.learners.join_seconds, duration),
             ("oai.temperature", oai.temperature, heat),
             ("oai.timeout_seconds", oai.timeout_seconds, duration),
             ("oai.outage_seconds", oai.outage_seconds, duration),

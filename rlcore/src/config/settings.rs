@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Eval, Oai, Objective};
+use super::{Eval, Learners, Oai, Objective};
 use crate::{Limits, Sampling};
 
 /// Every setting outside the plugins' own tables.
@@ -28,6 +28,8 @@ pub struct Settings {
     pub algorithm: Objective,
     /// The loop and the optimiser.
     pub train: Train,
+    /// The processes that learn together.
+    pub learners: Learners,
     /// Evaluation on held-out tasks.
     pub eval: Eval,
     /// What the memory plan assumes and chooses.
@@ -170,8 +172,10 @@ pub struct Train {
     pub log_mib: f64,
     /// Whether metrics also go to TensorBoard's files.
     pub tensorboard: bool,
-    /// Episodes in flight at once.
+    /// A step's episodes in flight at once.
     pub concurrency: usize,
+    /// How many steps ahead of the learner episodes are played; 0 plays and learns in turn.
+    pub staleness: usize,
     /// A step that loses a larger share of its episodes to faults ends the run.
     pub max_fault_rate: f64,
     /// Deals each group's rewards out at random: a control that must not learn.
@@ -281,6 +285,7 @@ impl Default for Train {
             log_mib: 4096.0,
             tensorboard: true,
             concurrency: 64,
+            staleness: 0,
             max_fault_rate: 0.5,
             shuffle_rewards: false,
         }

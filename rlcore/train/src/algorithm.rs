@@ -5,6 +5,7 @@ use burn::tensor::Tensor;
 use rlcore::config::Settings;
 use rlcore::registry::Kind;
 use rlcore::{Group, Segment, Stateful, Trace, TraceId, Weights};
+use serde::{Deserialize, Serialize};
 
 use crate::Policy;
 use crate::learner::logprobs;
@@ -89,7 +90,7 @@ pub struct Step<'a> {
 }
 
 /// Where a segment stands in its step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SegmentId {
     /// Index into [`Step::groups`].
     pub group: usize,
@@ -100,7 +101,7 @@ pub struct SegmentId {
 }
 
 /// One segment to train on. Each list has a value for every sampled token.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Datum {
     /// Which segment.
@@ -109,7 +110,7 @@ pub struct Datum {
     pub advantages: Vec<f32>,
     /// Each token's share of the loss.
     pub weights: Vec<f32>,
-    /// Under the weights that sampled. The loop fills these in, unless `credit` did.
+    /// Under the weights that the step starts from. The loop fills these in, unless `credit` did.
     pub old_logprobs: Option<Vec<f32>>,
     /// Under the reference. The loop fills these in if they are needed, unless `credit` did.
     pub reference_logprobs: Option<Vec<f32>>,
@@ -127,7 +128,7 @@ pub struct LossInputs {
     pub fixed_logprobs: Tensor<2>,
     /// Of the current distribution at each token. Differentiable.
     pub entropy: Tensor<2>,
-    /// The trainer's own, under the weights that sampled.
+    /// The trainer's own, under the weights that the step starts from.
     pub old_logprobs: Tensor<2>,
     /// As the sampler reported them.
     pub sampler_logprobs: Tensor<2>,

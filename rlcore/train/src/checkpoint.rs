@@ -9,7 +9,8 @@ use rlcore::{Adapter, BadInput, Config, Json, bad_input, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder};
-use crate::{Policy, checksums, logs};
+use crate::play::Drawn;
+use crate::{Policy, ahead, checksums, logs};
 
 const STATE: &str = "state.json";
 
@@ -40,6 +41,9 @@ pub(crate) struct State {
     /// The [`Policy::fingerprint`].
     model: String,
     pub plugins: Plugins,
+    /// From a folder of its own.
+    #[serde(skip)]
+    pub ahead: Vec<Drawn>,
 }
 
 impl Checkpoint {
@@ -70,6 +74,7 @@ pub(crate) fn save(
     folder: &RunFolder,
     step: u64,
     plugins: &Plugins,
+    ahead: &[Drawn],
     policy: &dyn Policy,
     config: &Config,
 ) -> Result<()> {
@@ -78,7 +83,7 @@ pub(crate) fn save(
         return Ok(());
     }
     logs::sync(folder)?;
-    folder.publish(&path, |staged| write(staged, step, plugins, policy, config))?;
+    folder.publish(&path, |staged| write(staged, step, plugins, ahead, policy, config))?;
     folder.set_adapter(&policy.adapter()?)
 }
 
@@ -87,12 +92,14 @@ pub(crate) fn write(
     path: &Path,
     step: u64,
     plugins: &Plugins,
+    ahead: &[Drawn],
     policy: &dyn Policy,
     config: &Config,
 ) -> Result<()> {
     let (model, plugins) = (policy.fingerprint(), plugins.clone());
-    let state = State { version: FORMAT_VERSION, step, model, plugins };
+    let state = State { version: FORMAT_VERSION, step, model, plugins, ahead: Vec::new() };
     policy.adapter()?.write(&path.join("adapter"))?;
+    ahead::write(path, ahead)?;
     policy.save(path)?;
     fs::write(path.join(CONFIG), config.to_toml()?)?;
     fs::write(path.join(STATE), serde_json::to_string_pretty(&state)?)?;
@@ -183,7 +190,9 @@ fn load(path: &Path, policy: &mut dyn Policy) -> Result<Result<State>> {
         Err(error) if !error.is::<BadInput>() => {
             Err(error.context(format!("cannot resume from {}", path.display())))
         }
-        restored => Ok(restored.map(|()| state)),
+        restored => {
+            Ok(restored.and_then(|()| ahead::read(path)).map(|ahead| State { ahead, ..state }))
+        }
     }
 }
 

@@ -7,8 +7,9 @@ use anyhow::Result;
 use async_trait::async_trait;
 use rlcore::{Adapter, Budget, Completion, Request, Sampler};
 
-/// A sampler that counts the time during which at least one request is open.
+/// One step's sampler. It counts the time during which at least one request is open.
 pub(crate) struct Clocked {
+    pub budget: Arc<Budget>,
     sampler: Arc<dyn Sampler>,
     clock: Mutex<Clock>,
 }
@@ -17,33 +18,20 @@ struct Clock {
     open: usize,
     since: Instant,
     busy: Duration,
-    budget: Option<Arc<Budget>>,
 }
 
 /// Closes a request, also one that is cancelled.
 struct Open<'a>(&'a Clocked);
 
 impl Clocked {
-    pub fn new(sampler: Arc<dyn Sampler>) -> Self {
-        Self {
-            sampler,
-            clock: Mutex::new(Clock {
-                open: 0,
-                since: Instant::now(),
-                busy: Duration::ZERO,
-                budget: None,
-            }),
-        }
+    pub fn new(sampler: Arc<dyn Sampler>, budget: Budget) -> Self {
+        let clock = Mutex::new(Clock { open: 0, since: Instant::now(), busy: Duration::ZERO });
+        Self { budget: Arc::new(budget), sampler, clock }
     }
 
     /// The time counted since the last call.
     pub fn take(&self) -> Duration {
         std::mem::take(&mut self.settled().busy)
-    }
-
-    /// Gives later requests this budget.
-    pub fn ration(&self, budget: Option<Arc<Budget>>) {
-        self.settled().budget = budget;
     }
 
     fn settled(&self) -> MutexGuard<'_, Clock> {
@@ -65,7 +53,7 @@ impl Drop for Open<'_> {
 #[async_trait]
 impl Sampler for Clocked {
     async fn sample(&self, mut request: Request) -> Result<Completion> {
-        request.budget = self.settled().budget.clone();
+        request.budget = Some(self.budget.clone());
         self.settled().open += 1;
         let _open = Open(self);
         self.sampler.sample(request).await

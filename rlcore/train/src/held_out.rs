@@ -84,7 +84,7 @@ impl Trainer {
     fn keep_if_best(&self, result: &Json) -> Result<()> {
         let Self { folder, config, policy, plugins, done, .. } = self;
         best::offer(folder, result, |path| {
-            checkpoint::write(path, *done, plugins, policy.as_ref(), config)
+            checkpoint::write(path, *done, plugins, &[], policy.as_ref(), config)
         })
     }
 }

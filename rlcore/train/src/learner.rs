@@ -1,37 +1,15 @@
 //! From credit to optimiser updates.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use rlcore::config::Settings;
 use rlcore::{Group, Weights};
 
+use crate::learners::Followers;
 use crate::objective::differentiate;
-use crate::{AdamW, Algorithm, Batch, Datum, OutOfMemory, Policy, SegmentId, Sequence};
-
-/// What learning showed, summed over micro-batches and updates.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Metrics {
-    /// The weighted sum of the token losses.
-    pub loss: f64,
-    /// Rows that went through the model in training, after sharing.
-    pub rows: usize,
-    pub(crate) grad_norms: Vec<f64>,
-    pub(crate) reference_time: Duration,
-    pub(crate) optimizer_time: Duration,
-    /// By name, the sum over tokens and their number.
-    pub(crate) sums: BTreeMap<&'static str, (f64, f64)>,
-}
-
-impl Metrics {
-    /// Each per-token metric, as its mean over the tokens that were trained on.
-    pub fn means(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.sums.iter().map(|(name, (sum, count))| (*name, sum / count))
-    }
-}
+use crate::{AdamW, Algorithm, Batch, Datum, Metrics, OutOfMemory, Policy, SegmentId, Sequence};
 
 /// Adds the gradient of one update's loss to the policy's, a micro-batch at a time. Log-probs that
 /// were missing from `data` are stored there.
@@ -43,14 +21,60 @@ pub fn accumulate(
     settings: &Settings,
     metrics: &mut Metrics,
 ) -> Result<()> {
+    with_weighted(algorithm, settings, data, |mut weighted| {
+        differentiate_all(policy, algorithm, groups, &mut weighted, settings, metrics)?;
+        Ok(weighted)
+    })
+}
+
+/// Gives `work` those of an update's data that have a gradient, with their final weights. The
+/// log-probs in what it returns are kept.
+fn with_weighted(
+    algorithm: &dyn Algorithm,
+    settings: &Settings,
+    data: &mut [Datum],
+    work: impl FnOnce(Vec<Datum>) -> Result<Vec<Datum>>,
+) -> Result<()> {
     let mut weighted = data.to_vec();
     algorithm.normalize(&mut weighted);
-    let mut pairs: Vec<_> = data.iter_mut().zip(weighted).collect();
-    pairs.retain(|(_, datum)| is_trained(algorithm, settings, datum));
-    let segments: Vec<_> = pairs.iter().map(|(_, datum)| datum.segment).collect();
+    let pairs = data.iter_mut().zip(weighted);
+    let (stored, weighted): (Vec<_>, Vec<_>) =
+        pairs.filter(|(_, datum)| is_trained(algorithm, settings, datum)).unzip();
+    for (stored, datum) in stored.into_iter().zip(work(weighted)?) {
+        stored.old_logprobs = datum.old_logprobs;
+        stored.reference_logprobs = datum.reference_logprobs;
+    }
+    Ok(())
+}
+
+/// Gives the policy the gradient of weighted data, with less at a time if memory runs out.
+pub(crate) fn differentiate_fitting(
+    policy: &mut dyn Policy,
+    algorithm: &dyn Algorithm,
+    groups: &[Group],
+    data: &mut [Datum],
+    settings: &Settings,
+    metrics: &mut Metrics,
+) -> Result<()> {
+    *metrics = fitting(policy, |policy| {
+        let mut metrics = metrics.clone();
+        differentiate_all(policy, algorithm, groups, data, settings, &mut metrics)?;
+        Ok(metrics)
+    })?;
+    Ok(())
+}
+
+fn differentiate_all(
+    policy: &mut dyn Policy,
+    algorithm: &dyn Algorithm,
+    groups: &[Group],
+    data: &mut [Datum],
+    settings: &Settings,
+    metrics: &mut Metrics,
+) -> Result<()> {
+    let segments: Vec<_> = data.iter().map(|datum| datum.segment).collect();
     for (range, batch) in micro_batches(policy, groups, &segments, settings)? {
-        let (mut stored, mut data): (Vec<_>, Vec<_>) =
-            pairs[range].iter_mut().map(|(stored, datum)| (stored, datum)).unzip();
+        let data = &mut data[range];
         if algorithm.needs().reference
             && data.iter().any(|datum| datum.reference_logprobs.is_none())
         {
@@ -62,18 +86,14 @@ pub fn accumulate(
             metrics.reference_time += start.elapsed();
         }
         policy.backward(&batch, &mut |scores| {
-            // Before the first update, the current weights are those that sampled.
+            // Before the first update, the current weights are those that the step starts from.
             let current = batch.by_sequence(&scores.logprobs.try_to_vec_as()?);
             for (datum, logprobs) in data.iter_mut().zip(current) {
                 datum.old_logprobs.get_or_insert(logprobs);
             }
-            differentiate(algorithm, &settings.algorithm, groups, &data, &batch, scores, metrics)
+            differentiate(algorithm, &settings.algorithm, groups, data, &batch, scores, metrics)
         })?;
         metrics.rows += batch.tokens.len();
-        for (stored, datum) in stored.iter_mut().zip(data) {
-            stored.old_logprobs = datum.old_logprobs.take();
-            stored.reference_logprobs = datum.reference_logprobs.take();
-        }
     }
     Ok(())
 }
@@ -86,6 +106,7 @@ pub(crate) fn learn(
     mut data: Vec<Datum>,
     settings: &Settings,
     optimizer: &AdamW,
+    followers: &mut Option<Followers>,
 ) -> Result<Metrics> {
     data.sort_by_key(|datum| datum.segment);
     let parts = minibatches(&data, settings.train.minibatches);
@@ -101,10 +122,13 @@ pub(crate) fn learn(
 
     let mut metrics = Metrics::default();
     for part in (0..settings.train.epochs).flat_map(|_| &parts) {
-        metrics = fitting(policy, |policy| {
-            let mut metrics = metrics.clone();
-            accumulate(policy, algorithm, groups, &mut data[part.clone()], settings, &mut metrics)?;
-            Ok(metrics)
+        with_weighted(algorithm, settings, &mut data[part.clone()], |mut data| {
+            let metrics = &mut metrics;
+            if let Some(all) = followers {
+                return all.differentiate(policy, algorithm, groups, data, settings, metrics);
+            }
+            differentiate_fitting(policy, algorithm, groups, &mut data, settings, metrics)?;
+            Ok(data)
         })?;
         let start = Instant::now();
         metrics.grad_norms.push(policy.step(optimizer)?);

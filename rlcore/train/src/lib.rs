@@ -3,6 +3,7 @@
 //! This crate knows no model, algorithm or kind of episode by name. A step draws tasks, plays and
 //! scores them, asks the [`Algorithm`] for credit, and has the [`Policy`] follow its loss.
 
+mod ahead;
 mod algorithm;
 mod batch;
 mod best;
@@ -11,13 +12,17 @@ mod checkpoint;
 mod checksums;
 mod clock;
 mod eval;
+mod flight;
 mod folder;
 mod held_out;
 mod interrupt;
 pub mod kit;
 mod learner;
+mod learners;
 mod logs;
+mod metrics;
 mod objective;
+mod play;
 mod policy;
 pub mod progress;
 mod provenance;
@@ -33,7 +38,8 @@ pub use checkpoint::Checkpoint;
 pub use eval::{EvalReport, PassRate, evaluate, load_tasks};
 pub use folder::check_folder;
 pub use interrupt::Interrupt;
-pub use learner::{Metrics, accumulate};
+pub use learner::accumulate;
+pub use metrics::Metrics;
 pub use policy::{AdamW, OutOfMemory, Policy, Scores};
 pub use setup::TrainerBuilder;
 pub use trainer::{Event, Outcome, Trainer};

@@ -12,7 +12,7 @@ pub(crate) fn differentiate(
     algorithm: &dyn Algorithm,
     options: &Objective,
     groups: &[Group],
-    data: &[&mut Datum],
+    data: &[Datum],
     batch: &Batch,
     scores: Scores,
     metrics: &mut Metrics,

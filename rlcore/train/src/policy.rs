@@ -92,6 +92,12 @@ pub trait Policy: Send {
     /// The adapter as it is now.
     fn adapter(&self) -> Result<Adapter>;
 
+    /// Takes over another learner's adapter, and discards the accumulated gradient. Only
+    /// `learners.count` above 1 needs this.
+    fn load(&mut self, _adapter: &Adapter) -> Result<()> {
+        anyhow::bail!("this policy cannot be one of several learners")
+    }
+
     /// A sampler that shares the base weights. It sees updates only through [`Sampler::load`].
     fn sampler(&self) -> Arc<dyn Sampler>;
 

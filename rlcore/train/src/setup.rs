@@ -1,18 +1,22 @@
 //! Building a trainer. Everything is checked before the run folder is touched.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use rlcore::{Config, Env, Opening, Reward, Runner, Task, TaskSource, Toolchains, ensure_input};
+use rlcore::config::Correction;
+use rlcore::{
+    Config, Env, Opening, Reward, Runner, Sampler, Task, TaskSource, Toolchains, ensure_input,
+};
 use tokio::runtime::Runtime;
 
 use crate::board::Board;
 use crate::checkpoint::{self, Plugins};
-use crate::clock::Clocked;
 use crate::folder::RunFolder;
 use crate::held_out::HeldOut;
 use crate::interrupt::Interrupt;
+use crate::learners::{self, Followers};
 use crate::provenance::{self, TaskHash};
 use crate::{Algorithm, Event, Outcome, Policy, Trainer, best, logs};
 
@@ -98,15 +102,30 @@ impl TrainerBuilder {
 
     /// Trains until `train.steps`, the last task, Ctrl-C or SIGTERM. It blocks, and brings its own
     /// async runtime.
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(mut self) -> Result<Outcome> {
+        self.config.memory.learns = true;
         let runtime = Runtime::new()?;
-        let trainer = self.build(&runtime)?;
-        trainer.run(&runtime)
+        match learners::rank(&self.config.learners)? {
+            0 => self.build(&runtime)?.run(&runtime),
+            rank => self.follow(&runtime, rank),
+        }
+    }
+
+    /// Works for the first learner, which alone needs tasks, a sandbox and the run folder.
+    fn follow(self, runtime: &Runtime, rank: usize) -> Result<Outcome> {
+        let mut config = self.config;
+        // It samples nothing, so its memory plan need not leave room for that.
+        config.train.staleness = 0;
+        let mut algorithm = self.algorithm.map_or_else(|| config.build(), Ok)?;
+        let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
+        // After a signal to all, the first learner still needs this one to finish its update.
+        let joined = || Interrupt::listen(runtime).map(drop);
+        learners::follow(&config, policy.as_mut(), algorithm.as_mut(), joined)?;
+        Ok(Outcome { folder: PathBuf::new(), steps: 0, interrupted: false, rank })
     }
 
     fn build(self, runtime: &Runtime) -> Result<Trainer> {
         let mut config = self.config;
-        config.memory.learns = true;
         ensure_input!(
             config.sampling.temperature > 0.0,
             "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"
@@ -126,7 +145,8 @@ impl TrainerBuilder {
         opening.resumes = resumes;
         runtime.block_on(tasks.open(&opening))?;
         let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
-        let sampler = Arc::new(Clocked::new(config.sampler(policy.sampler())?));
+        let sampler = config.sampler(policy.sampler(), policy.template())?;
+        check_staleness(&config, sampler.as_ref())?;
         let mut runner = Runner::with(toolchains, &config, sampler.clone(), policy.template())?;
         runner.env = self.env.unwrap_or(runner.env);
         runner.rewards.extend(self.rewards);
@@ -137,6 +157,7 @@ impl TrainerBuilder {
         let demonstrates = algorithm.needs().demonstrations;
         let data = runtime.block_on(check_tasks(&runner, tasks.as_ref(), demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
+        let followers = Followers::gather(&config, policy.as_ref())?;
 
         let interrupt = Interrupt::listen(runtime)?;
         let out = self.out.map_or_else(RunFolder::claim, Ok)?;
@@ -154,7 +175,7 @@ impl TrainerBuilder {
         } else {
             tracing::info!("writing to {}", out.display());
         }
-        let done = state.map_or(0, |state| state.step);
+        let (done, ahead) = state.map_or((0, Vec::new()), |state| (state.step, state.ahead));
         // The stored config must still repeat the run.
         if u64::try_from(config.train.steps).is_ok_and(|steps| steps < done) {
             tracing::warn!("`train.steps` is {}, and the run has taken {done}", config.train.steps);
@@ -178,18 +199,38 @@ impl TrainerBuilder {
             algorithm,
             tasks,
             held_out: sets,
-            runner,
+            runner: Arc::new(runner),
             sampler,
+            followers,
             folder,
             board,
             interrupt,
             observer,
             done,
             plugins,
+            ahead,
+            begun: VecDeque::new(),
+            published: None,
             probe: None,
             updating: false,
         })
     }
+}
+
+fn check_staleness(config: &Config, sampler: &dyn Sampler) -> Result<()> {
+    if config.train.staleness == 0 {
+        return Ok(());
+    }
+    ensure_input!(
+        sampler.pinned().is_some(),
+        "this sampler cannot keep older weights. Set `train.staleness` to 0"
+    );
+    if config.algorithm.importance.mode == Correction::None {
+        tracing::warn!(
+            "`algorithm.importance.mode` is none, so older weights' answers count as the policy's own"
+        );
+    }
+    Ok(())
 }
 
 async fn check_toolchains(

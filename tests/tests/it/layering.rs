@@ -20,7 +20,7 @@ fn dependencies(package: &str) -> Vec<String> {
 fn tensors_and_tokenizers_stay_out_of_envs_and_executors() {
     let is_heavy = |name: &String| name.starts_with("burn") || name == "tokenizers";
     assert!(dependencies("models").iter().any(is_heavy));
-    for package in ["rlcore", "envs", "executors", "reports", "mine", "hub"] {
+    for package in ["rlcore", "envs", "executors", "reports", "mine", "hub", "worker", "ray"] {
         assert_eq!(dependencies(package).into_iter().find(is_heavy), None, "{package}");
     }
 }

@@ -8,6 +8,7 @@ mod loading;
 mod reference;
 mod sampler;
 mod scripted;
+mod staleness;
 mod template;
 mod training;
 mod turns;

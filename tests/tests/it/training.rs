@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tests::{config, golden, rows};
 
 #[derive(Clone, Copy, Debug)]
-enum Shape {
+pub enum Shape {
     Single,
     Agent,
     PlannerAndCoders,
@@ -19,7 +19,7 @@ enum Shape {
 }
 
 /// The share of a trace's tokens that are in the first quarter of the vocabulary.
-struct LowTokens;
+pub struct LowTokens;
 
 /// GRPO, which asks for one more group, and notes the groups and total weight of each update.
 struct Watched(Box<dyn Algorithm>, Arc<Mutex<Updates>>);
@@ -104,7 +104,7 @@ impl Stateful for Watched {
     }
 }
 
-fn toy(settings: &[&str]) -> Config {
+pub fn toy(settings: &[&str]) -> Config {
     let own = [
         "rewards.pass.weight=0",
         "rewards.compile.weight=0",
@@ -117,7 +117,7 @@ fn toy(settings: &[&str]) -> Config {
     config(&golden("qwen2/model"), &[&own, settings].concat())
 }
 
-fn trainer(config: &Config, shape: Shape, out: &TempDir) -> TrainerBuilder {
+pub fn trainer(config: &Config, shape: Shape, out: &TempDir) -> TrainerBuilder {
     Trainer::builder(config).out(out.path()).env(Box::new(shape)).reward(
         "low",
         1.0,
@@ -125,13 +125,13 @@ fn trainer(config: &Config, shape: Shape, out: &TempDir) -> TrainerBuilder {
     )
 }
 
-fn train(settings: &[&str], shape: Shape) -> Vec<Json> {
+pub fn train(settings: &[&str], shape: Shape) -> Vec<Json> {
     let out = TempDir::new().unwrap();
     trainer(&toy(settings), shape, &out).run().unwrap();
     rows(&out.path().join("metrics.jsonl"))
 }
 
-fn mean(rows: &[Json], key: &str) -> f64 {
+pub fn mean(rows: &[Json], key: &str) -> f64 {
     rows.iter().map(|row| row[key].as_f64().unwrap()).sum::<f64>() / rows.len() as f64
 }
 

@@ -1,0 +1,95 @@
+//! The quick start's `short` profile at staleness 0 and 1, when each episode also waits for as long
+//! as a step's sampling and learning take together, as it might in a distant sandbox.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use experiments as _;
+use rlcore::config::Sources;
+use rlcore::{Env, Episode, Json, Rollout, Task};
+use rltrain::{Event, Trainer};
+
+const PROFILES: &str = include_str!("../../experiments/profiles/quickstart.toml");
+const STEPS: usize = 16;
+
+/// Waits after each episode of a training step.
+struct Slow(Box<dyn Env>, Arc<Mutex<Run>>);
+
+#[derive(Clone, Default)]
+struct Run {
+    /// In seconds.
+    wait: f64,
+    /// Whether the wait follows the last step's sampling and learning.
+    adapts: bool,
+    waits: Vec<f64>,
+    steps: Vec<Json>,
+    held_out: Vec<f64>,
+}
+
+#[async_trait]
+impl Env for Slow {
+    fn prepare(&self, cx: &Rollout<'_>, task: Task) -> Result<Task> {
+        self.0.prepare(cx, task)
+    }
+
+    async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+        let episode = self.0.run(cx, task).await?;
+        let wait = {
+            let run = self.1.lock().expect("no holder panics");
+            let is_training = run.held_out.len() == 1 && run.steps.len() < STEPS;
+            if is_training { run.wait } else { 0.0 }
+        };
+        tokio::time::sleep(Duration::from_secs_f64(wait)).await;
+        Ok(episode)
+    }
+}
+
+fn seconds(step: &Json, phase: &str) -> f64 {
+    step["seconds"][phase].as_f64().unwrap_or(f64::NAN)
+}
+
+fn train(settings: &[String], start: Run) -> Result<Run> {
+    let sources = Sources::text("the quick start", PROFILES)?.profile("short")?;
+    let sources = sources.assign("device=cpu")?.assign("eval.every=0")?;
+    let config = settings.iter().try_fold(sources, |all, one| all.assign(one))?.resolve()?;
+    let (run, out) = (Arc::new(Mutex::new(start)), tempfile::tempdir()?);
+    let (env, seen) = (Slow(config.build()?, run.clone()), run.clone());
+    let observer = move |event: Event<'_>| {
+        let mut run = seen.lock().expect("no holder panics");
+        match event {
+            Event::Step(row) => {
+                let wait = run.wait;
+                run.waits.push(wait);
+                run.steps.push(row.clone());
+                if run.adapts {
+                    run.wait = seconds(row, "sample") + seconds(row, "learn");
+                }
+            }
+            Event::Eval(_, report) => run.held_out.push(report.pass[0].rate),
+            _ => {}
+        }
+    };
+    Trainer::builder(&config).out(out.path()).env(Box::new(env)).observer(observer).run()?;
+    Ok(run.lock().ok().context("the run panicked")?.clone())
+}
+
+fn main() -> Result<()> {
+    let first = ["train.steps=1".into(), "eval.tasks=".into()];
+    let wait = train(&first, Run { adapts: true, ..Run::default() })?.wait;
+    let at = |staleness| [format!("train.steps={STEPS}"), format!("train.staleness={staleness}")];
+    let sync = train(&at(0), Run { wait, adapts: true, ..Run::default() })?;
+    let wait = sync.waits.iter().sum::<f64>() / STEPS as f64;
+    let ahead = train(&at(1), Run { wait, ..Run::default() })?;
+
+    let sum = |run: &Run, phase| run.steps.iter().map(|step| seconds(step, phase)).sum::<f64>();
+    let [sample, learn] = ["sample", "learn"].map(|phase| sum(&sync, phase) / STEPS as f64);
+    println!("a step samples for {sample:.1} s, learns for {learn:.1} s and waits for {wait:.1} s");
+    for (staleness, run) in [&sync, &ahead].into_iter().enumerate() {
+        let (total, held_out) = (sum(run, "total"), &run.held_out);
+        println!("staleness {staleness}: {total:.0} s, held-out pass@1 {held_out:.3?}");
+    }
+    println!("ratio {:.3}", sum(&ahead, "total") / sum(&sync, "total"));
+    Ok(())
+}

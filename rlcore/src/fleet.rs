@@ -1,0 +1,229 @@
+//! Choosing among servers that do the same job, and waiting for those that are away.
+//!
+//! Whoever placed the servers also restarts them. This only finds one that answers.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::{ensure_input, text};
+
+/// A server that was down gets no call for this long.
+const REST: Duration = Duration::from_millis(500);
+/// The list in a file is read again after this long.
+const FRESH: Duration = Duration::from_secs(1);
+/// Keys whose server is remembered at least.
+const REMEMBERED: usize = 1 << 14;
+
+/// The servers of one config table.
+pub struct Fleet {
+    table: String,
+    listed: Vec<String>,
+    file: Option<PathBuf>,
+    patience: Duration,
+    state: Mutex<State>,
+}
+
+/// Why an attempt gave no result. `?` makes an error [`Miss::Final`].
+#[derive(Debug)]
+pub enum Miss {
+    /// The server is away or broken. Another is tried, or this one later.
+    Down(anyhow::Error),
+    /// It works, and asks us to come back after this long. That is waited out without limit.
+    Busy(Duration),
+    /// Trying again would not help.
+    Final(anyhow::Error),
+}
+
+#[derive(Default)]
+struct State {
+    servers: Vec<Server>,
+    read: Option<Instant>,
+    /// Each key's server: the newer half, and the older.
+    homes: [HashMap<u64, String>; 2],
+}
+
+struct Server {
+    url: String,
+    open: usize,
+    /// Among servers that are equally busy, the one with the fewest calls so far is next.
+    calls: u64,
+    resting_until: Option<Instant>,
+}
+
+/// Counts as a server's load while it lives.
+struct Call<'a>(&'a Fleet, String);
+
+/// Refuses a table's `urls`, `urls_file` and `outage_seconds` unless a [`Fleet`] can be made of them.
+pub fn check(urls: &[String], file: Option<&Path>, outage_seconds: f64) -> Result<()> {
+    ensure_input!(
+        !urls.is_empty() || file.is_some(),
+        "`urls` is empty. List the servers, as in [\"http://HOST:PORT\"]"
+    );
+    ensure_input!(
+        (0.0..=86400.0).contains(&outage_seconds),
+        "`outage_seconds` is {outage_seconds}, but must be from 0 to 86400"
+    );
+    urls.iter().try_for_each(|url| base(url).map(drop).context("`urls`"))
+}
+
+impl Fleet {
+    /// The servers at `urls`, and those that `file` lists, one to a line, at any moment. A call
+    /// gives up once none has answered it for `outage_seconds`. Messages name `table`.
+    pub fn new(
+        table: &str,
+        urls: &[String],
+        file: Option<&Path>,
+        outage_seconds: f64,
+    ) -> Result<Self> {
+        check(urls, file, outage_seconds)?;
+        let fleet = Self {
+            table: table.into(),
+            listed: urls.iter().map(|url| base(url)).collect::<Result<_>>()?,
+            file: file.map(Into::into),
+            patience: Duration::from_secs_f64(outage_seconds),
+            state: Mutex::default(),
+        };
+        fleet.refresh(&mut fleet.state())?;
+        Ok(fleet)
+    }
+
+    /// Every server, with no final slash.
+    pub fn urls(&self) -> Vec<String> {
+        self.current().servers.iter().map(|server| server.url.clone()).collect()
+    }
+
+    /// Runs `attempt` with the URL of the least busy server, and again until it gives a result. Calls
+    /// with the same `key` stay on one server for as long as that is up.
+    pub async fn call<T, F>(&self, key: Option<u64>, attempt: impl Fn(String) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Miss>>,
+    {
+        let mut outage: Option<(Instant, usize, anyhow::Error)> = None;
+        loop {
+            let call = self.choose(key);
+            let error = match &call {
+                Some(Call(_, url)) => match attempt(url.clone()).await {
+                    Ok(result) => return Ok(result),
+                    Err(Miss::Final(error)) => return Err(error.context(url.clone())),
+                    Err(Miss::Busy(wait)) => {
+                        outage = None;
+                        tokio::time::sleep(wait).await;
+                        continue;
+                    }
+                    Err(Miss::Down(error)) => Some(self.rest(url, error)),
+                },
+                None => None,
+            };
+            drop(call);
+            let (since, misses, last) =
+                outage.take().unwrap_or_else(|| (Instant::now(), 0, anyhow!("none is up")));
+            let (is_idle, misses) = (error.is_none(), misses + 1);
+            let last = error.unwrap_or(last);
+            // However short the patience, each server gets its chance.
+            if since.elapsed() >= self.patience && (is_idle || misses >= self.urls().len()) {
+                let (table, seconds) = (&self.table, self.patience.as_secs_f64());
+                return Err(last.context(format!(
+                    "no server of `{table}` has answered for {seconds} s (`outage_seconds`)"
+                )));
+            }
+            outage = Some((since, misses, last));
+            if is_idle {
+                tokio::time::sleep(REST / 4).await;
+            }
+        }
+    }
+
+    fn choose(&self, key: Option<u64>) -> Option<Call<'_>> {
+        let mut state = self.current();
+        let State { servers, homes, .. } = &mut *state;
+        let home = key.and_then(|key| homes.iter().find_map(|homes| homes.get(&key)));
+        let now = Instant::now();
+        let up = servers.iter_mut().filter(|one| one.resting_until.is_none_or(|end| end <= now));
+        let server = up.min_by_key(|one| (Some(&one.url) != home, one.open, one.calls))?;
+        (server.open, server.calls) = (server.open + 1, server.calls + 1);
+        if homes[0].len() >= REMEMBERED {
+            homes[1] = std::mem::take(&mut homes[0]);
+        }
+        homes[0].extend(key.map(|key| (key, server.url.clone())));
+        Some(Call(self, server.url.clone()))
+    }
+
+    fn rest(&self, url: &str, error: anyhow::Error) -> anyhow::Error {
+        if let Some(server) = self.state().servers.iter_mut().find(|server| server.url == url) {
+            let before = server.resting_until.replace(Instant::now() + REST);
+            // One line for an outage, however many calls meet it.
+            if before.is_none_or(|end| end.elapsed() > 20 * REST) {
+                tracing::warn!("{url} is down: {error:#}");
+            }
+        }
+        error.context(url.to_owned())
+    }
+
+    fn current(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        if self.file.is_some() && state.read.is_none_or(|read| read.elapsed() > FRESH) {
+            // A file that is being replaced leaves the list as it was.
+            let _ = self.refresh(&mut state);
+        }
+        state
+    }
+
+    fn refresh(&self, state: &mut State) -> Result<()> {
+        state.read = Some(Instant::now());
+        let mut urls = self.listed.clone();
+        if let Some(file) = &self.file {
+            let lines = text::read(file).with_context(|| format!("`{}.urls_file`", self.table))?;
+            for (number, line) in (1..).zip(lines.lines().map(str::trim)) {
+                if !line.is_empty() && !line.starts_with('#') {
+                    urls.push(base(line).with_context(|| format!("{}:{number}", file.display()))?);
+                }
+            }
+        }
+        state.servers.retain(|server| urls.contains(&server.url));
+        for url in urls {
+            if state.servers.iter().all(|server| server.url != url) {
+                state.servers.push(Server { url, open: 0, calls: 0, resting_until: None });
+            }
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let Some(server) = self.0.state().servers.iter_mut().find(|one| one.url == self.1) {
+            server.open = server.open.saturating_sub(1);
+        }
+    }
+}
+
+impl From<anyhow::Error> for Miss {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+fn base(url: &str) -> Result<String> {
+    let url = url.trim().trim_end_matches('/');
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    ensure_input!(
+        !rest.split('/').next().unwrap_or_default().contains('@'),
+        "an address holds credentials, and the run folder would store them. Put the token in the \
+         environment"
+    );
+    ensure_input!(
+        ["http", "https"].contains(&scheme.to_lowercase().as_str())
+            && !rest.is_empty()
+            && !rest.contains(|c: char| c.is_whitespace() || "?#".contains(c)),
+        "{url:?} is no server's address. Write it as http://HOST:PORT"
+    );
+    Ok(url.into())
+}

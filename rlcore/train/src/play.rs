@@ -1,0 +1,213 @@
+//! Drawing a step's tasks and playing them, up to `train.staleness` steps before it learns.
+//!
+//! A step is always played by the weights from that many steps before it, however long anything
+//! takes. So a run repeats, and resumes exactly, at any staleness.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rlcore::{Adapter, Budget, Config, Group, Seed, Task};
+use tokio::runtime::Handle;
+
+use crate::clock::Clocked;
+use crate::eval::check_faults;
+use crate::flight::Flight;
+use crate::{Step, Trainer};
+
+/// A step's budget for each episode, unless `train.step_tokens` is set.
+const EPISODE_TOKENS: usize = 4096;
+/// A source that gives this many unplayable tasks in a row ends the run.
+const MOST_SKIPPED: u64 = 20;
+
+/// The tasks of a step that is yet to learn, and the weights that answer them.
+#[derive(Clone, Debug)]
+pub(crate) struct Drawn {
+    pub tasks: Arc<[Task]>,
+    pub version: u64,
+    /// `None` at staleness 0, where no checkpoint comes between drawing and learning.
+    pub adapter: Option<Arc<Adapter>>,
+}
+
+/// A step that has been drawn.
+pub(crate) struct Begun {
+    pub drawn: Drawn,
+    /// `None` past `train.steps`. Such a step is drawn only so that the run can be lengthened.
+    playing: Option<(Arc<Clocked>, Flight)>,
+}
+
+/// A step's groups, and what the learner waited for.
+#[derive(Default)]
+pub(crate) struct Played {
+    pub groups: Vec<Group>,
+    /// How many steps old the weights that sampled are.
+    pub staleness: u64,
+    pub drawing: Duration,
+    pub sampling: Duration,
+}
+
+impl Trainer {
+    /// Plays again the steps that the checkpoint had ahead, and gives the sampler today's weights.
+    pub(crate) async fn begin(&mut self) -> Result<()> {
+        let mut loaded = None;
+        for drawn in self.ahead.clone() {
+            if loaded.replace(drawn.version) != Some(drawn.version) {
+                let adapter = drawn.adapter.as_ref().context("a step ahead has no weights")?;
+                self.sampler.load(adapter, drawn.version).await?;
+            }
+            self.enqueue(drawn)?;
+        }
+        self.publish(self.policy.adapter()?, self.done).await
+    }
+
+    /// Has steps that are drawn from now on played by this adapter.
+    pub(crate) async fn publish(&mut self, adapter: Adapter, version: u64) -> Result<()> {
+        self.sampler.load(&adapter, version).await?;
+        self.published = (self.config.train.staleness > 0).then(|| Arc::new(adapter));
+        Ok(())
+    }
+
+    /// Waits for the next step's groups, and plays more until the algorithm has enough or the source
+    /// is dry.
+    pub(crate) async fn play(&mut self) -> Result<Played> {
+        let (mut played, mut wanted) = (Played::default(), self.config.train.tasks_per_step());
+        while self.begun.len() <= self.config.train.staleness {
+            let step = self.done + self.begun.len() as u64;
+            let tasks = self.draw_all(step, 0, wanted, &mut played.drawing).await?;
+            self.enqueue(Drawn { tasks, version: self.done, adapter: self.published.clone() })?;
+        }
+        let Some(Begun { drawn, playing: Some((sampler, mut flight)) }) = self.begun.pop_front()
+        else {
+            return Ok(played);
+        };
+        if self.config.train.staleness > 0 {
+            sampler.take();
+        }
+        let groups = &mut played.groups;
+        loop {
+            let landed = flight.land().await?;
+            let dry = landed.len() < wanted;
+            for mut group in landed {
+                if self.config.train.shuffle_rewards {
+                    let seed = self.seed(self.done).child("shuffle", groups.len() as u64);
+                    shuffle_rewards(&mut group, seed);
+                }
+                self.tasks.observe(&group);
+                groups.push(group);
+            }
+            check_faults(groups, self.config.train.max_fault_rate)?;
+            if dry {
+                tracing::info!("the task source has run dry");
+                break;
+            }
+            let step = Step::new(groups, &self.config, self.policy.as_ref());
+            wanted = self.algorithm.more_groups(&step)?;
+            if wanted == 0 {
+                break;
+            }
+            let first = groups.len() as u64;
+            let tasks = self.draw_all(self.done, first, wanted, &mut played.drawing).await?;
+            flight = self.launch(sampler.clone(), self.done, first, &tasks)?;
+        }
+        if sampler.budget.is_spent() {
+            tracing::warn!(
+                "the step reached `train.step_tokens`, past which answers end at their even share"
+            );
+        }
+        Ok(Played { staleness: self.done - drawn.version, sampling: sampler.take(), ..played })
+    }
+
+    /// Starts to play the step after those that are begun, with the sampler's weights of now.
+    fn enqueue(&mut self, drawn: Drawn) -> Result<()> {
+        let step = self.done + self.begun.len() as u64;
+        let mut playing = None;
+        if u64::try_from(self.config.train.steps).ok().is_none_or(|last| step < last) {
+            let sampler = match self.config.train.staleness {
+                0 => self.sampler.clone(),
+                _ => self.sampler.pinned().context("the sampler cannot keep its weights")?,
+            };
+            let sampler = Arc::new(Clocked::new(sampler, budget(&self.config)));
+            playing = Some((sampler.clone(), self.launch(sampler, step, 0, &drawn.tasks)?));
+        }
+        self.begun.push_back(Begun { drawn, playing });
+        Ok(())
+    }
+
+    /// Plays `tasks` in the slots of `step` from `first` on.
+    fn launch(
+        &self,
+        sampler: Arc<Clocked>,
+        step: u64,
+        first: u64,
+        tasks: &[Task],
+    ) -> Result<Flight> {
+        let seeds = (first..).map(|slot| self.seed(step).child("slot", slot));
+        let tasks = Vec::from_iter(tasks.iter().cloned().zip(seeds));
+        let (runner, sampling) = (self.runner.clone(), self.config.sampling.clone());
+        let demonstrates = self.algorithm.needs().demonstrations;
+        Flight::start(&Handle::current(), async move || match demonstrates {
+            true => runner.demonstrations(tasks, &sampling).await,
+            false => runner.groups_by(sampler.as_ref(), tasks, &sampling, &|| {}).await,
+        })
+    }
+
+    /// Up to `count` tasks, for the slots of `step` from `first` on. The time is added to `drawing`.
+    async fn draw_all(
+        &mut self,
+        step: u64,
+        first: u64,
+        count: usize,
+        drawing: &mut Duration,
+    ) -> Result<Arc<[Task]>> {
+        let (mut tasks, start) = (Vec::new(), Instant::now());
+        for slot in (first..).take(count) {
+            let Some(task) = self.draw(self.seed(step).child("task", slot)).await? else { break };
+            tasks.push(task);
+        }
+        *drawing += start.elapsed();
+        Ok(tasks.into())
+    }
+
+    /// The next task that can be played. One that was not known ahead is checked only now.
+    async fn draw(&mut self, mut seed: Seed) -> Result<Option<Task>> {
+        let demonstrates = self.algorithm.needs().demonstrations;
+        for skipped in 1.. {
+            let Some(task) = self.tasks.next(seed).await? else { break };
+            let checked = self.runner.check_task(&task).and_then(|()| match demonstrates {
+                true => self.runner.check_demonstration(&task),
+                false => Ok(()),
+            });
+            match checked {
+                Ok(()) => return Ok(Some(task)),
+                Err(error) if skipped < MOST_SKIPPED => tracing::warn!("skipping {error:#}"),
+                Err(error) => {
+                    return Err(error.context(format!("{skipped} tasks in a row cannot be played")));
+                }
+            }
+            seed = seed.child("skipped", skipped);
+        }
+        Ok(None)
+    }
+
+    fn seed(&self, step: u64) -> Seed {
+        Seed(self.config.seed).child("step", step)
+    }
+}
+
+fn budget(config: &Config) -> Budget {
+    let episodes = config.train.tasks_per_step().saturating_mul(config.sampling.group_size);
+    match config.train.step_tokens {
+        0 => Budget::new(episodes.saturating_mul(EPISODE_TOKENS), episodes),
+        stated => Budget::new(stated, episodes),
+    }
+}
+
+fn shuffle_rewards(group: &mut Group, seed: Seed) {
+    for (index, set) in (0..).zip(group.peers()) {
+        for ((id, _), donor) in set.iter().zip(seed.child("peers", index).permutation(set.len())) {
+            if let Ok(episode) = &mut group.episodes[id.episode] {
+                episode.traces[id.trace].reward = Some(set[donor].1);
+            }
+        }
+    }
+}
