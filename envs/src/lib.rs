@@ -29,7 +29,7 @@ mod world;
 pub use dataset::{HeldOut, Manifest, Side, SplitOptions, convert, split, task};
 pub use planner::write_plans;
 pub use proof::find_flaw;
-pub use serve::Server;
+pub use serve::{Adapters, Server};
 pub use teacher::{Stocked, Tally, synth};
 #[doc(hidden)]
 pub use world::harbor::Workbench;

@@ -1,12 +1,14 @@
-//! The endpoint. It knows no model: each request goes to whoever holds its bearer token.
+//! The endpoint. Its chat knows no model: each request goes to whoever holds its bearer token.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
+use axum::Router;
+use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, Sse};
@@ -17,6 +19,7 @@ use rlcore::{BadInput, Json, bad_input};
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
+use super::vllm::Engine;
 use super::wire::{Answer, Question};
 
 const MAX_BODY_MIB: usize = 16;
@@ -24,7 +27,7 @@ const MAX_BODY_MIB: usize = 16;
 /// A server, which stops when this is dropped.
 pub(super) struct Endpoint {
     pub address: SocketAddr,
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     task: tokio::task::AbortHandle,
 }
 
@@ -43,14 +46,16 @@ pub(super) struct Ask {
     pub answer: oneshot::Sender<Result<Answer>>,
 }
 
-struct Shared {
-    model: String,
+pub(super) struct Shared {
+    pub model: String,
+    /// Set only by `temper serve`, once the model is loaded.
+    pub engine: OnceLock<Engine>,
     /// By the tokens' hashes, so that the time of a search tells nothing about them.
     lines: Mutex<HashMap<blake3::Hash, mpsc::UnboundedSender<Ask>>>,
 }
 
 /// An error as OpenAI's clients read it.
-struct Refusal(StatusCode, String);
+pub(super) struct Refusal(pub StatusCode, pub String);
 
 /// A token that nobody can guess.
 pub(super) fn fresh_token() -> Result<String> {
@@ -60,7 +65,8 @@ pub(super) fn fresh_token() -> Result<String> {
 }
 
 impl Endpoint {
-    pub async fn open(listen: &str, model: &str) -> Result<Self> {
+    /// It answers the chat API, and `more`.
+    pub async fn open(listen: &str, model: &str, more: Router<Arc<Shared>>) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
             bad_input!(
                 "cannot listen on `{listen}`: {error}. Give a free HOST:PORT of this machine"
@@ -72,8 +78,9 @@ impl Endpoint {
                 "listening on {address}, where other machines can reach it, without TLS"
             );
         }
-        let shared = Arc::new(Shared { model: model.into(), lines: Mutex::default() });
-        let routes = axum::Router::new()
+        let (engine, lines) = Default::default();
+        let shared = Arc::new(Shared { model: model.into(), engine, lines });
+        let routes = more
             .route("/v1/models", get(models))
             .route("/v1/chat/completions", post(complete))
             .fallback(async || Refusal(StatusCode::NOT_FOUND, ROUTES.into()))
@@ -89,7 +96,7 @@ impl Endpoint {
     }
 }
 
-const ROUTES: &str = "the routes are /v1/chat/completions and /v1/models";
+const ROUTES: &str = "no such route. Those of the chat API are /v1/chat/completions and /v1/models";
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
@@ -108,7 +115,7 @@ impl Shared {
         self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn line(&self, headers: &HeaderMap) -> Result<mpsc::UnboundedSender<Ask>, Refusal> {
+    pub fn line(&self, headers: &HeaderMap) -> Result<mpsc::UnboundedSender<Ask>, Refusal> {
         let find = || {
             let (scheme, token) =
                 headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -123,10 +130,11 @@ impl Shared {
 impl Refusal {
     fn of(answer: Result<Result<Answer>, oneshot::error::RecvError>) -> Result<Answer, Self> {
         let ended = |_| Self(StatusCode::UNAUTHORIZED, "this token's episode has ended".into());
-        answer.map_err(ended)?.map_err(|error| match error.is::<BadInput>() {
-            true => Self(StatusCode::BAD_REQUEST, format!("{error:#}")),
-            false => Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")),
-        })
+        Ok(answer.map_err(ended)??)
+    }
+
+    pub fn invalid(message: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, message)
     }
 
     fn body(&self) -> Json {
@@ -137,6 +145,15 @@ impl Refusal {
             _ => message.starts_with(super::TOO_LONG).then_some("context_length_exceeded"),
         };
         json!({ "error": { "message": message, "type": kind, "param": null, "code": code } })
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        match error.is::<BadInput>() {
+            true => Self::invalid(format!("{error:#}")),
+            false => Self(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")),
+        }
     }
 }
 
@@ -153,7 +170,18 @@ async fn models(
     shared.line(&headers)?;
     let model =
         json!({ "id": shared.model, "object": "model", "created": 0, "owned_by": "temper" });
-    Ok(axum::Json(json!({ "object": "list", "data": [model] })).into_response())
+    let data = match shared.engine.get() {
+        Some(engine) => engine.cards(model),
+        None => vec![model],
+    };
+    Ok(axum::Json(json!({ "object": "list", "data": data })).into_response())
+}
+
+pub(super) async fn read_body(request: Request) -> Result<Bytes, Refusal> {
+    axum::body::to_bytes(request.into_body(), MAX_BODY_MIB << 20).await.map_err(|_| {
+        let message = format!("the body is cut, or over {MAX_BODY_MIB} MiB");
+        Refusal(StatusCode::PAYLOAD_TOO_LARGE, message)
+    })
 }
 
 async fn complete(
@@ -162,14 +190,7 @@ async fn complete(
 ) -> Result<Response, Refusal> {
     // Nothing of a stranger's body is read.
     let line = shared.line(request.headers())?;
-    let body =
-        axum::body::to_bytes(request.into_body(), MAX_BODY_MIB << 20).await.map_err(|_| {
-            Refusal(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body is cut, or over {MAX_BODY_MIB} MiB"),
-            )
-        })?;
-    let question = Question::parse(&body).map_err(|what| Refusal(StatusCode::BAD_REQUEST, what))?;
+    let question = Question::parse(&read_body(request).await?).map_err(Refusal::invalid)?;
     let (streams, with_usage) = (question.stream, question.streams_usage);
     // Only the whole reply shows which of its text is a call.
     let is_live = streams && question.tools.is_empty();

@@ -1,18 +1,25 @@
-//! The policy behind OpenAI's chat API: for any client, and as an env for an outside agent.
+//! The policy behind OpenAI's chat API: for any client, and as an env for an outside agent. For
+//! training runs on other machines, it stands behind vLLM's API too.
 
+mod adapters;
+mod completion;
 mod http;
 mod outside;
 mod session;
+mod vllm;
 mod wire;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use rlcore::{Chat, Config, Sampler, Seed, Template};
 
+pub use self::adapters::Adapters;
 use self::http::{Ask, Endpoint, Line};
 use self::session::Session;
+use self::vllm::Engine;
 
 /// Clients know a full context by these words, or by the error's code.
 const TOO_LONG: &str = "This model's maximum context length is exceeded";
@@ -29,7 +36,7 @@ impl Server {
     /// Listens at `HOST:PORT`, and calls its model `name`. With no `token`, it makes one up.
     pub async fn open(listen: &str, name: &str, token: Option<String>) -> Result<Self> {
         let token = token.map_or_else(http::fresh_token, Ok)?;
-        let endpoint = Endpoint::open(listen, name).await?;
+        let endpoint = Endpoint::open(listen, name, vllm::routes()).await?;
         Ok(Self { line: endpoint.admit(&token), endpoint, token })
     }
 
@@ -43,7 +50,22 @@ impl Server {
         &self.token
     }
 
-    /// Answers requests, `train.concurrency` at a time, until the future is dropped.
+    /// Has vLLM's routes answer from now on, `train.concurrency` requests at a time. Until the
+    /// first call, which alone counts, they say that the model is being loaded.
+    pub fn offer_completions(
+        &self,
+        config: &Config,
+        sampler: Arc<dyn Sampler>,
+        template: Arc<dyn Template>,
+        adapters: Option<Adapters>,
+    ) {
+        self.endpoint
+            .shared
+            .engine
+            .get_or_init(|| Engine::new(config, sampler, template, adapters));
+    }
+
+    /// Answers chat requests, `train.concurrency` at a time, until the future is dropped.
     pub async fn run(mut self, config: &Config, sampler: &dyn Sampler, template: &dyn Template) {
         let answer = async |(index, ask): (usize, Ask)| {
             let (question, mut sampling) = (&ask.question, config.sampling.clone());

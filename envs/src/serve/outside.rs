@@ -126,7 +126,7 @@ impl Env for Outside {
 
 impl Outside {
     async fn endpoint(&self) -> Result<&Endpoint> {
-        let open = || Endpoint::open(&self.settings.listen, &self.model);
+        let open = || Endpoint::open(&self.settings.listen, &self.model, axum::Router::new());
         self.endpoint.get_or_try_init(open).await.context("`env.outside.listen`")
     }
 

@@ -28,21 +28,8 @@ pub(super) struct Answer {
 impl Question {
     /// An error is a sentence for the client.
     pub fn parse(body: &[u8]) -> Result<Self, String> {
-        let body: Json =
-            serde_json::from_slice(body).map_err(|e| format!("the body is not JSON: {e}"))?;
-        for (key, plain) in [
-            ("n", json!(1)),
-            ("logprobs", json!(false)),
-            ("response_format", json!({ "type": "text" })),
-            ("logit_bias", json!({})),
-            ("frequency_penalty", json!(0)),
-            ("presence_penalty", json!(0)),
-        ] {
-            let same_number = plain.is_number() && body[key].as_f64() == plain.as_f64();
-            if !(body[key].is_null() || body[key] == plain || same_number) {
-                return Err(format!("`{key}` is not supported. Leave it out"));
-            }
-        }
+        let body = object(body)?;
+        refuse_others(&body, unsupported().into_iter().chain([("logprobs", json!(false))]))?;
         let tools = match &body["tool_choice"] {
             choice if choice.is_null() || choice == "auto" => field(&body, "tools")?,
             choice if choice == "none" => None,
@@ -57,10 +44,7 @@ impl Question {
             stream: field(&body, "stream")?.unwrap_or(false),
             streams_usage: body["stream_options"]["include_usage"] == true,
             max_tokens: field(&body, "max_completion_tokens")?.or(field(&body, "max_tokens")?),
-            stop: match body["stop"].as_str() {
-                Some(one) => vec![one.into()],
-                None => field(&body, "stop")?.unwrap_or_default(),
-            },
+            stop: stop_strings(&body)?,
             temperature: field(&body, "temperature")?,
             top_p: field(&body, "top_p")?,
             seed: field::<i64>(&body, "seed")?.map(i64::cast_unsigned),
@@ -77,7 +61,6 @@ impl Question {
     }
 
     fn check(&self) -> Result<(), &'static str> {
-        let is_odd = |stop: &String| stop.is_empty() || stop.len() > 1024;
         Err(if self.messages.is_empty() {
             "`messages` is missing or empty"
         } else if self.max_tokens == Some(0) {
@@ -86,8 +69,6 @@ impl Question {
             "`temperature` must be from 0 to 2"
         } else if self.top_p.is_some_and(|value| value <= 0.0 || value > 1.0) {
             "`top_p` must be above 0 and at most 1"
-        } else if self.stop.len() > 16 || self.stop.iter().any(is_odd) {
-            "`stop` takes up to 16 strings of 1 to 1024 bytes"
         } else {
             return Ok(());
         })
@@ -129,7 +110,50 @@ impl Answer {
     }
 }
 
-fn field<'a, T: Deserialize<'a>>(object: &'a Json, key: &str) -> Result<Option<T>, String> {
+pub(super) fn object(body: &[u8]) -> Result<Json, String> {
+    serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))
+}
+
+/// The keys that no route supports, each with the value that changes nothing.
+pub(super) fn unsupported() -> [(&'static str, Json); 5] {
+    [
+        ("n", json!(1)),
+        ("response_format", json!({ "type": "text" })),
+        ("logit_bias", json!({})),
+        ("frequency_penalty", json!(0)),
+        ("presence_penalty", json!(0)),
+    ]
+}
+
+/// Refuses each of these keys, unless it has the value beside it.
+pub(super) fn refuse_others(
+    body: &Json,
+    plain: impl IntoIterator<Item = (&'static str, Json)>,
+) -> Result<(), String> {
+    for (key, plain) in plain {
+        let same_number = plain.is_number() && body[key].as_f64() == plain.as_f64();
+        if !(body[key].is_null() || body[key] == plain || same_number) {
+            return Err(format!("`{key}` is not supported. Leave it out"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn stop_strings(body: &Json) -> Result<Vec<String>, String> {
+    let stops: Vec<String> = match body["stop"].as_str() {
+        Some(one) => vec![one.into()],
+        None => field(body, "stop")?.unwrap_or_default(),
+    };
+    match stops.len() > 16 || stops.iter().any(|stop| stop.is_empty() || stop.len() > 1024) {
+        true => Err("`stop` takes up to 16 strings of 1 to 1024 bytes".into()),
+        false => Ok(stops),
+    }
+}
+
+pub(super) fn field<'a, T: Deserialize<'a>>(
+    object: &'a Json,
+    key: &str,
+) -> Result<Option<T>, String> {
     Option::deserialize(&object[key]).map_err(|error| format!("`{key}`: {error}"))
 }
 

@@ -1,6 +1,9 @@
 //! `temper serve`.
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use envs::Adapters;
 use rltrain::Policy;
 use serde_json::json;
 
@@ -18,6 +21,9 @@ pub struct Args {
     /// Where to listen; port 0 takes a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8000")]
     listen: String,
+    /// Let clients load adapters from inside this folder, as `sampler.use = "vllm"` does
+    #[arg(long, value_name = "DIR")]
+    adapters: Option<PathBuf>,
     /// Print {url, model, token} when it is ready
     #[arg(long)]
     json: bool,
@@ -33,7 +39,16 @@ impl Args {
         let server =
             runtime.block_on(envs::Server::open(&self.listen, &config.model.name, given))?;
         let policy = config.build::<dyn Policy>()?;
-        let (sampler, template) = (config.sampler(policy.sampler())?, policy.template());
+        let (local, template) = (policy.sampler(), policy.template());
+        let (own, sampler, adapters) = match &self.adapters {
+            // The config may be that of a run, whose `sampler` is this very server.
+            Some(folder) => {
+                let own = local.pinned().context("--adapters: this model holds one at a time")?;
+                (own.clone(), own, Some(Adapters::new(folder, local).context("--adapters")?))
+            }
+            None => (local.clone(), config.sampler(local, template.clone())?, None),
+        };
+        server.offer_completions(&config, own, template.clone(), adapters);
         let (url, token) =
             (format!("http://{}/v1", server.address()), Some(server.token()).filter(|_| !is_given));
         match self.json {
