@@ -127,7 +127,7 @@ impl Language for Node {
         let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
         let mut code = completed.preamble + &completed.code;
         let answer = Source::new(&code, &DIALECT);
-        let file = file_for(&answer);
+        let file = if is_module(&answer) { "main.mjs" } else { "main.cjs" };
         let trivial = job.is_trivial(&answer);
         let function = job.entry_point.and_then(|name| answer.function(name));
         let (owner, name) =
@@ -196,7 +196,9 @@ pub(super) fn portable(job: &Job) -> Portable {
     let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
     let code = completed.preamble + &completed.code;
     let answer = Source::new(&code, &DIALECT);
-    let (file, trivial) = (file_for(&answer), job.is_trivial(&answer));
+    // The launcher may be called `main`.
+    let file = if is_module(&answer) { "answer.mjs" } else { "answer.cjs" };
+    let trivial = job.is_trivial(&answer);
     let launcher =
         format!("const file = '{file}';\n{}", include_str!("harness/javascript/portable.cjs"));
     Portable {
@@ -215,14 +217,12 @@ pub(super) fn portable(job: &Job) -> Portable {
     }
 }
 
-/// Its name says whether the answer is a module.
-fn file_for(answer: &Source) -> &'static str {
-    let is_module = answer.level(0).any(|index| {
+fn is_module(answer: &Source) -> bool {
+    answer.level(0).any(|index| {
         matches!(answer.at(index), "import" | "export" | "await")
             && answer.tokens[index].leads
             && answer.at(index + 1) != "("
-    });
-    if is_module { "main.mjs" } else { "main.cjs" }
+    })
 }
 
 /// Templates and regular expressions.

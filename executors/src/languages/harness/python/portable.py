@@ -11,7 +11,9 @@ from importlib.machinery import PathFinder
 os.replace("answer.py", "main.py")
 with open("harness.json", encoding="utf-8") as file:
     sources = json.load(file)
-# The harness looks for `random` with the last finder, and `site` may have added others.
+# The harness seeds `random` as the last finder loads it. `site` may have loaded it already, or
+# added finders.
+sys.modules.pop("random", None)
 sys.meta_path.sort(key=lambda finder: finder is PathFinder)
 for name, text in sources:
     module = sys.modules[name] = type(sys)(name)
