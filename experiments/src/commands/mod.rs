@@ -17,8 +17,10 @@ mod score;
 mod serve;
 mod stages;
 mod staging;
+mod submit;
 mod tasks;
 mod trial;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -33,6 +35,8 @@ use crate::TrainArgs;
 enum Command {
     /// Train a model; with no arguments, run the quick start
     Train(TrainArgs),
+    /// Train on a Ray cluster; follow or stop such a job
+    Submit(submit::Args),
     /// Train each of some profiles with several seeds, and compare them on held-out tasks
     Ablate(ablate::Args),
     /// Write one HTML page about one run or many
@@ -47,6 +51,8 @@ enum Command {
     Generate(generate::Args),
     /// Answer OpenAI's chat API with a model
     Serve(serve::Args),
+    /// Serve this machine's sandbox over HTTP, to clients with the token in TEMPER_WORKER_TOKEN
+    Worker(worker::Args),
     /// Run repository or terminal tasks with their solution, with nothing, or with the model
     Trial(trial::Args),
     /// Give the log-probs of completions, through the trainer's forward pass
@@ -72,6 +78,7 @@ enum Command {
 pub fn temper(built_in: &str) -> ExitCode {
     crate::main(|| match Command::parse() {
         Command::Train(args) => args.run(built_in, |trainer| trainer),
+        Command::Submit(args) => args.run(built_in),
         Command::Ablate(args) => args.run(built_in),
         Command::Report(args) => args.run(),
         Command::Export(args) => args.run(),
@@ -79,6 +86,7 @@ pub fn temper(built_in: &str) -> ExitCode {
         Command::Eval(args) => args.run(),
         Command::Generate(args) => args.run(),
         Command::Serve(args) => args.run(),
+        Command::Worker(args) => args.run(),
         Command::Trial(args) => args.run(),
         Command::Score(args) => args.run(),
         Command::Exec(args) => args.run(),
