@@ -16,7 +16,8 @@ use tokio::time::{sleep, timeout};
 use crate::protocol::{Failure, KEY_HEADER, Nothing, TOKEN_HEADER};
 use crate::{context, token};
 
-/// Less than the time for which proxies and TCP put up with silence.
+/// How long a worker may hold a request before it says that the work goes on. Proxies and TCP put
+/// up with that much silence.
 const WAIT: Duration = Duration::from_secs(20);
 /// A worker that is this much later than it was asked to be is taken to be down.
 const MARGIN: Duration = Duration::from_secs(30);
@@ -33,9 +34,6 @@ pub(crate) struct Order {
 #[derive(Clone)]
 pub(crate) struct Link {
     pub client: reqwest::Client,
-    /// How long the worker may hold a request before it says that the work goes on. With `None`,
-    /// it may take any time.
-    pub wait: Option<Duration>,
     url: String,
     headers: HeaderMap,
     outage: Duration,
@@ -74,7 +72,7 @@ impl Link {
     /// [`Link::call`] gives up once the worker has not answered for `outage`.
     pub fn new(url: &str, token: &str, outage: Duration) -> Result<Self> {
         let (url, headers) = (url.trim_end_matches('/').into(), HeaderMap::new());
-        let mut link = Self { client: shared_client()?, wait: Some(WAIT), url, headers, outage };
+        let mut link = Self { client: shared_client()?, url, headers, outage };
         link.set_header("authorization", &format!("Bearer {token}"))?;
         link.set_header(TOKEN_HEADER, token)?;
         Ok(link)
@@ -158,14 +156,9 @@ impl Link {
 
     async fn send(&self, request: RequestBuilder, size: usize) -> Result<Response> {
         const SILENT: &str = "the worker has fallen silent";
-        let response = match self.wait {
-            Some(wait) => {
-                let upload = Duration::from_secs((size / SLOWEST_BYTES_PER_SECOND) as u64);
-                let sent = request.header("prefer", format!("wait={}", wait.as_secs())).send();
-                timeout(wait + upload + MARGIN, sent).await.context(SILENT)?
-            }
-            None => request.send().await,
-        };
+        let upload = Duration::from_secs((size / SLOWEST_BYTES_PER_SECOND) as u64);
+        let sent = request.header("prefer", format!("wait={}", WAIT.as_secs())).send();
+        let response = timeout(WAIT + upload + MARGIN, sent).await.context(SILENT)?;
         let (mut response, mut body) = (response.map_err(reqwest::Error::without_url)?, Vec::new());
         while let Some(chunk) = timeout(MARGIN, response.chunk()).await.context(SILENT)?? {
             body.extend_from_slice(&chunk);
