@@ -234,8 +234,10 @@ impl Rust {
 pub(super) fn portable(job: &Job) -> Option<Portable> {
     let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
     let answer = Source::new(&completed.code, &DIALECT);
-    let (code, trivial) =
-        (source(job, &answer, &completed.preamble).ok()?, job.is_trivial(&answer));
+    // The service may be a worker, which adds a module of that name itself.
+    let code =
+        source(job, &answer, &completed.preamble).ok()?.replace("temper_starter", "temper_sent");
+    let trivial = job.is_trivial(&answer);
     Some(Portable { trivial, out_of_memory: Rust::OUT_OF_MEMORY, ..Portable::new(code) })
 }
 
