@@ -7,6 +7,8 @@ mod api;
 mod claim;
 mod pools;
 mod sandbox;
+#[cfg(unix)]
+mod signals;
 mod steward;
 
 use std::collections::BTreeMap;

@@ -39,6 +39,8 @@ pub(super) async fn ending() {
 fn start() -> io::Result<Runtime> {
     // SAFETY: the handler is a plain function, and uses only statics, which are never dropped.
     unsafe { libc::atexit(finish) };
+    #[cfg(unix)]
+    super::signals::before_dying(finish)?;
     Builder::new_multi_thread().worker_threads(1).thread_name("claims").enable_all().build()
 }
 

@@ -1,0 +1,80 @@
+//! A stand-in for the kubelet: it runs a pod's worker, under gVisor if its template says so.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rlcore::Json;
+use serde_json::json;
+
+use crate::cluster::{BIN, WORKER_TOKEN};
+
+const WORKER: &str = env!("CARGO_BIN_EXE_temper-worker");
+
+/// Each ends with its input, and so with this process.
+const PLAIN: &str = r#""$@" & exec >&-; read -r _; kill $!; wait"#;
+/// The image is this machine's root under a layer in memory, so that nothing on it can change.
+const GVISOR: &str = r#"runsc() { "$0" --root=state --overlay --network=host --ignore-cgroups "$@"; }
+runsc run "temper-$$" </dev/null & exec >&-; read -r _; runsc kill "temper-$$" KILL; wait"#;
+
+/// Dropping it ends the worker.
+pub struct Pod {
+    pub url: String,
+    process: Child,
+}
+
+impl Pod {
+    pub fn start(spec: &Json, scratch: &Path) -> Self {
+        let (mut command, folder) = (Command::new("sh"), tempfile::tempdir_in(scratch).unwrap());
+        let folder = folder.keep();
+        if spec["runtimeClassName"] == "gvisor" {
+            let bundle = bundle(&spec["containers"][0]);
+            std::fs::write(folder.join("config.json"), bundle.to_string()).unwrap();
+            command.args(["-c", GVISOR, &format!("{BIN}/runsc")]);
+        } else {
+            command.args(["-c", PLAIN, "sh", WORKER, "--listen", "127.0.0.1:0"]);
+            command.env("TEMPER_LOG", "warn");
+        }
+        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let (mut process, mut url) = (command.spawn().unwrap(), String::new());
+        BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut url).unwrap();
+        Self { url: url.trim().into(), process }
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        // This closes its input first.
+        let _ = self.process.wait();
+    }
+}
+
+/// The container's command, variables, user and capabilities, as an OCI runtime takes them.
+fn bundle(container: &Json) -> Json {
+    let list = |value: &Json| value.as_array().unwrap().clone();
+    let args = list(&container["command"]).into_iter().map(|word| match word.as_str().unwrap() {
+        "temper-worker" => WORKER.into(),
+        "0.0.0.0:8888" => "127.0.0.1:0".into(),
+        _ => word,
+    });
+    let env = list(&container["env"]).into_iter().map(|variable| {
+        let value = variable["value"].as_str().unwrap_or(WORKER_TOKEN);
+        format!("{}={value}", variable["name"].as_str().unwrap())
+    });
+    let image =
+        ["PATH=/usr/bin:/bin", "HOME=/root", "XDG_CACHE_HOME=/tmp/pod-cache", "TEMPER_LOG=warn"];
+    let security = &container["securityContext"];
+    let added = list(&security["capabilities"]["add"]).into_iter();
+    let added = Vec::from_iter(added.map(|name| format!("CAP_{}", name.as_str().unwrap())));
+    json!({
+        "ociVersion": "1.0.0",
+        "root": { "path": "/" },
+        "process": {
+            "args": Vec::from_iter(args),
+            "env": Vec::from_iter(env.chain(image.map(String::from))),
+            "cwd": "/",
+            "user": { "uid": security["runAsUser"], "gid": 0 },
+            "capabilities": { "bounding": added, "effective": added, "permitted": added },
+        },
+    })
+}
