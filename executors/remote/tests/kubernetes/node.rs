@@ -32,7 +32,7 @@ impl Pod {
             std::fs::write(folder.join("config.json"), bundle.to_string()).unwrap();
             command.args(["-c", GVISOR, &format!("{BIN}/runsc")]);
         } else {
-            command.args(["-c", PLAIN, "sh", WORKER, "--listen", "127.0.0.1:0"]);
+            command.args(["-c", PLAIN, "sh", WORKER, "--listen=127.0.0.1:0", "--grace-seconds=0"]);
             command.env("TEMPER_LOG", "warn");
         }
         command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
