@@ -54,6 +54,8 @@ async def race(*runners: Awaitable[object]) -> None:
     finally:
         for task in tasks:
             task.cancel()
+            # Otherwise asyncio prints the failures of those that lost.
+            task.add_done_callback(lambda lost: lost.cancelled() or lost.exception())
 
 
 class Bridge:
