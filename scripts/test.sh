@@ -33,6 +33,9 @@ scripts/containers.sh
 scripts/harbor.sh
 scripts/runners.sh
 scripts/releases.sh
+scripts/kubernetes.sh
+scripts/bridges.sh
+scripts/ray.sh
 
 # A folder gets its name only when it is whole.
 install_cuda() {
@@ -52,7 +55,7 @@ trap - EXIT
 
 skipped=()
 if [ "$(id -u)" != 0 ]; then
-  for name in layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user; do
+  for name in layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user gvisor::; do
     echo "Skipped, as only root can run it: $name" >&2
     skipped+=(--skip "$name")
   done

@@ -11,11 +11,17 @@ mod extending;
 mod hub;
 mod languages;
 #[cfg(target_os = "linux")]
+mod learners;
+#[cfg(target_os = "linux")]
 mod mine;
 mod plan;
+#[cfg(target_os = "linux")]
+mod ray;
 mod recovery;
 mod refusals;
 mod report;
+#[cfg(unix)]
+mod samplers;
 #[cfg(unix)]
 mod serve;
 #[cfg(unix)]
