@@ -145,6 +145,7 @@ impl TrainArgs {
         match outcome.interrupted {
             _ if outcome.rank > 0 => tracing::info!("the first learner has ended the run"),
             true => {
+                // `temper_ray` tells a stopped run from a finished one by these words.
                 tracing::info!("stopped after step {steps}; go on with --out {folder} --resume")
             }
             false => tracing::info!(

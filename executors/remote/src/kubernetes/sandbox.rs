@@ -94,8 +94,9 @@ impl Pods {
 #[async_trait]
 impl Workers for Pods {
     async fn ask(&self, order: &Order) -> Result<Bytes> {
+        let order = order.offline()?;
         let (claim, link) = self.claim(&SandboxSpec::default()).await?;
-        let reply = link.call(order).await;
+        let reply = link.call(&order).await;
         claim.release().await;
         reply
     }

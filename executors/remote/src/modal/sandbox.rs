@@ -7,7 +7,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use axum::body::Bytes;
 use rlcore::fleet::Miss;
-use rlcore::{Command, Config, Executor, Json, Outcome, Sandbox, SandboxSpec, Workspace};
+use rlcore::{Command, Config, Executor, Outcome, Sandbox, SandboxSpec, Workspace};
 use rlcore::{bad_input, ensure_input};
 use tokio::sync::Mutex;
 
@@ -99,7 +99,7 @@ impl Judges {
 #[async_trait]
 impl Workers for Judges {
     async fn ask(&self, order: &Order) -> Result<Bytes> {
-        let offline = if self.bridge.config.network { None } else { Some(offline(order)?) };
+        let offline = if self.bridge.config.network { None } else { Some(order.offline()?) };
         let seat = &self.seats[self.next.fetch_add(1, Ordering::Relaxed) % self.seats.len()];
         let mut losses = 0;
         loop {
@@ -165,16 +165,4 @@ fn shape(config: &ModalConfig, spec: &SandboxSpec) -> Result<Shape> {
         network: spec.network,
         arguments: ["--listen", "127.0.0.1:0", "--set", "sandbox.use=pod"].map(Into::into).into(),
     })
-}
-
-/// `order`, with only the packages that the experiment lists. With no registry in reach, an answer
-/// could otherwise turn its failure into a fault by importing a common one.
-fn offline(order: &Order) -> Result<Order> {
-    let mut body: Json = serde_json::from_slice(&order.body)?;
-    for source in ["answer", "checker", "program"] {
-        if let Some(policy) = body.pointer_mut(&format!("/{source}/imports/policy")) {
-            *policy = "listed".into();
-        }
-    }
-    Order::new(&order.path, &body)
 }

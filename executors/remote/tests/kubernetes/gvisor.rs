@@ -74,9 +74,12 @@ for attempt in (socket.socket, lambda: os.kill(1, 0), lambda: open('/proc/1/mem'
     except PermissionError: continue
     raise SystemExit(1)
 input(); print(3)";
-    for (code, status, passed) in
-        [("print(sum(map(int, input().split())))", Status::Ok, 2), (prying, Status::WrongAnswer, 1)]
-    {
+    for (code, status, passed) in [
+        ("print(sum(map(int, input().split())))", Status::Ok, 2),
+        (prying, Status::WrongAnswer, 1),
+        // A pod reaches no registry, and that must not make this a fault.
+        ("import numpy", Status::RuntimeError, 0),
+    ] {
         let program = Program::new(code, &tests, &limits);
         let verdict = python.run(toolchains.sandbox(), &program).await.unwrap();
         assert_eq!((verdict.status, verdict.passed), (status, passed), "{verdict:?}");
