@@ -23,6 +23,8 @@ struct Run {
     wait: f64,
     /// Whether the wait follows the last step's sampling and learning.
     adapts: bool,
+    /// Evaluations do not wait.
+    evaluating: bool,
     waits: Vec<f64>,
     steps: Vec<Json>,
     held_out: Vec<f64>,
@@ -38,8 +40,7 @@ impl Env for Slow {
         let episode = self.0.run(cx, task).await?;
         let wait = {
             let run = self.1.lock().expect("no holder panics");
-            let is_training = run.held_out.len() == 1 && run.steps.len() < STEPS;
-            if is_training { run.wait } else { 0.0 }
+            if run.evaluating { 0.0 } else { run.wait }
         };
         tokio::time::sleep(Duration::from_secs_f64(wait)).await;
         Ok(episode)
@@ -50,10 +51,10 @@ fn seconds(step: &Json, phase: &str) -> f64 {
     step["seconds"][phase].as_f64().unwrap_or(f64::NAN)
 }
 
-fn train(settings: &[String], start: Run) -> Result<Run> {
+fn train(settings: &[&str], start: Run) -> Result<Run> {
     let sources = Sources::text("the quick start", PROFILES)?.profile("short")?;
-    let sources = sources.assign("device=cpu")?.assign("eval.every=0")?;
-    let config = settings.iter().try_fold(sources, |all, one| all.assign(one))?.resolve()?;
+    let mut settings = ["device=cpu", "eval.every=0", "train.batch_size=2"].iter().chain(settings);
+    let config = settings.try_fold(sources, |all, one| all.assign(one))?.resolve()?;
     let (run, out) = (Arc::new(Mutex::new(start)), tempfile::tempdir()?);
     let (env, seen) = (Slow(config.build()?, run.clone()), run.clone());
     let observer = move |event: Event<'_>| {
@@ -63,11 +64,15 @@ fn train(settings: &[String], start: Run) -> Result<Run> {
                 let wait = run.wait;
                 run.waits.push(wait);
                 run.steps.push(row.clone());
+                run.evaluating = run.steps.len() == STEPS;
                 if run.adapts {
                     run.wait = seconds(row, "sample") + seconds(row, "learn");
                 }
             }
-            Event::Eval(_, report) => run.held_out.push(report.pass[0].rate),
+            Event::Eval(_, report) => {
+                run.held_out.push(report.pass[0].rate);
+                run.evaluating = false;
+            }
             _ => {}
         }
     };
@@ -76,20 +81,19 @@ fn train(settings: &[String], start: Run) -> Result<Run> {
 }
 
 fn main() -> Result<()> {
-    let first = ["train.steps=1".into(), "eval.tasks=".into()];
-    let wait = train(&first, Run { adapts: true, ..Run::default() })?.wait;
-    let at = |staleness| [format!("train.steps={STEPS}"), format!("train.staleness={staleness}")];
-    let sync = train(&at(0), Run { wait, adapts: true, ..Run::default() })?;
+    let (steps, adapting) =
+        (format!("train.steps={STEPS}"), Run { adapts: true, ..Run::default() });
+    let wait = train(&["train.steps=1", "eval.tasks="], adapting.clone())?.wait;
+    let sync = train(&[&steps, "eval.tasks="], Run { wait, ..adapting })?;
     let wait = sync.waits.iter().sum::<f64>() / STEPS as f64;
-    let ahead = train(&at(1), Run { wait, ..Run::default() })?;
+    let ahead = Run { wait, evaluating: true, ..Run::default() };
+    let ahead = train(&[&steps, "train.staleness=1"], ahead)?;
 
     let sum = |run: &Run, phase| run.steps.iter().map(|step| seconds(step, phase)).sum::<f64>();
     let [sample, learn] = ["sample", "learn"].map(|phase| sum(&sync, phase) / STEPS as f64);
     println!("a step samples for {sample:.1} s, learns for {learn:.1} s and waits for {wait:.1} s");
-    for (staleness, run) in [&sync, &ahead].into_iter().enumerate() {
-        let (total, held_out) = (sum(run, "total"), &run.held_out);
-        println!("staleness {staleness}: {total:.0} s, held-out pass@1 {held_out:.3?}");
-    }
-    println!("ratio {:.3}", sum(&ahead, "total") / sum(&sync, "total"));
+    let [in_turn, overlapped] = [&sync, &ahead].map(|run| sum(run, "total"));
+    println!("{in_turn:.0} s, and {overlapped:.0} s at staleness 1: {:.3}", overlapped / in_turn);
+    println!("held-out pass@1 at staleness 1, before and after: {:.3?}", ahead.held_out);
     Ok(())
 }
