@@ -1,7 +1,6 @@
 //! The frozen model. Sampling and learning share one copy of it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use burn::tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
@@ -13,6 +12,7 @@ use crate::architecture::Architecture;
 use crate::block::{Block, Norm, Placement};
 use crate::lora::Lora;
 use crate::plan::{LEAST_CHUNK, piece};
+use crate::turns::Turns;
 use crate::weights::Weights;
 
 pub(crate) struct Decoder {
@@ -27,8 +27,7 @@ pub(crate) struct Decoder {
     chunk: AtomicUsize,
     /// Whether decoding steps are recorded: not on the CPU, nor once a card has refused.
     pub records: AtomicBool,
-    /// Whoever is next holds the first while it waits for the second.
-    turns: [Mutex<()>; 2],
+    pub turns: Turns,
 }
 
 /// A forward pass over a [`Batch`]. Of each block it keeps at most the input.
@@ -60,13 +59,6 @@ impl Decoder {
         let records = processor.is_gpu().into();
         let (chunk, turns) = (chunk.into(), Default::default());
         Ok(Self { shape, processor, embedding, blocks, norm, head, chunk, records, turns })
-    }
-
-    /// Waits until the device is free. Sampling and learning take turns, so their activations never
-    /// add up, and nothing comes into a step that is being recorded.
-    pub fn turn(&self) -> MutexGuard<'_, ()> {
-        let _next = self.turns[0].lock().unwrap_or_else(PoisonError::into_inner);
-        self.turns[1].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The rows in a prefill pass, and in the MLP.

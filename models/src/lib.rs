@@ -19,6 +19,7 @@ mod rope;
 mod sampler;
 mod template;
 mod tojson;
+mod turns;
 mod weights;
 
 pub use device::processor;

@@ -139,7 +139,7 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(Vec::new());
         }
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take_last();
         let lora =
             if weights == Weights::Reference { self.reference.as_ref() } else { Some(&self.lora) };
         let pass = self.decoder.processor.pass(|| self.decoder.forward(batch, lora, false))?;
@@ -159,7 +159,7 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(());
         }
-        let (decoder, lora, _turn) = (&self.decoder, &self.lora, self.decoder.turn());
+        let (decoder, lora, _turn) = (&self.decoder, &self.lora, self.decoder.turns.take_last());
         let pass = decoder.processor.pass(|| decoder.forward(batch, Some(lora), true))?;
         // The loss has a few numbers for each token, so the host computes it.
         let scores = kernels::read(&pass.scores).map_err(retriable)?;
@@ -189,7 +189,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn shrink(&mut self) -> bool {
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take();
         self.gradient = None;
         self.decoder.processor.release();
         let before = self.micro_batch_tokens;
@@ -198,7 +198,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn gradients(&self) -> Result<Matrices> {
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take();
         self.gradient
             .clone()
             .unwrap_or_else(|| self.lora.zeros_like())
@@ -211,7 +211,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn step(&mut self, optimizer: &AdamW) -> Result<f64> {
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take();
         if self
             .moments
             .as_ref()
@@ -228,7 +228,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn adapter(&self) -> Result<Adapter> {
-        let (Model { name, lora, .. }, _turn) = (&self.model, self.decoder.turn());
+        let (Model { name, lora, .. }, _turn) = (&self.model, self.decoder.turns.take());
         Ok(Adapter::new(name, lora.rank, lora.alpha, self.lora.to_matrices(&self.decoder.shape)?))
     }
 
@@ -260,7 +260,7 @@ impl Policy for DecoderPolicy {
             OptimizerState { updates: self.moments.as_ref().map_or(0, |moments| moments.updates) };
         std::fs::write(folder.join(OPTIMIZER), serde_json::to_string(&state)?)?;
         if let Some(moments) = &self.moments {
-            let _turn = self.decoder.turn();
+            let _turn = self.decoder.turns.take();
             moments.mean.to_matrices(&self.decoder.shape)?.write(&folder.join(MEAN))?;
             moments.variance.to_matrices(&self.decoder.shape)?.write(&folder.join(VARIANCE))?;
         }
@@ -288,7 +288,7 @@ impl Hashes {
 impl DecoderPolicy {
     fn shaped(&self, matrices: &Matrices) -> Result<Lora> {
         let pairs = lora::check(&self.decoder.shape, matrices, self.model.lora.rank)?;
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take();
         Lora::new(&self.decoder.processor, &pairs, self.model.lora.alpha)
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn serve(
             Some(Err(_)) => return,
             awaited => awaited.and_then(Result::ok),
         };
-        let _turn = decoder.turn();
+        let _turn = decoder.turns.take();
         if !is_idle(&engine) {
             engine.advance();
         }

@@ -95,6 +95,7 @@ impl Sampler for LocalSampler {
         let make = || Claim::new(self.orders.clone(), self.claims.clone());
         let claim = keepsake.as_ref().and_then(|keepsake| keepsake.get_or_make(make));
         let claim = claim.map(Claim::ticket).unwrap_or_default();
+        let _open = self.decoder.turns.open();
         // If the send fails, so does the wait.
         let _ = self.orders.send(Order::Sample(Box::new(Job { request, version, claim, done })));
         completion.await.context("the sampler's thread has stopped")?
@@ -103,7 +104,7 @@ impl Sampler for LocalSampler {
     async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
         let Adapter { weights, rank, alpha, .. } = adapter;
         let checked = lora::check(&self.decoder.shape, weights, *rank)?;
-        let _turn = self.decoder.turn();
+        let _turn = self.decoder.turns.take();
         // The old weights go first, and no request starts in between.
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         *current = self.reference.clone();

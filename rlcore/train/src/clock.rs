@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 use rlcore::{Adapter, Budget, Completion, Request, Sampler};
+use tokio::sync::Notify;
 
 /// One step's sampler. It counts the time during which at least one request is open.
 pub(crate) struct Clocked {
     pub budget: Arc<Budget>,
+    /// Holds a permit once there has been a request.
+    pub asked: Notify,
     sampler: Arc<dyn Sampler>,
     clock: Mutex<Clock>,
 }
@@ -26,7 +29,7 @@ struct Open<'a>(&'a Clocked);
 impl Clocked {
     pub fn new(sampler: Arc<dyn Sampler>, budget: Budget) -> Self {
         let clock = Mutex::new(Clock { open: 0, since: Instant::now(), busy: Duration::ZERO });
-        Self { budget: Arc::new(budget), sampler, clock }
+        Self { budget: Arc::new(budget), asked: Notify::new(), sampler, clock }
     }
 
     /// The time counted since the last call.
@@ -56,6 +59,7 @@ impl Sampler for Clocked {
         request.budget = Some(self.budget.clone());
         self.settled().open += 1;
         let _open = Open(self);
+        self.asked.notify_one();
         self.sampler.sample(request).await
     }
 

@@ -19,6 +19,8 @@ use crate::{Step, Trainer};
 const EPISODE_TOKENS: usize = 4096;
 /// A source that gives this many unplayable tasks in a row ends the run.
 const MOST_SKIPPED: u64 = 20;
+/// The longest wait for a step's first request.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 /// The tasks of a step that is yet to learn, and the weights that answer them.
 #[derive(Clone, Debug)]
@@ -82,6 +84,10 @@ impl Trainer {
         };
         if self.config.train.staleness > 0 {
             sampler.take();
+        }
+        // On a shared device, the newest step's sampling must get in line before the learner.
+        if let Some(Begun { playing: Some((newest, _)), .. }) = self.begun.back() {
+            let _ = tokio::time::timeout(HEAD_START, newest.asked.notified()).await;
         }
         let groups = &mut played.groups;
         loop {
