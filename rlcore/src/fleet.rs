@@ -2,7 +2,7 @@
 //!
 //! Whoever placed the servers also restarts them. This only finds one that answers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 
 use crate::{ensure_input, text};
 
-/// A server that was down gets no call for this long.
+/// A server that was down gets no call for this long, except one that would give up otherwise.
 const REST: Duration = Duration::from_millis(500);
 /// The list in a file is read again after this long.
 const FRESH: Duration = Duration::from_secs(1);
@@ -52,6 +52,13 @@ struct Server {
     /// Among servers that are equally busy, the one with the fewest calls so far is next.
     calls: u64,
     resting_until: Option<Instant>,
+}
+
+/// What one call has met since a server last answered it.
+struct Outage {
+    since: Instant,
+    tried: HashSet<String>,
+    last: anyhow::Error,
 }
 
 /// Counts as a server's load while it lives.
@@ -102,48 +109,52 @@ impl Fleet {
     where
         F: Future<Output = Result<T, Miss>>,
     {
-        let mut outage: Option<(Instant, usize, anyhow::Error)> = None;
+        let mut outage: Option<Outage> = None;
         loop {
-            let call = self.choose(key);
-            let error = match &call {
-                Some(Call(_, url)) => match attempt(url.clone()).await {
-                    Ok(result) => return Ok(result),
-                    Err(Miss::Final(error)) => return Err(error.context(url.clone())),
-                    Err(Miss::Busy(wait)) => {
-                        outage = None;
-                        tokio::time::sleep(wait).await;
-                        continue;
-                    }
-                    Err(Miss::Down(error)) => Some(self.rest(url, error)),
-                },
-                None => None,
+            // However short the patience, each server gets its chance, even one that rests.
+            let overdue = outage.as_ref().filter(|it| it.since.elapsed() >= self.patience);
+            let is_overdue = overdue.is_some();
+            let Some(call) = self.choose(key, overdue.map(|it| &it.tried)) else {
+                if let Some(Outage { last, .. }) = outage.take_if(|_| is_overdue) {
+                    let (table, seconds) = (&self.table, self.patience.as_secs_f64());
+                    return Err(last.context(format!(
+                        "no server of `{table}` has answered for {seconds} s (`outage_seconds`)"
+                    )));
+                }
+                outage.get_or_insert_with(Outage::begin);
+                tokio::time::sleep(self.patience.min(REST / 4)).await;
+                continue;
             };
-            drop(call);
-            let (since, misses, last) =
-                outage.take().unwrap_or_else(|| (Instant::now(), 0, anyhow!("none is up")));
-            let (is_idle, misses) = (error.is_none(), misses + 1);
-            let last = error.unwrap_or(last);
-            // However short the patience, each server gets its chance.
-            if since.elapsed() >= self.patience && (is_idle || misses >= self.urls().len()) {
-                let (table, seconds) = (&self.table, self.patience.as_secs_f64());
-                return Err(last.context(format!(
-                    "no server of `{table}` has answered for {seconds} s (`outage_seconds`)"
-                )));
-            }
-            outage = Some((since, misses, last));
-            if is_idle {
-                tokio::time::sleep(REST / 4).await;
+            let url = &call.1;
+            match attempt(url.clone()).await {
+                Ok(result) => return Ok(result),
+                Err(Miss::Final(error)) => return Err(error.context(url.clone())),
+                Err(Miss::Busy(wait)) => {
+                    outage = None;
+                    tokio::time::sleep(wait).await;
+                }
+                Err(Miss::Down(error)) => {
+                    let outage = outage.get_or_insert_with(Outage::begin);
+                    outage.last = self.rest(url, error);
+                    outage.tried.insert(url.clone());
+                }
             }
         }
     }
 
-    fn choose(&self, key: Option<u64>) -> Option<Call<'_>> {
+    /// A server that does not rest. With `tried`, any that is not among those.
+    fn choose(&self, key: Option<u64>, tried: Option<&HashSet<String>>) -> Option<Call<'_>> {
         let mut state = self.current();
         let State { servers, homes, .. } = &mut *state;
         let home = key.and_then(|key| homes.iter().find_map(|homes| homes.get(&key)));
         let now = Instant::now();
-        let up = servers.iter_mut().filter(|one| one.resting_until.is_none_or(|end| end <= now));
-        let server = up.min_by_key(|one| (Some(&one.url) != home, one.open, one.calls))?;
+        let rests = |one: &Server| one.resting_until.is_some_and(|end| end > now);
+        let eligible = servers.iter_mut().filter(|one| match tried {
+            Some(tried) => !tried.contains(&one.url),
+            None => !rests(one),
+        });
+        let server =
+            eligible.min_by_key(|one| (rests(one), Some(&one.url) != home, one.open, one.calls))?;
         (server.open, server.calls) = (server.open + 1, server.calls + 1);
         if homes[0].len() >= REMEMBERED {
             homes[1] = std::mem::take(&mut homes[0]);
@@ -194,6 +205,12 @@ impl Fleet {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Outage {
+    fn begin() -> Self {
+        Self { since: Instant::now(), tried: HashSet::new(), last: anyhow!("none is up") }
     }
 }
 

@@ -63,6 +63,15 @@ async fn an_outage_is_waited_out_for_so_long_and_a_busy_server_for_ever() {
 }
 
 #[tokio::test]
+async fn a_call_tries_the_servers_that_rest_before_it_gives_up() {
+    let fleet = two(0.0);
+    let away = async |_| Err::<(), _>(Miss::Down(anyhow!("away")));
+    assert!(fleet.call(None, away).await.is_err());
+    let only_b = async |url| if url == A { Err(Miss::Down(anyhow!("away"))) } else { Ok(url) };
+    assert_eq!(fleet.call(None, only_b).await.unwrap(), B);
+}
+
+#[tokio::test]
 async fn the_file_of_servers_may_change() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("urls");
