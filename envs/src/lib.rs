@@ -2,7 +2,8 @@
 //!
 //! This crate never depends on burn or on a tokenizer. A binary links it with `use envs as _;`, and
 //! the config picks from it by name. [`convert`], [`split`], [`find_flaw`] and [`synth`] work on
-//! task files, and [`task`] makes a task for a source of your own.
+//! task files, [`task`] makes a task for a source of your own, and [`trial`] plays a shell task
+//! with no model.
 //!
 //! | Table | Plugins |
 //! |---|---|
@@ -15,6 +16,7 @@ mod bench;
 mod code;
 mod curriculum;
 mod dataset;
+mod limits;
 mod mix;
 mod planner;
 mod prompt;
@@ -27,10 +29,13 @@ mod teacher;
 mod world;
 
 pub use dataset::{HeldOut, Manifest, Side, SplitOptions, convert, split, task};
-pub use planner::write_plans;
 pub use proof::find_flaw;
-pub use serve::{Adapters, Server};
 pub use teacher::{Stocked, Tally, synth};
+pub use world::{Baseline, Trial, trial};
+// For Temper's own commands, and no part of the API.
 #[doc(hidden)]
-pub use world::harbor::Workbench;
-pub use world::{Baseline, Trial, holds as is_in_workspace, trial};
+pub use {
+    planner::write_plans,
+    serve::{Adapters, Server},
+    world::{harbor::Workbench, holds as is_in_workspace},
+};

@@ -36,6 +36,13 @@ struct Repair {
     once: SingleTurn,
 }
 
+#[derive(Default)]
+struct Reply {
+    text: String,
+    /// On the hidden tests, once they have been run.
+    verdict: Option<Verdict>,
+}
+
 rlcore::register!(dyn Env, "repair", RepairConfig);
 
 impl Default for RepairConfig {
@@ -70,24 +77,27 @@ impl Env for Repair {
     async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
         let (public, hidden) = self.divide(task)?;
         let (mut chat, mut timings) = (cx.chat("solver", None), Timings::default());
-        let (mut new, mut answer) = (self.once.opening(cx, task, &hidden)?, String::new());
+        let (mut new, mut answer) = (self.once.opening(cx, task, &hidden)?, Reply::default());
         for turn in 1..=self.settings.turns {
-            let reply = chat.send(&new).await?.content;
-            if answer.is_empty() || self.is_attempt(cx, &hidden, &reply).await? {
-                answer.clone_from(&reply);
-            }
-            if turn == self.settings.turns || crate::agent::is_full(&chat) {
-                break;
-            }
+            let mut reply = Reply { text: chat.send(&new).await?.content, verdict: None };
+            let is_last = turn == self.settings.turns || crate::agent::is_full(&chat);
             let start = Instant::now();
-            let failure = self.failure(cx, public.as_ref(), &hidden, &reply).await?;
+            let failure = match is_last {
+                true => None,
+                false => self.failure(cx, public.as_ref(), &hidden, &mut reply).await?,
+            };
             timings.tools += start.elapsed().as_secs_f64();
+            let start = Instant::now();
+            if answer.text.is_empty() || self.is_attempt(cx, &hidden, &mut reply).await? {
+                answer = reply;
+            }
+            timings.grade += start.elapsed().as_secs_f64();
             let Some(failure) = failure else { break };
             new = vec![Message::user(fill(&self.settings.feedback, &[("failure", &failure)]))];
         }
         let (mut trace, start) = (chat.finish(), Instant::now());
-        trace.verdict = Some(self.once.judge(cx, &hidden, &answer).await?);
-        timings.grade = start.elapsed().as_secs_f64();
+        trace.verdict = Some(self.grade(cx, &hidden, &mut answer).await?);
+        timings.grade += start.elapsed().as_secs_f64();
         let mut episode = Episode::new(vec![trace]);
         episode.timings = timings;
         Ok(episode)
@@ -114,7 +124,7 @@ impl Env for Repair {
 impl Repair {
     /// The task with its public cases, if it has any, and with its hidden tests.
     fn divide(&self, task: &Task) -> Result<(Option<Spec>, Spec)> {
-        let (mut public, mut hidden) = (Spec::of(task)?, Spec::of(task)?);
+        let mut hidden = Spec::of(task)?;
         let most = hidden.tests.count() - 1;
         let count = match hidden.extra.get(PUBLIC).filter(|stated| !stated.is_null()) {
             None => self.settings.public_cases.min(most),
@@ -125,6 +135,7 @@ impl Repair {
                 })? as usize
             }
         };
+        let mut public = hidden.clone();
         if let Tests::Stdio(cases) | Tests::Calls { cases, .. } = &mut public.tests {
             cases.truncate(count);
         }
@@ -134,12 +145,22 @@ impl Repair {
         Ok(((count > 0).then_some(public), hidden))
     }
 
-    /// Whether `reply` takes an earlier answer back. Any bare text may be code, but an apology is not.
-    async fn is_attempt(&self, cx: &Rollout<'_>, spec: &Spec, reply: &str) -> Result<bool> {
-        if fences::any(reply) {
-            return Ok(spec.answer(cx, reply)?.is_some());
+    /// The verdict on the hidden tests, which run at most once for a reply.
+    async fn grade(&self, cx: &Rollout<'_>, hidden: &Spec, reply: &mut Reply) -> Result<Verdict> {
+        if let Some(verdict) = &reply.verdict {
+            return Ok(verdict.clone());
         }
-        let Verdict { status, compiled, trivial, .. } = self.once.judge(cx, spec, reply).await?;
+        let verdict = self.once.judge(cx, hidden, &reply.text).await?;
+        reply.verdict = Some(verdict.clone());
+        Ok(verdict)
+    }
+
+    /// Whether `reply` takes an earlier answer back. Any bare text may be code, but an apology is not.
+    async fn is_attempt(&self, cx: &Rollout<'_>, hidden: &Spec, reply: &mut Reply) -> Result<bool> {
+        if fences::any(&reply.text) {
+            return Ok(hidden.answer(cx, &reply.text)?.is_some());
+        }
+        let Verdict { status, compiled, trivial, .. } = self.grade(cx, hidden, reply).await?;
         Ok(status == Status::Ok || compiled && !trivial)
     }
 
@@ -150,9 +171,12 @@ impl Repair {
         cx: &Rollout<'_>,
         public: Option<&Spec>,
         hidden: &Spec,
-        reply: &str,
+        reply: &mut Reply,
     ) -> Result<Option<String>> {
-        let verdict = self.once.judge(cx, public.unwrap_or(hidden), reply).await?;
+        let verdict = match public {
+            Some(public) => self.once.judge(cx, public, &reply.text).await?,
+            None => self.grade(cx, hidden, reply).await?,
+        };
         let Verdict { status, detail, diagnostics, .. } = &verdict;
         Ok(match (status, public) {
             (Status::NoCode, _) => Some("Your reply holds no code in the task's language.".into()),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use self::protocol::{Actions, SUBMIT};
 use self::work::Work;
+use crate::limits::check_seconds;
 use crate::prompt::fill;
 use crate::world::{Player, Trial, World};
 
@@ -87,13 +88,8 @@ impl Plugin<dyn Env> for BashConfig {
         ] {
             ensure_input!(count > 0, "`{key}` is 0, but must be at least 1");
         }
-        for (key, seconds) in [("seconds", self.seconds), ("command_seconds", self.command_seconds)]
-        {
-            ensure_input!(
-                seconds > 0.0 && seconds <= 86400.0,
-                "`{key}` is {seconds}, but must be above 0 and at most 86400"
-            );
-        }
+        check_seconds("seconds", self.seconds)?;
+        check_seconds("command_seconds", self.command_seconds)?;
         ensure_input!(
             self.template.contains("{prompt}"),
             "`template` lacks {{prompt}}, so the model would not see its task. Add it"

@@ -17,7 +17,7 @@ pub(crate) const KIND: &str = "code";
 /// What a code task holds beside its statement.
 ///
 /// A checkpoint holds a hash of the tasks, so a field that is added must be left out when unset.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Spec {
     /// `None` lets the answer choose among the enabled languages.
     pub language: Option<String>,
@@ -48,7 +48,7 @@ pub(crate) struct Spec {
 }
 
 /// See [`rlcore::Checker`].
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Checker {
     pub language: String,
     pub code: String,

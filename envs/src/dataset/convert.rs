@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
-use super::source::Source;
-use super::{json, row, worlds};
+use super::source::{Source, read_row};
+use super::{json, row};
 use crate::code::{Checker, Spec};
 use crate::world;
 
@@ -119,14 +119,10 @@ pub(crate) fn parse_line(line: &[u8]) -> Result<Option<Task>> {
 /// let row = serde_json::json!({ "id": "one", "prompt": "Print 1.", "cases": cases });
 /// assert_eq!(envs::task(&row).unwrap().id, "one");
 /// ```
-pub fn task(row: &rlcore::Json) -> Result<Task> {
+pub fn task(row: &Json) -> Result<Task> {
     let line = row.to_string();
     let (_, fields) = json::Rows::new(line.as_bytes()).next().context("the row is empty")?;
-    let fields = fields?;
-    match worlds::reader(&fields) {
-        Some(read) => read(fields, Path::new(".")),
-        None => row::parse(fields),
-    }
+    Ok(read_row(fields?, Path::new("."))?.0)
 }
 
 impl Output {

@@ -5,13 +5,10 @@ use rlcore::{Case, Message, Task, Tests, unknown_name};
 
 use super::fields::Fields;
 use crate::code::{self, Checker, Spec};
+use crate::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
 
 /// The newest version of the row format, which a row may state as `version`.
 pub(crate) const VERSION: u64 = 1;
-
-/// The most that a row may ask for, as for `limits` in a config.
-pub(crate) const MAX_SECONDS: f64 = 86400.0;
-pub(crate) const MAX_MEMORY_MIB: u64 = 1 << 24;
 
 const ROW_KEYS: &[&str] = &[
     "id",

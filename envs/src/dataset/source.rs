@@ -46,6 +46,15 @@ struct Pass {
     left_out: BTreeMap<&'static str, usize>,
 }
 
+/// The task in a row of any format, whose relative paths start at `base`.
+pub(super) fn read_row(fields: Fields, base: &Path) -> Result<(Task, Id)> {
+    match (published::reader(&fields), worlds::reader(&fields)) {
+        (Some(read), _) => read(fields)?.into_task(),
+        (_, Some(read)) => Ok((read(fields, base)?, Id::Given)),
+        _ => Ok((row::parse(fields)?, Id::Given)),
+    }
+}
+
 impl Source {
     /// Needs no network.
     pub(super) fn parse(path: &str) -> Result<Self> {
@@ -73,15 +82,22 @@ impl Source {
     /// Gives each task to `visit`, in order. It is an error if there is none.
     pub(super) fn for_each(&self, mut visit: impl FnMut(Task) -> Result<()>) -> Result<()> {
         let mut pass = Pass::default();
-        match self {
+        let paths = match self {
             Self::Bundled { name, text } => {
                 let rows = Box::new(json::Rows::new(text.as_bytes()));
                 pass.read(Path::new(name), rows, &mut visit)?;
+                Vec::new()
             }
-            Self::Path(path) => pass.read_folders(worlds::folders(path)?, &mut visit)?,
-            Self::Hub(_) => {}
-        }
-        for file in self.files()? {
+            Self::Path(path) => match worlds::folders(path)? {
+                folders if folders.is_empty() => files::at(path)?,
+                folders => {
+                    pass.read_folders(folders, &mut visit)?;
+                    Vec::new()
+                }
+            },
+            Self::Hub(hub) => hub.files()?,
+        };
+        for file in paths {
             pass.read(&file, files::open(&file)?, &mut visit)?;
         }
         let reasons = pass.left_out.iter().map(|(reason, count)| format!("{count} {reason}"));
@@ -164,11 +180,7 @@ impl Pass {
     }
 
     fn task(&mut self, fields: Fields, place: Place, base: &Path) -> Result<Task> {
-        let (mut task, id) = match (published::reader(&fields), worlds::reader(&fields)) {
-            (Some(read), _) => read(fields)?.into_task()?,
-            (_, Some(read)) => (read(fields, base)?, Id::Given),
-            _ => (row::parse(fields)?, Id::Given),
-        };
+        let (mut task, id) = read_row(fields, base)?;
         let file = self.file_names.len() - 1;
         while let Some((first_file, first, count)) = self.ids.get_mut(&task.id) {
             if id == Id::Given {

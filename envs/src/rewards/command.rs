@@ -18,6 +18,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
+use crate::limits::check_seconds;
+
 /// The version of a request.
 const VERSION: u32 = 1;
 const MAX_REPLY_BYTES: u64 = 1 << 20;
@@ -65,16 +67,13 @@ impl Plugin<dyn Reward> for Settings {
         &["folder", "persistent", "processes", "timeout_seconds"];
 
     fn check(&mut self) -> Result<()> {
-        let Self { processes, timeout_seconds: seconds, .. } = *self;
+        let processes = self.processes;
         ensure!(!self.run.is_empty(), r#"`run` is empty. Write it like ["python3", "reward.py"]"#);
         ensure!(
             (1..=1024).contains(&processes),
             "`processes` is {processes}, but must be from 1 to 1024"
         );
-        ensure!(
-            seconds > 0.0 && seconds <= 86400.0,
-            "`timeout_seconds` is {seconds}, but must be above 0 and at most 86400"
-        );
+        check_seconds("timeout_seconds", self.timeout_seconds)?;
         self.folder = std::path::absolute(&self.folder).context("`folder`")?;
         Ok(())
     }

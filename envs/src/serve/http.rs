@@ -1,20 +1,15 @@
 //! The endpoint. Its chat knows no model: each request goes to whoever holds its bearer token.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use futures::{StreamExt, stream};
 use rlcore::{BadInput, Json, bad_input};
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
@@ -57,16 +52,8 @@ pub(super) struct Shared {
 /// An error as OpenAI's clients read it.
 pub(super) struct Refusal(pub StatusCode, pub String);
 
-/// A token that nobody can guess.
-pub(super) fn fresh_token() -> Result<String> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow!("no random numbers: {error}"))?;
-    Ok(blake3::Hash::from(bytes).to_string())
-}
-
 impl Endpoint {
-    /// It answers the chat API, and `more`.
-    pub async fn open(listen: &str, model: &str, more: Router<Arc<Shared>>) -> Result<Self> {
+    pub async fn open(listen: &str, model: &str, routes: Router<Arc<Shared>>) -> Result<Self> {
         let listener = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
             bad_input!(
                 "cannot listen on `{listen}`: {error}. Give a free HOST:PORT of this machine"
@@ -80,11 +67,7 @@ impl Endpoint {
         }
         let (engine, lines) = Default::default();
         let shared = Arc::new(Shared { model: model.into(), engine, lines });
-        let routes = more
-            .route("/v1/models", get(models))
-            .route("/v1/chat/completions", post(complete))
-            .fallback(async || Refusal(StatusCode::NOT_FOUND, ROUTES.into()))
-            .with_state(shared.clone());
+        let routes = routes.with_state(shared.clone());
         let task = tokio::spawn(axum::serve(listener, routes).into_future()).abort_handle();
         Ok(Self { address, shared, task })
     }
@@ -95,8 +78,6 @@ impl Endpoint {
         Line { asks, key, shared: self.shared.clone() }
     }
 }
-
-const ROUTES: &str = "no such route. Those of the chat API are /v1/chat/completions and /v1/models";
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
@@ -128,16 +109,11 @@ impl Shared {
 }
 
 impl Refusal {
-    fn of(answer: Result<Result<Answer>, oneshot::error::RecvError>) -> Result<Answer, Self> {
-        let ended = |_| Self(StatusCode::UNAUTHORIZED, "this token's episode has ended".into());
-        Ok(answer.map_err(ended)??)
-    }
-
     pub fn invalid(message: String) -> Self {
         Self(StatusCode::BAD_REQUEST, message)
     }
 
-    fn body(&self) -> Json {
+    pub fn body(&self) -> Json {
         let Self(status, message) = self;
         let kind = if status.is_server_error() { "server_error" } else { "invalid_request_error" };
         let code = match *status {
@@ -163,86 +139,9 @@ impl IntoResponse for Refusal {
     }
 }
 
-async fn models(
-    State(shared): State<Arc<Shared>>,
-    headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    shared.line(&headers)?;
-    let model =
-        json!({ "id": shared.model, "object": "model", "created": 0, "owned_by": "temper" });
-    let data = match shared.engine.get() {
-        Some(engine) => engine.cards(model),
-        None => vec![model],
-    };
-    Ok(axum::Json(json!({ "object": "list", "data": data })).into_response())
-}
-
 pub(super) async fn read_body(request: Request) -> Result<Bytes, Refusal> {
     axum::body::to_bytes(request.into_body(), MAX_BODY_MIB << 20).await.map_err(|_| {
         let message = format!("the body is cut, or over {MAX_BODY_MIB} MiB");
         Refusal(StatusCode::PAYLOAD_TOO_LARGE, message)
     })
-}
-
-async fn complete(
-    State(shared): State<Arc<Shared>>,
-    request: Request,
-) -> Result<Response, Refusal> {
-    // Nothing of a stranger's body is read.
-    let line = shared.line(request.headers())?;
-    let question = Question::parse(&read_body(request).await?).map_err(Refusal::invalid)?;
-    let (streams, with_usage) = (question.stream, question.streams_usage);
-    // Only the whole reply shows which of its text is a call.
-    let is_live = streams && question.tools.is_empty();
-    let ((sender, mut pieces), (answer, answered)) =
-        (mpsc::unbounded_channel(), oneshot::channel());
-    // If the send fails, so does the wait.
-    let _ = line.send(Ask { question, pieces: is_live.then_some(sender), answer });
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let object = if streams { "chat.completion.chunk" } else { "chat.completion" };
-    let id = format!("chatcmpl-{:x}", now.as_nanos());
-    let head =
-        json!({ "id": id, "object": object, "created": now.as_secs(), "model": shared.model });
-
-    // An error that comes before the first piece still gets its status.
-    let Some(first) = pieces.recv().await else {
-        let answer = Refusal::of(answered.await)?;
-        if streams {
-            let opening = choice(&head, "delta", answer.message(), None).to_string();
-            let events = [opening].into_iter().chain(closing(&head, Ok(answer), with_usage));
-            return Ok(send(stream::iter(events)));
-        }
-        let mut whole = choice(&head, "message", answer.message(), Some(answer.finish_reason()));
-        whole["usage"] = answer.usage();
-        return Ok(axum::Json(whole).into_response());
-    };
-    let opening = choice(&head, "delta", json!({ "role": "assistant", "content": first }), None);
-    let end = head.clone();
-    let rest = stream::poll_fn(move |cx| pieces.poll_recv(cx))
-        .map(move |piece| choice(&head, "delta", json!({ "content": piece }), None).to_string());
-    let end = async move { stream::iter(closing(&end, Refusal::of(answered.await), with_usage)) };
-    Ok(send(stream::iter([opening.to_string()]).chain(rest).chain(stream::once(end).flatten())))
-}
-
-fn choice(head: &Json, key: &str, message: Json, finish_reason: Option<&str>) -> Json {
-    let mut reply = head.clone();
-    reply["choices"] = json!([{ "index": 0, key: message, "finish_reason": finish_reason }]);
-    reply
-}
-
-/// A stream's last events.
-fn closing(head: &Json, answer: Result<Answer, Refusal>, with_usage: bool) -> Vec<String> {
-    let answer = match answer {
-        Ok(answer) => answer,
-        Err(refusal) => return vec![refusal.body().to_string()],
-    };
-    let (last, mut usage) =
-        (choice(head, "delta", json!({}), Some(answer.finish_reason())), head.clone());
-    (usage["choices"], usage["usage"]) = (json!([]), answer.usage());
-    let events = [last].into_iter().chain(with_usage.then_some(usage));
-    events.map(|event| event.to_string()).chain(["[DONE]".into()]).collect()
-}
-
-fn send(events: impl futures::Stream<Item = String> + Send + 'static) -> Response {
-    Sse::new(events.map(|data| Ok::<_, Infallible>(Event::default().data(data)))).into_response()
 }

@@ -2,6 +2,7 @@
 //! training runs on other machines, it stands behind vLLM's API too.
 
 mod adapters;
+mod chat;
 mod completion;
 mod http;
 mod outside;
@@ -35,8 +36,8 @@ pub struct Server {
 impl Server {
     /// Listens at `HOST:PORT`, and calls its model `name`. With no `token`, it makes one up.
     pub async fn open(listen: &str, name: &str, token: Option<String>) -> Result<Self> {
-        let token = token.map_or_else(http::fresh_token, Ok)?;
-        let endpoint = Endpoint::open(listen, name, vllm::routes()).await?;
+        let token = token.map_or_else(rlcore::token::fresh, Ok)?;
+        let endpoint = Endpoint::open(listen, name, chat::routes().merge(vllm::routes())).await?;
         Ok(Self { line: endpoint.admit(&token), endpoint, token })
     }
 

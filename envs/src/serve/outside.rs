@@ -11,9 +11,10 @@ use rlcore::{Context, Env, Episode, Message, Plugin, Rollout, Task, ensure_input
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::http::{Endpoint, Line, fresh_token};
+use super::http::{Endpoint, Line};
 use super::session::Session;
 use crate::agent::{EXIT, SUBMITTED, episode};
+use crate::limits::check_seconds;
 use crate::world::{Access, Agent, Player, Step, World};
 
 #[derive(Serialize, Deserialize)]
@@ -74,11 +75,7 @@ impl Plugin<dyn Env> for OutsideConfig {
             !self.command.trim().is_empty(),
             "`command` is empty. Give the shell command that runs your agent on \"$TEMPER_TASK\""
         );
-        ensure_input!(
-            self.seconds > 0.0 && self.seconds <= 86400.0,
-            "`seconds` is {}, but must be above 0 and at most 86400",
-            self.seconds
-        );
+        check_seconds("seconds", self.seconds)?;
         ensure_input!(self.turns > 0, "`turns` is 0, but must be at least 1");
         for path in &mut self.readable {
             ensure_input!(path.exists(), "`readable`: {} does not exist", path.display());
@@ -96,7 +93,7 @@ impl Plugin<dyn Env> for OutsideConfig {
 #[async_trait]
 impl Env for Outside {
     async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
-        let (endpoint, token) = (self.endpoint().await?, fresh_token()?);
+        let (endpoint, token) = (self.endpoint().await?, rlcore::token::fresh()?);
         let mut guest = Guest {
             settings: &self.settings,
             access: self.access(endpoint, &token),
@@ -126,7 +123,7 @@ impl Env for Outside {
 
 impl Outside {
     async fn endpoint(&self) -> Result<&Endpoint> {
-        let open = || Endpoint::open(&self.settings.listen, &self.model, axum::Router::new());
+        let open = || Endpoint::open(&self.settings.listen, &self.model, super::chat::routes());
         self.endpoint.get_or_try_init(open).await.context("`env.outside.listen`")
     }
 

@@ -73,7 +73,7 @@ impl Author {
             self.solve(&mut trial).await?;
 
         let mut spec = Spec::new(Tests::Stdio(cases));
-        spec.solution = Some(format!("```{}\n{}```", self.settings.language, trial.reference));
+        spec.solution = Some(code::fenced(&self.settings.language, &trial.reference));
         let labels =
             [("topic", &order.topic), ("difficulty", &order.difficulty), ("teacher", &self.model)];
         spec.extra =

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::settings::Settings;
 use crate::code::title;
 use crate::curriculum::{Curriculum, Facet};
+use crate::prompt::fill;
 
 pub(super) const DEFAULT: &str = "Write a new programming problem about {topic}, of {difficulty} \
     difficulty. If a story helps, set it in {theme}.";
@@ -37,10 +38,8 @@ impl Order {
         let themes = Vec::from_iter(THEMES.split(", "));
         let theme = themes[seed.child("theme", 0).0 as usize % themes.len()];
         let (cases, language) = (settings.cases.to_string(), title(&settings.language));
-        let blanks = BLANKS.iter().zip([topic, difficulty, theme, &cases, &language]);
-        let wish = blanks.fold(settings.prompt.clone(), |text, (blank, value)| {
-            text.replace(&format!("{{{blank}}}"), value)
-        });
+        let values = BLANKS.into_iter().zip([topic, difficulty, theme, &cases, &language]);
+        let wish = fill(&settings.prompt, &Vec::from_iter(values));
         let rate =
             curriculum.pass_rate(Facet::Difficulty, difficulty).filter(|_| settings.curriculum);
         let level = match rate {

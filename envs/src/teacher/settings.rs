@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::prompt;
 use crate::curriculum::Steering;
+use crate::limits::MAX_SECONDS;
 
 #[rustfmt::skip]
 const TOPICS: [&str; 14] = [
@@ -88,7 +89,7 @@ impl Settings {
             ("stock", self.stock as f64, 1.0, 1e6),
             ("concurrency", self.concurrency as f64, 1.0, 1024.0),
             ("max_misses", self.max_misses as f64, 1.0, 1e9),
-            ("patience_seconds", self.patience_seconds, 0.0, 86400.0),
+            ("patience_seconds", self.patience_seconds, 0.0, MAX_SECONDS),
             ("reuse", self.reuse.into(), 0.0, 1e6),
             ("journal_mib", self.journal_mib, 0.0, 1e9),
         ];

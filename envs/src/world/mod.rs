@@ -281,6 +281,16 @@ fn spec<T: DeserializeOwned>(task: &Task) -> Result<T> {
         .map_err(|error| bad_input!("task `{}` is no `{}` task: {error}", task.id, task.kind))
 }
 
+/// `row` with the keys of `spec`, and then those under its `extra`.
+fn spread(mut row: Json, spec: &impl Serialize) -> Result<Json> {
+    let own: serde_json::Map<String, Json> = serde_json::from_value(serde_json::to_value(spec)?)?;
+    let extra = own.get("extra").and_then(Json::as_object).cloned().unwrap_or_default();
+    for (key, value) in own.into_iter().filter(|(key, _)| key != "extra").chain(extra) {
+        row[key] = value;
+    }
+    Ok(row)
+}
+
 /// A verdict on one test, with the status `otherwise` unless the score is full.
 fn verdict(score: f64, otherwise: Status, detail: String) -> Verdict {
     let is_full = score >= FULL_SCORE;

@@ -65,10 +65,25 @@ pub(crate) struct Output {
 
 impl Access {
     pub(super) fn widen(&self, spec: &mut SandboxSpec) {
-        (spec.network, spec.readable) = (true, self.readable.clone());
+        spec.network = true;
+        spec.readable.extend_from_slice(&self.readable);
         if spec.image.is_none() && spec.build.is_none() && self.image.is_some() {
             spec.image.clone_from(&self.image);
             spec.workdir.get_or_insert_with(|| "/workspace".into());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn access_keeps_what_the_task_may_read() {
+        let mut spec = SandboxSpec::default();
+        spec.readable.push("/deps".into());
+        let access = Access { image: None, readable: vec!["/venv".into()], env: BTreeMap::new() };
+        access.widen(&mut spec);
+        assert_eq!(spec.readable, ["/deps", "/venv"].map(PathBuf::from));
     }
 }

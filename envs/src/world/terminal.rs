@@ -51,12 +51,8 @@ pub(crate) fn read(row: Fields) -> Result<Task> {
 }
 
 pub(super) fn to_row(task: &Task) -> Result<Json> {
-    let mut spec: Spec = super::spec(task)?;
-    let extra = std::mem::take(&mut spec.extra);
-    let mut row = json!({ "version": row::VERSION, "id": task.id, "prompt": task.prompt });
-    let own: Map<_, _> = serde_json::from_value(serde_json::to_value(spec)?)?;
-    own.into_iter().chain(extra).for_each(|(key, value)| row[key] = value);
-    Ok(row)
+    let spec: Spec = super::spec(task)?;
+    super::spread(json!({ "version": row::VERSION, "id": task.id, "prompt": task.prompt }), &spec)
 }
 
 impl Spec {

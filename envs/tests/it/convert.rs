@@ -6,7 +6,13 @@ use serde_json::json;
 
 use crate::containers::load;
 use crate::contests::{apps, livecodebench, verl};
-use crate::fakes::{ADD, SUM, refusal};
+use crate::fakes::{ADD, SUM, refusal, task};
+
+#[test]
+fn a_published_row_is_the_same_task_alone_as_in_a_file() {
+    let row = livecodebench(json!([{"input": "1", "output": "2"}]), "");
+    assert_eq!(envs::task(&row).unwrap(), task(&row.to_string()));
+}
 
 #[test]
 fn what_is_written_reads_back_as_the_same_tasks() {

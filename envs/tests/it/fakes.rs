@@ -1,6 +1,7 @@
 //! A model that says what it is told to, and languages that run nothing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -16,6 +17,9 @@ pub const ADD: &str = r#"{"id":"add","prompt":"Write add.","language":"python","
 
 /// A task in no one language.
 pub const SUM: &str = r#"{"id":"sum","prompt":"Sum.","cases":[{"input":"1 2\n","output":"3\n"}]}"#;
+
+/// How often code with the word `counted` has been judged.
+pub static COUNTED: AtomicUsize = AtomicUsize::new(0);
 
 pub fn config(assignments: &[&str]) -> Result<Config> {
     assignments
@@ -161,6 +165,7 @@ impl Executor for Language {
         if code.contains("outage") {
             bail!("the sandbox is down");
         }
+        COUNTED.fetch_add(usize::from(code.contains("counted")), Ordering::Relaxed);
         let (passed, total) = (code.matches("right").count(), tests.count());
         let status = if passed == total { Status::Ok } else { Status::WrongAnswer };
         let mut verdict = Verdict::new(status, passed, total);

@@ -12,6 +12,7 @@ mod fakes;
 mod hub;
 mod humaneval;
 mod mix;
+mod repair;
 mod rewards;
 mod rows;
 mod single_turn;

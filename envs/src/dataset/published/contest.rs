@@ -5,7 +5,7 @@ use rlcore::{Limits, Tests};
 
 use super::{Unusable, fenced};
 use crate::code::Spec;
-use crate::dataset::row::{MAX_MEMORY_MIB, MAX_SECONDS};
+use crate::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
 
 pub(super) const INTERACTIVE: Unusable = Unusable("that are interactive");
 

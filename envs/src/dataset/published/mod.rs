@@ -109,9 +109,7 @@ fn required(row: &mut Fields, key: &str) -> Result<String> {
 
 /// `code` in a fence that nothing in it can close. What a prompt template adds starts a new line.
 fn fenced(language: &str, code: &str) -> String {
-    let longest = code.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(3.max(longest + 1));
-    format!("{fence}{language}\n{}\n{fence}\n", code.trim_start_matches(['\n', '\r']).trim_end())
+    code::fenced(language, code.trim_start_matches(['\n', '\r'])) + "\n"
 }
 
 /// The names in `code`, in order.

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use rlcore::{Build, Json, Limits, SandboxSpec, Status, bad_input};
+use rlcore::{Build, Json, Limits, SandboxSpec, bad_input};
 
+use super::healthcheck::Healthcheck;
 use super::host::{self, Host};
 use super::{folder, refuse_if};
 use crate::dataset::{Fields, row};
+use crate::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
 use crate::world::Play;
 use crate::world::site::{self, Site};
 
@@ -19,15 +20,6 @@ pub(super) const KEYS: &[&str] = &[
     "build_timeout_sec", "docker_image", "os", "cpus", "memory_mb", "memory", "storage_mb",
     "storage", "gpus", "gpu_types", "tpu", "mcp_servers", "skills_dir", "env", "healthcheck",
     "workdir", "network_mode", "allowed_hosts", "allow_internet",
-];
-
-const HEALTHCHECK_KEYS: &[&str] = &[
-    "command",
-    "interval_sec",
-    "timeout_sec",
-    "start_period_sec",
-    "start_interval_sec",
-    "retries",
 ];
 
 /// Values may be `${NAME}` or `${NAME:-default}`.
@@ -50,16 +42,6 @@ pub(super) struct Environment {
     workdir: Option<String>,
     variables: Variables,
     healthcheck: Option<Healthcheck>,
-}
-
-#[derive(Clone)]
-pub(super) struct Healthcheck {
-    command: String,
-    interval: f64,
-    seconds: f64,
-    start_period: f64,
-    start_interval: f64,
-    retries: u32,
 }
 
 impl Environment {
@@ -198,48 +180,6 @@ impl Environment {
     }
 }
 
-impl Healthcheck {
-    pub(super) fn take(parent: &mut Fields) -> Result<Option<Self>> {
-        if !parent.has("healthcheck") {
-            return Ok(None);
-        }
-        let mut table = parent.table("healthcheck", HEALTHCHECK_KEYS)?;
-        let mut pause = |key, default| match table.take::<f64>(key, "a number")?.unwrap_or(default)
-        {
-            pause @ 0.0..=row::MAX_SECONDS => Ok(pause),
-            pause => Err(table.wrong(key, &pause.to_string(), "from 0 to 86400")),
-        };
-        Ok(Some(Self {
-            interval: pause("interval_sec", 5.0)?,
-            start_period: pause("start_period_sec", 0.0)?,
-            start_interval: pause("start_interval_sec", 5.0)?,
-            seconds: seconds(&mut table, "timeout_sec")?.unwrap_or(30.0),
-            retries: table.take("retries", "a whole number")?.unwrap_or(3),
-            command: table.text("command", "Add a shell command whose exit 0 means healthy")?,
-        }))
-    }
-
-    /// As in Docker, failures in the start period do not count.
-    pub(super) async fn wait(&self, site: &Site, user: Option<&str>) -> Result<()> {
-        let command = site.command(&self.command, user, self.seconds);
-        let (start, mut failures) = (Instant::now(), 0);
-        loop {
-            let is_starting = start.elapsed().as_secs_f64() < self.start_period;
-            let outcome = site.workspace.exec(&command).await?;
-            if outcome.status == Status::Ok {
-                return Ok(());
-            }
-            failures += u32::from(!is_starting);
-            if failures >= self.retries.max(1) {
-                let what = format!("the healthcheck {}", site::ending(&command, &outcome));
-                return Err(site::broken(what, &outcome.stdout));
-            }
-            let pause = if is_starting { self.start_interval } else { self.interval };
-            tokio::time::sleep(Duration::from_secs_f64(pause)).await;
-        }
-    }
-}
-
 /// Whether `table` asks for the network, if it says.
 pub(super) fn network(table: &mut Fields) -> Result<Option<bool>> {
     let mode = table.filled("network_mode")?.map(|mode| mode.trim().to_lowercase());
@@ -256,7 +196,7 @@ pub(super) fn network(table: &mut Fields) -> Result<Option<bool>> {
 }
 
 pub(super) fn seconds(table: &mut Fields, key: &str) -> Result<Option<f64>> {
-    row::number(table, key, 30.0 * row::MAX_SECONDS)
+    row::number(table, key, 30.0 * MAX_SECONDS)
 }
 
 pub(super) fn variables(table: &mut Fields) -> Result<Variables> {
@@ -290,7 +230,7 @@ pub(super) fn expand(variables: &Variables) -> Result<Variables> {
 
 /// In MiB, from a number under `key`, or from a text such as "2G" under `old_key`.
 fn size(table: &mut Fields, key: &str, old_key: &str) -> Result<Option<u64>> {
-    let most = row::MAX_MEMORY_MIB as f64;
+    let most = MAX_MEMORY_MIB as f64;
     let new = row::number(table, key, most)?.map(|mib| mib.ceil() as u64);
     let Some(text) = table.filled(old_key)? else { return Ok(new) };
     let upper = text.trim().to_uppercase();

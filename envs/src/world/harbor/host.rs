@@ -58,7 +58,6 @@ impl Table {
             return Ok(None);
         }
         let mut table = own.table("host", KEYS)?;
-        table.refuse_slips(KEYS)?;
         let version = table.take("version", "a whole number")?.unwrap_or(VERSION);
         let key = table.path("version");
         ensure!(version <= VERSION, "`{key}` is {version}, which needs a newer Temper");

@@ -7,7 +7,8 @@ use rlcore::{Json, text};
 use serde_json::Map;
 
 use super::artifacts::Artifact;
-use super::environment::{self, Environment, Healthcheck, Variables};
+use super::environment::{self, Environment, Variables};
+use super::healthcheck::Healthcheck;
 use super::rewards::{Gate, Strategy};
 use super::verifier::{self, Verifier};
 use super::{host, refuse_if};

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rlcore::{Json, Task, bad_input};
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::{KIND, Spec, runners};
 use crate::dataset::{Fields, row};
-use crate::world::{Prompts, shelf};
+use crate::limits::MAX_SECONDS;
+use crate::world::{Prompts, shelf, spread};
 
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
@@ -38,7 +39,7 @@ pub(crate) fn read(row: Fields, base: &Path) -> Result<Task> {
         pass_to_pass: tests(&mut row, "PASS_TO_PASS")?,
         workdir: row.filled("workdir")?,
         test_command: row.filled("test_command")?.map(|script| script.replace("\r\n", "\n")),
-        test_seconds: row::number(&mut row, "test_seconds", row::MAX_SECONDS)?,
+        test_seconds: row::number(&mut row, "test_seconds", MAX_SECONDS)?,
         test_network: row.take("test_network", "true or false")?.unwrap_or(false),
         prompts: Prompts::take(&mut row)?,
         extra: row.only(&["version", "difficulty", "topic", "tags"]),
@@ -53,11 +54,7 @@ pub(in crate::world) fn to_row(task: &Task) -> Result<Json> {
         let folder = shelf::find(&spec.base_commit)?.into_os_string().into_string();
         spec.repo = Some(folder.map_err(|name| bad_input!("{name:?} is not UTF-8. Move it"))?);
     }
-    let extra = std::mem::take(&mut spec.extra);
-    let mut row = json!({ "instance_id": task.id, "problem_statement": task.prompt });
-    let own: Map<_, _> = serde_json::from_value(serde_json::to_value(spec)?)?;
-    own.into_iter().chain(extra).for_each(|(key, value)| row[key] = value);
-    Ok(row)
+    spread(json!({ "instance_id": task.id, "problem_statement": task.prompt }), &spec)
 }
 
 fn check(spec: &Spec) -> Result<()> {
