@@ -44,6 +44,16 @@ pub(crate) fn check_env(env: &BTreeMap<String, String>) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a path for `put` or `get` that could lead out of a workspace.
+#[cfg(target_os = "linux")]
+pub(crate) fn check_path(path: &str) -> Result<()> {
+    ensure_input!(
+        path.split('/').all(|part| !["", ".."].contains(&part)),
+        "`{path}` is not a path inside the workspace"
+    );
+    Ok(())
+}
+
 pub(crate) fn check_seconds(seconds: f64) -> Result<()> {
     ensure_input!(
         seconds.is_finite() && seconds > 0.0,

@@ -38,6 +38,12 @@ pub(super) struct ImageConfig {
     pub(super) user: String,
 }
 
+/// Where a spec's image comes from, once `sandbox.container.images` has been applied.
+pub(super) enum Source<'a> {
+    Named(&'a str),
+    Built(&'a Build, BuildContext),
+}
+
 pub(super) struct Images {
     /// By name. An entry is locked while its image is being made.
     known: Mutex<HashMap<String, Arc<tokio::sync::Mutex<State>>>>,
@@ -52,10 +58,17 @@ enum State {
     Failed(Instant, String),
 }
 
-/// The image that stands for the one that a spec names.
-pub(super) fn name<'a>(config: &'a ContainerConfig, wanted: &'a str) -> Result<&'a str> {
-    let name = config.images.get(wanted).map_or(wanted, String::as_str);
-    check_image_name(name).context("`image`").map(|()| name)
+impl<'a> Source<'a> {
+    /// Needs no engine, so that a bad spec is refused before one is looked for.
+    pub(super) fn new(config: &'a ContainerConfig, spec: &'a SandboxSpec) -> Result<Self> {
+        if let Some(build) = &spec.build {
+            return Ok(Self::Built(build, BuildContext::read(build, &config.images)?));
+        }
+        let wanted = spec.image.as_deref().unwrap_or_default();
+        let name = config.images.get(wanted).map_or(wanted, String::as_str);
+        check_image_name(name).context("`image`")?;
+        Ok(Self::Named(name))
+    }
 }
 
 impl Images {
@@ -67,24 +80,17 @@ impl Images {
         &self,
         engine: &Engine,
         config: &ContainerConfig,
-        spec: &SandboxSpec,
+        source: Source<'_>,
     ) -> Result<Arc<Image>> {
-        let Some(build) = &spec.build else {
-            let name = name(config, spec.image.as_deref().unwrap_or_default())?;
-            let pull = async {
-                engine.call(&["pull", "--quiet", name], PULL_LIMIT).await.with_context(|| {
-                    format!(
-                        "cannot get the image `{name}`. Pull it by hand, or name another for it in \
-                         `sandbox.container.images`"
-                    )
-                })
-            };
-            return self.once(engine, name, pull).await;
-        };
-        let context = BuildContext::read(build, &config.images)?;
-        let (tag, context) = spawn_blocking(move || (context.tag(), context)).await?;
-        let tag = tag?;
-        self.once(engine, &tag, run_build(engine, config, build, &context, &tag)).await
+        match source {
+            Source::Named(name) => self.once(engine, name, pull(engine, name)).await,
+            Source::Built(build, context) => {
+                // Hashed each time, since a task's files may change during a run.
+                let (tag, context) = spawn_blocking(move || (context.tag(), context)).await?;
+                let tag = tag?;
+                self.once(engine, &tag, run_build(engine, config, build, &context, &tag)).await
+            }
+        }
     }
 
     /// Has the next episode look for an image again, which someone may have removed.
@@ -137,6 +143,15 @@ async fn inspect(engine: &Engine, name: &str) -> Result<Image> {
     let printed = engine.call(&["image", "inspect", name], PATIENCE).await?;
     let read = serde_json::from_str::<[Image; 1]>(&printed).map(|[image]| image);
     read.with_context(|| format!("cannot read what `{}` says of `{name}`", engine.name))
+}
+
+async fn pull(engine: &Engine, name: &str) -> Result<String> {
+    engine.call(&["pull", "--quiet", name], PULL_LIMIT).await.with_context(|| {
+        format!(
+            "cannot get the image `{name}`. Pull it by hand, or name another for it in \
+             `sandbox.container.images`"
+        )
+    })
 }
 
 async fn run_build(

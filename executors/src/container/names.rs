@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context as _, Result};
 
 use super::engine::{Engine, PATIENCE};
+use crate::landlock::procfs;
 
 pub(super) const LABEL: &str = "temper.sandbox";
 
@@ -51,9 +52,7 @@ fn prefix() -> Result<String> {
 
 /// Tells a living process from every other that has had its id.
 fn birth(pid: &str) -> Option<String> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.parse::<u32>().ok()?)).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let started = stat.rsplit(')').next()?.split_whitespace().nth(19)?;
+    let started = procfs::started(pid.parse().ok()?)?;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Some(digest(&format!("{boot} {started}")))
 }

@@ -7,9 +7,8 @@ use async_trait::async_trait;
 use rlcore::{Guard, Sandbox, SandboxSpec, Workspace, bad_input, ensure_input};
 use tokio::sync::OnceCell;
 
-use super::context::BuildContext;
 use super::engine::Engine;
-use super::images::{self, Images};
+use super::images::{Images, Source};
 use super::pool::Pool;
 use super::workspace::Opened;
 use super::{ContainerConfig, launch, names};
@@ -39,25 +38,25 @@ impl Containers {
         }
     }
 
-    /// The engine and its options, if they can honour the spec.
-    async fn plan(&self, spec: &SandboxSpec) -> Result<(&Arc<Engine>, Vec<String>)> {
+    /// The engine, its options and the image's source, if they can honour the spec.
+    async fn plan<'a>(
+        &'a self,
+        spec: &'a SandboxSpec,
+    ) -> Result<(&'a Arc<Engine>, Vec<String>, Source<'a>)> {
         spec::check(spec)?;
         ensure_input!(
             spec.writable.is_empty(),
             "a container may change none of this machine's files, so `writable` cannot go with an image"
         );
         ensure_input!(!spec.host_network, "`host_network` cannot go with an image. Use `network`");
-        match &spec.build {
-            Some(build) => drop(BuildContext::read(build, &self.config.images)?),
-            None => drop(images::name(&self.config, spec.image.as_deref().unwrap_or_default())?),
-        }
+        let source = Source::new(&self.config, spec)?;
         let find = async || {
             let engine = Engine::find(&self.config).await?;
             names::sweep(&engine).await?;
             anyhow::Ok(Arc::new(engine))
         };
         let engine = self.engine.get_or_try_init(find).await?;
-        Ok((engine, launch::options(engine, &self.config, spec)?))
+        Ok((engine, launch::options(engine, &self.config, spec)?, source))
     }
 
     /// Asks on a thread of its own, since the caller's may belong to a runtime.
@@ -77,8 +76,8 @@ impl Sandbox for Containers {
         if let Some(landlock) = self.delegate(spec)? {
             return landlock.open(spec).await;
         }
-        let (engine, mut options) = self.plan(spec).await?;
-        let image = self.images.get(engine, &self.config, spec).await?;
+        let (engine, mut options, source) = self.plan(spec).await?;
+        let image = self.images.get(engine, &self.config, source).await?;
         options.push(image.id.clone());
         let place = self.pool.place().await?;
         let _busy = self.pool.busy();

@@ -19,7 +19,7 @@ use super::images::ImageConfig;
 use super::pool::Pool;
 use super::wire::Kind;
 use crate::meter::SLEEP_FACTOR;
-use crate::spec::{check_env, check_seconds};
+use crate::spec::{check_env, check_path, check_seconds};
 
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What an entry point gets in place of the image's `CMD`.
@@ -170,12 +170,4 @@ fn conclude(outcome: &mut Outcome, fields: &[String]) {
 
 fn variable((name, value): (&String, &String)) -> String {
     format!("{name}={value}")
-}
-
-fn check_path(path: &str) -> Result<()> {
-    ensure_input!(
-        path.split('/').all(|part| !["", ".."].contains(&part)),
-        "`{path}` is not a path inside the workspace"
-    );
-    Ok(())
 }

@@ -52,9 +52,7 @@ impl Portable {
         program: &Program<'_>,
     ) -> Result<Verdict> {
         let grader = Grader::new(language, sandbox, program)?;
-        let Program { code, starter, entry_point, limits, seed, .. } = *program;
-        let mode = grader.mode();
-        let job = Job { code, starter, entry_point, mode, packages: None, limits, seed };
+        let job = Job::new(program, grader.mode());
         let answer = portable(language, &job)?;
         grader.grade(&Sent { service, language, job, answer }).await
     }

@@ -7,7 +7,8 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use rlcore::ensure_input;
+
+use crate::spec::check_path;
 
 pub(super) struct Folder {
     /// Holds `work`, and is out of the command's reach.
@@ -143,11 +144,8 @@ impl Drop for Folder {
 }
 
 fn split(path: &str) -> Result<(Vec<&str>, &str)> {
+    check_path(path)?;
     let mut parts: Vec<_> = path.split('/').collect();
-    ensure_input!(
-        parts.iter().all(|part| !["", ".."].contains(part)),
-        "`{path}` is not a path inside the workspace"
-    );
     let name = parts.pop().unwrap_or_default();
     Ok((parts, name))
 }

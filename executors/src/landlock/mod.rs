@@ -26,11 +26,15 @@ mod group;
 #[cfg(target_os = "linux")]
 mod hierarchy;
 #[cfg(target_os = "linux")]
+mod local;
+#[cfg(target_os = "linux")]
 mod namespaces;
+#[cfg(target_os = "linux")]
+mod opened;
 #[cfg(target_os = "linux")]
 mod pod;
 #[cfg(target_os = "linux")]
-mod procfs;
+pub(crate) mod procfs;
 #[cfg(target_os = "linux")]
 mod rules;
 #[cfg(target_os = "linux")]
@@ -47,8 +51,6 @@ mod vfork;
 mod view;
 #[cfg(target_os = "linux")]
 mod walls;
-#[cfg(target_os = "linux")]
-mod workspace;
 
 use std::path::PathBuf;
 use std::sync::Once;
@@ -184,7 +186,7 @@ impl Plugin<dyn Sandbox> for UnconfinedConfig {
 
 #[cfg(target_os = "linux")]
 fn local(concurrency: Option<usize>, walls: Option<&LandlockConfig>) -> Result<Box<dyn Sandbox>> {
-    Ok(Box::new(workspace::Local::new(concurrency, walls)?))
+    Ok(Box::new(local::Local::new(concurrency, walls)?))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -8,7 +8,6 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use anyhow::{Context as _, Result, ensure};
@@ -18,6 +17,7 @@ use tokio::task::spawn_blocking;
 
 use super::attributes::Roots;
 use super::folder::Folder;
+use super::opened::{Ground, Opened};
 use super::tenant::{self, Tenant};
 use super::{PodConfig, filter, group, spawn, supervise};
 use crate::slots::Slots;
@@ -35,12 +35,6 @@ pub(super) struct Pod {
     opened: AtomicU32,
     /// Whether a task has had the pod's own files, which cannot be made fresh again.
     is_used: AtomicBool,
-}
-
-struct Opened {
-    slots: Slots,
-    overrides: Overrides,
-    place: Arc<Place>,
 }
 
 struct Place {
@@ -112,7 +106,7 @@ impl Sandbox for Pod {
         let (mut place, spec) =
             (Place { tenant, folder, workdir: None, lent: Vec::new() }, spec.clone());
         let place = spawn_blocking(move || place.furnish(&spec, is_task).map(|()| place)).await??;
-        Ok(Box::new(Opened { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
+        Ok(Box::new(Opened::new(&self.slots, overrides, place)))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -124,37 +118,6 @@ impl Sandbox for Pod {
             Guard::new("users", true, "each workspace has its own, and none is the worker's"),
             Guard::new("seccomp", true, "a command stays in its process group, and cannot trace"),
         ]
-    }
-}
-
-#[async_trait]
-impl Workspace for Opened {
-    async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let (place, mut command) = (self.place.clone(), command.clone());
-        // The workspace's one user stands for the image's root.
-        command.user.take_if(|user| ["0", "root"].contains(&user.as_str()));
-        let mut command = self.overrides.apply(&command)?;
-        for name in ["HOME", "TMPDIR"] {
-            let home = || place.folder.path().to_string_lossy().into();
-            command.env.entry(name.into()).or_insert_with(home);
-        }
-        self.slots.run(command, move |command, cancelled| place.run(command, cancelled)).await
-    }
-
-    async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.place.folder.write(path, contents, 0o644)
-    }
-
-    async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.place.folder.write(path, contents, 0o755)
-    }
-
-    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.place.folder.read(path, max_bytes)
-    }
-
-    async fn close(self: Box<Self>) -> Result<()> {
-        Ok(spawn_blocking(move || drop(self)).await?)
     }
 }
 
@@ -183,6 +146,24 @@ impl Place {
             self.workdir = Some(made);
         }
         Ok(())
+    }
+}
+
+impl Ground for Place {
+    fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    fn adapt(&self, command: &Command, overrides: &Overrides) -> Result<Command> {
+        let mut command = command.clone();
+        // The workspace's one user stands for the image's root.
+        command.user.take_if(|user| ["0", "root"].contains(&user.as_str()));
+        let mut command = overrides.apply(&command)?;
+        for name in ["HOME", "TMPDIR"] {
+            let home = || self.folder.path().to_string_lossy().into();
+            command.env.entry(name.into()).or_insert_with(home);
+        }
+        Ok(command)
     }
 
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome> {

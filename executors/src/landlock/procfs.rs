@@ -8,6 +8,8 @@ use libc::{clockid_t, pid_t};
 /// The unit of times in `/proc`, on every architecture that the filter knows.
 const TICKS_PER_SECOND: f64 = 100.0;
 const PF_FORKNOEXEC: u64 = 0x40;
+/// The number in proc_pid_stat(5) of the first field after the name.
+const FIRST_FIELD: usize = 3;
 
 pub(super) struct Stat {
     state: char,
@@ -43,10 +45,8 @@ impl Stat {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        // The second field is a name of the program's own choosing.
-        let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().collect();
-        // Numbered as in proc_pid_stat(5).
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let fields = fields(text)?;
+        let field = |number: usize| fields.get(number - FIRST_FIELD)?.parse::<u64>().ok();
         Some(Self {
             state: fields.first()?.chars().next()?,
             before_exec: field(9)? & PF_FORKNOEXEC != 0,
@@ -58,6 +58,13 @@ impl Stat {
 
 pub(super) fn processes() -> io::Result<Vec<pid_t>> {
     numbered("/proc")
+}
+
+/// When a process started, in ticks since the machine did.
+pub(crate) fn started(process: pid_t) -> Option<u64> {
+    let stat = read(process, "stat")?;
+    let ticks = *fields(&stat)?.get(22 - FIRST_FIELD)?;
+    ticks.parse().ok()
 }
 
 pub(super) fn threads(process: pid_t) -> Vec<pid_t> {
@@ -95,6 +102,11 @@ pub(super) fn clock_seconds(clock: clockid_t) -> Option<f64> {
 pub(super) fn numbered(folder: &str) -> io::Result<Vec<pid_t>> {
     let entries = fs::read_dir(folder)?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// The fields of a `stat` file after the name, which is of the program's own choosing.
+fn fields(stat: &str) -> Option<Vec<&str>> {
+    Some(stat.rsplit_once(')')?.1.split_whitespace().collect())
 }
 
 fn kib(text: &str, label: &str) -> Option<u64> {

@@ -5,6 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context as _, Result};
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::slots::cores;
+
 const LARGEST: usize = 32;
 
 pub(crate) struct Batches<I, O> {
@@ -14,8 +16,7 @@ pub(crate) struct Batches<I, O> {
 
 impl<I: Clone, O> Batches<I, O> {
     pub(crate) fn new() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { waiting: Mutex::default(), turns: Semaphore::new(cores.div_ceil(2)) }
+        Self { waiting: Mutex::default(), turns: Semaphore::new(cores().div_ceil(2)) }
     }
 
     /// What `work` gives for `input`, alone or among others. Where it does not give a result for

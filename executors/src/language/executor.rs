@@ -126,8 +126,7 @@ impl<L: Language> Executor for Executing<L> {
 
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
         let grader = Grader::new(L::NAMES[0], sandbox, program)?;
-        let Program { code, starter, entry_point, limits, seed, .. } = *program;
-        let job = Job { starter, entry_point, seed, mode: grader.mode(), ..script(code, limits) };
+        let job = Job::new(program, grader.mode());
         let (built, refused) = self.build(sandbox, job, program.packages).await?;
         let mut verdict = match built {
             Ok(artifact) => grader.grade(&Ready::<L>::new(artifact, sandbox)).await?,

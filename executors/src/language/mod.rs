@@ -17,7 +17,7 @@ pub(crate) use batches::Batches;
 pub(crate) use executor::Settings;
 pub(crate) use packages::Package;
 pub use packages::{Packages, Policy};
-use rlcore::Limits;
+use rlcore::{Limits, Program};
 pub(crate) use site::{Site, Steps, reading, strings, variables};
 
 use crate::judge::Run;
@@ -108,6 +108,11 @@ pub(crate) enum Mode<'a> {
 }
 
 impl<'a> Job<'a> {
+    pub(crate) fn new(program: &Program<'a>, mode: Mode<'a>) -> Self {
+        let Program { code, starter, entry_point, limits, seed, .. } = *program;
+        Self { code, starter, entry_point, mode, packages: None, limits, seed }
+    }
+
     /// The source of its assertions, if it has any.
     pub(crate) fn tests(&self) -> &'a str {
         if let Mode::Asserts { tests, .. } = self.mode { tests } else { "" }

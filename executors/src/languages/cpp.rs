@@ -265,10 +265,7 @@ fn leading_headers<'a>(source: &Source<'a>) -> HashSet<&'a str> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense(|job| {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        job.is_trivial(&answer);
-        let _ = (source(job, &answer), leading_headers(&answer));
+    super::tests::survives_nonsense_in(&DIALECT, |job, answer, _| {
+        let _ = (source(job, answer), leading_headers(answer));
     });
 }

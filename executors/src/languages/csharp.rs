@@ -345,9 +345,5 @@ fn literal(text: &str, _: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense(|job| {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        job.is_trivial(&answer);
-    });
+    super::tests::survives_nonsense_in(&DIALECT, |_, _, _| ());
 }

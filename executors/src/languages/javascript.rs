@@ -249,9 +249,5 @@ fn literal(text: &str, previous: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense(|job| {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        job.is_trivial(&answer);
-    });
+    super::tests::survives_nonsense_in(&DIALECT, |_, _, _| ());
 }

@@ -29,6 +29,17 @@ mod tests {
     use rlcore::{Limits, Seed};
 
     use crate::language::{Job, Mode};
+    use crate::syntax::{self, Dialect, Source};
+
+    /// As [`survives_nonsense`], and `shape` also gets the completed answer and its preamble.
+    pub(super) fn survives_nonsense_in(dialect: &Dialect, shape: impl Fn(&Job, &Source, &str)) {
+        survives_nonsense(|job| {
+            let completed = syntax::complete(job.starter, job.code, job.tests(), dialect);
+            let answer = Source::new(&completed.code, dialect);
+            job.is_trivial(&answer);
+            shape(job, &answer, &completed.preamble);
+        });
+    }
 
     /// Gives `shape` seeded nonsense as answer, starter and tests, in each mode.
     pub(super) fn survives_nonsense(shape: impl Fn(&Job)) {

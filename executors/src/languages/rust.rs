@@ -378,10 +378,7 @@ fn literal(text: &str, _: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense(|job| {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        job.is_trivial(&answer);
-        let _ = source(job, &answer, &completed.preamble);
+    super::tests::survives_nonsense_in(&DIALECT, |job, answer, preamble| {
+        let _ = source(job, answer, preamble);
     });
 }

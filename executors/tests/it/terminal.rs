@@ -78,6 +78,20 @@ async fn the_hosts_folders_of_the_same_names_are_out_of_reach() {
 }
 
 #[tokio::test]
+#[ignore = "needs namespaces; scripts/test.sh runs it"]
+async fn a_view_that_was_checked_vouches_for_no_other() {
+    let (sandbox, mut spec) = (sandbox(), terminal("/app"));
+    spec.folders.clear();
+    for _ in 0..2 {
+        sandbox.check(&spec).await.unwrap();
+    }
+    spec.readable = vec![std::env::temp_dir()];
+    for _ in 0..2 {
+        assert!(refusal(sandbox.check(&spec).await).contains("answers may read"));
+    }
+}
+
+#[tokio::test]
 async fn variables_memory_and_the_clock_are_honoured() {
     let env = [("A", "spec"), ("B", "spec")].map(|(name, value)| (name.into(), value.into()));
     let spec = spec(|spec| (spec.env, spec.memory_mib) = (env.into(), Some(100)));

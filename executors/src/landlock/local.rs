@@ -1,13 +1,14 @@
-//! The sandbox's async face: it queues commands and hands each to a blocking thread.
+//! The `landlock` and `unconfined` sandboxes: which specs they take, and the walls of a workspace.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::io::{self, ErrorKind::PermissionDenied};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
@@ -20,6 +21,7 @@ use super::attributes::Roots;
 use super::cgroup::{Cgroup, Shortage};
 use super::child::Confinement;
 use super::folder::Folder;
+use super::opened::{Ground, Opened};
 use super::view::{self, Layout, View};
 use super::walls::{self, NAMESPACE_ADVICE, Walls};
 use super::{LandlockConfig, group, rules, spawn, supervise};
@@ -32,14 +34,13 @@ pub(super) struct Local {
     /// The canonical path of the folder that holds the workspaces.
     temporary: PathBuf,
     walls: Option<Arc<Walls>>,
+    /// The views that `check` has made. Making one is slow, and a dataset's tasks have few kinds.
+    tried: Mutex<HashSet<ViewKey>>,
 }
 
-struct Opened {
-    slots: Slots,
-    overrides: Overrides,
-    /// Shared with running commands, so that the folder outlives them.
-    place: Arc<Place>,
-}
+/// All that a view and its ruleset are made from: `workdir`, `folders`, `readable`, `writable` and
+/// `host_network`.
+type ViewKey = (Option<String>, Vec<String>, Vec<PathBuf>, Vec<PathBuf>, bool);
 
 struct Place {
     /// Dropped first, since its skeleton lies in the folder.
@@ -61,7 +62,11 @@ impl Local {
         group::prepare()?;
         let walls = walls.map(|config| Walls::new(config, &temporary)).transpose()?.map(Arc::new);
         let slots = Slots::new(concurrency);
-        Ok(Self { slots, temporary, walls })
+        Ok(Self { slots, temporary, walls, tried: Mutex::default() })
+    }
+
+    fn tried(&self) -> MutexGuard<'_, HashSet<ViewKey>> {
+        self.tried.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Refuses what this sandbox cannot enforce.
@@ -99,15 +104,22 @@ impl Sandbox for Local {
             Some(walls) => place.confine(walls, &spec, None)?,
             None => {}
         }
-        Ok(Box::new(Opened { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
+        Ok(Box::new(Opened::new(&self.slots, overrides, place)))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
-        match self.accept(spec)? {
-            // Only making a view shows that the machine allows one.
-            (_, Some(_)) => self.open(spec).await.map(drop),
-            _ => Ok(()),
+        if self.accept(spec)?.1.is_none() {
+            return Ok(());
         }
+        let SandboxSpec { workdir, folders, readable, writable, host_network, .. } = spec.clone();
+        let key = (workdir, folders, readable, writable, host_network);
+        let is_known = self.tried().contains(&key);
+        if !is_known {
+            // Only making a view shows that the machine allows one.
+            self.open(spec).await?.close().await?;
+            self.tried().insert(key);
+        }
+        Ok(())
     }
 
     fn runs_images(&self) -> bool {
@@ -116,32 +128,6 @@ impl Sandbox for Local {
 
     fn guards(&self) -> Vec<Guard> {
         walls::guards(self.walls.as_deref())
-    }
-}
-
-#[async_trait]
-impl Workspace for Opened {
-    async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let place = self.place.clone();
-        let run = move |command: &Command, cancelled: &AtomicBool| place.run(command, cancelled);
-        self.slots.run(self.overrides.apply(command)?, run).await
-    }
-
-    async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.place.folder.write(path, contents, 0o644)
-    }
-
-    async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.place.folder.write(path, contents, 0o755)
-    }
-
-    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.place.folder.read(path, max_bytes)
-    }
-
-    async fn close(self: Box<Self>) -> Result<()> {
-        // A program may have left very many files.
-        Ok(spawn_blocking(move || drop(self)).await?)
     }
 }
 
@@ -197,6 +183,12 @@ impl Place {
             let denied = error.downcast_ref().map(io::Error::kind) == Some(PermissionDenied);
             if denied { refuse(&format!("{error:#}. {NAMESPACE_ADVICE}")) } else { error }
         })
+    }
+}
+
+impl Ground for Place {
+    fn folder(&self) -> &Folder {
+        &self.folder
     }
 
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome> {
