@@ -99,8 +99,8 @@ os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0,
 
 #[tokio::test]
 async fn pitfall_34_sixty_four_correct_jobs_at_once_all_pass() {
-    let limits = limits(|limits| limits.seconds = 1.0);
-    let code = "import time\nwhile time.process_time() < 0.2: pass\nprint('done')";
+    let limits = limits(|limits| limits.seconds = 0.5);
+    let code = "import time\nwhile time.process_time() < 0.1: pass\nprint('done')";
     for concurrency in [2, 64] {
         let mut config = LandlockConfig::default();
         config.concurrency = Some(concurrency);

@@ -21,6 +21,7 @@ mod terminal;
 mod trivial;
 mod workspace;
 
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use executors::{LandlockConfig, PythonConfig};
@@ -33,6 +34,15 @@ fn sandbox() -> Box<dyn Sandbox> {
     LandlockConfig::default().init().unwrap()
 }
 
+/// One sandbox for all of a test's programs, since each new one starts a fork server. A test has a
+/// thread of its own, with which this is dropped.
+fn this_tests_sandbox() -> Rc<dyn Sandbox> {
+    thread_local! {
+        static SANDBOX: Rc<dyn Sandbox> = Rc::from(sandbox());
+    }
+    SANDBOX.with(Rc::clone)
+}
+
 fn limits(change: impl FnOnce(&mut Limits)) -> Limits {
     let mut limits = Limits::default();
     change(&mut limits);
@@ -40,7 +50,7 @@ fn limits(change: impl FnOnce(&mut Limits)) -> Limits {
 }
 
 async fn exec(code: &str, limits: &Limits) -> Execution {
-    PYTHON.exec(&*sandbox(), code, b"", limits).await.unwrap()
+    PYTHON.exec(&*this_tests_sandbox(), code, b"", limits).await.unwrap()
 }
 
 /// What a program prints, which must end well.
@@ -51,7 +61,7 @@ async fn printed(code: &str) -> String {
 }
 
 async fn grade_within(code: &str, tests: &Tests, limits: &Limits) -> Verdict {
-    PYTHON.run(&*sandbox(), &Program::new(code, tests, limits)).await.unwrap()
+    PYTHON.run(&*this_tests_sandbox(), &Program::new(code, tests, limits)).await.unwrap()
 }
 
 async fn grade(code: &str, tests: &Tests) -> Verdict {

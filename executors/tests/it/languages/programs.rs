@@ -1,6 +1,5 @@
 //! Whole programs: toolchains, compiling, and checkers.
 
-use executors::PythonConfig;
 use rlcore::Status::*;
 use rlcore::{Checker, Limits, Program, registry};
 
@@ -134,11 +133,11 @@ async fn a_cache_cannot_be_poisoned_and_is_rebuilt_when_it_is_gone() {
 #[tokio::test]
 async fn a_checker_takes_any_right_answer() {
     let divisor = "def check(given, expected, found): return 1 < int(found) and int(given.strip('[]')) % int(found) == 0";
-    let limits = Limits::default();
+    let (sandbox, limits) = (sandbox(), Limits::default());
     let grade = async |checker, code, tests| {
         let mut program = Program::new(code, tests, &limits);
         program.checker = Some(Checker::new(checker, &**PYTHON));
-        let ran = PythonConfig::default().init().run(&*sandbox(), &program).await;
+        let ran = PYTHON.run(&*sandbox, &program).await;
         ran.map(|verdict| (verdict.status, verdict.passed))
     };
     let (printed, returned) =
