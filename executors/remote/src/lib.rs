@@ -4,6 +4,9 @@
 //!
 //! [`serve`] is the service. The sandboxes register themselves, so a binary only writes
 //! `use worker as _;`.
+//!
+//! Only Temper's own crates call this one, so its API may change in any release.
+#![doc(hidden)]
 
 mod client;
 mod context;
@@ -15,6 +18,5 @@ mod protocol;
 mod server;
 mod token;
 
-#[doc(hidden)]
 pub use modal::relay;
 pub use server::{Options, serve};

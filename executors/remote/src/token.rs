@@ -1,6 +1,6 @@
 //! The secret that a worker shares with its clients.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rlcore::config::Sources;
 use rlcore::{bad_input, ensure_input};
 
@@ -37,11 +37,4 @@ pub(crate) fn read(variable: &str) -> Result<String> {
         "{variable} must hold only ASCII letters, digits and punctuation"
     );
     Ok(token.into())
-}
-
-/// A token or a name that nobody can guess.
-pub(crate) fn fresh() -> Result<String> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow!("no random numbers: {error}"))?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use axum::body::Bytes;
+use executors::Policy;
 use rlcore::{
     Config, Execution, Executor, Installation, Limits, Program, Sandbox, Tests, Verdict, bad_input,
     registry,
@@ -27,6 +28,9 @@ const BATCH_BYTES: usize = 8 << 20;
 #[async_trait]
 pub(crate) trait Workers: Send + Sync {
     async fn ask(&self, order: &Order) -> Result<Bytes>;
+
+    /// Whether they are known to have no way to a package registry.
+    fn are_offline(&self) -> bool;
 }
 
 /// Makes the executors of a sandbox on other machines.
@@ -45,12 +49,18 @@ struct Remote {
 
 impl Executors {
     pub fn new(config: &Config, workers: Arc<dyn Workers>) -> Self {
+        let are_offline = workers.are_offline();
         let imports = registry::names("executors").into_iter().filter_map(|name| {
             let table = config.plugin("executors", name).cloned();
             let table = table.or_else(|| registry::defaults("executors", name).ok())?;
             let packages = table.get("packages")?;
             let chosen = json!({ "policy": packages["policy"], "allow": packages["allow"] });
-            Some((name, serde_json::from_value(chosen).ok()?))
+            let mut chosen: Imports = serde_json::from_value(chosen).ok()?;
+            // An answer could otherwise turn its failure into a fault by importing a common package.
+            if are_offline {
+                chosen.policy = Policy::Listed;
+            }
+            Some((name, chosen))
         });
         Self { workers, imports: Arc::new(imports.collect()) }
     }

@@ -8,13 +8,13 @@ use axum::body::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder};
 use rlcore::fleet::Miss;
-use rlcore::{Guard, Json, SandboxSpec, bad_input, text};
+use rlcore::{Guard, SandboxSpec, bad_input, text, token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
+use crate::context;
 use crate::protocol::{Failure, KEY_HEADER, Nothing, TOKEN_HEADER};
-use crate::{context, token};
 
 /// How long a worker may hold a request before it says that the work goes on. Proxies and TCP put
 /// up with that much silence.
@@ -56,18 +56,6 @@ pub(crate) fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
 impl Order {
     pub fn new(path: impl Into<String>, body: &impl Serialize) -> Result<Self> {
         Ok(Self { path: path.into(), body: serde_json::to_vec(body)?.into() })
-    }
-
-    /// The same, with only the packages that the experiment lists. With no registry in reach, an
-    /// answer could otherwise turn its failure into a fault by importing a common one.
-    pub fn offline(&self) -> Result<Self> {
-        let mut body: Json = serde_json::from_slice(&self.body)?;
-        for source in ["answer", "checker", "program"] {
-            if let Some(policy) = body.pointer_mut(&format!("/{source}/imports/policy")) {
-                *policy = "listed".into();
-            }
-        }
-        Self::new(&self.path, &body)
     }
 
     /// Asks whether `spec` could be opened.

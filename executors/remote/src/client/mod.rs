@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::executor::{Executors, Workers};
 pub(crate) use self::link::{Link, Order, new_client};
-pub(crate) use crate::protocol::refuse_host_access;
+pub(crate) use self::workspace::Tenancy;
 use crate::{process, token};
 
 /// The `sandbox.remote` table.
@@ -77,7 +77,7 @@ impl Plugin<dyn Sandbox> for RemoteConfig {
 impl Sandbox for Remote {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
         let (link, reply) = self.workers.place(&Order::open(spec).await?).await?;
-        link.hold(&reply)
+        link.hold(&reply, None)
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -129,5 +129,9 @@ impl Listed {
 impl Workers for Listed {
     async fn ask(&self, order: &Order) -> Result<Bytes> {
         Ok(self.place(order).await?.1)
+    }
+
+    fn are_offline(&self) -> bool {
+        false
     }
 }

@@ -14,27 +14,44 @@ use tokio::task::JoinHandle;
 use super::link::{Link, Order, parse};
 use crate::protocol::{Blob, Ended, Exec, Get, Got, Nothing, Opened, Put};
 
+/// The right to a machine that serves one workspace. Dropping it gives the machine back too, but
+/// nothing waits for that.
+#[async_trait]
+pub(crate) trait Tenancy: Send + Sync {
+    async fn end(self: Box<Self>) -> Result<()>;
+}
+
 struct Held {
     link: Link,
     path: String,
     /// Renews the workspace until `in_use` is dropped, and then closes it.
     keeper: JoinHandle<()>,
     in_use: oneshot::Sender<()>,
+    tenancy: Option<Box<dyn Tenancy>>,
 }
 
 impl Link {
-    /// Opens a workspace on this worker.
-    pub async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
-        self.hold(&self.call(&Order::open(spec).await?).await?)
+    /// Opens a workspace on this worker, whose machine ends with it.
+    pub async fn open(
+        &self,
+        spec: &SandboxSpec,
+        tenancy: Box<dyn Tenancy>,
+    ) -> Result<Box<dyn Workspace>> {
+        let reply = self.call(&Order::open(spec).await?).await?;
+        self.hold(&reply, Some(tenancy))
     }
 
     /// The workspace that this worker's `reply` tells of.
-    pub(super) fn hold(&self, reply: &[u8]) -> Result<Box<dyn Workspace>> {
+    pub(super) fn hold(
+        &self,
+        reply: &[u8],
+        tenancy: Option<Box<dyn Tenancy>>,
+    ) -> Result<Box<dyn Workspace>> {
         let Opened { id, expire_seconds } = parse(reply)?;
         let period = Duration::from_secs_f64((expire_seconds / 4.0).clamp(0.05, 60.0));
         let (path, (in_use, released)) = (format!("/v1/workspaces/{id}"), oneshot::channel());
         let keeper = tokio::spawn(keep(self.clone(), path.clone(), period, released));
-        Ok(Box::new(Held { link: self.clone(), path, keeper, in_use }))
+        Ok(Box::new(Held { link: self.clone(), path, keeper, in_use, tenancy }))
     }
 }
 
@@ -75,6 +92,9 @@ impl Workspace for Held {
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
+        if let Some(tenancy) = self.tenancy {
+            return tenancy.end().await;
+        }
         drop(self.in_use);
         Ok(self.keeper.await?)
     }

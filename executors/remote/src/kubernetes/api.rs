@@ -91,8 +91,10 @@ impl Api {
         self.call(Method::DELETE, path, None).await.map(drop)
     }
 
-    /// `None` for a 404. Each of our calls is safe to repeat, so an outage is waited out. A call is
-    /// always tried, however the last one went.
+    /// `None` for a 404. Each of our calls is safe to repeat, so an outage is waited out.
+    ///
+    /// Each call backs off on its own. In a `Fleet`, claims that a full quota refuses would keep the
+    /// server resting, and hold up the deletions that make room.
     async fn call(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Option<Json>> {
         let (started, mut pause) = (Instant::now(), Duration::from_millis(100));
         let error = loop {

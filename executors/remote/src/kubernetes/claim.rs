@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use async_trait::async_trait;
 use chrono::{SecondsFormat, Utc};
-use rlcore::{Json, bad_input, text};
+use rlcore::{Json, bad_input, text, token};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::api::{Api, VERSION};
 use super::steward;
-use crate::token;
+use crate::client::Tenancy;
 
 /// The reasons for `Ready=False` that only a change to the cluster's objects can cure.
 const MISCONFIGURED: [&str; 5] = [
@@ -59,7 +60,8 @@ struct Life {
 impl Claim {
     /// Claims a pod of `pool`, and waits until it is ready.
     pub(super) async fn new(terms: &Arc<Terms>, pool: &str) -> Result<(Self, Address)> {
-        let name = format!("temper-{}", token::fresh()?);
+        // The controller may name a pod or a service after it, and those get 63 characters.
+        let name = format!("temper-{}", &token::fresh()?[..32]);
         let life = Life { terms: terms.clone(), pool: pool.into(), name };
         let ((held, holder), (ready, address)) = (oneshot::channel(), oneshot::channel());
         let (report, released) = oneshot::channel();
@@ -79,6 +81,14 @@ impl Claim {
     pub(super) async fn release(self) {
         drop(self.held);
         let _ = self.released.await;
+    }
+}
+
+#[async_trait]
+impl Tenancy for Claim {
+    async fn end(self: Box<Self>) -> Result<()> {
+        self.release().await;
+        Ok(())
     }
 }
 

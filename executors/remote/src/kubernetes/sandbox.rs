@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use axum::body::Bytes;
-use rlcore::{Command, Config, Executor, Json, Outcome, Sandbox, SandboxSpec, Workspace};
+use rlcore::{Config, Executor, Json, Sandbox, SandboxSpec, Workspace};
 use tokio::sync::Mutex;
 
 use super::api::Api;
@@ -28,12 +28,6 @@ struct Pods {
     pools: BTreeMap<String, Pool>,
     /// With every header but those that name a pod.
     router: Link,
-}
-
-/// A workspace that ends with its pod.
-struct Claimed {
-    workspace: Box<dyn Workspace>,
-    claim: Claim,
 }
 
 impl Kubernetes {
@@ -58,7 +52,7 @@ impl Kubernetes {
 impl Sandbox for Kubernetes {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
         let (claim, link) = self.pods.claim(spec).await?;
-        Ok(Box::new(Claimed { workspace: link.open(spec).await?, claim }))
+        link.open(spec, Box::new(claim)).await
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -94,38 +88,14 @@ impl Pods {
 #[async_trait]
 impl Workers for Pods {
     async fn ask(&self, order: &Order) -> Result<Bytes> {
-        let order = order.offline()?;
         let (claim, link) = self.claim(&SandboxSpec::default()).await?;
-        let reply = link.call(&order).await;
+        let reply = link.call(order).await;
         claim.release().await;
         reply
     }
-}
 
-#[async_trait]
-impl Workspace for Claimed {
-    async fn exec(&self, command: &Command) -> Result<Outcome> {
-        self.workspace.exec(command).await
-    }
-
-    async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.workspace.put(path, contents).await
-    }
-
-    async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.workspace.put_program(path, contents).await
-    }
-
-    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.workspace.get(path, max_bytes).await
-    }
-
-    async fn halt(&self) -> Result<()> {
-        self.workspace.halt().await
-    }
-
-    async fn close(self: Box<Self>) -> Result<()> {
-        self.claim.release().await;
-        Ok(())
+    /// Answers go to a pool without `network`.
+    fn are_offline(&self) -> bool {
+        true
     }
 }

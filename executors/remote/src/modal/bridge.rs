@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
+use async_trait::async_trait;
 use rlcore::bad_input;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -17,7 +18,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::ModalConfig;
-use crate::client::Link;
+use crate::client::{Link, Tenancy};
 use crate::token;
 
 /// How long the release of a sandbox is waited for. The bridge goes on trying.
@@ -93,7 +94,7 @@ impl Bridge {
 
     /// A new sandbox, whose image may take `build_seconds` more.
     pub(super) async fn lease(&self, shape: &Shape, build_seconds: f64) -> Result<Lease> {
-        let ((port, key), token) = (self.ready().await?, token::fresh()?);
+        let ((port, key), token) = (self.ready().await?, rlcore::token::fresh()?);
         let env = [(token::VARIABLE, token.as_str()), ("TEMPER_DISPOSABLE", "1")].into();
         let mut line = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
         let order = serde_json::to_string(&Order { key: &key, env, shape })?;
@@ -120,7 +121,7 @@ impl Bridge {
         command.process_group(0);
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = spawned.map_err(|error| refuse(format!("{error}. Set `python`")))?;
-        let key = token::fresh()?;
+        let key = rlcore::token::fresh()?;
         let settings = json!({
             "version": 1, "key": key, "app": app, "registry_secret": registry_secret,
             "worker": worker.as_deref().map(|path| path.to_string_lossy()),
@@ -142,9 +143,10 @@ impl Bridge {
     }
 }
 
-impl Lease {
+#[async_trait]
+impl Tenancy for Lease {
     /// Returns once Modal has been told to terminate the sandbox.
-    pub(super) async fn release(self) -> Result<()> {
+    async fn end(self: Box<Self>) -> Result<()> {
         if self.line.shutdown(Shutdown::Write).is_ok() {
             let mut line = TcpStream::from_std(self.line)?;
             let _ = timeout(PATIENCE, line.read_to_end(&mut Vec::new())).await;

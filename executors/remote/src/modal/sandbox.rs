@@ -7,13 +7,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use axum::body::Bytes;
 use rlcore::fleet::Miss;
-use rlcore::{Command, Config, Executor, Outcome, Sandbox, SandboxSpec, Workspace};
+use rlcore::{Config, Executor, Sandbox, SandboxSpec, Workspace};
 use rlcore::{bad_input, ensure_input};
 use tokio::sync::Mutex;
 
 use super::ModalConfig;
 use super::bridge::{Bridge, Lease, Shape};
-use crate::client::{Executors, Order, Workers, refuse_host_access};
+use crate::client::{Executors, Order, Workers};
+use crate::protocol::refuse_host_access;
 
 /// A sandbox has this much more than its task, so that the worker outlives a command at its limit.
 const WORKER_MIB: u64 = 256;
@@ -30,12 +31,6 @@ struct Judges {
     /// Each is filled when it is needed, and again once Modal has ended its sandbox.
     seats: Vec<Mutex<Option<Arc<Lease>>>>,
     next: AtomicUsize,
-}
-
-/// A workspace that ends with its sandbox.
-struct Leased {
-    workspace: Box<dyn Workspace>,
-    lease: Lease,
 }
 
 /// Modal writes the name into a Dockerfile.
@@ -67,7 +62,8 @@ impl Sandbox for Modal {
             spec.image = Some("built".into());
         }
         let lease = bridge.lease(&shape, build.map_or(0.0, |build| build.seconds)).await?;
-        Ok(Box::new(Leased { workspace: lease.link.open(&spec).await?, lease }))
+        let link = lease.link.clone();
+        link.open(&spec, Box::new(lease)).await
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -99,12 +95,11 @@ impl Judges {
 #[async_trait]
 impl Workers for Judges {
     async fn ask(&self, order: &Order) -> Result<Bytes> {
-        let offline = if self.bridge.config.network { None } else { Some(order.offline()?) };
         let seat = &self.seats[self.next.fetch_add(1, Ordering::Relaxed) % self.seats.len()];
         let mut losses = 0;
         loop {
             let lease = self.seated(seat).await?;
-            match lease.link.attempt(offline.as_ref().unwrap_or(order)).await {
+            match lease.link.attempt(order).await {
                 Ok(reply) => return Ok(reply),
                 Err(Miss::Final(error)) => return Err(error),
                 Err(Miss::Busy(wait)) => tokio::time::sleep(wait).await,
@@ -118,32 +113,9 @@ impl Workers for Judges {
             }
         }
     }
-}
 
-#[async_trait]
-impl Workspace for Leased {
-    async fn exec(&self, command: &Command) -> Result<Outcome> {
-        self.workspace.exec(command).await
-    }
-
-    async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.workspace.put(path, contents).await
-    }
-
-    async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.workspace.put_program(path, contents).await
-    }
-
-    async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.workspace.get(path, max_bytes).await
-    }
-
-    async fn halt(&self) -> Result<()> {
-        self.workspace.halt().await
-    }
-
-    async fn close(self: Box<Self>) -> Result<()> {
-        self.lease.release().await
+    fn are_offline(&self) -> bool {
+        !self.bridge.config.network
     }
 }
 

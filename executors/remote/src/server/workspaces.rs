@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::http::StatusCode;
-use rlcore::{Command, Workspace, bad_input, ensure_input, text, unknown_name};
+use rlcore::{Command, Workspace, bad_input, ensure_input, text, token, unknown_name};
 use tokio::sync::{RwLock, watch};
 
 use super::gate::Turn;
@@ -14,7 +14,6 @@ use super::grading::check_limits;
 use super::reply::parse;
 use super::{Reply, lock};
 use crate::protocol::{Blob, Ended, Exec, Get, Got, Nothing, Put};
-use crate::token;
 
 /// Each is served at `/v1/workspaces/ID/NAME`.
 pub(super) const VERBS: [&str; 4] = ["exec", "put", "get", "halt"];
