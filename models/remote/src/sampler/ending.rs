@@ -2,12 +2,9 @@
 //! and cut where the local sampler would have stopped.
 
 use anyhow::Result;
-use rlcore::{Completion, Request, Sampling, Stop, Template};
+use rlcore::{Completion, Repetition, Request, Sampling, Stop, Template};
 
 use super::dialect::Drawn;
-
-/// A stretch counts as stuck if it holds its pattern at least this often.
-const REPEATS: usize = 4;
 
 /// The most tokens that the request, the model's context and the step's budget leave.
 pub(super) fn allowance(request: &Request, template: &dyn Template) -> usize {
@@ -28,15 +25,16 @@ pub(super) fn complete(
 ) -> Result<Completion> {
     let (Drawn { mut ids, mut logprobs, has_stopped }, sampling) = (drawn, &request.sampling);
     let stop_tokens = if sampling.ignore_stop_tokens { Vec::new() } else { template.stop_tokens() };
-    let (at_text, at_repetition) = (text_end(&ids, sampling, template)?, stuck_end(&ids, sampling));
-    let found = (1..).zip(&ids).find_map(|(len, token)| {
+    let at_text = text_end(&ids, sampling, template)?;
+    let mut repetition = Repetition::new(sampling);
+    let found = (1_usize..).zip(&ids).find_map(|(len, token)| {
         let in_all = request.sampled_before + len;
         let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));
         let rules = [
             (stop_tokens.contains(token), Stop::Token),
             (at_text == Some(len), Stop::Text),
             (len >= sampling.max_new_tokens || !affordable, Stop::Length),
-            (at_repetition == Some(len), Stop::Repetition),
+            (repetition.is_stuck(&ids[..len - 1], *token), Stop::Repetition),
         ];
         rules.into_iter().find(|(holds, _)| *holds).map(|(_, stop)| (len, stop))
     });
@@ -79,21 +77,4 @@ fn text_end(ids: &[u32], sampling: &Sampling, template: &dyn Template) -> Result
         }
     }
     Ok(None)
-}
-
-/// How many tokens it takes until the last `max_repeated_tokens` are one pattern over and over.
-fn stuck_end(ids: &[u32], sampling: &Sampling) -> Option<usize> {
-    let limit = sampling.max_repeated_tokens;
-    if sampling.ignore_stop_tokens || ids.len() < limit {
-        return None;
-    }
-    let end = |period: usize| {
-        let mut streak = 0;
-        let last = (period..ids.len()).find(|&at| {
-            streak = if ids[at] == ids[at - period] { streak + 1 } else { 0 };
-            streak + period >= limit
-        });
-        last.map(|at| at + 1)
-    };
-    (1..=limit / REPEATS).filter_map(end).min()
 }

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Client, RequestBuilder, redirect};
+use reqwest::{Client, RequestBuilder};
 use rlcore::fleet::Miss;
 use rlcore::text::excerpt;
 use rlcore::{Json, NotFinite, bad_input};
 use serde::de::DeserializeOwned;
 
 const MAX_BODY_MIB: usize = 64;
-const CONNECTING: Duration = Duration::from_secs(10);
 /// vLLM and SGLang close a connection that has been idle for 5 s.
 const IDLE: Duration = Duration::from_secs(3);
 /// A shorter token would match by chance.
@@ -32,28 +30,10 @@ pub(super) struct Reply {
 }
 
 impl Http {
-    /// It sends the token in the variable `token_env`, if that is set.
-    pub fn new(token_env: &str) -> Result<Self> {
-        let token = std::env::var(token_env).ok().map(|token| token.trim().to_owned());
-        let (token, mut headers) = (token.filter(|token| !token.is_empty()), HeaderMap::new());
-        if let Some(token) = &token {
-            let value = HeaderValue::from_str(&format!("Bearer {token}")).ok();
-            let mut value = value.filter(|_| token.is_ascii()).ok_or_else(|| {
-                bad_input!(
-                    "{token_env} holds a line break or a character past ASCII. Copy it again"
-                )
-            })?;
-            value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
-        }
-        let client = Client::builder()
-            .default_headers(headers)
-            .user_agent(concat!("temper/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .no_proxy()
-            .connect_timeout(CONNECTING)
-            .pool_idle_timeout(IDLE)
-            .build()?;
+    /// It sends `token`, which is that of the variable `token_env`.
+    pub fn new(token_env: &str, token: Option<String>) -> Result<Self> {
+        let builder = crate::client::builder(token_env, token.as_deref())?;
+        let client = builder.no_proxy().pool_idle_timeout(IDLE).build()?;
         Ok(Self { client, token_env: token_env.into(), token })
     }
 

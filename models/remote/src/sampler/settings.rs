@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use rlcore::config::Sources;
 use rlcore::fleet::{self, Fleet};
 use rlcore::{Adapter, Context, Plugin, Sampler, ensure_input};
 use serde::{Deserialize, Serialize};
@@ -98,12 +99,13 @@ impl Settings {
     fn build(self, dialect: Dialect, cx: &Context) -> Result<Box<dyn Sampler>> {
         let Self { urls, urls_file, outage_seconds, token_env, folder, model } = self;
         let fleet = Fleet::new(dialect.table(), &urls, urls_file.as_deref(), outage_seconds)?;
-        let store = Store::open(folder, dialect, Http::new(&token_env)?)?;
+        let token = read_token(&token_env)?;
+        let store = Store::open(folder, dialect, Http::new(&token_env, token.clone())?)?;
         let initial = cx.config.model.adapter.as_deref().map(Adapter::read).transpose()?;
         let reference = initial.map(|adapter| store.write(&adapter, 0)).transpose()?;
         let client = Client {
             dialect,
-            http: Http::new(&token_env)?,
+            http: Http::new(&token_env, token)?,
             template: cx.template()?,
             model: cx.config.model.name.clone(),
             served_as: model,
@@ -113,4 +115,15 @@ impl Settings {
         let shared = Shared { fleet, client, servers: Mutex::default(), store, reference };
         Ok(Box::new(Remote { shared: Arc::new(shared), current }))
     }
+}
+
+/// The token in a variable of the environment, or else of `.env`.
+fn read_token(variable: &str) -> Result<Option<String>> {
+    let token = match std::env::var(variable) {
+        Ok(token) => Some(token),
+        Err(_) => {
+            Sources::dotenv()?.into_iter().rfind(|line| line.0 == variable).map(|line| line.1)
+        }
+    };
+    Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
 }

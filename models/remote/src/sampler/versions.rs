@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::future::join_all;
-use rlcore::{Adapter, bad_input};
+use rlcore::{Adapter, bad_input, token};
 use serde_json::json;
 
 use super::dialect::Dialect;
@@ -69,8 +69,7 @@ impl Store {
     }
 
     pub fn write(self: &Arc<Self>, adapter: &Adapter, number: u64) -> Result<Arc<Version>> {
-        let unique = getrandom::u64().map_err(|error| anyhow!("no random numbers: {error}"))?;
-        let name = format!("temper-v{number}-{unique:016x}");
+        let name = format!("temper-v{number}-{}", &token::fresh()?[..16]);
         let path = self.folder.join(&name);
         let version =
             Version { name, number, path, holders: Mutex::default(), store: self.clone() };

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Url, redirect};
+use reqwest::header::{HeaderValue, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, Url};
 use rlcore::config::Oai;
 use rlcore::text::excerpt;
 use rlcore::{Json, bad_input};
@@ -15,7 +15,6 @@ use super::Reply;
 use super::answer::{self, Failure, Kind};
 
 const MAX_BODY_MIB: usize = 8;
-const CONNECTING: Duration = Duration::from_secs(10);
 const UNLOADING: Duration = Duration::from_secs(60);
 const OLLAMA_PORT: u16 = 11434;
 /// A shorter key would match by chance.
@@ -46,22 +45,7 @@ impl Server {
                 excerpt(&settings.base_url)
             )
         })?;
-        let mut headers = HeaderMap::new();
-        if let Some(key) = &key {
-            let value = HeaderValue::from_str(&format!("Bearer {key}")).ok();
-            let mut value = value.filter(|_| key.is_ascii()).ok_or_else(|| {
-                bad_input!(
-                    "OAI_API_KEY holds a line break or a character past ASCII. Copy it again"
-                )
-            })?;
-            value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
-        }
-        let http = Client::builder()
-            .default_headers(headers)
-            .user_agent(concat!("temper/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECTING)
+        let http = crate::client::builder(Oai::KEY_VARIABLE, key.as_deref())?
             .timeout(Duration::from_secs_f64(settings.timeout_seconds));
         let http = if is_loopback(&base) { http.no_proxy() } else { http }.build()?;
         let key = key.filter(|key| key.len() >= SHORTEST_KEY);

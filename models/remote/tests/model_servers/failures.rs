@@ -89,6 +89,24 @@ async fn the_token_is_sent_and_never_shown() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_token_may_be_in_dotenv() {
+    // The working folder is the whole process's, so the test runs again in one of its own.
+    if std::env::var_os("IS_BESIDE_DOTENV").is_none() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(".env"), "ONLY_IN_DOTENV=secret\n").unwrap();
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.args(["--exact", "failures::the_token_may_be_in_dotenv"]);
+        let ran = child.env("IS_BESIDE_DOTENV", "1").current_dir(folder.path()).output().unwrap();
+        let printed = String::from_utf8_lossy(&ran.stdout);
+        assert!(printed.contains(" 1 passed"), "{printed}");
+        return;
+    }
+    let (server, client) = pair(Kind::Vllm, &["@.token_env=ONLY_IN_DOTENV"]).await;
+    server.inside().token = Some("secret");
+    assert_eq!(text(&client.ask(|_| {}).await.unwrap().ids), "hello$");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_reply_that_cannot_be_trained_on_is_an_error() {
     let reply = |ids, logprobs| {
         let choice = json!({ "token_ids": ids, "logprobs": { "token_logprobs": logprobs }, "finish_reason": "stop" });
