@@ -3,6 +3,8 @@
 //! This crate never depends on burn or on `envs`: a task is a folder of files to it. It speaks the
 //! Hub's commit and LFS protocols itself, because `hf-hub` sends large files through Xet alone.
 //!
+//! Only Temper's own crates call this one, so its API may change in any release.
+//!
 //! ```no_run
 //! # async fn copy() -> anyhow::Result<()> {
 //! use hub::{Hub, PushOptions};
@@ -13,6 +15,7 @@
 //! # Ok(())
 //! # }
 //! ```
+#![doc(hidden)]
 
 mod card;
 mod client;
