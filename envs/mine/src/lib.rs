@@ -1,8 +1,8 @@
 //! Turns the history of a repository into Harbor tasks, and proves each one.
 //!
-//! A [`Pipeline`] draws [`Candidate`]s from a [`Repository`], and [`mine()`] makes a task of each that
-//! survives its filters and the proof. This crate never depends on burn or on a tokenizer, and runs
-//! the repository's code only in the sandbox.
+//! A [`Pipeline`] draws [`Candidate`]s from a [`Repository`], and `temper mine` makes a task of each
+//! that survives its filters and the proof. This crate never depends on burn or on a tokenizer, and
+//! runs the repository's code only in the sandbox.
 
 mod bootstrap;
 mod change;
@@ -12,6 +12,7 @@ mod maker;
 mod miner;
 mod observer;
 mod options;
+mod paths;
 mod pipeline;
 mod pipelines;
 mod proof;
@@ -20,8 +21,11 @@ mod statement;
 mod task;
 
 pub use change::Change;
+#[doc(hidden)]
 pub use journal::Summary;
+#[doc(hidden)]
 pub use miner::mine;
+#[doc(hidden)]
 pub use options::Options;
 pub use pipeline::{Candidate, Grading, Pipeline};
 pub use repository::Repository;

@@ -6,10 +6,11 @@ use anyhow::Result;
 use rlcore::text;
 
 use crate::Grading;
-use crate::change::{Marks, is_source};
+use crate::change::Marks;
 use crate::journal::Dropped;
 use crate::miner::Mine;
 use crate::observer::{Observer, Seen, State, Status};
+use crate::paths::is_source;
 use crate::task::Draft;
 
 #[derive(Debug, Default, PartialEq)]

@@ -77,7 +77,7 @@ impl Bootstrap {
         };
         match found {
             Ok(recipe) => {
-                if !file.exists() || text::read_json::<Recipe>(&file).is_err() {
+                if text::read_json::<Recipe>(&file).is_err() {
                     std::fs::create_dir_all(file.parent().unwrap_or(&file))?;
                     std::fs::write(&file, serde_json::to_vec_pretty(&recipe)?)?;
                 }

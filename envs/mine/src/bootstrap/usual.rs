@@ -7,8 +7,8 @@ use rlcore::Json;
 use rlcore::text::shell_word;
 
 use super::Recipe;
-use crate::change::is_named;
 use crate::language::Language;
+use crate::paths::is_named;
 use crate::repository::{File, Git};
 
 const NODE_RUNNERS: [&str; 3] = ["jest", "vitest", "mocha"];

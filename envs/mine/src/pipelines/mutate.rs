@@ -5,8 +5,8 @@ use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use rlcore::{Context, Plugin};
 use serde::{Deserialize, Serialize};
 
-use crate::change::is_source;
 use crate::language::{Language, rust_tests};
+use crate::paths::is_source;
 use crate::{Candidate, Change, Grading, Pipeline, Repository};
 
 /// Formatters put spaces around operators, and none around the brackets of generics.

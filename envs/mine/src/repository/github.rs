@@ -107,6 +107,7 @@ impl GitHub {
             request = request.header("X-GitHub-Api-Version", "2022-11-28");
             request =
                 token().into_iter().fold(request, |request, token| request.bearer_auth(token));
+            let is_last = attempt + 1 == ATTEMPTS;
             let mut pause = Duration::from_millis(500 << attempt);
             match request.header("Accept", "application/vnd.github+json").send().await {
                 Err(error) => failure = format!("{:#}", anyhow::Error::new(error)),
@@ -119,11 +120,11 @@ impl GitHub {
                     let (status, told) = (response.status().as_u16(), wait(&response));
                     let said = text::excerpt(&response.text().await.unwrap_or_default());
                     failure = format!("{status} {said}");
+                    let is_limited = told.is_some() || status == 429 || said.contains("rate limit");
                     match status {
                         404 | 410 => return Ok(None),
-                        403 | 429
-                            if told.is_some() || status == 429 || said.contains("rate limit") =>
-                        {
+                        403 | 429 if is_limited && is_last => {}
+                        403 | 429 if is_limited => {
                             pause = told.unwrap_or(Duration::from_secs(60)).min(LONGEST_WAIT);
                             let hint = if token().is_none() {
                                 ". GITHUB_TOKEN would raise it"
@@ -145,7 +146,9 @@ impl GitHub {
                     }
                 }
             }
-            tokio::time::sleep(pause).await;
+            if !is_last {
+                tokio::time::sleep(pause).await;
+            }
         }
         bail!("GitHub's API fails: {failure}. Try again, or give a git URL to do without it")
     }
@@ -170,4 +173,38 @@ fn string(value: &Json) -> String {
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var(name).ok()?;
     Some(value.trim().trim_end_matches('/').to_owned()).filter(|value| !value.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_limit_is_waited_out_after_the_last_attempt() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for attempt in 1..=ATTEMPTS {
+                let (mut stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream)
+                    .lines()
+                    .map(|line| line.unwrap())
+                    .find(String::is_empty)
+                    .unwrap();
+                let seconds = if attempt == ATTEMPTS { 3600 } else { 0 };
+                let reply = format!(
+                    "HTTP/1.1 429 Too Many Requests\r\nretry-after: {seconds}\r\n\
+                     content-length: 0\r\nconnection: close\r\n\r\n"
+                );
+                stream.write_all(reply.as_bytes()).unwrap();
+            }
+        });
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let github = GitHub { client, name: "a/b".into(), url };
+        let asked = tokio::time::timeout(Duration::from_secs(60), github.get("issues/1")).await;
+        assert!(asked.unwrap().unwrap_err().to_string().contains("fails: 429"));
+    }
 }

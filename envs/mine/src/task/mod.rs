@@ -16,9 +16,9 @@ use tempfile::TempDir;
 pub(crate) use self::dockerfile::Dockerfile;
 use self::manifest::Provenance;
 use crate::bootstrap::Recipe;
-use crate::change::{SWEPT, is_hidden, is_named, is_source, test_folder};
 use crate::language::split_rust;
 use crate::miner::Mine;
+use crate::paths::{SWEPT, is_hidden, is_named, is_source, test_folder};
 use crate::repository::{File, licence};
 use crate::{Candidate, Change, Grading};
 
