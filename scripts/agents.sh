@@ -3,17 +3,14 @@
 # mini-swe-agent and OpenAI's package, under tmp/agents in Cargo's target folder.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 requirements=tests/peers/agents.txt
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/agents"
+folder="$(tool_folder agents)"
 
-# An environment cannot be renamed, so a copy of the requirements is what shows that it is whole.
-[ -x "$folder/bin/python" ] && cmp -s "$requirements" "$folder/requirements.txt" && exit
+is_whole "$folder" requirements.txt "$requirements" && exit
 rm -rf "$folder"
 python3 -m venv "$folder"
-"$folder/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
-  --only-binary :all: -r "$requirements"
+pip_install "$folder" -r "$requirements"
 # The sandbox cannot write here, so what each episode imports is compiled now.
 LITELLM_LOCAL_MODEL_COST_MAP=True MSWEA_SILENT_STARTUP=1 MSWEA_GLOBAL_CONFIG_DIR="$folder/config" \
   "$folder/bin/python" -I -c \

@@ -3,15 +3,13 @@
 # tmp/harbor in Cargo's target folder.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 # Only what the reader imports. The rest of Harbor's dependencies would take minutes.
 harbor=harbor==0.26.0
 needs=('pydantic==2.14.*' 'toml==0.10.*' 'pathspec==1.1.*' 'shortuuid==1.0.*')
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/harbor"
+folder="$(tool_folder harbor)"
 
-# An environment cannot be renamed, so this list is what shows that it is whole.
-[ -x "$folder/bin/python" ] && cmp -s <(echo "$harbor ${needs[*]}") "$folder/installed" && exit
+is_whole "$folder" installed <(echo "$harbor ${needs[*]}") && exit
 rm -rf "$folder"
 
 if python3 -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then
@@ -23,10 +21,6 @@ else
   echo "Harbor needs Python 3.12. Install that, or micromamba, then run this again." >&2
   exit 1
 fi
-install() {
-  "$folder/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
-    --root-user-action ignore --only-binary :all: "$@"
-}
-install "${needs[@]}"
-install --no-deps "$harbor"
+pip_install "$folder" "${needs[@]}"
+pip_install "$folder" --no-deps "$harbor"
 echo "$harbor ${needs[*]}" >"$folder/installed"

@@ -3,10 +3,9 @@
 # tmp/kubernetes in Cargo's target folder, and gVisor's runsc.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 packages=(etcd=3.4.16 kubernetes-server=1.34.3 kubernetes-client=1.34.3)
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/kubernetes"
+folder="$(tool_folder kubernetes)"
 
 # The list is written last, and so shows that the folder is whole.
 [ "$(cat "$folder/packages" 2>/dev/null)" = "${packages[*]}" ] && exit

@@ -3,13 +3,11 @@
 # transformers, PEFT and TensorBoard, under tmp/peers in Cargo's target folder.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 requirements=tests/peers/requirements.txt
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/peers"
+folder="$(tool_folder peers)"
 
-# An environment cannot be renamed, so a copy of the requirements is what shows that it is whole.
-[ -x "$folder/bin/python" ] && cmp -s "$requirements" "$folder/requirements.txt" && exit
+is_whole "$folder" requirements.txt "$requirements" && exit
 rm -rf "$folder"
 
 # conda-forge's torch is for the CPU alone, and pip then leaves it in place.
@@ -21,7 +19,5 @@ else
   echo "Installing PyPI's torch, which brings gigabytes of CUDA. With micromamba it is far less." >&2
   python3 -m venv "$folder"
 fi
-# -I keeps the user's own packages from standing in for these.
-"$folder/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
-  --root-user-action ignore --only-binary :all: -r "$requirements"
+pip_install "$folder" -r "$requirements"
 cp "$requirements" "$folder/requirements.txt"

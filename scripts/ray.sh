@@ -3,15 +3,12 @@
 # folder.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 requirements=tests/peers/ray.txt
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/ray"
+folder="$(tool_folder ray)"
 
-# An environment cannot be renamed, so a copy of the requirements is what shows that it is whole.
-[ -x "$folder/bin/python" ] && cmp -s "$requirements" "$folder/requirements.txt" && exit
+is_whole "$folder" requirements.txt "$requirements" && exit
 rm -rf "$folder"
 python3 -m venv "$folder"
-"$folder/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
-  --only-binary :all: -r "$requirements"
+pip_install "$folder" -r "$requirements"
 cp "$requirements" "$folder/requirements.txt"

@@ -3,12 +3,11 @@
 # folder: pytest in python/bin, and jest, vitest and mocha in node/node_modules.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/venv.sh
 python_packages=(pytest==8.4.2 iniconfig==2.1.0 packaging==25.0 pluggy==1.6.0 pygments==2.19.2)
 # vite is named because its later versions refuse early releases of Node 20.
 node_packages=(jest@29.7.0 mocha@11.7.4 vitest@3.2.4 vite@6.4.1)
-scratch="${CARGO_TARGET_DIR:-target}/tmp"
-mkdir -p "$scratch"
-folder="$(cd "$scratch" && pwd)/runners"
+folder="$(tool_folder runners)"
 
 # Each part's list of packages is written last, and shows that the part is whole.
 holds() {

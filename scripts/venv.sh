@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# What the scripts that provide tools have in common. They source it from the repository's root.
+
+# Prints the full path of tmp/NAME in Cargo's target folder.
+tool_folder() {
+  local scratch="${CARGO_TARGET_DIR:-target}/tmp"
+  mkdir -p "$scratch" && (cd "$scratch" && echo "$PWD/$1")
+}
+
+# Usage: is_whole ENVIRONMENT MARKER EXPECTED
+# An environment cannot be renamed, so a file that is written last is what shows that it is whole.
+is_whole() {
+  [ -x "$1/bin/python" ] && cmp -s "$1/$2" "$3"
+}
+
+# Usage: pip_install ENVIRONMENT ARGUMENT...
+# -I keeps the user's own packages from standing in for these.
+pip_install() {
+  "$1/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
+    --root-user-action ignore --only-binary :all: "${@:2}"
+}
