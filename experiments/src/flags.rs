@@ -5,29 +5,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, bad_input, ensure_input};
+use rlcore::{Config, bad_input, ensure_input};
 use rltrain::{Checkpoint, Trainer, TrainerBuilder};
 
+use crate::inherited::{STORED, holder, stored_config, suggest_model};
 use crate::observer::Observer;
-use crate::origin::Origin;
 use crate::print;
 
-const STORED: &str = "config.toml";
-/// The settings of a run that its adapter is used with.
-const WITH_ADAPTER: [&str; 8] = [
-    "model.name",
-    "model.revision",
-    "model.quant",
-    "prompt",
-    "limits",
-    "executors.use",
-    "sampling.max_new_tokens",
-    "sampling.stop",
-];
+/// A run that a signal stops has the status of a finished one. `temper_ray` tells them apart by this.
+const STOPPED: &str = "stopped after step";
 
 /// Flags that every command takes.
 #[derive(Args, Debug)]
-pub struct ConfigArgs {
+pub(crate) struct ConfigArgs {
     /// Lay this profile of the config file over its default one; may be repeated
     #[arg(long = "profile", value_name = "NAME")]
     pub(crate) profiles: Vec<String>,
@@ -63,30 +53,44 @@ pub struct TrainArgs {
     from: Option<PathBuf>,
     /// Print every setting with its source, and stop
     #[arg(long)]
-    pub show_config: bool,
+    pub(crate) show_config: bool,
     /// Print each result as a line of JSON
     #[arg(long)]
-    pub json: bool,
+    pub(crate) json: bool,
 }
 
-/// The defaults for using an adapter: its model, and if a run made it, that run's prompt and limits.
-pub fn adapter_sources(adapter: &Path) -> Result<Sources> {
-    with_adapter(Sources::default(), adapter)
-}
-
-/// Lays [`adapter_sources`] over `sources`.
-pub(crate) fn with_adapter(sources: Sources, adapter: &Path) -> Result<Sources> {
-    let sources = suggest_model(sources, adapter)?;
-    match stored_config(adapter) {
-        Some(stored) => sources.inherit(&stored, &WITH_ADAPTER),
-        None => Ok(sources),
+/// The config file, or without one the text `built_in`.
+pub(crate) fn file_or(path: Option<&Path>, built_in: &str) -> Result<Sources> {
+    match path {
+        Some(path) => Sources::file(path),
+        None => Sources::text("the built-in experiment", built_in),
     }
+}
+
+/// A trainer that prints its results, and notes the commit that it was built from.
+pub(crate) fn trainer(
+    config: &Config,
+    out: Option<PathBuf>,
+    resume: bool,
+    json: bool,
+) -> TrainerBuilder {
+    let resumed = out.clone().filter(|_| resume);
+    let mut observer = Observer::new(json, config.eval.temperature, resumed);
+    let mut trainer =
+        Trainer::builder(config).resume(resume).observer(move |event| observer.see(event));
+    if let Some(commit) = option_env!("TEMPER_COMMIT") {
+        trainer = trainer.commit(commit);
+    }
+    if let Some(out) = out {
+        trainer = trainer.out(out);
+    }
+    trainer
 }
 
 impl ConfigArgs {
     /// Adds the profiles, the environment, `--set`, and then `flags`: each a flag's name, its key,
     /// and its value if it was given.
-    pub fn resolve(
+    pub(crate) fn resolve(
         &self,
         mut sources: Sources,
         flags: &[(&str, &str, Option<String>)],
@@ -129,25 +133,11 @@ impl TrainArgs {
         if self.show_config {
             return self.show(&config);
         }
-        let resumed = self.out.clone().filter(|_| self.resume);
-        let mut observer = Observer::new(self.json, config.eval.temperature, resumed);
-        let mut trainer = Trainer::builder(&config)
-            .resume(self.resume)
-            .observer(move |event| observer.see(event));
-        if let Some(commit) = option_env!("TEMPER_COMMIT") {
-            trainer = trainer.commit(commit);
-        }
-        if let Some(out) = self.out {
-            trainer = trainer.out(out);
-        }
-        let outcome = adjust(trainer).run()?;
+        let outcome = adjust(trainer(&config, self.out, self.resume, self.json)).run()?;
         let (steps, folder) = (outcome.steps, outcome.folder.display());
         match outcome.interrupted {
             _ if outcome.rank > 0 => tracing::info!("the first learner has ended the run"),
-            true => {
-                // `temper_ray` tells a stopped run from a finished one by these words.
-                tracing::info!("stopped after step {steps}; go on with --out {folder} --resume")
-            }
+            true => tracing::info!("{STOPPED} {steps}; go on with --out {folder} --resume"),
             false => tracing::info!(
                 "finished {steps} steps; the adapter is in {}",
                 outcome.folder.join("adapter").display()
@@ -164,10 +154,7 @@ impl TrainArgs {
             .filter(|_| self.resume)
             .map(|out| out.join(STORED))
             .find(|path| path.is_file());
-        let mut sources = match &self.config {
-            Some(path) => Sources::file(path)?,
-            None => Sources::text("the built-in experiment", built_in)?,
-        };
+        let mut sources = file_or(self.config.as_deref(), built_in)?;
         // With no file named, a run goes on with, or starts from, the settings that it had.
         match (&self.config, &resumed, &self.from) {
             (None, Some(stored), _) => sources = sources.default_from(stored)?,
@@ -210,7 +197,7 @@ impl TrainArgs {
     }
 
     /// Prints every setting with its source.
-    pub fn show(&self, config: &Config) -> Result<()> {
+    pub(crate) fn show(&self, config: &Config) -> Result<()> {
         for (key, value) in config.values()? {
             let source = config.source(&key);
             match self.json {
@@ -225,29 +212,11 @@ impl TrainArgs {
     }
 }
 
-/// The config of the run or checkpoint that `folder` is, or is the adapter of.
-fn stored_config(folder: &Path) -> Option<PathBuf> {
-    Some(holder(folder).join(STORED)).filter(|path| path.is_file())
-}
-
-/// `folder`, or the run or checkpoint that it is the adapter of.
-fn holder(folder: &Path) -> PathBuf {
-    let whole = folder.canonicalize().ok().filter(|path| path.ends_with("adapter"));
-    let parent = whole.as_deref().and_then(Path::parent).filter(|_| !folder.join(STORED).is_file());
-    parent.unwrap_or(folder).into()
-}
-
-fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
-    let (adapter, source) = (Adapter::read(folder)?, folder.display().to_string());
-    if !adapter.base_model.is_empty() {
-        sources = sources.suggest(&source, "model.name", adapter.base_model)?;
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn rays_driver_looks_for_the_words_of_a_stopped_run() {
+        let constant = format!("INTERRUPTED = \"INFO {} \"", super::STOPPED);
+        assert!(include_str!("../ray/temper_ray/team.py").contains(&constant));
     }
-    if let Some(origin) = Origin::read(folder)? {
-        sources = sources.suggest(&source, "model.quant", origin.quant)?;
-    }
-    sources.suggest(&source, "model.lora.rank", adapter.rank)?.suggest(
-        &source,
-        "model.lora.alpha",
-        adapter.alpha,
-    )
 }

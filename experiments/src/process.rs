@@ -23,7 +23,9 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
         // With no desktop, Mesa prints an error each time that it asks one for its favourite card.
         let _ = dotenvy::from_read(&b"NODEVICE_SELECT=1"[..]);
     }
-    let chosen = std::env::var("TEMPER_LOG").ok().and_then(|filter| filter.parse().ok());
+    // An empty filter would be read as `error`.
+    let chosen = std::env::var("TEMPER_LOG").ok().filter(|filter| !filter.is_empty());
+    let chosen = chosen.and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| {
         Targets::new().with_default(Level::INFO).with_target("hf_hub", Level::ERROR)
     });
@@ -39,26 +41,6 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     }
     let _ = writeln!(Log, "error: {error:#}");
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
-}
-
-/// Waits for Ctrl-C or SIGTERM.
-pub(crate) async fn stop_signal() -> Result<()> {
-    #[cfg(unix)]
-    let mut other = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut other = tokio::signal::windows::ctrl_break()?;
-    tokio::select! {
-        received = tokio::signal::ctrl_c() => Ok(received?),
-        _ = other.recv() => Ok(()),
-    }
-}
-
-/// The result of `work`, or an error if a signal comes first. What it started is then cleared away.
-pub(crate) async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::select! {
-        result = work => result,
-        stopped = stop_signal() => stopped.and_then(|()| anyhow::bail!("stopped by a signal")),
-    }
 }
 
 /// Puts `.env`'s variables that are not settings, such as `HF_TOKEN`, where libraries look for
@@ -79,7 +61,7 @@ fn export_dotenv() {
 }
 
 /// Writes to stdout at once, and unlike `print!` does not panic when that is closed.
-pub fn print(text: impl Display) -> Result<()> {
+pub(crate) fn print(text: impl Display) -> Result<()> {
     let mut stdout = io::stdout();
     match progress::suspend(|| write!(stdout, "{text}").and_then(|()| stdout.flush())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -2,6 +2,10 @@
 //!
 //! A [`Job`] is packed with the Python package `temper_ray`, which runs on the cluster and has Ray
 //! place the processes. This crate never depends on burn, and places nothing itself.
+//!
+//! Only Temper's own crates call it, so any release may change it.
+
+#![doc(hidden)]
 
 mod cluster;
 mod job;

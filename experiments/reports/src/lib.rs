@@ -2,6 +2,10 @@
 //!
 //! This crate reads files alone. It never depends on burn or on a plugin, so it opens any run, made
 //! by any binary, also while that is being written.
+//!
+//! Only Temper's own crates call it, so any release may change it.
+
+#![doc(hidden)]
 
 mod comparison;
 mod curves;

@@ -27,5 +27,5 @@ struct Command {
 
 fn main() -> ExitCode {
     // The closure may give the trainer parts of its own, as in `trainer.algorithm(Box::new(Mine))`.
-    experiments::main(|| Command::parse().train.run(PROFILE, |trainer| trainer))
+    experiments::main_with(|command: Command| command.train.run(PROFILE, |trainer| trainer))
 }

@@ -22,5 +22,5 @@ struct Command {
 }
 
 fn main() -> ExitCode {
-    experiments::main(|| Command::parse().train.run(PROFILE, |trainer| trainer))
+    experiments::main_with(|command: Command| command.train.run(PROFILE, |trainer| trainer))
 }

@@ -1,12 +1,13 @@
 //! `temper eval`.
 
-use crate::print;
 use anyhow::Result;
 use rlcore::{Runner, Toolchains, ensure_input};
 use rltrain::Policy;
 use serde_json::json;
 
-use crate::commands::options::{Model, dataset, given, suited};
+use crate::commands::options::{Model, given};
+use crate::commands::suiting::{dataset, suiting};
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,19 +37,23 @@ impl Args {
             ("--max-new-tokens", "sampling.max_new_tokens", given(&self.max_new_tokens)),
             ("--max-new-tokens", "eval.max_new_tokens", given(&self.max_new_tokens)),
         ];
-        let tasks = dataset(&self.tasks)?.known().collect::<Result<Vec<_>>>()?;
-        let config = self.model.suggesting(&suited(&tasks), "eval.temperature", &flags)?;
-        let greedy = config.eval.temperature == 0.0;
-        let samples = self.samples.unwrap_or(if greedy { 1 } else { config.eval.samples });
         let mut ks = [&[1], self.k.as_slice()].concat();
         ks.sort_unstable();
         ks.dedup();
-        for k in &ks {
-            ensure_input!(
-                (1..=samples).contains(k),
-                "--k is {k}, but must be from 1 to --samples ({samples})"
-            );
-        }
+        let suit = suiting(|suggested| {
+            let config = self.model.suggesting(suggested, "eval.temperature", &flags)?;
+            let greedy = config.eval.temperature == 0.0;
+            let samples = self.samples.unwrap_or(if greedy { 1 } else { config.eval.samples });
+            for k in &ks {
+                ensure_input!(
+                    (1..=samples).contains(k),
+                    "--k is {k}, but must be from 1 to --samples ({samples})"
+                );
+            }
+            Ok((config, samples))
+        })?;
+        let tasks = dataset(&self.tasks)?.known().collect::<Result<Vec<_>>>()?;
+        let (config, samples) = suit(tasks.as_slice())?;
         let (toolchains, runtime) = (Toolchains::new(&config)?, tokio::runtime::Runtime::new()?);
         tasks.iter().try_for_each(|task| runtime.block_on(toolchains.check_for(task)))?;
         let policy = config.build::<dyn Policy>()?;

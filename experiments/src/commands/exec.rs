@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::print;
 use anyhow::Result;
 use rlcore::{Toolchains, bad_input, text};
 use serde_json::json;
 
 use crate::commands::options::{Settings, for_stdout, given};
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,12 +1,12 @@
 //! `temper generate`.
 
-use crate::print;
 use anyhow::Result;
 use rlcore::{Message, Request, Seed, Stop, ensure_input};
 use rltrain::Policy;
 use serde_json::json;
 
 use crate::commands::options::{Model, for_stdout, given};
+use crate::print;
 
 /// Training's limit suits short answers, and would cut most replies to a person.
 const MAX_NEW_TOKENS: usize = 512;

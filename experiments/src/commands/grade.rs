@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::print;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -16,6 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::commands::options::{Settings, for_stdout};
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,7 +9,7 @@ use rltrain::progress;
 
 use crate::commands::options::{Settings, for_stdout};
 use crate::print;
-use crate::process::unless_stopped;
+use crate::signals::unless_stopped;
 
 const AGENT_TURNS: usize = 20;
 

@@ -1,6 +1,7 @@
 //! The `temper` command. Each subcommand is a thin call into the crate that owns the job.
 
 mod ablate;
+mod completions;
 mod doctor;
 mod eval;
 mod exec;
@@ -18,14 +19,16 @@ mod serve;
 mod stages;
 mod staging;
 mod submit;
+mod suiting;
 mod tasks;
 mod trial;
 mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
+pub use self::completions::main_with;
 pub use self::stages::planner_coder;
 use crate::TrainArgs;
 
@@ -71,6 +74,8 @@ enum Command {
     Plugins(plugins::Args),
     /// Start a crate of your own, with an algorithm, a reward, a task source and a language
     New(new::Args),
+    /// Print the script with which a shell completes this program's command line
+    Completions(completions::Args),
 }
 
 /// Runs the whole `temper` command line, with whatever plugins the binary links. `built_in` is the
@@ -96,5 +101,6 @@ pub fn temper(built_in: &str) -> ExitCode {
         Command::Doctor(args) => args.run(),
         Command::Plugins(args) => args.run(),
         Command::New(args) => args.run(),
+        Command::Completions(args) => args.run(Command::command()),
     })
 }

@@ -45,7 +45,15 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).parent().map(PathBuf::from);
-        let checkout = std::path::absolute(self.temper.or(built_from).unwrap_or_default())?;
+        // A binary from a package was built on another machine.
+        let checkout =
+            self.temper.or(built_from.filter(|path| path.is_dir())).ok_or_else(|| {
+                bad_input!(
+                    "a new crate needs Temper's source. Clone it, and name that with --temper"
+                )
+            })?;
+        let checkout =
+            std::path::absolute(checkout).map_err(|error| bad_input!("--temper: {error}"))?;
         let lock = fs::read_to_string(checkout.join("Cargo.lock")).ok();
         let lock =
             lock.filter(|_| checkout.join("rlcore/Cargo.toml").is_file()).ok_or_else(|| {

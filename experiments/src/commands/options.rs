@@ -3,11 +3,12 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use crate::ConfigArgs;
 use anyhow::Result;
 use clap::Args;
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, Task, TaskSource, registry};
+use rlcore::{Adapter, Config, registry};
+
+use crate::ConfigArgs;
 
 /// A flag's name, its config key, and its value if it was given.
 pub type Flag<'a> = (&'a str, &'a str, Option<String>);
@@ -50,21 +51,6 @@ pub fn given(value: &Option<impl ToString>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
 }
 
-/// The tasks at `path`. They are read before the config, whose defaults depend on them.
-pub fn dataset(path: &str) -> Result<Box<dyn TaskSource>> {
-    Sources::default().resolve()?.build_named("dataset", serde_json::json!({ "path": path }))
-}
-
-/// The settings that such tasks need.
-pub fn suited<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Suggestion> {
-    let tasks = Vec::from_iter(tasks.into_iter().filter(|task| envs::is_in_workspace(task)));
-    let agent = [("env.use", "bash"), ("sampling.max_new_tokens", "1024")];
-    let agent = agent.into_iter().filter(|_| !tasks.is_empty());
-    // A mined task has an image, but needs none.
-    let has_images = tasks.iter().any(|task| task.spec["host"] != true);
-    agent.chain(has_images.then_some(("sandbox.use", "container"))).collect()
-}
-
 impl Settings {
     pub fn config(&self, flags: &[Flag]) -> Result<Config> {
         self.resolve(None, &[], flags)
@@ -100,7 +86,7 @@ impl Settings {
         let ours = suggested.iter().try_fold(Sources::default(), suggest)?;
         let sources = match (&self.config, adapter) {
             (Some(file), _) => Sources::file(file)?,
-            (None, Some(adapter)) => crate::flags::with_adapter(ours, adapter)?,
+            (None, Some(adapter)) => crate::inherited::with_adapter(ours, adapter)?,
             (None, None) => ours,
         };
         self.layers.resolve(sources, flags)

@@ -1,9 +1,10 @@
 //! `temper plan`.
 
-use crate::{TrainArgs, print};
 use anyhow::Result;
 use rlcore::config::Device;
 use rlcore::ensure_input;
+
+use crate::{TrainArgs, print};
 
 #[derive(clap::Args)]
 pub struct Args {

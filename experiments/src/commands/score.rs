@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use crate::print;
 use anyhow::{Context, Result};
 use rlcore::{Message, Template, Weights, bad_input, ensure_input, text};
 use rltrain::{Batch, Policy, Sequence};
@@ -10,6 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::commands::options::Model;
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {

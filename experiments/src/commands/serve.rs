@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::commands::options::Model;
 use crate::print;
-use crate::process::stop_signal;
+use crate::signals::stop_signal;
 
 /// The variable that holds the bearer token. A flag would show it to every user of the machine.
 const TOKEN: &str = "TEMPER_SERVE_TOKEN";

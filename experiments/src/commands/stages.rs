@@ -7,16 +7,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use rlcore::config::Sources;
 use rlcore::{Adapter, Config, Runner, ensure_input};
-use rltrain::{Policy, Trainer};
+use rltrain::Policy;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::export;
 use super::options::{Flag, given};
-use crate::observer::Observer;
-use crate::process::unless_stopped;
+use crate::flags::{file_or, trainer};
+use crate::signals::unless_stopped;
 use crate::{ConfigArgs, print};
 
 const SPLITS: [&str; 2] = ["train.jsonl", "heldout.jsonl"];
@@ -58,7 +57,7 @@ struct Stages {
 /// Runs the command line of the planner and coder experiment. `built_in` is the text of the config
 /// file that applies when none is named.
 pub fn planner_coder(built_in: &str) -> ExitCode {
-    crate::main(|| Stages::parse().run(built_in))
+    crate::main_with(|stages: Stages| stages.run(built_in))
 }
 
 impl Stages {
@@ -97,11 +96,7 @@ impl Stages {
     }
 
     fn config(&self, built_in: &str, role: &str, more: &[Flag]) -> Result<Config> {
-        let mut sources = match &self.config {
-            Some(path) => Sources::file(path)?,
-            None => Sources::text("the built-in experiment", built_in)?,
-        };
-        sources = sources.profile(role)?;
+        let mut sources = file_or(self.config.as_deref(), built_in)?.profile(role)?;
         if self.thrifty && role == "coder" {
             sources = sources.profile("thrifty")?;
         }
@@ -122,14 +117,8 @@ impl Stages {
     fn train(&self, role: &str, config: &Config) -> Result<bool> {
         tracing::info!("training the {role}");
         let folder = self.out.join(role);
-        let resumed = folder.exists().then(|| folder.clone());
-        let trainer = Trainer::builder(config).out(folder).resume(resumed.is_some());
-        let mut observer = Observer::new(self.json, config.eval.temperature, resumed);
-        let mut trainer = trainer.observer(move |event| observer.see(event));
-        if let Some(commit) = option_env!("TEMPER_COMMIT") {
-            trainer = trainer.commit(commit);
-        }
-        let interrupted = trainer.run()?.interrupted;
+        let resume = folder.exists();
+        let interrupted = trainer(config, Some(folder), resume, self.json).run()?.interrupted;
         if interrupted {
             tracing::info!("stopped; the same command goes on from here");
         }

@@ -8,7 +8,8 @@ use rlcore::bad_input;
 use serde_json::json;
 
 use crate::commands::options::for_stdout;
-use crate::process::{log, stop_signal};
+use crate::process::log;
+use crate::signals::stop_signal;
 use crate::{TrainArgs, print};
 
 /// Ray's own name for the dashboard's address.

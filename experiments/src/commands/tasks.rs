@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::print;
 use anyhow::{Result, ensure};
 use envs::{HeldOut, SplitOptions, Stocked, Tally};
 use futures::{StreamExt, stream};
@@ -11,7 +10,9 @@ use rlcore::{BadInput, Toolchains};
 use rltrain::progress;
 use serde_json::json;
 
-use crate::commands::options::{Settings, dataset, for_stdout, suited};
+use crate::commands::options::{Settings, for_stdout};
+use crate::commands::suiting::{dataset, suiting};
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -131,8 +132,10 @@ fn check(
     settings: &Settings,
     show: impl Fn(rlcore::Json, String) -> Result<()>,
 ) -> Result<()> {
+    let suit = suiting(|suggested| settings.suggesting(suggested))?;
     let source = dataset(path)?;
-    let config = settings.suggesting(&suited(&source.known().next().transpose()?))?;
+    let first = source.known().next().transpose()?;
+    let config = suit(first.as_slice())?;
     let toolchains = Toolchains::new(&config)?;
     tokio::runtime::Runtime::new()?.block_on(async {
         for task in source.known() {

@@ -13,9 +13,10 @@ use rlcore::{
 use rltrain::Policy;
 use serde_json::json;
 
-use crate::commands::options::{Model, dataset, for_stdout, suited};
+use crate::commands::options::{Model, for_stdout};
+use crate::commands::suiting::{dataset, suiting};
 use crate::print;
-use crate::process::unless_stopped;
+use crate::signals::unless_stopped;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +47,11 @@ enum Agent {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let temperature = "sampling.temperature";
+        if let Some(path) = &self.predictions {
+            ensure_input!(!path.exists(), "{} exists. Name a new file", path.display());
+        }
+        let suit =
+            suiting(|suggested| self.model.suggesting(suggested, "sampling.temperature", &[]))?;
         let tasks = dataset(&self.path)?.known().collect::<Result<Vec<_>>>()?;
         if let Some(task) = tasks.iter().find(|task| !envs::is_in_workspace(task)) {
             return Err(bad_input!(
@@ -54,10 +59,7 @@ impl Args {
                 task.id
             ));
         }
-        let config = self.model.suggesting(&suited(&tasks), temperature, &[])?;
-        if let Some(path) = &self.predictions {
-            ensure_input!(!path.exists(), "{} exists. Name a new file", path.display());
-        }
+        let config = suit(tasks.as_slice())?;
         let toolchains = Toolchains::new(&config)?;
         let policy =
             (self.agent == Agent::Bash).then(|| config.build::<dyn Policy>()).transpose()?;

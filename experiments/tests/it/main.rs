@@ -4,6 +4,8 @@ mod ablate;
 #[cfg(target_os = "linux")]
 mod agents;
 mod commands;
+#[cfg(unix)]
+mod completions;
 #[cfg(all(feature = "gpu", target_os = "linux"))]
 mod cuda;
 mod export;
@@ -12,6 +14,7 @@ mod hub;
 mod languages;
 #[cfg(target_os = "linux")]
 mod learners;
+mod manual;
 #[cfg(target_os = "linux")]
 mod mine;
 mod plan;
@@ -26,6 +29,7 @@ mod samplers;
 mod serve;
 #[cfg(unix)]
 mod signals;
+mod stored;
 mod teacher;
 mod train;
 #[cfg(feature = "gpu")]

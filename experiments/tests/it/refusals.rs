@@ -79,6 +79,23 @@ fn bad_input_is_refused_before_any_training() {
     assert!(!project.path("runs").exists());
 }
 
+#[test]
+fn a_bad_flag_is_refused_before_the_tasks_are_read() {
+    let project = Project::new();
+    for (command, words) in [
+        ("eval --tasks absent.jsonl --k 0", "--k is 0"),
+        ("tasks check absent.jsonl --set train.lrr=1", "unknown key `lrr`"),
+        ("trial absent.jsonl --agent nop --predictions tiny.toml", "tiny.toml exists"),
+    ] {
+        let message = project.fail(2, command);
+        assert!(message.contains(words), "{command}: {message}");
+    }
+    // Only the tasks choose this env.
+    project
+        .write("job.jsonl", r#"{"id":"a","prompt":"p","verify":"test -f a","solution":"touch a"}"#);
+    assert_eq!(project.run("tasks check job.jsonl --set env.bash.turns=2")[0]["ok"], true);
+}
+
 /// On a machine with a card, the driver is told to show none.
 #[test]
 fn a_missing_card_or_precision_gets_advice_and_auto_says_why() {

@@ -7,7 +7,6 @@ mod toolchains;
 
 use std::path::PathBuf;
 
-use crate::{ConfigArgs, print};
 use anyhow::{Result, ensure};
 use kernels::{Processor, checks};
 use rlcore::config::{Device, Sources};
@@ -15,6 +14,7 @@ use rlcore::{Json, bad_input, text};
 use serde_json::json;
 
 use crate::commands::options::given;
+use crate::{ConfigArgs, print};
 
 /// The workload whose time and memory are measured.
 const WORKLOAD: &str = r#"

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use models::Merged;
 use reports::Run;
-use rlcore::config::{Model, Precision, Quant};
+use rlcore::config::{Model, Precision, Quant, Sources};
 use rlcore::{Adapter, ensure_input};
 use rltrain::Checkpoint;
 use serde_json::json;
@@ -17,8 +17,9 @@ use serde_json::json;
 use self::card::Card;
 use self::push::Destination;
 use super::staging;
+use crate::inherited::with_adapter;
 use crate::origin::Origin;
-use crate::{adapter_sources, print};
+use crate::print;
 
 /// More rounding than this share of the update is worth a warning.
 const NOTABLE: f64 = 0.05;
@@ -93,9 +94,11 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
+        let mib = self.shard_mib();
+        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
         let checkpoint = Checkpoint::find(&self.run)?;
         let source = &checkpoint.as_ref().map_or(&self.run, |found| &found.path).clone();
-        let mut sources = adapter_sources(source)?;
+        let mut sources = with_adapter(Sources::default(), source)?;
         if let Some(model) = &self.model {
             sources = sources.set("--model", "model.name", model)?;
         }
@@ -155,6 +158,10 @@ impl Args {
         )
     }
 
+    fn shard_mib(&self) -> f64 {
+        self.shard_mib.unwrap_or(4096.0)
+    }
+
     fn merge(
         &self,
         model: &Model,
@@ -162,8 +169,6 @@ impl Args {
         fingerprint: Option<&str>,
         folder: &Path,
     ) -> Result<Merged> {
-        let mib = self.shard_mib.unwrap_or(4096.0);
-        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
         let (mut model, original) = (model.clone(), self.base == Some(Base::Original));
         if original {
             model.quant = Quant::None;
@@ -173,8 +178,8 @@ impl Args {
             Dtype::Bf16 => Precision::Bf16,
             Dtype::F16 => Precision::F16,
         };
-        let merged =
-            models::merge(&model, adapter, precision, (mib * f64::from(1 << 20)) as u64, folder)?;
+        let shard_bytes = (self.shard_mib() * f64::from(1 << 20)) as u64;
+        let merged = models::merge(&model, adapter, precision, shard_bytes, folder)?;
         ensure_input!(
             !(original && merged.onto_nf4),
             "{} is stored in NF4, and has no original weights. Name its dense release with --model",

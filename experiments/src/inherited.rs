@@ -1,0 +1,59 @@
+//! The settings that an adapter, a checkpoint or a run brings with it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rlcore::Adapter;
+use rlcore::config::Sources;
+
+use crate::origin::Origin;
+
+pub(crate) const STORED: &str = "config.toml";
+/// The settings of a run that its adapter is used with.
+const WITH_ADAPTER: [&str; 8] = [
+    "model.name",
+    "model.revision",
+    "model.quant",
+    "prompt",
+    "limits",
+    "executors.use",
+    "sampling.max_new_tokens",
+    "sampling.stop",
+];
+
+/// Adds the defaults for using an adapter: its model, and if a run made it, that run's prompt and
+/// limits.
+pub(crate) fn with_adapter(sources: Sources, adapter: &Path) -> Result<Sources> {
+    let sources = suggest_model(sources, adapter)?;
+    match stored_config(adapter) {
+        Some(stored) => sources.inherit(&stored, &WITH_ADAPTER),
+        None => Ok(sources),
+    }
+}
+
+/// The config of the run or checkpoint that `folder` is, or is the adapter of.
+pub(crate) fn stored_config(folder: &Path) -> Option<PathBuf> {
+    Some(holder(folder).join(STORED)).filter(|path| path.is_file())
+}
+
+/// `folder`, or the run or checkpoint that it is the adapter of.
+pub(crate) fn holder(folder: &Path) -> PathBuf {
+    let whole = folder.canonicalize().ok().filter(|path| path.ends_with("adapter"));
+    let parent = whole.as_deref().and_then(Path::parent).filter(|_| !folder.join(STORED).is_file());
+    parent.unwrap_or(folder).into()
+}
+
+pub(crate) fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
+    let (adapter, source) = (Adapter::read(folder)?, folder.display().to_string());
+    if !adapter.base_model.is_empty() {
+        sources = sources.suggest(&source, "model.name", adapter.base_model)?;
+    }
+    if let Some(origin) = Origin::read(folder)? {
+        sources = sources.suggest(&source, "model.quant", origin.quant)?;
+    }
+    sources.suggest(&source, "model.lora.rank", adapter.rank)?.suggest(
+        &source,
+        "model.lora.alpha",
+        adapter.alpha,
+    )
+}
