@@ -80,7 +80,7 @@ fn an_ablation_grows_and_never_passes_old_results_off_as_new() {
 fn a_run_that_fails_leaves_the_others_to_be_compared() {
     let project = project();
     project.write("tiny.toml", &format!("{CONFIG}[wild.train]\nlr = 1e25"));
-    let ablate = "ablate tiny.toml --profiles default,wild --seeds 0 --set eval.tasks=tasks.jsonl --out study --json";
+    let ablate = "ablate tiny.toml --profiles default,wild --seeds 0 --set eval.tasks=tasks.jsonl --set eval.samples=1 --set eval.greedy=false --out study --json";
     let output = project.command(ablate).output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(1) && said.contains("wild/seed-0: error: "), "{said}");

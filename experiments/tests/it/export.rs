@@ -1,5 +1,6 @@
 //! Adapters and merged models, as Temper, transformers and PEFT load them.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use rlcore::{Adapter, Json};
@@ -64,15 +65,15 @@ fn transformers_and_peft_load_both_exports_and_give_our_logprobs() {
     let folders = Vec::from_iter(exports.iter().map(|(_, folder)| folder.as_str())).join(" ");
     let loaded = project.peer("logprobs.py", &format!("rows.jsonl {folders}"));
     assert_eq!(loaded.len(), 9);
+    let scored = BTreeMap::from(runs.map(|(run, _)| {
+        (run, project.run(&format!("score --device cpu --adapter {run} rows.jsonl")))
+    }));
     for ((run, folder), theirs) in exports.iter().zip(&loaded) {
-        let ours = project.run(&format!("score --device cpu --adapter {run} rows.jsonl"));
+        let ours = &scored[run];
         let rows = theirs["rows"].as_array().unwrap();
-        assert!(
-            rows.iter().zip(&ours).all(|(a, b)| a["prompt_ids"] == b["prompt_ids"]),
-            "{folder}"
-        );
-        println!("{folder}: {:e}", gap(&logprobs(rows), &logprobs(&ours)));
-        assert_close(&logprobs(rows), &logprobs(&ours), 2e-3);
+        assert!(rows.iter().zip(ours).all(|(a, b)| a["prompt_ids"] == b["prompt_ids"]), "{folder}");
+        println!("{folder}: {:e}", gap(&logprobs(rows), &logprobs(ours)));
+        assert_close(&logprobs(rows), &logprobs(ours), 2e-3);
         let base = (*run == "real").then_some("HuggingFaceTB/SmolLM2-135M-Instruct");
         assert!(
             theirs["dtype"] == "float32" && theirs["card"]["base_model"] == json!(base),
@@ -81,9 +82,8 @@ fn transformers_and_peft_load_both_exports_and_give_our_logprobs() {
     }
     // Training moved them by far more than that.
     for (run, model) in [("a", "llama"), ("real", "HuggingFaceTB/SmolLM2-135M-Instruct")] {
-        let [after, before] = [format!("--adapter {run}"), format!("--model {model}")]
-            .map(|flags| score(&project, &flags));
-        assert!(gap(&after, &before) > 0.05, "{run}");
+        let before = score(&project, &format!("--model {model}"));
+        assert!(gap(&logprobs(&scored[run]), &before) > 0.05, "{run}");
     }
 }
 

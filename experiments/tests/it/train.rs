@@ -304,7 +304,7 @@ fn show_config_names_each_source_and_trains_nothing() {
 }
 
 #[test]
-fn the_quick_start_and_the_benchmark_run_on_the_real_model() {
+fn the_quick_start_runs_on_the_real_model() {
     let project = Project::new();
     let rows =
         project.run("train --steps 1 --set train.batch_size=2 --set eval.tasks= --out quick");
@@ -312,7 +312,12 @@ fn the_quick_start_and_the_benchmark_run_on_the_real_model() {
         rows[0]["reward"].as_f64().unwrap() > 0.0 && rows[0]["grad_norm"].as_f64().unwrap() > 0.0
     );
     assert!(rows[0]["logprob_gap"].as_f64().unwrap() < 1e-3);
-    let rows = project.run("train --profile bench --steps 1 --out bench");
+}
+
+#[test]
+fn the_benchmarks_prompts_and_answers_have_exact_lengths() {
+    let project = Project::new();
+    let rows = project.run("train --profile bench --model model --steps 1 --out bench");
     assert!(rows[0]["completion_tokens"] == 64.0 && rows[0]["flat_groups"] == 0.0);
     let rollouts = project.log("bench", "rollouts.jsonl");
     let prompts: Vec<_> = rollouts

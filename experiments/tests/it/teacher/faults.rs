@@ -67,7 +67,8 @@ fn with_a_third_of_requests_failing_and_an_outage_the_run_goes_on_and_loses_no_p
     };
     let mut server = Server::hooked(good(PROBLEMS), hook);
     let project = Project::taught_by(&server.url());
-    let settings = "--set oai.timeout_seconds=10 --set tasks.teacher.stock=6 --set tasks.teacher.max_misses=20";
+    let settings =
+        "--set oai.timeout_seconds=5 --set tasks.teacher.stock=6 --set tasks.teacher.max_misses=20";
     let mut run = project
         .command(&format!("{TRAIN} --steps -1 --out run {settings} --set train.batch_size=1"));
     let mut run = run.stderr(Stdio::piped()).spawn().unwrap();
