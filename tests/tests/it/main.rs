@@ -1,5 +1,6 @@
 //! Tests that cross crates, on real models.
 
+mod api;
 mod golden;
 mod kit;
 mod layering;
