@@ -1,0 +1,99 @@
+//! What earlier releases stored must stay readable. `tests/stored/make.sh` made these runs.
+
+use std::fs;
+use std::path::Path;
+
+use rlcore::Json;
+
+use crate::Project;
+
+/// The runs were made elsewhere, so every command says where the model is now.
+const MOVED: &str = "--model model --set device=cpu";
+
+/// A project with a copy of all that is stored in the first format.
+fn project() -> Project {
+    let project = Project::new();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/stored/v1"), &project.path(""));
+    project
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target);
+        } else {
+            fs::copy(entry.path(), target).unwrap();
+        }
+    }
+}
+
+#[track_caller]
+fn assert_takes_a_third_step(project: &Project, run: &str, flags: &str) {
+    let (adapter, metrics) = (project.adapter(run), project.log(run, "metrics.jsonl"));
+    let rows = project.run(&format!("train --out {run} --resume --steps 3 {MOVED} {flags}"));
+    // A run that began again would reach step 3 too.
+    let steps = Vec::from_iter(rows.iter().filter(|row| row["pass@1"].is_null()));
+    assert!(steps.len() == 1 && steps[0]["step"] == 3, "{rows:?}");
+    assert_eq!(project.log(run, "metrics.jsonl")[..2], metrics[..]);
+    assert_eq!(project.listing(&format!("{run}/checkpoints")).last().unwrap(), "step-000003");
+    assert!(project.adapter(run) != adapter, "the step left the adapter as it was");
+}
+
+#[track_caller]
+fn assert_sound(rows: &[Json], count: usize) {
+    assert!(rows.len() == count && rows.iter().all(|row| row["ok"] == true), "{rows:?}");
+}
+
+#[test]
+fn a_stored_run_resumes_with_the_steps_that_it_had_drawn() {
+    let project = project();
+    assert!(project.path("run/checkpoints/step-000002/ahead/steps.json").is_file());
+    assert_takes_a_third_step(&project, "run", "--tasks tasks.jsonl --set eval.tasks=tasks.jsonl");
+}
+
+#[test]
+fn a_stored_run_resumes_from_its_journal() {
+    let project = project();
+    let journal = || fs::read_to_string(project.path("taught/journal.jsonl")).unwrap();
+    let before = journal();
+    assert_takes_a_third_step(&project, "taught", "--set tasks.teacher.replay=tasks.jsonl");
+    assert_eq!(journal(), before);
+}
+
+#[test]
+fn stored_adapters_are_evaluated_and_sampled() {
+    let project = project();
+    let rows = project.run(&format!("eval --adapter run {MOVED} --tasks tasks.jsonl --samples 1"));
+    let all = rows.last().unwrap();
+    assert!(all["tasks"] == 8 && all["faults"] == 0, "{all}");
+    let logprobs =
+        |flags: &str| project.run(&format!("generate {flags} Hi"))[0]["logprobs"].clone();
+    let with = |adapter: &str| logprobs(&format!("{MOVED} --adapter {adapter}"));
+    let trained = with("run");
+    assert_eq!(with("run/checkpoints/step-000002"), trained);
+    assert_ne!(logprobs(&format!("{MOVED} --max-new-tokens 4")), trained);
+    assert!(with("run/best").is_array());
+}
+
+#[test]
+fn a_stored_run_is_reported_and_exported() {
+    let project = project();
+    project.said("report run taught --to report.html");
+    assert!(project.path("report.html").is_file());
+    for flags in ["--to peft", "--to merged --merge"] {
+        assert_eq!(project.run(&format!("export run --model model {flags}"))[0]["step"], 2);
+    }
+}
+
+#[test]
+fn stored_tasks_are_still_proven() {
+    let project = project();
+    for file in ["tasks.jsonl", "taught/journal.jsonl"] {
+        assert_sound(&project.run(&format!("tasks check {file}")), 8);
+    }
+    if cfg!(target_os = "linux") {
+        assert_sound(&project.run("tasks check terminal.jsonl"), 1);
+    }
+}
