@@ -22,7 +22,9 @@ mod tojson;
 mod turns;
 mod weights;
 
+#[doc(hidden)]
 pub use device::processor;
+#[doc(hidden)]
 pub use export::{Merged, copy_tokenizer, merge};
 pub use plan::{Parts, Phases, Plan, Sizes, plan};
 pub use policy::template;

@@ -42,6 +42,8 @@ pub fn unknown_name<S: AsRef<str>>(
     let lower = found.to_lowercase();
     let nearest = valid
         .iter()
+        // Two or three letters are like any long name that starts as they do.
+        .filter(|name| name.len() <= 3 * lower.len() || name.starts_with(&lower))
         .map(|name| (strsim::jaro_winkler(&lower, &name.to_lowercase()), name))
         .filter(|(similarity, _)| *similarity > 0.75)
         .max_by(|a, b| a.0.total_cmp(&b.0));

@@ -20,12 +20,15 @@ mod executor;
 pub mod fleet;
 mod keepsake;
 pub mod registry;
+mod repetition;
 mod rollout;
 mod sampler;
 mod sandbox;
 mod seed;
 mod task;
 pub mod text;
+#[doc(hidden)]
+pub mod token;
 mod toolchains;
 mod tools;
 
@@ -37,6 +40,8 @@ pub use error::{BadInput, NotFinite, unknown_name};
 pub use executor::*;
 pub use keepsake::Keepsake;
 pub use registry::{Context, Plugin};
+#[doc(hidden)]
+pub use repetition::Repetition;
 pub use rollout::{Env, Reward, Rollout, Runner};
 pub use sampler::{Budget, Completion, Request, Sampler, Sampling, Stop, Weights};
 pub use sandbox::*;

@@ -117,11 +117,13 @@ pub fn defaults(table: &str, name: &str) -> Result<Json> {
 
 /// Checks the settings of a plugin that stands inside another, and fills in their defaults.
 /// Messages put `path` before its keys.
+#[doc(hidden)]
 pub fn parse<T: Kind + ?Sized>(name: &str, path: &str, settings: &Json) -> Result<Json> {
     (find(T::TABLE, name)?.parse)(&Table::detached(&Figment::new(), path, settings)?)
 }
 
 /// Whether a plugin lists this dotted key in [`Plugin::OPERATIONAL`], also inside another plugin.
+#[doc(hidden)]
 pub fn is_operational(key: &str) -> bool {
     let (table, key) = (key.split('.').next().unwrap_or_default(), format!("{key}."));
     entries(table).any(|Entry { name, operational, .. }| {

@@ -10,6 +10,9 @@
 //!
 //! Activations are matrices with a row per token, of the [`Processor`]'s type. Shapes that do not fit
 //! are a bug in the caller, and panic.
+//!
+//! Only Temper's own crates call this one, so it is no part of the public API.
+#![doc(hidden)]
 
 mod attention;
 mod autodiff;

@@ -3,15 +3,12 @@
 use anyhow::{Result, ensure};
 use burn::tensor::Tensor;
 use kernels::Draw;
-use rlcore::{Completion, NotFinite, Stop};
+use rlcore::{Completion, NotFinite, Repetition, Stop};
 
 use super::Job;
 use super::pages::Pages;
 use super::reply::Reply;
 use crate::template::ChatTemplate;
-
-/// A stretch of text counts as stuck if it holds its pattern at least this often.
-const REPEATS: usize = 4;
 
 pub(super) struct Sequence {
     pub job: Job,
@@ -22,24 +19,19 @@ pub(super) struct Sequence {
     pub ids: Vec<u32>,
     logprobs: Vec<f32>,
     reply: Reply,
-    /// For each period from 1 on, how many of the last tokens equal the one that far before them.
-    streaks: Vec<usize>,
+    repetition: Repetition,
 }
 
 impl Sequence {
     pub fn new(job: Job) -> Self {
-        let sampling = &job.request.sampling;
-        let periods =
-            if sampling.ignore_stop_tokens { 0 } else { sampling.max_repeated_tokens / REPEATS };
-        let (streaks, reply) = (vec![0; periods], Reply::default());
         Self {
+            repetition: Repetition::new(&job.request.sampling),
             job,
             pages: Pages::default(),
             after_prompt: None,
             ids: Vec::new(),
             logprobs: Vec::new(),
-            reply,
-            streaks,
+            reply: Reply::default(),
         }
     }
 
@@ -67,7 +59,7 @@ impl Sequence {
         template: &ChatTemplate,
     ) -> Result<Option<Stop>> {
         ensure!(logprob.is_finite(), NotFinite("the model's logits".into()));
-        let repeated = self.repeated_with(token);
+        let is_stuck = self.repetition.is_stuck(&self.ids, token);
         self.ids.push(token);
         self.logprobs.push(logprob);
         let (request, len) = (&self.job.request, self.ids.len());
@@ -80,7 +72,7 @@ impl Sequence {
             Stop::Text
         } else if len >= request.sampling.max_new_tokens || !affordable {
             Stop::Length
-        } else if repeated.is_some_and(|len| len >= request.sampling.max_repeated_tokens) {
+        } else if is_stuck {
             Stop::Repetition
         } else {
             return Ok(None);
@@ -102,15 +94,5 @@ impl Sequence {
         let number = version.number;
         drop(version);
         let _ = done.send(stop.map(|stop| Completion::new(ids, logprobs, number, stop)));
-    }
-
-    /// The longest stretch that ends with `token` and is one pattern over and over.
-    fn repeated_with(&mut self, token: u32) -> Option<usize> {
-        let periods = (1..).zip(self.streaks.iter_mut().zip(self.ids.iter().rev()));
-        let stretches = periods.map(|(period, (streak, earlier))| {
-            *streak = if *earlier == token { *streak + 1 } else { 0 };
-            *streak + period
-        });
-        stretches.max()
     }
 }

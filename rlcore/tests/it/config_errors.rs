@@ -181,7 +181,7 @@ fn files_that_would_be_ignored_or_misread_are_refused() {
     ]), @r#"
     run.toml: `seed` stands outside any profile. Put it under `[default]`, or write its table as `[default.seed]`
     run.toml: `train` stands outside any profile. Put it under `[default]`, or write its table as `[default.train]`
-    `lr` (from run.toml [trian]): unknown key `lr`. Did you mean `learners`?
+    `lr` (from run.toml [trian]): unknown key `lr`.
     run.toml [defualt]: this profile applies only when it is selected. Did you mean `[default]`? If not, give it a name less like that
     run.toml: two profiles are named `fast`, but for letter case. Rename one
     run.toml: `version` is 2, and this release reads version 1. Upgrade Temper

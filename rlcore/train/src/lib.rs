@@ -24,6 +24,7 @@ mod metrics;
 mod objective;
 mod play;
 mod policy;
+#[doc(hidden)]
 pub mod progress;
 mod provenance;
 mod records;
@@ -36,7 +37,9 @@ pub use batch::{Batch, Sequence, Span};
 pub use burn::tensor;
 pub use checkpoint::Checkpoint;
 pub use eval::{EvalReport, PassRate, evaluate, load_tasks};
+#[doc(hidden)]
 pub use folder::check_folder;
+#[doc(hidden)]
 pub use interrupt::Interrupt;
 pub use learner::accumulate;
 pub use metrics::Metrics;

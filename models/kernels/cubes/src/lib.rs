@@ -6,7 +6,10 @@
 //!
 //! A launch only queues work. If it fails, so does each one that reads its result, and [`failure`]
 //! says why.
+//!
+//! Only `kernels` calls this crate, so it is no part of the public API.
 
+#![doc(hidden)]
 #![expect(clippy::needless_range_loop, reason = "kernels have no iterators")]
 
 mod attention;
