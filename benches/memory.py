@@ -5,15 +5,14 @@ if a target is missed.
 """
 
 import json
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-TEMPER = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "temper"
+import temper
+from temper import ROOT, TEMPER
+
 MOST_GIB, MOST_ERROR = 9, 0.1
 QWEN_7B = {
     "model_type": "qwen2",
@@ -40,19 +39,13 @@ RUNS = [
 
 def measure(flags: list[str], folder: str) -> tuple[float, float, float]:
     """The planned and the measured peak in GiB, and the seconds of the last step."""
-    plan = subprocess.run([TEMPER, "plan", *flags], stdout=subprocess.PIPE, cwd=folder, check=True)
-    child = subprocess.Popen([TEMPER, "train", *flags], stdout=subprocess.PIPE, cwd=folder)
-    assert child.stdout is not None
-    steps = [json.loads(line) for line in child.stdout]
-    _, status, usage = os.wait4(child.pid, 0)
-    if status != 0:
-        sys.exit(f"the run failed: {flags}")
-    planned = json.loads(plan.stdout)["peak_bytes"]
-    return planned / 2**30, usage.ru_maxrss / 2**20, steps[-1]["seconds"]["total"]
+    planned = temper.run([str(TEMPER), "plan", *flags], folder).rows[0]["peak_bytes"]
+    run = temper.run([str(TEMPER), "train", *flags], folder)
+    return planned / 2**30, run.peak_mib / 1024, run.steps()[-1]["total"]
 
 
 def main() -> None:
-    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
+    temper.build()
     missed = False
     for model, prompt, answer, more in RUNS:
         settings = [

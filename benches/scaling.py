@@ -12,20 +12,18 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-TEMPER = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug" / "temper"
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+import temper
+from temper import MODEL, TEMPER
+
 SETTINGS = [
-    *("device=cpu", "model.lora.rank=528", "env.bench.prompt_tokens=2"),
+    *("model.lora.rank=528", "env.bench.prompt_tokens=2"),
     *("sampling.group_size=2", "sampling.max_new_tokens=1", "train.steps=4"),
 ]
 
 
 def start(settings: list[str], folder: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-    flags = [flag for setting in SETTINGS + settings for flag in ("--set", setting)]
-    command = [str(TEMPER), "train", "--profile", "bench", "--json", *flags]
+    command = temper.train("bench", *SETTINGS, *settings)
     return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder, env=os.environ | env)
 
 
@@ -66,7 +64,7 @@ def remote_sampler(folder: str) -> float:
 
 
 def main() -> None:
-    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
+    temper.build()
     for way in (alone, two_learners, remote_sampler):
         with tempfile.TemporaryDirectory() as folder:
             print(f"{way.__name__.replace('_', ' ')}: {way(folder):.1f} s a step", flush=True)

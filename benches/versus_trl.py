@@ -1,55 +1,46 @@
-"""Times one GRPO step in Temper and in TRL, turn about, on the same cores.
+"""Times GRPO in Temper and in TRL, turn about, on the same cores.
 
-It builds Temper as `cargo run` does, and installs TRL under target/ unless --python names an
-interpreter that has it. The exit status is 1 if Temper misses a target.
+It installs TRL under target/ unless --python names an interpreter that has it. The exit status is
+1 if Temper misses a target.
 """
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any
 
-HERE = Path(__file__).resolve().parent
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
-LEAST_SPEED_RATIO, MOST_MEMORY_RATIO = 2.5, 0.25
-# These would slow one side down, or change its workload.
-HANDICAPS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_", "TEMPER_", "HF_MODEL")
+import temper
+from temper import ROOT, TARGET, Run
+
+HERE = ROOT / "benches"
+# From about 0.38. Both sides get there in a few evaluations.
+GOAL, EVAL_EVERY, MOST_STEPS, LEAST_LEARNING_RATIO = 0.5, 4, 48, 4
 
 
-@dataclass
-class Side:
-    """One trainer's results: the seconds of each timed step by phase, and each run's memory."""
+@dataclass(frozen=True)
+class Workload:
+    """What differs from the `bench` profile, for Temper and for TRL, and the targets."""
 
-    name: str
-    steps: list[dict[str, float]] = field(default_factory=list)
-    peaks_mib: list[float] = field(default_factory=list)
+    settings: tuple[str, ...]
+    flags: tuple[str, ...]
+    least_speed_ratio: float
+    most_memory_ratio: float = 1
 
-    def run(self, command: list[str], folder: str) -> None:
-        variables = {k: v for k, v in os.environ.items() if not k.startswith(HANDICAPS)}
-        child = subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=variables, cwd=folder
-        )
-        assert child.stdout is not None
-        steps = [json.loads(line)["seconds"] for line in child.stdout if line.startswith('{"')]
-        _, status, usage = os.wait4(child.pid, 0)
-        if status != 0 or len(steps) < 2:
-            sys.exit(f"{self.name} failed: {command}")
-        self.steps += steps[1:]
-        self.peaks_mib.append(usage.ru_maxrss / 1024)
 
-    def seconds(self, phase: str = "total") -> float:
-        return statistics.median(step[phase] for step in self.steps)
-
-    def __str__(self) -> str:
-        totals = [step["total"] for step in self.steps]
-        spread = f"{min(totals):.2f} to {max(totals):.2f} over {len(totals)} steps"
-        memory = f"peak {max(self.peaks_mib):.0f} MiB"
-        return f"{self.name}: {self.seconds():.2f} s a step ({spread}), {memory}"
+WORKLOADS = {
+    "step": Workload((), (), 4, 1 / 6),
+    # More answers at a time would not fit in 24 GiB.
+    "long": Workload(
+        ("env.bench.prompt_tokens=1024", "memory.prompt_tokens=1024"),
+        ("--prompt-tokens=1024", "--micro-batch=1"),
+        8,
+    ),
+    "nf4": Workload(("model.quant=nf4",), ("--nf4",), 4),
+}
 
 
 def install_trl() -> str:
@@ -61,29 +52,78 @@ def install_trl() -> str:
     return str(python)
 
 
+def summarise(name: str, runs: list[Run]) -> tuple[float, float]:
+    """Prints and returns the median step, leaving out each run's first, and the peak memory."""
+    steps = [step for run in runs for step in run.steps()[1:]]
+    phases = {key: statistics.median(step[key] for step in steps) for key in steps[0]}
+    totals, peak = [step["total"] for step in steps], max(run.peak_mib for run in runs)
+    print(f"  {name}: {min(totals):.2f} to {max(totals):.2f} s over {len(totals)} steps, ", end="")
+    print(f"peak {peak:.0f} MiB;", ", ".join(f"{key} {at:.2f}" for key, at in phases.items()))
+    return phases["total"], peak
+
+
+def time_steps(work: Workload, trl: list[str], rounds: int, steps: int) -> bool:
+    ours, theirs = [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            command = temper.train("bench", f"train.steps={steps}", *work.settings)
+            ours.append(temper.run(command, folder))
+            theirs.append(temper.run([*trl, f"--steps={steps}", *work.flags], folder))
+    (seconds, peak), (trl_seconds, trl_peak) = summarise("Temper", ours), summarise("TRL", theirs)
+    speed, memory = trl_seconds / seconds, peak / trl_peak
+    print(f"  {speed:.2f} times as fast (target: {work.least_speed_ratio}), ", end="")
+    print(f"in {memory:.3f} of the memory (at most {work.most_memory_ratio:.3f})", flush=True)
+    return speed >= work.least_speed_ratio and memory <= work.most_memory_ratio
+
+
+def time_learning(trl: list[str]) -> bool:
+    """Both follow one recipe until an evaluation reaches the goal. Only their steps are timed."""
+
+    def has_reached(row: dict[str, Any]) -> bool:
+        return bool(row.get("pass@1", 0) >= GOAL)
+
+    recipe = ("batch_size=2", "minibatches=1", "warmup_steps=0", "decay_steps=0")
+    ours = temper.train(
+        "short",
+        *(f"train.{setting}" for setting in (*recipe, f"steps={MOST_STEPS}")),
+        f"eval.every={EVAL_EVERY}",
+    )
+    theirs = [*trl, f"--steps={MOST_STEPS}", f"--eval-every={EVAL_EVERY}"]
+    seconds, reached = [], []
+    for name, command in ("Temper", ours), ("TRL", theirs):
+        with tempfile.TemporaryDirectory() as folder:
+            run = temper.run(command, folder, has_reached)
+        seconds.append(sum(step["total"] for step in run.steps()))
+        reached.append(has_reached(run.rows[-1]))
+        rates = ", ".join(f"{row['pass@1']:.3f}" for row in run.rows if "pass@1" in row)
+        print(f"  {name}: {seconds[-1]:.0f} s in {len(run.steps())} steps; pass@1 {rates}")
+    if not all(reached):
+        print(f"  no ratio, since a side did not reach {GOAL}", flush=True)
+        return False
+    ratio = seconds[1] / seconds[0]
+    print(f"  {ratio:.2f} times as soon (target: {LEAST_LEARNING_RATIO})", flush=True)
+    return ratio >= LEAST_LEARNING_RATIO
+
+
 def main() -> None:
+    names = [*WORKLOADS, "learn"]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=names, action="append", help="the default is all")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
-    parser.add_argument("--steps", default="3", help="steps in a turn; the first is not timed")
+    parser.add_argument("--steps", type=int, default=3, help="in a turn; the first is not timed")
     parser.add_argument("--python", type=os.path.abspath, help="an interpreter that has TRL")
     flags = parser.parse_args()
-    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=HERE, check=True)
-    python = flags.python or install_trl()
-
-    temper, trl = Side("Temper"), Side("TRL")
-    train = [str(TARGET.resolve() / "debug" / "temper"), "train", "--profile", "bench", "--json"]
-    for _ in range(flags.rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            temper.run([*train, "--set", "device=cpu", "--steps", flags.steps], folder)
-            trl.run([python, str(HERE / "trl_step.py"), flags.steps], folder)
-
-    speed = trl.seconds() / temper.seconds()
-    memory = max(temper.peaks_mib) / max(trl.peaks_mib)
-    print(f"{temper}\n{trl}")
-    print("Temper by phase:", ", ".join(f"{k} {temper.seconds(k):.2f}" for k in temper.steps[0]))
-    print(f"speed: {speed:.1f} times TRL's (target: at least {LEAST_SPEED_RATIO})")
-    print(f"memory: {memory:.3f} of TRL's (target: at most {MOST_MEMORY_RATIO})")
-    sys.exit(speed < LEAST_SPEED_RATIO or memory > MOST_MEMORY_RATIO)
+    if flags.steps < 2 or flags.rounds < 1:
+        parser.error("it takes at least 2 steps and 1 round")
+    temper.build()
+    trl, met = [flags.python or install_trl(), str(HERE / "trl_side.py")], True
+    for name in flags.only or names:
+        print(name, flush=True)
+        if name in WORKLOADS:
+            met &= time_steps(WORKLOADS[name], trl, flags.rounds, flags.steps)
+        else:
+            met &= time_learning(trl)
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Provides a real OpenAI-compatible server for the tests, under tmp/llama in Cargo's target folder:
 # bin/llama-server, from PATH or conda-forge, and <model>.gguf, converted from Hugging Face.
-# Usage: llama.sh [MODEL], where MODEL is one of the SmolLM2 Instruct models.
+# Usage: llama.sh [MODEL [TYPE]], where MODEL is one of the SmolLM2 Instruct models. It is written in
+# Q8_0, or with a TYPE such as BF16 or Q4_0 as <model>-<TYPE>.gguf.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 model="${1:-HuggingFaceTB/SmolLM2-135M-Instruct}"
@@ -28,7 +29,7 @@ if [ ! -x "$folder/bin/llama-server" ]; then
 fi
 
 # The packages and the model get their names only when they are whole.
-gguf="$folder/${model##*/}.gguf"
+gguf="$folder/${model##*/}${2:+-$2}.gguf"
 [ -f "$gguf" ] && exit
 if [ ! -d "$folder/packages" ]; then
   rm -rf "$folder/packages.part"
@@ -37,5 +38,6 @@ if [ ! -d "$folder/packages" ]; then
     --target "$folder/packages.part" 'gguf==0.19.*' 'huggingface_hub==2.*' 'numpy==2.*'
   mv "$folder/packages.part" "$folder/packages"
 fi
-PYTHONPATH="$folder/packages" "$folder/pip/bin/python" tests/gguf/convert.py "$model" "$gguf.part"
+PYTHONPATH="$folder/packages" "$folder/pip/bin/python" tests/gguf/convert.py "$model" "$gguf.part" \
+  "${2:-Q8_0}"
 mv "$gguf.part" "$gguf"

@@ -1,49 +1,103 @@
-//! Decoding SmolLM2-360M-Instruct with bf16 and with NF4 weights, turn about.
+//! Decoding SmolLM2-360M-Instruct in 16 and in 4 bits, turn about with llama.cpp.
 
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use experiments as _;
 use futures::future::try_join_all;
 use rlcore::config::Sources;
-use rlcore::{Request, Seed};
+use rlcore::{Json, Request, Sampler, Sampling, Seed};
 use rltrain::Policy;
 
-const TOKENS: usize = 64;
-const ROUNDS: usize = 7;
+const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+const TOKENS: usize = 32;
+const ROUNDS: usize = 3;
+/// Our `model.quant`, and llama.cpp's types of that size. The fastest of those counts.
+const KINDS: [(&str, &[&str]); 2] = [("none", &["BF16", "F16"]), ("nf4", &["Q4_0"])];
+
+struct Ours {
+    sampler: Arc<dyn Sampler>,
+    /// One token, so that no prefill is timed.
+    prompt: Vec<u32>,
+    sampling: Sampling,
+}
 
 #[tokio::main]
-async fn main() -> Result<()> {
-    let mut sides = Vec::new();
-    for quant in ["none", "nf4"] {
-        let sources =
-            Sources::default().assign("device=cpu")?.set("the benchmark", "model.quant", quant)?;
-        let mut config =
-            sources.assign("model.name=HuggingFaceTB/SmolLM2-360M-Instruct")?.resolve()?;
-        (config.sampling.max_new_tokens, config.sampling.ignore_stop_tokens) = (TOKENS, true);
-        let policy = config.build::<dyn Policy>()?;
-        // One token, so that no prefill is timed.
-        let prompt = policy.template().encode("def")?;
-        sides.push((policy.sampler(), prompt, config.sampling.clone()));
-    }
-    for batch in [1, 16] {
-        let mut rates = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
-            for ((sampler, prompt, sampling), rates) in sides.iter().zip(&mut rates) {
-                let request = |seed| Request::new(prompt.clone(), sampling.clone(), Seed(seed));
-                let start = Instant::now();
-                try_join_all((0..batch).map(|seed| sampler.sample(request(seed)))).await?;
-                rates.push(batch as f64 * TOKENS as f64 / start.elapsed().as_secs_f64());
+async fn main() -> Result<ExitCode> {
+    let mut met = true;
+    for (quant, types) in KINDS {
+        let files = types.iter().map(|kind| gguf(kind)).collect::<Result<Vec<_>>>()?;
+        let ours = Ours::load(quant)?;
+        for batch in [1, 16] {
+            let (mut own, mut peer) = (Vec::new(), vec![Vec::new(); files.len()]);
+            for _ in 0..ROUNDS {
+                own.push(ours.rate(batch).await?);
+                for (file, rates) in files.iter().zip(&mut peer) {
+                    rates.push(llama_rate(file, batch)?);
+                }
             }
+            let (own, peer) = (median(own), Vec::from_iter(peer.into_iter().map(median)));
+            let ratio = own / peer.iter().copied().fold(0.0, f64::max);
+            println!(
+                "quant {quant}, batch {batch}: {own:.1} tokens/s; llama.cpp in {types:?}: \
+                 {peer:.1?}; ratio {ratio:.2} (target: 1)"
+            );
+            met &= ratio >= 1.0;
         }
-        let [dense, nf4] = rates.map(|mut rates| {
-            rates.sort_by(f64::total_cmp);
-            rates[ROUNDS / 2]
-        });
-        println!(
-            "batch {batch}: bf16 {dense:.0} tokens/s, NF4 {nf4:.0} tokens/s, ratio {:.2}",
-            nf4 / dense
-        );
     }
-    Ok(())
+    Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Ours {
+    fn load(quant: &str) -> Result<Self> {
+        let sources = Sources::default().assign("device=cpu")?;
+        let sources = sources.set("the benchmark", "model.quant", quant)?;
+        let config = sources.set("the benchmark", "model.name", MODEL)?.resolve()?;
+        let (policy, mut sampling) = (config.build::<dyn Policy>()?, config.sampling.clone());
+        (sampling.max_new_tokens, sampling.ignore_stop_tokens) = (TOKENS, true);
+        Ok(Self { sampler: policy.sampler(), prompt: policy.template().encode("def")?, sampling })
+    }
+
+    /// Tokens a second, with the drawing of each.
+    async fn rate(&self, batch: u64) -> Result<f64> {
+        let request = |seed| Request::new(self.prompt.clone(), self.sampling.clone(), Seed(seed));
+        let start = Instant::now();
+        try_join_all((0..batch).map(|seed| self.sampler.sample(request(seed)))).await?;
+        Ok(batch as f64 * TOKENS as f64 / start.elapsed().as_secs_f64())
+    }
+}
+
+fn llama_folder() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama")
+}
+
+/// Installs llama.cpp, and converts the model to this type.
+fn gguf(kind: &str) -> Result<PathBuf> {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/llama.sh");
+    ensure!(Command::new(script).args([MODEL, kind]).status()?.success(), "{script} failed");
+    let name = MODEL.rsplit('/').next().unwrap_or(MODEL);
+    Ok(llama_folder().join(format!("{name}-{kind}.gguf")))
+}
+
+/// Tokens a second, as llama.cpp's own benchmark gives them. It draws none.
+fn llama_rate(file: &Path, batch: u64) -> Result<f64> {
+    let server = llama_folder().join("bin/llama-server").canonicalize()?;
+    let threads = std::thread::available_parallelism()?;
+    let flags = format!("-npp 1 -ntg {TOKENS} -npl {batch} -t {threads} -c 4096 -kvu");
+    let ran = Command::new(server.with_file_name("llama-batched-bench"))
+        .args(flags.split(' ').chain(["--output-format", "jsonl", "-m"]))
+        .arg(file)
+        .stderr(Stdio::null())
+        .output()?;
+    let printed = String::from_utf8_lossy(&ran.stdout);
+    let rate = |line| serde_json::from_str::<Json>(line).ok()?["speed_tg"].as_f64();
+    printed.lines().find_map(rate).context("llama-batched-bench gave no rate")
+}
+
+fn median(mut rates: Vec<f64>) -> f64 {
+    rates.sort_by(f64::total_cmp);
+    rates[rates.len() / 2]
 }

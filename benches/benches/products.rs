@@ -1,6 +1,7 @@
 //! The matrix kernels at SmolLM2-135M's shapes, against burn's own product and the machine's peak.
 
 use std::hint::black_box;
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use burn::tensor::{DType, Device, Distribution, Tensor};
@@ -11,6 +12,8 @@ use kernels::{LowRank, Nf4, Weight, on_all_cores};
 /// Each product takes the next of this many bytes of weights, so that none is found in the cache.
 const WEIGHT_BYTES: usize = 256 << 20;
 const RANK: usize = 16;
+/// Of the peak, for each of our products with more than 16 rows.
+const LEAST_SHARE: f64 = 0.75;
 
 /// Rows, inputs and outputs: decoding, learning, and one large square.
 const SHAPES: [[usize; 3]; 7] = [
@@ -29,7 +32,7 @@ struct Bench {
     rates: Vec<(String, f64)>,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let criterion = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(200));
     let criterion = criterion.measurement_time(Duration::from_secs(1)).configure_from_args();
     let mut bench = Bench { criterion, rates: Vec::new() };
@@ -69,9 +72,13 @@ fn main() {
     }
     peak = peak.max(kernels::peak_gflops());
     println!("\npeak of all cores ({}): {peak:.0} GFLOP/s", kernels::instruction_set());
+    let mut met = true;
     for (name, rate) in bench.rates {
         println!("{name:<44} {rate:>5.0} GFLOP/s {:>4.0}% of peak", 100.0 * rate / peak);
+        let is_exempt = name.starts_with("1x") || name.starts_with("16x") || name.contains("burn");
+        met &= is_exempt || rate >= LEAST_SHARE * peak;
     }
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 impl Bench {

@@ -1,6 +1,6 @@
-"""Writes a SmolLM2 Instruct model from Hugging Face as a Q8_0 GGUF file, for llama.cpp.
+"""Writes a SmolLM2 Instruct model from Hugging Face as a GGUF file, for llama.cpp.
 
-Usage: convert.py MODEL OUTPUT. scripts/llama.sh installs the packages and runs it.
+Usage: convert.py MODEL OUTPUT TYPE. scripts/llama.sh installs the packages and runs it.
 """
 
 import json
@@ -12,8 +12,6 @@ from typing import Any
 import gguf
 import numpy as np
 from huggingface_hub import hf_hub_download
-
-Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 
 def fetch_json(model: str, name: str) -> dict[str, Any]:
@@ -62,7 +60,7 @@ def add_tokenizer(
     writer.add_chat_template(settings["chat_template"])
 
 
-def convert(model: str, output: str) -> None:
+def convert(model: str, output: str, kind: str) -> None:
     config = fetch_json(model, "config.json")
     tokenizer = fetch_json(model, "tokenizer.json")
     # llama.cpp knows a pre-tokenizer only by its name, so another one would go wrong silently.
@@ -74,7 +72,7 @@ def convert(model: str, output: str) -> None:
     head_size = config["hidden_size"] // config["num_attention_heads"]
     writer = gguf.GGUFWriter(output, "llama")
     writer.add_name(model.rpartition("/")[2])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(layers)
     writer.add_vocab_size(config["vocab_size"])
@@ -96,7 +94,10 @@ def convert(model: str, output: str) -> None:
         if weight.ndim == 1:
             writer.add_tensor(renamed, weight)
         else:
-            writer.add_tensor(renamed, gguf.quantize(weight, Q8_0), raw_dtype=Q8_0)
+            # llama-quantize, too, keeps the output layer of such a model in 8 bits.
+            is_spared = kind.startswith("Q4") and renamed == "token_embd.weight"
+            dtype = gguf.GGMLQuantizationType["Q8_0" if is_spared else kind]
+            writer.add_tensor(renamed, gguf.quantize(weight, dtype), raw_dtype=dtype)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -105,6 +106,6 @@ def convert(model: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) != 4:
         sys.exit(__doc__)
     convert(*sys.argv[1:])

@@ -68,6 +68,26 @@ impl<'a> View<'a> {
         self.transposed().rows(columns).transposed()
     }
 
+    /// Rows that lie a multiple of 1 KiB apart crowd into a few of the caches' sets. Those are
+    /// copied to `copy`, at an odd number of cache lines apart.
+    pub fn spread<'s>(self, copy: &'s mut Vec<f32>) -> View<'s>
+    where
+        'a: 's,
+    {
+        let ([rows, columns], [down, across]) = (self.shape, self.strides);
+        if across != 1 || !down.is_multiple_of(256) {
+            return self;
+        }
+        let stride = (columns.div_ceil(16) | 1) * 16;
+        copy.clear();
+        copy.reserve(rows * stride);
+        for row in 0..rows {
+            copy.extend_from_slice(&self.data[row * down..][..columns]);
+            copy.resize((row + 1) * stride, 0.0);
+        }
+        View::strided(copy, self.shape, stride)
+    }
+
     pub fn shape(&self) -> [usize; 2] {
         self.shape
     }

@@ -14,6 +14,8 @@ use crate::NF4_BLOCK;
 const BLOCK_ROWS: usize = 240;
 /// The most values of the left side that are reused across panels; they must stay in the L2 cache.
 const BLOCK_VALUES: usize = 144 << 10;
+/// From this many columns on, it pays to copy the left side to where it suits the caches.
+const COPIED_FOR: usize = 8 * PANEL;
 /// With fewer multiply-adds than this, waking another thread costs more than it saves.
 const SERIAL_WORK: usize = 1 << 19;
 
@@ -96,14 +98,18 @@ unsafe fn block(
     out: &Output,
     mut accumulate: bool,
 ) {
-    let mut scratch = Vec::new();
+    let (mut scratch, mut copy) = (Vec::new(), Vec::new());
     for (left, right) in terms {
         let whole = left.shape()[1];
         let cuts = (whole * rows.len().max(PANEL)).div_ceil(BLOCK_VALUES);
         let step = whole.div_ceil(cuts).next_multiple_of(NF4_BLOCK);
         for start in (0..whole).step_by(step) {
             let depth = start..whole.min(start + step);
-            let (left, left_strides) = left.rows(rows.clone()).columns(depth.clone()).raw();
+            let mut left = left.rows(rows.clone()).columns(depth.clone());
+            if rows.len() > PANEL && columns.len() >= COPIED_FOR {
+                left = left.spread(&mut copy);
+            }
+            let (left, left_strides) = left.raw();
             for column in columns.clone().step_by(PANEL) {
                 let width = PANEL.min(columns.end - column);
                 let panel =

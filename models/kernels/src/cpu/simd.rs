@@ -35,8 +35,8 @@ pub(super) trait Simd {
     /// Widens the low and the high halves of `LANES` words.
     unsafe fn load_bf16_pairs(from: *const u32) -> [Self::Vector; 2];
     unsafe fn load_f16(from: *const u16) -> Self::Vector;
-    /// The levels of the low and the high halves of `LANES` bytes.
-    unsafe fn load_nf4_pairs(from: *const u8) -> [Self::Vector; 2];
+    /// The levels of the low and the high halves of `LANES` bytes, from `group * LANES` on, of 16.
+    unsafe fn load_nf4_pairs(from: *const u8, group: usize) -> [Self::Vector; 2];
     unsafe fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn prefetch(_line: *const u8) {}
 }
@@ -181,8 +181,8 @@ impl Simd for Portable {
             let words = from.cast::<[u32; 4]>().read_unaligned();
             [words.map(|w| f32::from_bits(w << 16)), words.map(|w| f32::from_bits(w & !0xffff))]
         }
-        fn load_nf4_pairs(from: *const u8) -> [[f32; 4]; 2] {
-            let bytes = from.cast::<[u8; 4]>().read();
+        fn load_nf4_pairs(from: *const u8, group: usize) -> [[f32; 4]; 2] {
+            let bytes = from.cast::<[u8; 4]>().add(group).read();
             [0, 4].map(|shift| bytes.map(|byte| NF4_LEVELS[usize::from(byte >> shift & 0xf)]))
         }
         fn mul(a: [f32; 4], b: [f32; 4]) -> [f32; 4] { std::array::from_fn(|i| a[i] * b[i]) }
@@ -208,10 +208,7 @@ impl Simd for Avx2 {
             let high = _mm256_and_si256(words, _mm256_set1_epi32(!0xffff));
             [_mm256_castsi256_ps(_mm256_slli_epi32::<16>(words)), _mm256_castsi256_ps(high)]
         }
-        fn load_nf4_pairs(from: *const u8) -> [__m256; 2] {
-            let bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.cast()));
-            [levels_avx2(bytes), levels_avx2(_mm256_srli_epi32::<4>(bytes))]
-        }
+        fn load_nf4_pairs(from: *const u8, group: usize) -> [__m256; 2] { levels_avx2(from, group) }
         fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn load_f16(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         fn prefetch(line: *const u8) { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
@@ -234,7 +231,7 @@ impl Simd for Avx512 {
             let high = _mm512_and_si512(words, _mm512_set1_epi32(!0xffff));
             [_mm512_castsi512_ps(_mm512_slli_epi32::<16>(words)), _mm512_castsi512_ps(high)]
         }
-        fn load_nf4_pairs(from: *const u8) -> [__m512; 2] {
+        fn load_nf4_pairs(from: *const u8, _group: usize) -> [__m512; 2] {
             // A permutation reads only the low four bits of each index.
             let bytes = _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()));
             let levels = _mm512_loadu_ps(NF4_LEVELS.as_ptr());
@@ -246,14 +243,41 @@ impl Simd for Avx512 {
     }
 }
 
-/// The low three bits of each code pick from both halves of the table, and the fourth picks a half.
+/// Looks up each of a level's four bytes in a table of its own, and interleaves the results. AMD's
+/// cores do that far faster than a permutation of floats. The two groups share the look-ups.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-unsafe fn levels_avx2(codes: __m256i) -> __m256 {
-    // SAFETY: the caller has AVX2, and the table has 16 values.
+unsafe fn levels_avx2(line: *const u8, group: usize) -> [__m256; 2] {
+    const TABLES: [[u8; 16]; 4] = {
+        let (mut tables, mut index) = ([[0; 16]; 4], 0);
+        while index < 64 {
+            tables[index % 4][index / 4] = NF4_LEVELS[index / 4].to_le_bytes()[index % 4];
+            index += 1;
+        }
+        tables
+    };
+    // SAFETY: the caller has AVX2, and the line and each table have 16 bytes.
     unsafe {
-        let low = _mm256_permutevar8x32_ps(_mm256_loadu_ps(NF4_LEVELS.as_ptr()), codes);
-        let high = _mm256_permutevar8x32_ps(_mm256_loadu_ps(NF4_LEVELS.as_ptr().add(8)), codes);
-        _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes)))
+        let bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128(line.cast()));
+        // Interleaving stays within 128 bits, so each side takes the four codes that it will hold of
+        // each vector.
+        let words = _mm256_setr_epi32(0, 0, 2, 2, 1, 1, 3, 3);
+        let bytes = _mm256_castps_si256(_mm256_permutevar_ps(_mm256_castsi256_ps(bytes), words));
+        let codes = _mm256_srlv_epi32(bytes, _mm256_set1_epi64x(4 << 32));
+        let codes = _mm256_and_si256(codes, _mm256_set1_epi8(0xf));
+        let mut parts = [codes; 4];
+        for (part, table) in parts.iter_mut().zip(&TABLES) {
+            let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast()));
+            *part = _mm256_shuffle_epi8(table, codes);
+        }
+        let [a, b, c, d] = parts;
+        let (low, high) = match group {
+            0 => (_mm256_unpacklo_epi8(a, b), _mm256_unpacklo_epi8(c, d)),
+            _ => (_mm256_unpackhi_epi8(a, b), _mm256_unpackhi_epi8(c, d)),
+        };
+        [
+            _mm256_castsi256_ps(_mm256_unpacklo_epi16(low, high)),
+            _mm256_castsi256_ps(_mm256_unpackhi_epi16(low, high)),
+        ]
     }
 }

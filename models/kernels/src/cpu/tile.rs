@@ -16,6 +16,8 @@ use super::simd::{Isa, Portable, Simd};
 /// Columns in a panel.
 pub(super) const PANEL: usize = 32;
 pub(super) const HALF: usize = PANEL / 2;
+/// The narrowest vectors cover half a panel in this many.
+const MOST_GROUPS: usize = HALF / Portable::LANES;
 /// Up to this many rows decode NF4 in registers. More share a panel that is decoded once.
 pub(super) const FUSED_NF4_ROWS: usize = 4;
 
@@ -172,7 +174,8 @@ unsafe fn tiles<S: Target>(job: &Job) {
     }
 }
 
-/// Keeps `ROWS` by two vectors of sums in registers: columns `i..` and `16 + i..`.
+/// Keeps the sums of `ROWS` rows in registers. A group is two vectors of columns, `i..` and
+/// `16 + i..`, and all groups of the panel are worked on together if their sums fit.
 // Indexed loops of constant length are what the compiler reliably keeps in registers.
 #[allow(clippy::needless_range_loop)]
 unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
@@ -183,15 +186,21 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
             #[inline(always)]
             || {
                 let halves = if FORMAT == Format::NarrowF32 as u8 { 1 } else { 2 };
-                for column in (0..HALF).step_by(S::LANES) {
-                    let out = job.out.add(column);
-                    let mut sums = [[S::splat(0.0); 2]; ROWS];
+                let groups = HALF / S::LANES;
+                let together = if ROWS * halves * groups <= 2 * S::ROWS { groups } else { 1 };
+                for first in (0..groups).step_by(together) {
+                    let place = |row: usize, group: usize, half: usize| {
+                        job.out.add(row * out_stride + (first + group) * S::LANES + half * HALF)
+                    };
+                    let mut sums = [[[S::splat(0.0); 2]; MOST_GROUPS]; ROWS];
                     for row in 0..ROWS {
-                        for half in 0..halves {
-                            let at = out.add(row * out_stride + half * HALF);
-                            match job.accumulate {
-                                true => sums[row][half] = S::load(at),
-                                false => S::prefetch(at.cast()),
+                        for group in 0..together {
+                            for half in 0..halves {
+                                let at = place(row, group, half);
+                                match job.accumulate {
+                                    true => sums[row][group][half] = S::load(at),
+                                    false => S::prefetch(at.cast()),
+                                }
                             }
                         }
                     }
@@ -199,18 +208,25 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                         (job.left, job.panel, job.ahead);
                     let run = if FORMAT == Format::Nf4 as u8 { job.scales.run } else { depth };
                     for (index, start) in (0..depth).step_by(run).enumerate() {
-                        let scales = match FORMAT == Format::Nf4 as u8 {
-                            true => load_scales::<S>(&job.scales.lines[index], column),
-                            false => [S::splat(1.0); 2],
-                        };
+                        let mut scales = [[S::splat(1.0); 2]; MOST_GROUPS];
+                        for group in 0..if FORMAT == Format::Nf4 as u8 { together } else { 0 } {
+                            scales[group] =
+                                load_scales::<S>(&job.scales.lines[index], first + group);
+                        }
                         for _ in start..depth.min(start + run) {
-                            let right = load_line::<S, FORMAT>(line, column, scales);
+                            let mut right = [[S::splat(0.0); 2]; MOST_GROUPS];
+                            for group in 0..together {
+                                right[group] =
+                                    load_line::<S, FORMAT>(line, first + group, scales[group]);
+                            }
                             S::prefetch(ahead);
                             for row in 0..ROWS {
                                 let value = S::splat(*left.add(row * left_row));
-                                for half in 0..halves {
-                                    sums[row][half] =
-                                        S::mul_add(value, right[half], sums[row][half]);
+                                for group in 0..together {
+                                    for half in 0..halves {
+                                        let sum = &mut sums[row][group][half];
+                                        *sum = S::mul_add(value, right[group][half], *sum);
+                                    }
                                 }
                             }
                             left = left.wrapping_add(left_step);
@@ -219,8 +235,10 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                         }
                     }
                     for row in 0..ROWS {
-                        for half in 0..halves {
-                            S::store(out.add(row * out_stride + half * HALF), sums[row][half]);
+                        for group in 0..together {
+                            for half in 0..halves {
+                                S::store(place(row, group, half), sums[row][group][half]);
+                            }
                         }
                     }
                 }
@@ -229,6 +247,7 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
     }
 }
 
+#[allow(clippy::needless_range_loop)]
 unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
     // SAFETY: each access stays inside the line that the iterators give.
     unsafe {
@@ -237,16 +256,21 @@ unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
             || {
                 let runs = wide.chunks_mut(scales.run).zip(codes.chunks(scales.run * HALF));
                 for (index, (wide, codes)) in runs.enumerate() {
-                    for column in (0..HALF).step_by(S::LANES) {
-                        let scales = load_scales::<S>(&scales.lines[index], column);
-                        for (Line(wide), line) in wide.iter_mut().zip(codes.chunks_exact(HALF)) {
+                    let mut factors = [[S::splat(1.0); 2]; MOST_GROUPS];
+                    for group in 0..HALF / S::LANES {
+                        factors[group] = load_scales::<S>(&scales.lines[index], group);
+                    }
+                    for (Line(wide), line) in wide.iter_mut().zip(codes.chunks_exact(HALF)) {
+                        // Through a copy, the compiler sees that the stores leave the codes alone.
+                        let line: [u8; HALF] = bytemuck::pod_read_unaligned(line);
+                        for group in 0..HALF / S::LANES {
                             let [low, high] = load_line::<S, { Format::Nf4 as u8 }>(
                                 line.as_ptr(),
-                                column,
-                                scales,
+                                group,
+                                factors[group],
                             );
-                            S::store(wide.as_mut_ptr().add(column), low);
-                            S::store(wide.as_mut_ptr().add(HALF + column), high);
+                            S::store(wide.as_mut_ptr().add(group * S::LANES), low);
+                            S::store(wide.as_mut_ptr().add(HALF + group * S::LANES), high);
                         }
                     }
                 }
@@ -256,13 +280,14 @@ unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
 }
 
 #[inline(always)]
-unsafe fn load_scales<S: Simd>(line: &[f32; PANEL], column: usize) -> [S::Vector; 2] {
-    // SAFETY: `column` leaves room for a vector in each half.
+unsafe fn load_scales<S: Simd>(line: &[f32; PANEL], group: usize) -> [S::Vector; 2] {
+    // SAFETY: a group has a vector in each half.
     unsafe {
+        let low = line.as_ptr().add(group * S::LANES);
         // Scales come too seldom for the CPU to see a stream in them.
-        S::prefetch(line.as_ptr().wrapping_add(8 * PANEL).cast());
-        S::prefetch(line.as_ptr().wrapping_add(8 * PANEL + HALF).cast());
-        [S::load(line.as_ptr().add(column)), S::load(line.as_ptr().add(HALF + column))]
+        S::prefetch(low.wrapping_add(8 * PANEL).cast());
+        S::prefetch(low.wrapping_add(8 * PANEL + HALF).cast());
+        [S::load(low), S::load(low.add(HALF))]
     }
 }
 
@@ -270,14 +295,14 @@ unsafe fn load_scales<S: Simd>(line: &[f32; PANEL], column: usize) -> [S::Vector
 #[inline(always)]
 unsafe fn load_line<S: Simd, const FORMAT: u8>(
     line: *const u8,
-    column: usize,
+    group: usize,
     scales: [S::Vector; 2],
 ) -> [S::Vector; 2] {
     // SAFETY: a line holds 32 values of its format, or 16 if it is narrow.
     unsafe {
-        let (singles, halves) = (line.cast::<f32>(), line.cast::<u16>());
+        let (singles, halves, column) = (line.cast::<f32>(), line.cast::<u16>(), group * S::LANES);
         if FORMAT == Format::Nf4 as u8 {
-            let [low, high] = S::load_nf4_pairs(line.add(column));
+            let [low, high] = S::load_nf4_pairs(line, group);
             [S::mul(low, scales[0]), S::mul(high, scales[1])]
         } else if FORMAT == Format::Bf16 as u8 {
             S::load_bf16_pairs(line.cast::<u32>().add(column))
