@@ -20,5 +20,5 @@ pub use job::JobConfig;
 #[doc(hidden)]
 pub use judge::{Portable, Service};
 pub use landlock::{LandlockConfig, PodConfig, UnconfinedConfig};
-pub use language::{Packages, Policy};
+pub use language::{PackagePolicy, Packages};
 pub use languages::PythonConfig;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use executors::Policy;
+use executors::PackagePolicy;
 use rlcore::{Command, Limits, Outcome, SandboxSpec, Status, Tests, Verdict, ensure_input};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -26,7 +26,7 @@ pub(crate) struct Blob(pub Vec<u8>);
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Imports {
-    pub policy: Policy,
+    pub policy: PackagePolicy,
     pub allow: Vec<String>,
 }
 

@@ -161,6 +161,7 @@ impl Streams {
 impl Strings {
     fn new(command: &Command, folder: &Path, view: Option<&View>) -> Result<Self> {
         let name = command.argv.first().ok_or_else(|| bad_input!("the command is empty"))?;
+        crate::spec::check_env(&command.env)?;
         let home = folder.to_string_lossy();
         let mut env = BTreeMap::from([("PATH", PATH), ("HOME", &*home), ("TMPDIR", &*home)]);
         env.extend(view.iter().flat_map(|view| view.layout.env()));

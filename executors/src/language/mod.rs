@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub(crate) use batches::Batches;
 pub(crate) use executor::Settings;
 pub(crate) use packages::Package;
-pub use packages::{Packages, Policy};
+pub use packages::{PackagePolicy, Packages};
 use rlcore::{Limits, Program};
 pub(crate) use site::{Site, Steps, reading, strings, variables};
 

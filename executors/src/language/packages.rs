@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_secs(30);
 #[non_exhaustive]
 pub struct Packages {
     /// Which imports are provided.
-    pub policy: Policy,
+    pub policy: PackagePolicy,
     /// Further packages, each as `[IMPORT=]NAME[@VERSION]`.
     pub allow: Vec<String>,
     /// An index, proxy or feed, in place of the one that the package manager is set to use.
@@ -33,7 +33,7 @@ pub struct Packages {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Policy {
+pub enum PackagePolicy {
     /// The language's common packages, and those in `allow`.
     #[default]
     Common,
@@ -120,10 +120,10 @@ impl Package {
 
 impl Provider {
     pub(super) fn new(settings: &Packages, common: &[&str]) -> Self {
-        let common = common.iter().copied().filter(|_| settings.policy != Policy::Listed);
+        let common = common.iter().copied().filter(|_| settings.policy != PackagePolicy::Listed);
         let entries = common.chain(settings.allow.iter().map(String::as_str));
         let (allowed, any) =
-            (entries.filter_map(Package::parse).collect(), settings.policy == Policy::Any);
+            (entries.filter_map(Package::parse).collect(), settings.policy == PackagePolicy::Any);
         Self {
             allowed,
             any,

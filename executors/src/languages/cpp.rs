@@ -140,7 +140,7 @@ impl Cpp {
             include_str!("harness/cpp/harness.cpp")
         );
         let memory = include_str!("harness/cpp/memory.cpp");
-        let folder = cx.cache.folder("objects", &[harness, memory]);
+        let folder = cx.cache.folder("objects", &[&[harness, memory], &FLAGS[..]].concat());
         let compile = async {
             for (name, text) in [("harness.o", harness), ("memory.o", memory)] {
                 let steps =

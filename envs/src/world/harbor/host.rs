@@ -125,12 +125,8 @@ impl Host {
         let deps = deps.to_string_lossy();
         let ours = [("DEPS", &*deps), ("CACHE", CACHE), ("PATH", &self.path)];
         spec.env.extend(ours.map(|(name, value)| (name.into(), value.into())));
-        spec.env.extend(self.variables.iter().map(|(name, value)| {
-            let fill = |value: String, (name, ours): &(&str, &str)| {
-                value.replace(&format!("${{{name}}}"), ours).replace(&format!("${name}"), ours)
-            };
-            (name.clone(), ours.iter().fold(value.clone(), fill))
-        }));
+        let stated = self.variables.iter();
+        spec.env.extend(stated.map(|(name, value)| (name.clone(), substitute(value, &ours))));
     }
 
     pub(super) async fn unpack(&self, site: &Site) -> Result<()> {
@@ -175,4 +171,28 @@ pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path) {
         spec.env.insert(name, value);
     }
     spec.readable.extend(files.into_iter().filter(|file| file.is_absolute() && file.exists()));
+}
+
+/// Fills in `$NAME` and `${NAME}` for these names, and leaves all else as it is.
+fn substitute(text: &str, values: &[(&str, &str)]) -> String {
+    let mut pieces = text.split('$');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |done, piece| {
+        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let braced = piece.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let (name, rest) = braced.unwrap_or(piece.split_at(end.unwrap_or(piece.len())));
+        match values.iter().find(|(known, _)| *known == name) {
+            Some((_, value)) => done + value + rest,
+            None => done + "$" + piece,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_whole_names_are_filled_in() {
+        let filled = super::substitute("$A/x:${A}y:$A_DIR:${B}:$$A$", &[("A", "$B")]);
+        assert_eq!(filled, "$B/x:$By:$A_DIR:${B}:$$B$");
+    }
 }

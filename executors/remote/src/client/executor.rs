@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use axum::body::Bytes;
-use executors::Policy;
+use executors::PackagePolicy;
 use rlcore::{
     Config, Execution, Executor, Installation, Limits, Program, Sandbox, Tests, Verdict, bad_input,
     registry,
@@ -58,7 +58,7 @@ impl Executors {
             let mut chosen: Imports = serde_json::from_value(chosen).ok()?;
             // An answer could otherwise turn its failure into a fault by importing a common package.
             if are_offline {
-                chosen.policy = Policy::Listed;
+                chosen.policy = PackagePolicy::Listed;
             }
             Some((name, chosen))
         });

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use rlcore::config::Sources;
 use rlcore::fleet::{self, Fleet};
-use rlcore::{Adapter, Context, Plugin, Sampler, ensure_input};
+use rlcore::{Adapter, Context, Plugin, Sampler, ensure_input, token};
 use serde::{Deserialize, Serialize};
 
 use super::dialect::Dialect;
@@ -83,11 +82,7 @@ impl Default for Settings {
 impl Settings {
     fn check(&mut self) -> Result<()> {
         fleet::check(&self.urls, self.urls_file.as_deref(), self.outage_seconds)?;
-        ensure_input!(
-            self.token_env.starts_with(|c: char| !c.is_ascii_digit())
-                && self.token_env.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
-            "`token_env` must be the name of the variable that holds the token, not the token"
-        );
+        token::check_variable(&self.token_env)?;
         let file = self.urls_file.as_mut().map(|file| ("urls_file", file));
         for (key, path) in file.into_iter().chain([("folder", &mut self.folder)]) {
             ensure_input!(!path.as_os_str().is_empty(), "`{key}` is empty, but must be a path");
@@ -99,7 +94,7 @@ impl Settings {
     fn build(self, dialect: Dialect, cx: &Context) -> Result<Box<dyn Sampler>> {
         let Self { urls, urls_file, outage_seconds, token_env, folder, model } = self;
         let fleet = Fleet::new(dialect.table(), &urls, urls_file.as_deref(), outage_seconds)?;
-        let token = read_token(&token_env)?;
+        let token = token::find(&token_env)?;
         let store = Store::open(folder, dialect, Http::new(&token_env, token.clone())?)?;
         let initial = cx.config.model.adapter.as_deref().map(Adapter::read).transpose()?;
         let reference = initial.map(|adapter| store.write(&adapter, 0)).transpose()?;
@@ -115,15 +110,4 @@ impl Settings {
         let shared = Shared { fleet, client, servers: Mutex::default(), store, reference };
         Ok(Box::new(Remote { shared: Arc::new(shared), current }))
     }
-}
-
-/// The token in a variable of the environment, or else of `.env`.
-fn read_token(variable: &str) -> Result<Option<String>> {
-    let token = match std::env::var(variable) {
-        Ok(token) => Some(token),
-        Err(_) => {
-            Sources::dotenv()?.into_iter().rfind(|line| line.0 == variable).map(|line| line.1)
-        }
-    };
-    Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
 }
