@@ -60,4 +60,4 @@ if [ "$(id -u)" != 0 ]; then
     skipped+=(--skip "$name")
   done
 fi
-cargo test --workspace --locked -- --include-ignored "${skipped[@]}" "$@"
+cargo test --workspace --locked --no-fail-fast -- --include-ignored "${skipped[@]}" "$@"
