@@ -1,5 +1,6 @@
-//! The quick start's `short` profile at staleness 0 and 1, when each episode also waits for as long
-//! as a step's sampling and learning take together, as it might in a distant sandbox.
+//! A short run of the quick start at staleness 0 and 1, when each episode also waits for as long as
+//! a step's sampling and learning take together, as it might in a distant sandbox. Arguments of the
+//! form `KEY=VALUE` change the run.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,6 +14,9 @@ use rltrain::{Event, Trainer};
 
 const PROFILES: &str = include_str!("../../experiments/profiles/quickstart.toml");
 const STEPS: usize = 16;
+/// The last is the quick start's own, which its `short` profile turns off.
+const SETTINGS: [&str; 4] =
+    ["device=cpu", "eval.every=0", "train.batch_size=2", "algorithm.grpo.kl_coef=0.005"];
 
 /// Waits after each episode of a training step.
 struct Slow(Box<dyn Env>, Arc<Mutex<Run>>);
@@ -53,7 +57,8 @@ fn seconds(step: &Json, phase: &str) -> f64 {
 
 fn train(settings: &[&str], start: Run) -> Result<Run> {
     let sources = Sources::text("the quick start", PROFILES)?.profile("short")?;
-    let mut settings = ["device=cpu", "eval.every=0", "train.batch_size=2"].iter().chain(settings);
+    let stated = Vec::from_iter(std::env::args().filter(|word| word.contains('=')));
+    let mut settings = SETTINGS.iter().chain(settings).copied().chain(stated.iter().map(|s| &**s));
     let config = settings.try_fold(sources, |all, one| all.assign(one))?.resolve()?;
     let (run, out) = (Arc::new(Mutex::new(start)), tempfile::tempdir()?);
     let (env, seen) = (Slow(config.build()?, run.clone()), run.clone());
@@ -94,6 +99,10 @@ fn main() -> Result<()> {
     println!("a step samples for {sample:.1} s, learns for {learn:.1} s and waits for {wait:.1} s");
     let [in_turn, overlapped] = [&sync, &ahead].map(|run| sum(run, "total"));
     println!("{in_turn:.0} s, and {overlapped:.0} s at staleness 1: {:.3}", overlapped / in_turn);
+    for (name, run) in [("0", &sync), ("1", &ahead)] {
+        let totals = Vec::from_iter(run.steps.iter().map(|step| seconds(step, "total")));
+        println!("each step at staleness {name}: {totals:.1?}");
+    }
     println!("held-out pass@1 at staleness 1, before and after: {:.3?}", ahead.held_out);
     Ok(())
 }

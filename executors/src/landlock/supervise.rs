@@ -76,6 +76,8 @@ pub(super) fn supervise(
             gate.answer(listener, &mut child.group).context("seccomp notification")?;
             meter.sleep_seconds += our_cpu_seconds() - before;
         }
+        // It hangs up as the last process begins to exit, and would wake us until that is over.
+        child.listener.take_if(|_| asked & libc::POLLHUP != 0);
     };
     let (exit, cpu_seconds) = child.group.end();
     let exit = exit.context("the program's exit status was lost. Is SIGCHLD being ignored?")?;

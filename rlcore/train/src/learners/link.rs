@@ -5,6 +5,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bytemuck::{cast_slice, cast_slice_mut};
 use rlcore::config::Learners;
 use rlcore::{Matrices, bad_input};
 use serde::Serialize;
@@ -58,9 +59,7 @@ impl Link {
 
     pub fn send_matrices(&mut self, matrices: &Matrices) -> Result<()> {
         self.write(&(bytes(matrices) as u64).to_le_bytes())?;
-        matrices.0.values().try_for_each(|matrix| {
-            self.write(&Vec::from_iter(matrix.values.iter().flat_map(|value| value.to_le_bytes())))
-        })
+        matrices.0.values().try_for_each(|matrix| self.write(cast_slice(&matrix.values)))
     }
 
     /// Replaces the values of `matrices`. Returns false if the run has ended instead.
@@ -71,8 +70,7 @@ impl Link {
         }
         ensure!(len == bytes(matrices), "the learners differ in their model or `model.lora`");
         for matrix in matrices.0.values_mut() {
-            let read = self.read(4 * matrix.values.len())?;
-            matrix.values = read.as_chunks().0.iter().map(|b| f32::from_le_bytes(*b)).collect();
+            self.output.read_exact(cast_slice_mut(&mut matrix.values)).ok().context(LOST)?;
         }
         Ok(true)
     }
