@@ -27,7 +27,8 @@ class Run:
 
     def steps(self) -> list[dict[str, float]]:
         """The seconds of each step, by phase."""
-        return [row["seconds"] for row in self.rows if isinstance(row.get("seconds"), dict)]
+        timed = (row["seconds"] for row in self.rows if isinstance(row.get("seconds"), dict))
+        return [{k: v for k, v in step.items() if isinstance(v, float)} for step in timed]
 
 
 def build() -> None:

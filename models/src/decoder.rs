@@ -104,18 +104,22 @@ impl Decoder {
         [self.embed(tokens), self.shape.rope.angles(layout.positions(), &self.processor)]
     }
 
-    /// Adds tokens to the caches, and returns the last block's output for each.
+    /// Adds tokens to the caches, and returns the last block's output for each. `levels` receives the
+    /// input of each block, and then that output.
     pub fn extend(
         &self,
         [mut x, angles]: [Tensor<2>; 2],
         layout: &Layout,
         lora: Option<&Lora>,
         caches: &mut [KvCache],
+        mut levels: Option<&mut Vec<Tensor<2>>>,
     ) -> Tensor<2> {
         let at = self.place(layout.clone(), angles);
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
+            levels.iter_mut().for_each(|levels| levels.push(x.clone()));
             x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, Some(cache));
         }
+        levels.iter_mut().for_each(|levels| levels.push(x.clone()));
         x
     }
 
@@ -124,8 +128,15 @@ impl Decoder {
         self.head.logits(&self.norm.forward(x))
     }
 
-    /// Scores a batch that has targets. Only a pass that is `replayable` can go backwards.
-    pub fn forward(&self, batch: &Batch, lora: Option<&Lora>, replayable: bool) -> Result<Pass> {
+    /// Scores a batch that has targets. Only a pass that is `replayable` can go backwards. Levels
+    /// that are `known` stand in for the blocks: all of them, or else the last.
+    pub fn forward(
+        &self,
+        batch: &Batch,
+        lora: Option<&Lora>,
+        replayable: bool,
+        known: Option<Vec<Tensor<2>>>,
+    ) -> Result<Pass> {
         let (rows, targets): (Vec<i64>, Vec<u32>) =
             batch.targets.iter().map(|&(row, token)| (row as i64, token)).unzip();
         self.check_tokens(batch.tokens.iter().chain(&targets).copied())?;
@@ -139,10 +150,14 @@ impl Decoder {
         );
 
         let [mut x, angles] = self.inputs(&batch.tokens, &layout);
-        let (at, mut inputs) = (self.place(layout, angles), Vec::new());
-        for (index, block) in self.blocks.iter().enumerate() {
-            inputs.extend(replayable.then(|| x.clone()));
-            x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
+        let (at, mut inputs) = (self.place(layout, angles), known.unwrap_or_default());
+        if let Some(last) = inputs.pop() {
+            x = last;
+        } else {
+            for (index, block) in self.blocks.iter().enumerate() {
+                inputs.extend(replayable.then(|| x.clone()));
+                x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
+            }
         }
         let rows =
             Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);

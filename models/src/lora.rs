@@ -123,6 +123,13 @@ impl Lora {
         Ok(Matrices(matrices))
     }
 
+    /// Whether both compute the same. It reads them, until they differ.
+    pub fn equals(&self, other: &Self) -> bool {
+        let scales = |lora: &Self| Vec::from_iter(lora.blocks.iter().flatten().map(|u| u.scale));
+        let is_same = |(a, b)| kernels::read(a).is_ok_and(|a| Ok(a) == kernels::read(b));
+        scales(self) == scales(other) && self.tensors().zip(other.tensors()).all(is_same)
+    }
+
     pub fn zeros_like(&self) -> Self {
         let mut zeros = self.clone();
         zeros.tensors_mut().for_each(|tensor| *tensor = tensor.zeros_like());

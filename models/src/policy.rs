@@ -112,12 +112,8 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let reference =
             initial.map(|_| Lora::frozen(&processor, &pairs, model.lora.alpha)).transpose()?;
         let template = Arc::new(template);
-        let sampler = LocalSampler::start(
-            decoder.clone(),
-            template.clone(),
-            reference.clone(),
-            plan.sizes.cache_tokens,
-        );
+        let sampler =
+            LocalSampler::start(decoder.clone(), template.clone(), reference.clone(), plan.sizes);
         Ok(Box::new(DecoderPolicy {
             model,
             decoder,
@@ -142,7 +138,10 @@ impl Policy for DecoderPolicy {
         let _turn = self.decoder.turns.take_last();
         let lora =
             if weights == Weights::Reference { self.reference.as_ref() } else { Some(&self.lora) };
-        let pass = self.decoder.processor.pass(|| self.decoder.forward(batch, lora, false))?;
+        let known =
+            lora.and_then(|lora| self.sampler.recall(batch, lora, self.decoder.shape.layers));
+        let pass =
+            self.decoder.processor.pass(|| self.decoder.forward(batch, lora, false, known))?;
         let logprobs = column(&kernels::read(&pass.scores).map_err(retriable)?, 0);
         ensure!(
             logprobs.iter().all(|value| value.is_finite()),
@@ -160,7 +159,8 @@ impl Policy for DecoderPolicy {
             return Ok(());
         }
         let (decoder, lora, _turn) = (&self.decoder, &self.lora, self.decoder.turns.take_last());
-        let pass = decoder.processor.pass(|| decoder.forward(batch, Some(lora), true))?;
+        let known = self.sampler.recall(batch, lora, 0);
+        let pass = decoder.processor.pass(|| decoder.forward(batch, Some(lora), true, known))?;
         // The loss has a few numbers for each token, so the host computes it.
         let scores = kernels::read(&pass.scores).map_err(retriable)?;
         let [logprobs, entropy] =

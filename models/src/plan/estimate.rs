@@ -62,7 +62,7 @@ impl Estimate<'_> {
         let attention =
             rows * (2.0 * w.hidden + 2.0 * w.queries) + self.scores(prefill, 4.0 + self.size());
         let logits = (episodes.min(at_once) * self.shape.vocabulary) as f64 * 4.0;
-        let activations = (mlp.max(attention) + logits) as u64;
+        let activations = (mlp.max(attention) + logits + self.kept()) as u64;
         // With steps ahead, it samples between the learner's micro-batches.
         let gradient = if steps > 1 { self.gradient() } else { 0 };
         let cache = (room as f64 * self.page_bytes()) as u64;
@@ -98,7 +98,8 @@ impl Estimate<'_> {
             false => rows * (5.0 * w.queries + 6.0 * w.keys),
         };
         let activations = ((saved + head.max(held + mlp.max(attention)))
-            * if gpu { 1.0 } else { CPU_SLACK }) as u64;
+            * if gpu { 1.0 } else { CPU_SLACK }
+            + self.kept()) as u64;
         Parts { gradient: self.gradient(), cache: self.kept_cache(), activations, ..self.lasting() }
     }
 
@@ -107,7 +108,32 @@ impl Estimate<'_> {
         let (lasting, copy) =
             (self.lasting(), if self.target.gpu { 0.0 } else { 4.0 * self.adapter_len() });
         let adapter = lasting.adapter.saturating_add(copy as u64);
-        Parts { adapter, cache: self.kept_cache(), ..lasting }
+        Parts { adapter, cache: self.kept_cache(), activations: self.kept() as u64, ..lasting }
+    }
+
+    /// The rows that the sampler may keep for the learner, in a tenth of the memory that is spare.
+    /// Part of a step is of no use, and neither are rows that the learner would round otherwise or
+    /// compute with newer weights.
+    pub fn keepable(&self, room: u64) -> usize {
+        let totals = [self.sampling(), self.learning(), self.updating()].map(|parts| parts.total());
+        let spare = room.saturating_sub(totals.into_iter().max().unwrap_or(0));
+        let rows = 0.1 * spare as f64 / self.kept_row();
+        let is_of_use = self.settings.memory.learns && self.steps_ahead() == 0 && !self.target.gpu;
+        if is_of_use && rows >= self.step_rows() { rows as usize } else { 0 }
+    }
+
+    fn kept(&self) -> f64 {
+        self.step_rows().min(self.sizes.kept_tokens as f64) * self.kept_row()
+    }
+
+    fn kept_row(&self) -> f64 {
+        (self.shape.layers as f64 + 1.0) * self.widths().hidden
+    }
+
+    fn step_rows(&self) -> f64 {
+        let Settings { train, sampling, .. } = self.settings;
+        let answers = sampling.group_size as f64 * self.answer() as f64;
+        train.tasks_per_step() as f64 * (self.prompt() as f64 + answers)
     }
 
     fn steps_ahead(&self) -> usize {

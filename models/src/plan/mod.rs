@@ -86,6 +86,8 @@ pub struct Sizes {
     pub chunk_tokens: usize,
     /// The limit on the KV cache; `None` if memory is unknown.
     pub cache_tokens: Option<usize>,
+    /// The most rows whose block inputs are kept from sampling for learning.
+    pub kept_tokens: usize,
 }
 
 /// What a plan needs to know of a device.
@@ -185,6 +187,7 @@ impl Plan {
             micro_batch_tokens: settings.train.micro_batch_tokens,
             chunk_tokens: if memory.chunk_tokens == 0 { usual } else { memory.chunk_tokens },
             cache_tokens: None,
+            kept_tokens: 0,
         };
         let mut estimate = Estimate { shape, settings, target, sizes };
         // With the least cache, sequences are recomputed, which takes the most beside it.
@@ -208,6 +211,7 @@ impl Plan {
             0 => target.available.map(|_| fitting.max(estimate.longest().next_multiple_of(PAGE))),
             stated => Some(stated),
         };
+        estimate.sizes.kept_tokens = target.available.map_or(0, |room| estimate.keepable(room));
         let phases = Phases {
             sampling: estimate.sampling(),
             learning: estimate.learning(),
@@ -326,7 +330,7 @@ impl fmt::Display for Plan {
             line(name, phases.map(|(_, parts)| Gib(parts.named()[row].1).to_string()))?;
         }
         line("total", phases.map(|(_, parts)| Gib(parts.total()).to_string()))?;
-        let Sizes { micro_batch_tokens, chunk_tokens, cache_tokens } = self.sizes;
+        let Sizes { micro_batch_tokens, chunk_tokens, cache_tokens, .. } = self.sizes;
         let cache =
             cache_tokens.map_or(String::new(), |most| format!(", at most {most} in the cache"));
         writeln!(

@@ -157,7 +157,10 @@ impl<'a> Engine<'a> {
     fn start(&mut self, missing: &[u32]) -> Result<(), Failure> {
         let (decoder, newest) = (self.decoder, self.running.len() - 1);
         let (version, mut last) = (self.running[newest].job.version.clone(), None);
+        let all = self.running[newest].cached_tokens();
+        let mut end = all.len() - missing.len();
         for tokens in missing.chunks(decoder.chunk()) {
+            let mut levels = self.running[newest].job.is_kept().then(Vec::new);
             let run = self.running[newest].pages.grow(tokens.len(), &self.pool);
             let layout = self.layout(vec![run]);
             let rows = decoder.processor.pass(|| {
@@ -166,9 +169,14 @@ impl<'a> Engine<'a> {
                     &layout,
                     version.lora.as_ref(),
                     &mut self.caches,
+                    levels.as_mut(),
                 )
             });
             kernels::check([&rows])?;
+            end += tokens.len();
+            if let Some(levels) = read_all(levels)? {
+                version.kept().add(&all[..end], &levels, decoder.shape.hidden, 0..tokens.len());
+            }
             last = Some(rows.narrow(0, tokens.len() - 1, 1));
         }
         let sequence = &mut self.running[newest];
@@ -214,7 +222,8 @@ impl<'a> Engine<'a> {
                 draws.push(sequence.draw());
                 runs.push(sequence.pages.grow(1, &self.pool));
             }
-            let layout = self.layout(runs);
+            let (layout, batch) = (self.layout(runs), &self.running[drawn.len()..][..draws.len()]);
+            let mut levels = batch.iter().any(|sequence| sequence.job.is_kept()).then(Vec::new);
             let (on, quick) = (&decoder.processor, draws.len() <= QUICK_ROWS);
             let step = || {
                 let logits = match self.replays.as_mut().filter(|_| quick) {
@@ -224,7 +233,13 @@ impl<'a> Engine<'a> {
                     None => {
                         let (inputs, lora) =
                             (decoder.inputs(&tokens, &layout), version.lora.as_ref());
-                        decoder.logits(&decoder.extend(inputs, &layout, lora, &mut self.caches))
+                        decoder.logits(&decoder.extend(
+                            inputs,
+                            &layout,
+                            lora,
+                            &mut self.caches,
+                            levels.as_mut(),
+                        ))
                     }
                 };
                 kernels::sample(&logits, &draws).map_err(Refusal::Step)
@@ -239,6 +254,11 @@ impl<'a> Engine<'a> {
                     self.start_over();
                     return Ok(());
                 }
+            }
+            let Some(levels) = read_all(levels)? else { continue };
+            for (row, sequence) in batch.iter().enumerate().filter(|(_, one)| one.job.is_kept()) {
+                let tokens = [&sequence.job.request.ids[..], &sequence.ids].concat();
+                version.kept().add(&tokens, &levels, decoder.shape.hidden, row..row + 1);
             }
         }
         self.push(0, drawn);
@@ -305,6 +325,10 @@ impl<'a> Engine<'a> {
     }
 }
 
+fn read_all(levels: Option<Vec<Tensor<2>>>) -> Result<Option<Vec<Vec<f32>>>, Failure> {
+    levels.map(|levels| levels.into_iter().map(|level| kernels::read(&level)).collect()).transpose()
+}
+
 #[cfg(test)]
 mod tests {
     use kernels::Processor;
@@ -330,7 +354,7 @@ mod tests {
         let mut weights = Weights::open(&files, &Processor::cpu(), Default::default()).unwrap();
         let decoder = Decoder::load(&mut weights, shape, 64).unwrap();
         let (mut engine, version) =
-            (Engine::new(&decoder, &template, limit), Arc::new(Version { lora: None, number: 0 }));
+            (Engine::new(&decoder, &template, limit), Arc::new(Version::default()));
         let mut sampling = Sampling::default();
         (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 100);
         let enter = |seed| {

@@ -1,6 +1,7 @@
 //! The local sampler: continuous batching over a paged KV cache, on a thread of its own.
 
 mod engine;
+mod kept;
 mod pages;
 mod parking;
 mod replays;
@@ -8,16 +9,20 @@ mod reply;
 mod sequence;
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, PoisonError, RwLock, Weak, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak, mpsc};
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use burn::tensor::Tensor;
 use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input};
+use rltrain::Batch;
 use tokio::sync::oneshot;
 
+use self::kept::Kept;
 use self::parking::Claim;
 use crate::decoder::Decoder;
 use crate::lora::{self, Lora};
+use crate::plan::Sizes;
 use crate::template::ChatTemplate;
 
 /// Sequences that are decoded together; more wait.
@@ -30,12 +35,15 @@ pub(crate) struct LocalSampler {
     claims: Arc<AtomicUsize>,
     current: RwLock<Arc<Version>>,
     reference: Arc<Version>,
+    kept_tokens: usize,
 }
 
 /// Weights to sample from. A request keeps those that it started with.
+#[derive(Default)]
 struct Version {
     lora: Option<Lora>,
     number: u64,
+    kept: Mutex<Kept>,
 }
 
 enum Order {
@@ -59,7 +67,7 @@ impl LocalSampler {
         decoder: Arc<Decoder>,
         template: Arc<ChatTemplate>,
         reference: Option<Lora>,
-        cache_tokens: Option<usize>,
+        Sizes { cache_tokens, kept_tokens, .. }: Sizes,
     ) -> Result<Self> {
         let limit = cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE));
         let (orders, queue) = mpsc::channel();
@@ -67,9 +75,32 @@ impl LocalSampler {
         std::thread::Builder::new()
             .name("sampler".into())
             .spawn(move || engine::serve(&shared, &template, limit, &queue))?;
-        let reference = Arc::new(Version { lora: reference, number: 0 });
+        let reference = Arc::new(Version { lora: reference, ..Version::default() });
         let (claims, current) = (Arc::default(), RwLock::new(reference.clone()));
-        Ok(Self { decoder, orders, claims, current, reference })
+        Ok(Self { decoder, orders, claims, current, reference, kept_tokens })
+    }
+
+    /// The input of each block from `first` on and the output of the last, if all of the batch was
+    /// sampled for a training step with just these weights.
+    pub fn recall(&self, batch: &Batch, lora: &Lora, first: usize) -> Option<Vec<Tensor<2>>> {
+        let version = self.current.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let (kept, shape) = (version.kept(), &self.decoder.shape);
+        let rows = kept.find(batch)?;
+        let levels = (first..=shape.layers).map(|level| kept.level(&rows, level, shape.hidden));
+        version.lora.as_ref()?.equals(lora).then(|| levels.collect())
+    }
+}
+
+impl Version {
+    fn kept(&self) -> MutexGuard<'_, Kept> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Job {
+    /// Only a training step's requests have a budget.
+    fn is_kept(&self) -> bool {
+        self.request.budget.is_some() && self.version.kept().has_room()
     }
 }
 
@@ -109,7 +140,7 @@ impl Sampler for LocalSampler {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         *current = self.reference.clone();
         let lora = Some(Lora::frozen(&self.decoder.processor, &checked, *alpha)?);
-        *current = Arc::new(Version { lora, number });
+        *current = Arc::new(Version { lora, number, kept: Kept::new(self.kept_tokens).into() });
         Ok(())
     }
 
@@ -121,6 +152,67 @@ impl Sampler for LocalSampler {
             claims: self.claims.clone(),
             current: RwLock::new(current),
             reference: self.reference.clone(),
+            kept_tokens: self.kept_tokens,
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernels::Processor;
+    use rlcore::{Budget, Sampling, Seed, config};
+    use rltrain::Sequence;
+
+    use super::*;
+    use crate::architecture::Architecture;
+    use crate::hub::Files;
+
+    #[tokio::test]
+    async fn what_is_kept_gives_the_learner_its_own_bits() {
+        let golden = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/qwen3");
+        let (files, cpu) = (Files::Folder(golden.join("model")), Processor::cpu());
+        let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
+        let template = Arc::new(ChatTemplate::load(&files, shape.context).unwrap());
+        let (size, trained) = (config::Lora::default(), Adapter::read(&golden).unwrap());
+        let matrices = lora::initialize(&shape, &size, Seed(0), Some(&trained)).unwrap();
+        let pairs = lora::check(&shape, &matrices, size.rank).unwrap();
+        let lora = Lora::new(&cpu, &pairs, size.alpha).unwrap();
+        let mut weights = crate::weights::Weights::open(&files, &cpu, Default::default()).unwrap();
+        let decoder = Arc::new(Decoder::load(&mut weights, shape, 16).unwrap());
+        // The cache is so small that answers are evicted, and computed again.
+        let sizes = Sizes {
+            micro_batch_tokens: 0,
+            chunk_tokens: 16,
+            cache_tokens: Some(200),
+            kept_tokens: 1000,
+        };
+        let sampler = LocalSampler::start(decoder.clone(), template, None, sizes).unwrap();
+        sampler.load(&Adapter::new("", size.rank, size.alpha, matrices), 0).await.unwrap();
+
+        let mut sampling = Sampling::default();
+        (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 40);
+        let answer = async |seed: u64, budget: Option<Arc<Budget>>| {
+            let prompt = Vec::from_iter((0..45).map(|at| at + u32::from(at > 40 && seed > 1)));
+            let mut request = Request::new(prompt.clone(), sampling.clone(), Seed(seed));
+            request.budget = budget;
+            Sequence::new(&prompt, &sampler.sample(request).await.unwrap().ids).unwrap()
+        };
+        let of_a_step = |seed| answer(seed, Some(Arc::new(Budget::new(1000, 1))));
+        let all = tokio::join!(of_a_step(0), of_a_step(1), of_a_step(2), of_a_step(3));
+        let batch = Batch::new(&<[_; 4]>::from(all), 1.0);
+
+        let learn = |known| {
+            let pass = decoder.forward(&batch, Some(&lora), true, known).unwrap();
+            let (scores, mut sum) = (pass.scores.clone(), lora.zeros_like());
+            decoder.backward(pass, &lora, scores.ones_like(), &mut sum);
+            (kernels::read(&scores).unwrap(), sum.to_matrices(&decoder.shape).unwrap())
+        };
+        assert!(learn(Some(sampler.recall(&batch, &lora, 0).unwrap())) == learn(None));
+
+        let mut moved = lora.clone();
+        moved.tensors_mut().last().unwrap().inplace(|tensor| tensor + 1e-3);
+        assert!(sampler.recall(&batch, &moved, 0).is_none());
+        let evaluated = Batch::new(&[answer(4, None).await], 1.0);
+        assert!(sampler.recall(&evaluated, &lora, 0).is_none());
     }
 }

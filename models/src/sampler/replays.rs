@@ -34,7 +34,7 @@ impl Replays {
     ) -> Result<Tensor<2>, Refusal> {
         let (inputs, outline) = (decoder.inputs(tokens, &layout), layout.outline());
         let mut work = |inputs, layout: &Layout| {
-            decoder.logits(&decoder.extend(inputs, layout, version.lora.as_ref(), caches))
+            decoder.logits(&decoder.extend(inputs, layout, version.lora.as_ref(), caches, None))
         };
         let before = self.last.replace((version.clone(), outline));
         if !before.is_some_and(|(weights, last)| Arc::ptr_eq(&weights, version) && last == outline)
