@@ -1,7 +1,7 @@
 //! Decoding SmolLM2-360M-Instruct in 16 and in 4 bits, turn about with llama.cpp.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 use experiments as _;
 use futures::future::try_join_all;
 use rlcore::config::Sources;
-use rlcore::{Json, Request, Sampler, Sampling, Seed};
+use rlcore::{Request, Sampler, Sampling, Seed};
 use rltrain::Policy;
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
+const PEER: &str = "llama-cpp-python==0.3.38";
 const TOKENS: usize = 32;
 const ROUNDS: usize = 3;
 /// Our `model.quant`, and llama.cpp's types of that size. The fastest of those counts.
@@ -27,7 +28,7 @@ struct Ours {
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let mut met = true;
+    let (python, mut met) = (install_peer()?, true);
     for (quant, types) in KINDS {
         let files = types.iter().map(|kind| gguf(kind)).collect::<Result<Vec<_>>>()?;
         let ours = Ours::load(quant)?;
@@ -36,7 +37,7 @@ async fn main() -> Result<ExitCode> {
             for _ in 0..ROUNDS {
                 own.push(ours.rate(batch).await?);
                 for (file, rates) in files.iter().zip(&mut peer) {
-                    rates.push(llama_rate(file, batch)?);
+                    rates.push(llama_rate(&python, file, batch)?);
                 }
             }
             let (own, peer) = (median(own), Vec::from_iter(peer.into_iter().map(median)));
@@ -74,7 +75,7 @@ fn llama_folder() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama")
 }
 
-/// Installs llama.cpp, and converts the model to this type.
+/// Converts the model to this type.
 fn gguf(kind: &str) -> Result<PathBuf> {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/llama.sh");
     ensure!(Command::new(script).args([MODEL, kind]).status()?.success(), "{script} failed");
@@ -82,19 +83,28 @@ fn gguf(kind: &str) -> Result<PathBuf> {
     Ok(llama_folder().join(format!("{name}-{kind}.gguf")))
 }
 
-/// Tokens a second, as llama.cpp's own benchmark gives them. It draws none.
-fn llama_rate(file: &Path, batch: u64) -> Result<f64> {
-    let server = llama_folder().join("bin/llama-server").canonicalize()?;
+/// A Python whose llama.cpp is compiled for this CPU. conda-forge's build is several times slower.
+fn install_peer() -> Result<PathBuf> {
+    let folder = llama_folder().join("native");
+    let python = folder.join("bin/python");
+    let made = python.exists()
+        || Command::new("python3").args(["-m", "venv"]).arg(&folder).status()?.success();
+    let mut pip = Command::new(&python);
+    pip.args(["-m", "pip", "install", "-q", "--no-binary", "llama-cpp-python", PEER]);
+    pip.env("CMAKE_ARGS", "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF");
+    ensure!(made && pip.status()?.success(), "cannot install {PEER}");
+    Ok(python)
+}
+
+fn llama_rate(python: &Path, file: &Path, batch: u64) -> Result<f64> {
     let threads = std::thread::available_parallelism()?;
-    let flags = format!("-npp 1 -ntg {TOKENS} -npl {batch} -t {threads} -c 4096 -kvu");
-    let ran = Command::new(server.with_file_name("llama-batched-bench"))
-        .args(flags.split(' ').chain(["--output-format", "jsonl", "-m"]))
+    let ran = Command::new(python)
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/llama_side.py"))
         .arg(file)
-        .stderr(Stdio::null())
+        .args([batch.to_string(), TOKENS.to_string(), threads.to_string()])
         .output()?;
-    let printed = String::from_utf8_lossy(&ran.stdout);
-    let rate = |line| serde_json::from_str::<Json>(line).ok()?["speed_tg"].as_f64();
-    printed.lines().find_map(rate).context("llama-batched-bench gave no rate")
+    let rate = String::from_utf8_lossy(&ran.stdout).trim().parse();
+    rate.with_context(|| String::from_utf8_lossy(&ran.stderr).into_owned())
 }
 
 fn median(mut rates: Vec<f64>) -> f64 {
