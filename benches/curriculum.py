@@ -4,7 +4,6 @@ Usage: curriculum.py HUMANEVAL [KEY=VALUE]..., where the first is anything that 
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,8 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-TEMPER = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "temper"
+from temper import ROOT, TEMPER, build
+
 EACH_KIND = 70
 # With passing as the only reward, a group is flat exactly when all its answers pass, or none.
 SETTINGS = [
@@ -38,7 +37,7 @@ def rows(text: str) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
+    build()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         hard, pool = folder / "hard.jsonl", folder / "pool.jsonl"
