@@ -56,14 +56,12 @@ fn failing_first(
 #[test]
 fn with_a_third_of_requests_failing_and_an_outage_the_run_goes_on_and_loses_no_problem() {
     const PROBLEMS: usize = 40;
-    // Each kind of fault meets each kind of request.
-    let mut faults = [0, 0];
-    let hook = move |number: usize, request: &Request| {
-        let count = &mut faults[usize::from(request.asks_for_solution())];
-        (number % 3 == 2).then(|| {
-            *count += 1;
-            fault((*count - 1) % FAULTS)
-        })
+    // Each kind of request is counted by itself, and so meets every fault however the two mix.
+    let mut asked = [0_usize, 0];
+    let hook = move |_, request: &Request| {
+        let count = &mut asked[usize::from(request.asks_for_solution())];
+        *count += 1;
+        count.is_multiple_of(3).then(|| fault((*count / 3 - 1) % FAULTS))
     };
     let mut server = Server::hooked(good(PROBLEMS), hook);
     let project = Project::taught_by(&server.url());
@@ -90,9 +88,8 @@ fn with_a_third_of_requests_failing_and_an_outage_the_run_goes_on_and_loses_no_p
     assert_eq!(project.rows("run/rollouts.jsonl").len(), 3 * steps.len(), "no step is empty");
     let requests = server.requests();
     for solves in [false, true] {
-        let failed =
-            requests.iter().skip(2).step_by(3).filter(|one| one.asks_for_solution() == solves);
-        assert!(failed.count() >= FAULTS - 3);
+        let asked = requests.iter().filter(|one| one.asks_for_solution() == solves).count();
+        assert!(asked >= 3 * FAULTS, "{asked} requests are too few to meet every fault");
     }
 
     // The repeats came from the clock, and still a replay makes the same ones.
