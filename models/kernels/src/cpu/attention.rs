@@ -3,7 +3,7 @@
 //! For each key head a page holds its keys as `[size][32]`, which is a panel of the score product
 //! as it stands, and then its values as `[32][size]`.
 
-use std::ops::Range;
+use std::cell::Cell;
 
 use rayon::prelude::*;
 
@@ -11,8 +11,8 @@ use super::math::{dot, softmax};
 use super::operand::{Right, View};
 use super::product::{add_product, set_product};
 use super::rows::fill_rows;
+use super::sight::{Block, Sight, bundled};
 use super::simd::vectorized;
-use crate::layout::Queries;
 use crate::{Heads, Layout, PAGE};
 
 /// Rows of scores that exist at a time on a thread.
@@ -34,26 +34,35 @@ pub(super) fn store(cache: &mut [f32], k: &[f32], v: &[f32], heads: Heads, layou
 pub(super) fn attend(q: &[f32], cache: &[f32], heads: Heads, layout: &Layout) -> Vec<f32> {
     let group = heads.queries / heads.keys;
     let (width, group_width) = (heads.queries * heads.size, group * heads.size);
+    let pieces = layout.queries(TILE.div_ceil(group));
+    // Rows are not bundled so far that a thread has nothing to do.
+    let spread = (layout.slots.len() * heads.keys).div_ceil(2 * rayon::current_num_threads());
     let mut out = vec![0.0; q.len()];
     let mut rest = out.as_mut_slice();
-    let mut pieces = Vec::new();
-    for queries in layout.queries(TILE.div_ceil(group)) {
-        let (piece, later) = rest.split_at_mut(queries.rows.len() * width);
-        pieces.push((queries, piece));
+    let mut bundles = Vec::new();
+    for pieces in bundled(&pieces, spread.min(TILE.div_ceil(group))) {
+        let rows = pieces[0].rows.start..pieces[pieces.len() - 1].rows.end;
+        let (out, later) = rest.split_at_mut(rows.len() * width);
+        bundles.push((pieces, &q[rows.start * width..rows.end * width], out));
         rest = later;
     }
-    pieces.into_par_iter().for_each(|(queries, out)| {
-        for head in 0..heads.keys {
-            // The query heads of a group share their keys, so they are rows of one product.
-            let columns = head * group_width..(head + 1) * group_width;
-            let rows = queries.rows.clone().map(|row| &q[row * width..][columns.clone()]);
+    bundles.into_par_iter().for_each(|(pieces, q, out)| {
+        // The query heads of a group share their keys, so they are rows of one product.
+        let sight = Sight::new(pieces, group);
+        let one_head = |weights: &mut Vec<f32>, head: usize| {
+            let rows = q.chunks_exact(width).map(|row| &row[head * group_width..][..group_width]);
             let q = rows.collect::<Vec<_>>().concat();
-            let pages = Pages { cache, heads, head, queries: &queries };
+            let pages = Pages { cache, heads, head, sight: &sight };
             let mut mixed = vec![0.0; q.len()];
-            pages.mix(&pages.weights(View::new(&q, heads.size), group), &mut mixed);
-            for (out, mixed) in out.chunks_exact_mut(width).zip(mixed.chunks_exact(group_width)) {
-                out[columns.clone()].copy_from_slice(mixed);
-            }
+            pages.weights(View::new(&q, heads.size), weights);
+            pages.mix(weights, &mut mixed);
+            mixed
+        };
+        let one_head = |head| with_scratch(|weights| one_head(weights, head));
+        let by_head: Vec<_> = (0..heads.keys).into_par_iter().map(one_head).collect();
+        for (index, out) in out.chunks_exact_mut(group_width).enumerate() {
+            let mixed = &by_head[index % heads.keys][index / heads.keys * group_width..];
+            out.copy_from_slice(&mixed[..group_width]);
         }
     });
     out
@@ -82,23 +91,29 @@ pub(super) fn backward(
     // Each query head sums into buffers of its own, so that the order of the sums is fixed.
     let one_head = |head: usize| {
         let [mut dq, mut dk, mut dv] = [(); 3].map(|()| vec![0.0; rows * size]);
+        let (mut weights, mut slopes) = (Vec::new(), Vec::new());
         for queries in &pieces {
             let [q, grad] = [q, grad].map(|values| {
                 let all = View::new(values, heads.queries * size);
                 all.rows(queries.rows.clone()).columns(head * size..(head + 1) * size)
             });
-            let pages = Pages { cache: &cache, heads, head: head / group, queries };
+            let sight = Sight::new(std::slice::from_ref(queries), 1);
+            let pages = Pages { cache: &cache, heads, head: head / group, sight: &sight };
             let swapped = Pages { cache: &swapped, ..pages };
-            let (weights, mut slopes) = (pages.weights(q, 1), swapped.scores(grad));
+            rayon::join(|| pages.weights(q, &mut weights), || swapped.scores(grad, &mut slopes));
             pages.softmax_backward(&weights, &mut slopes);
-            swapped.mix(&slopes, &mut dq[queries.rows.start * size..]);
-            for (page, positions) in queries.pages() {
-                let at = first_rows[page] * size;
-                let [slopes, weights] =
-                    [&slopes, &weights].map(|m| pages.part(m, &positions).transposed());
-                add_product(&mut dk[at..], size, (slopes, Right::Plain(q)));
-                add_product(&mut dv[at..], size, (weights, Right::Plain(grad)));
-            }
+            let scatter = |matrix: &[f32], right: View, out: &mut [f32]| {
+                for Block { page, positions, .. } in &sight.blocks {
+                    let left = sight.view(matrix).columns(positions.clone()).transposed();
+                    let out = &mut out[first_rows[*page] * size..];
+                    add_product(out, size, (left, Right::Plain(right)));
+                }
+            };
+            let of_slopes = || {
+                swapped.mix(&slopes, &mut dq[queries.rows.start * size..]);
+                scatter(&slopes, q, &mut dk);
+            };
+            rayon::join(of_slopes, || scatter(&weights, grad, &mut dv));
         }
         [dq, dk, dv]
     };
@@ -120,73 +135,77 @@ pub(super) fn backward(
     })
 }
 
-/// What some queries see of one key head. Its matrices have a column for each position.
+/// Lends the thread's buffer. A fresh one of this size would come from the system, page by page.
+fn with_scratch<R>(work: impl FnOnce(&mut Vec<f32>) -> R) -> R {
+    thread_local!(static SCRATCH: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
+    let mut scratch = SCRATCH.take();
+    let result = work(&mut scratch);
+    SCRATCH.set(scratch);
+    result
+}
+
+/// One key head, as some queries see it.
 #[derive(Clone, Copy)]
 struct Pages<'a> {
     cache: &'a [f32],
     heads: Heads,
     head: usize,
-    queries: &'a Queries<'a>,
+    sight: &'a Sight,
 }
 
 impl Pages<'_> {
-    /// A page's scores are always written whole, and the next page overwrites the surplus.
-    fn stride(&self) -> usize {
-        (self.queries.seen() + PAGE).next_multiple_of(16)
-    }
-
     fn scale(&self) -> f32 {
         1.0 / (self.heads.size as f32).sqrt()
     }
 
-    fn keys_and_values(&self, page: usize) -> (&[f32], &[f32]) {
-        let len = PAGE * self.heads.size;
-        self.cache[page * self.heads.page_len() + self.head * 2 * len..][..2 * len].split_at(len)
+    /// Each block with its page's keys (0) or values (1), and those of the next block.
+    fn blocks(&self, part: usize) -> impl Iterator<Item = (&Block, &[f32], &[f32])> {
+        let (len, blocks) = (PAGE * self.heads.size, &self.sight.blocks);
+        let of = move |block: &Block| {
+            &self.cache[block.page * self.heads.page_len() + (2 * self.head + part) * len..][..len]
+        };
+        let next = blocks.iter().cycle().skip(1);
+        blocks.iter().zip(next).map(move |(block, next)| (block, of(block), of(next)))
     }
 
-    fn part<'m>(&self, matrix: &'m [f32], positions: &Range<usize>) -> View<'m> {
-        View::new(matrix, self.stride()).columns(positions.clone())
-    }
-
-    fn scores(&self, q: View) -> Vec<f32> {
-        let mut scores = vec![0.0; q.shape()[0] * self.stride()];
-        for (page, positions) in self.queries.pages() {
-            let keys = View::new(self.keys_and_values(page).0, PAGE);
-            set_product(&mut scores[positions.start..], self.stride(), (q, Right::Plain(keys)));
+    fn scores(&self, q: View, scores: &mut Vec<f32>) {
+        let stride = self.sight.stride;
+        scores.resize(scores.len().max(q.shape()[0] * stride), 0.0);
+        for (Block { rows, positions, .. }, keys, next) in self.blocks(0) {
+            let term = (q.rows(rows.clone()), Right::Before(View::new(keys, PAGE), next));
+            set_product(&mut scores[rows.start * stride + positions.start..], stride, term);
         }
-        scores
     }
 
-    /// The attention weights of `q`, which has `per_token` rows for each token.
-    fn weights(&self, q: View, per_token: usize) -> Vec<f32> {
-        let mut scores = self.scores(q);
+    fn weights(&self, q: View, weights: &mut Vec<f32>) {
+        self.scores(q, weights);
         vectorized(
             #[inline(always)]
             || {
-                for (index, row) in scores.chunks_exact_mut(self.stride()).enumerate() {
-                    let (past, future) =
-                        row.split_at_mut(self.queries.position + index / per_token + 1);
+                let rows = weights.chunks_exact_mut(self.sight.stride);
+                for (row, &seen) in rows.zip(&self.sight.seen) {
+                    let (past, future) = row.split_at_mut(seen);
                     softmax(past, self.scale());
                     future.fill(0.0);
                 }
             },
         );
-        scores
     }
 
     /// Turns the gradient of the weights into that of the unscaled scores.
     fn softmax_backward(&self, weights: &[f32], slopes: &mut [f32]) {
-        let (stride, seen, scale) = (self.stride(), self.queries.seen(), self.scale());
+        let (stride, scale) = (self.sight.stride, self.scale());
         vectorized(
             #[inline(always)]
             || {
-                for (slopes, weights) in
-                    slopes.chunks_exact_mut(stride).zip(weights.chunks_exact(stride))
-                {
-                    let mean = dot(&slopes[..seen], &weights[..seen]);
-                    for (slope, weight) in slopes[..seen].iter_mut().zip(weights) {
+                let rows = slopes.chunks_exact_mut(stride).zip(weights.chunks_exact(stride));
+                for ((slopes, weights), &seen) in rows.zip(&self.sight.seen) {
+                    let (past, future) = slopes.split_at_mut(seen);
+                    let mean = dot(past, &weights[..seen]);
+                    for (slope, weight) in past.iter_mut().zip(weights) {
                         *slope = (*slope - mean) * weight * scale;
                     }
+                    future.fill(0.0);
                 }
             },
         );
@@ -195,9 +214,10 @@ impl Pages<'_> {
     /// Adds `weights` times the values to `out`.
     fn mix(&self, weights: &[f32], out: &mut [f32]) {
         let size = self.heads.size;
-        for (page, positions) in self.queries.pages() {
-            let values = View::new(&self.keys_and_values(page).1[..positions.len() * size], size);
-            add_product(out, size, (self.part(weights, &positions), Right::Plain(values)));
+        for (Block { rows, positions, .. }, values, next) in self.blocks(1) {
+            let weights = self.sight.view(weights).rows(rows.clone()).columns(positions.clone());
+            let values = Right::Before(View::new(&values[..positions.len() * size], size), next);
+            add_product(&mut out[rows.start * size..], size, (weights, values));
         }
     }
 }

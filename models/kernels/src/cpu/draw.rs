@@ -1,6 +1,6 @@
 //! Drawing one token from a row of logits.
 
-use super::math::{exp, max, sum};
+use super::math::{exp_all, max, sum};
 use super::simd::vectorized;
 use crate::Draw;
 
@@ -10,16 +10,14 @@ const BLOCK: usize = 128;
 /// The token and its log-probability.
 pub(super) fn draw(logits: &[f32], draw: &Draw) -> (usize, f32) {
     let temperature = if draw.temperature == 0.0 { 1.0 } else { draw.temperature };
-    let mut masses = vec![0.0; logits.len()];
+    let mut masses = logits.to_vec();
     let mut blocks = Vec::with_capacity(logits.len().div_ceil(BLOCK));
     let top = vectorized(
         #[inline(always)]
         || {
             let top = max(logits);
-            for (masses, logits) in masses.chunks_mut(BLOCK).zip(logits.chunks(BLOCK)) {
-                for (mass, logit) in masses.iter_mut().zip(logits) {
-                    *mass = exp((logit - top) / temperature);
-                }
+            exp_all(&mut masses, |logit| (logit - top) / temperature);
+            for masses in masses.chunks(BLOCK) {
                 blocks.push(f64::from(sum(masses)));
             }
             top

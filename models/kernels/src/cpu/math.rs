@@ -5,6 +5,28 @@ const LANES: usize = 16;
 /// `e^x`, to about 1e-7 of its value; 0 below -87. NaN stays NaN.
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
+    let (rest, scale) = reduced(x);
+    series(rest) * scale
+}
+
+/// Replaces each value by `exp(argument(value))`. In two passes over a few values, the chains of
+/// operations are short enough for the CPU to overlap them.
+#[inline(always)]
+pub(super) fn exp_all(values: &mut [f32], argument: impl Fn(f32) -> f32) {
+    let mut scales = [0.0; 256];
+    for values in values.chunks_mut(scales.len()) {
+        for (value, scale) in values.iter_mut().zip(&mut scales) {
+            (*value, *scale) = reduced(argument(*value));
+        }
+        for (value, scale) in values.iter_mut().zip(&scales) {
+            *value = series(*value) * scale;
+        }
+    }
+}
+
+/// A small number, and the power of two that turns its `exp` into that of `x`.
+#[inline(always)]
+fn reduced(x: f32) -> (f32, f32) {
     // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
     const ROUND: f32 = 12_582_912.0;
     // ln 2 in two parts, the first so short that its multiples are exact.
@@ -12,13 +34,16 @@ pub(super) fn exp(x: f32) -> f32 {
     let bounded = x.clamp(-87.0, 88.0);
     let shifted = bounded * std::f32::consts::LOG2_E + ROUND;
     let power = shifted - ROUND;
-    let rest = bounded - power * LN_2[0] - power * LN_2[1];
-    let mut series = 1.0 / 5040.0;
-    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-        series = series * rest + 1.0 / factorial;
-    }
     let scale = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { series * scale }
+    (bounded - power * LN_2[0] - power * LN_2[1], if x < -87.0 { 0.0 } else { scale })
+}
+
+/// Taylor's series of `e^x`, in pairs of terms, since one long chain would leave the CPU waiting.
+#[inline(always)]
+fn series(x: f32) -> f32 {
+    let (square, pair) = (x * x, |low: f32, high: f32| 1.0 / low + x * (1.0 / high));
+    let higher = pair(2.0, 6.0) + square * (pair(24.0, 120.0) + square * pair(720.0, 5040.0));
+    1.0 + (x + square * higher)
 }
 
 #[inline(always)]
@@ -47,9 +72,7 @@ pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
 #[inline(always)]
 pub(super) fn softmax(values: &mut [f32], scale: f32) {
     let top = max(values);
-    for value in values.iter_mut() {
-        *value = exp((*value - top) * scale);
-    }
+    exp_all(values, |value| (value - top) * scale);
     let share = 1.0 / sum(values);
     for value in values {
         *value *= share;

@@ -8,6 +8,7 @@ mod packed;
 mod product;
 mod rows;
 mod scores;
+mod sight;
 mod simd;
 mod threads;
 mod tile;

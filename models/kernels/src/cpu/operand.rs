@@ -20,6 +20,8 @@ pub(super) struct View<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Right<'a> {
     Plain(View<'a>),
+    /// Like `Plain`, with as many other values to pull into the cache meanwhile.
+    Before(View<'a>, &'a [f32]),
     /// `[inputs, outputs]`, read where it lies.
     Forward(Packed<'a>),
     /// `[outputs, inputs]`, transposed a panel at a time, so that no second copy is ever held.
@@ -101,7 +103,7 @@ impl<'a> Right<'a> {
     /// Its depth and its columns.
     pub fn shape(&self) -> [usize; 2] {
         match self {
-            Self::Plain(view) => view.shape,
+            Self::Plain(view) | Self::Before(view, _) => view.shape,
             Self::Forward(packed) => [packed.inputs, packed.outputs],
             Self::Backward(packed) => [packed.outputs, packed.inputs],
         }
@@ -132,6 +134,11 @@ impl<'a> Right<'a> {
                 }
                 scratch.resize(lines, Line::zeroed());
                 packed.widen(columns.start / PANEL, depth.start, &mut scratch[..depth.len()]);
+            }
+            Self::Before(view, next) => {
+                let start = next.as_ptr().wrapping_add(columns.start * view.shape[0]);
+                let panel = Self::Plain(view).panel(rows, depth, columns, scratch);
+                return Panel { ahead: (start.cast(), size_of::<Line>()), ..panel };
             }
             Self::Plain(view) if view.strides[1] == 1 && columns.len().is_multiple_of(HALF) => {
                 let bytes: &[u8] = cast_slice(view.rows(depth).columns(columns).data);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::math::{dot, exp, max, sum};
+use super::math::{dot, exp, exp_all, max, sum};
 use super::operand::{Right, View};
 use super::packed::Packed;
 use super::product::{add_product, set_product, split};
@@ -129,8 +129,9 @@ impl Running {
         let masses = &mut masses[..logits.len()];
         for (mass, logit) in masses.iter_mut().zip(logits.iter_mut()) {
             *logit -= self.top;
-            *mass = exp(*logit);
+            *mass = *logit;
         }
+        exp_all(masses, |logit| logit);
         self.mass += f64::from(sum(masses));
         self.moment += f64::from(dot(masses, logits));
     }

@@ -261,14 +261,15 @@ unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
                         factors[group] = load_scales::<S>(&scales.lines[index], group);
                     }
                     for (Line(wide), line) in wide.iter_mut().zip(codes.chunks_exact(HALF)) {
-                        // Through a copy, the compiler sees that the stores leave the codes alone.
-                        let line: [u8; HALF] = bytemuck::pod_read_unaligned(line);
+                        // With every load before any store, the groups can share their work.
+                        let mut values = factors;
                         for group in 0..HALF / S::LANES {
-                            let [low, high] = load_line::<S, { Format::Nf4 as u8 }>(
-                                line.as_ptr(),
-                                group,
-                                factors[group],
-                            );
+                            let (line, factors) = (line.as_ptr(), factors[group]);
+                            values[group] =
+                                load_line::<S, { Format::Nf4 as u8 }>(line, group, factors);
+                        }
+                        for group in 0..HALF / S::LANES {
+                            let [low, high] = values[group];
                             S::store(wide.as_mut_ptr().add(group * S::LANES), low);
                             S::store(wide.as_mut_ptr().add(HALF + group * S::LANES), high);
                         }
