@@ -1,10 +1,10 @@
 //! The most that a row or a setting may ask for, as for `limits` in a config.
 
 use anyhow::Result;
-use rlcore::ensure_input;
+use rlcore::{Limits, ensure_input};
 
-pub(crate) const MAX_SECONDS: f64 = 86400.0;
-pub(crate) const MAX_MEMORY_MIB: u64 = 1 << 24;
+pub(crate) const MAX_SECONDS: f64 = Limits::MAX_SECONDS;
+pub(crate) const MAX_MEMORY_MIB: u64 = Limits::MAX_MEMORY_MIB;
 
 /// Refuses a time limit that is out of range, and calls it `key`.
 pub(crate) fn check_seconds(key: &str, seconds: f64) -> Result<()> {

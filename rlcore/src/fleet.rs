@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::{ensure_input, text};
+use crate::{Limits, ensure_input, text};
 
 /// A server that was down gets no call for this long, except one that would give up otherwise.
 const REST: Duration = Duration::from_millis(500);
@@ -71,8 +71,9 @@ pub fn check(urls: &[String], file: Option<&Path>, outage_seconds: f64) -> Resul
         "`urls` is empty. List the servers, as in [\"http://HOST:PORT\"]"
     );
     ensure_input!(
-        (0.0..=86400.0).contains(&outage_seconds),
-        "`outage_seconds` is {outage_seconds}, but must be from 0 to 86400"
+        (0.0..=Limits::MAX_SECONDS).contains(&outage_seconds),
+        "`outage_seconds` is {outage_seconds}, but must be from 0 to {}",
+        Limits::MAX_SECONDS
     );
     urls.iter().try_for_each(|url| base(url).map(drop).context("`urls`"))
 }

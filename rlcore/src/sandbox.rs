@@ -210,6 +210,15 @@ pub trait Workspace: Send + Sync {
     async fn close(self: Box<Self>) -> Result<()>;
 }
 
+impl Limits {
+    /// The longest time that a setting or a task may ask for.
+    #[doc(hidden)]
+    pub const MAX_SECONDS: f64 = 86400.0;
+    /// The most memory that a setting or a task may ask for.
+    #[doc(hidden)]
+    pub const MAX_MEMORY_MIB: u64 = 1 << 24;
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use anyhow::Result;
 
 use super::{Settings, Table};
-use crate::bad_input;
+use crate::{Limits, bad_input};
 
 impl Settings {
     /// Refuses values out of range.
@@ -18,6 +18,7 @@ impl Settings {
                 Err(bad_input!("`{key}` is {value}{}, but must be {wanted}", root.origin(key)))
             }
         };
+        let most_mib = Limits::MAX_MEMORY_MIB as usize;
         let counts = [
             ("model.lora.rank", model.lora.rank, 1 << 12),
             ("sampling.group_size", sampling.group_size, 1 << 16),
@@ -34,8 +35,8 @@ impl Settings {
             ("eval.max_new_tokens", held_out.max_new_tokens, 1 << 30),
             ("memory.prompt_tokens", memory.prompt_tokens, 1 << 30),
             ("oai.max_tokens", oai.max_tokens, 1 << 30),
-            ("limits.memory_mib", limits.memory_mib as usize, 1 << 24),
-            ("limits.compile_memory_mib", limits.compile_memory_mib as usize, 1 << 24),
+            ("limits.memory_mib", limits.memory_mib as usize, most_mib),
+            ("limits.compile_memory_mib", limits.compile_memory_mib as usize, most_mib),
             ("limits.output_kib", limits.output_kib as usize, 1 << 20),
             ("limits.processes", limits.processes as usize, 1 << 16),
             ("limits.file_mib", limits.file_mib as usize, 1 << 24),
@@ -54,14 +55,15 @@ impl Settings {
             let holds = value == 0 || (least..=most).contains(&value);
             rule(key, &value, holds, &format!("0, or from {least} to {most}"))?;
         }
-        type Range = (fn(f64) -> bool, &'static str);
+        type Range<'a> = (fn(f64) -> bool, &'a str);
         let positive: Range = (|v| v > 0.0, "above 0");
         let unsigned: Range = (|v| v >= 0.0, "0 or more");
         let share: Range = (|v| (0.0..=1.0).contains(&v), "from 0 to 1");
         let nucleus: Range = (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1");
         let beta: Range = (|v| (0.0..1.0).contains(&v), "at least 0 and below 1");
         let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
-        let duration: Range = (|v| v > 0.0 && v <= 86400.0, "above 0 and at most 86400");
+        let seconds = format!("above 0 and at most {}", Limits::MAX_SECONDS);
+        let duration: Range = (|v| v > 0.0 && v <= Limits::MAX_SECONDS, seconds.as_str());
         let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
         let numbers: [(&str, f64, Range); 25] = [
             ("model.lora.alpha", model.lora.alpha, positive),
