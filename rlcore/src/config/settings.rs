@@ -215,7 +215,8 @@ pub struct Memory {
 impl Settings {
     /// Makes paths absolute, so that a stored config means the same from any working folder.
     pub(super) fn anchor_paths(&mut self) {
-        for name in [&mut self.model.name, &mut self.eval.tasks] {
+        let names = [&mut self.model.name, &mut self.eval.tasks];
+        for name in names.into_iter().chain(self.eval.sets.values_mut()) {
             // What is not on disk is a Hub id or a bundled file, or is refused when it is read.
             let path = std::path::absolute(&name).ok().filter(|path| path.exists());
             if let Some(path) = path.as_deref().and_then(Path::to_str) {
@@ -295,5 +296,22 @@ impl Default for Train {
 impl Default for Memory {
     fn default() -> Self {
         Self { limit_gib: 0.0, prompt_tokens: 256, cache_tokens: 0, chunk_tokens: 0, learns: false }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_held_out_set_on_disk_is_anchored() {
+        let mut settings = Settings::default();
+        settings.eval.tasks = "Cargo.toml".into();
+        settings.eval.sets.insert("file".into(), "Cargo.toml".into());
+        settings.eval.sets.insert("bundled".into(), "bundled:eval".into());
+        settings.anchor_paths();
+        assert!(Path::new(&settings.eval.tasks).is_absolute());
+        assert_eq!(settings.eval.sets["file"], settings.eval.tasks);
+        assert_eq!(settings.eval.sets["bundled"], "bundled:eval");
     }
 }
