@@ -117,17 +117,19 @@ pub fn shell_word(text: &str) -> String {
 pub fn tail(printed: &[u8]) -> String {
     let text = String::from_utf8_lossy(printed);
     let lines: Vec<_> = text.trim().lines().collect();
-    let without_password = |word: &str| match word.split_once("://") {
-        Some((scheme, rest))
-            if let Some((user, place)) = rest.split_once('@')
-                && !user.contains('/') =>
-        {
-            format!("{scheme}://***@{place}")
-        }
-        _ => word.into(),
-    };
-    let last = lines[lines.len().saturating_sub(12)..].join("\n");
-    last.split(' ').map(without_password).collect::<Vec<_>>().join(" ")
+    without_passwords(&lines[lines.len().saturating_sub(12)..].join("\n"))
+}
+
+fn without_passwords(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut masked = parts.next().unwrap_or_default().to_owned();
+    for rest in parts {
+        let end = rest.find(|c: char| c == '/' || c.is_whitespace()).unwrap_or(rest.len());
+        // The last one, since a password may hold an `@` too.
+        let (joint, start) = rest[..end].rfind('@').map_or(("://", 0), |at| ("://***", at));
+        masked.extend([joint, &rest[start..]]);
+    }
+    masked
 }
 
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
@@ -212,4 +214,24 @@ fn drain_utf16(bytes: &mut Vec<u8>, unit: fn([u8; 2]) -> u16, more: bool) -> Vec
         text.push(NEVER_UTF8);
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tail_masks_the_password_of_every_address() {
+        for (printed, shown) in [
+            ("at https://me:secret@a/x now", "at https://***@a/x now"),
+            ("https://a/x\nhttps://me:secret@b/y", "https://a/x\nhttps://***@b/y"),
+            ("https://me:one@a,https://me:two@b", "https://***@a,https://***@b"),
+            ("https://me:se@cret@a/x", "https://***@a/x"),
+        ] {
+            assert_eq!(tail(printed.as_bytes()), shown);
+        }
+        for harmless in ["https://a/@scope/name", "https://a\nme@b", "me@b", ""] {
+            assert_eq!(tail(harmless.as_bytes()), harmless);
+        }
+    }
 }
