@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rlcore::{Adapter, BadInput, Config, Json, bad_input, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder};
+use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder, check_version};
 use crate::play::Drawn;
 use crate::{Policy, ahead, checksums, logs};
 
@@ -203,12 +203,7 @@ fn read(path: &Path) -> Result<Result<State>> {
             Ok(stated) => stated,
             Err(damage) => return Ok(Err(damage)),
         };
-    ensure_input!(
-        stated["version"].as_u64().is_none_or(|version| version == u64::from(FORMAT_VERSION)),
-        "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
-        path.display(),
-        stated["version"]
-    );
+    check_version(path, &stated)?;
     Ok(State::deserialize(stated).context(STATE))
 }
 

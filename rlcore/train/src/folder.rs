@@ -199,6 +199,17 @@ impl RunFolder {
     }
 }
 
+/// Refuses what is `stored` at `path` if it states a version other than [`FORMAT_VERSION`].
+pub(crate) fn check_version(path: &Path, stored: &Json) -> Result<()> {
+    ensure_input!(
+        stored["version"].as_u64().is_none_or(|version| version == u64::from(FORMAT_VERSION)),
+        "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
+        path.display(),
+        stored["version"]
+    );
+    Ok(())
+}
+
 /// Whether a resume may change this key.
 pub(crate) fn is_operational(key: &str) -> bool {
     OPERATIONAL.iter().any(|free| key == *free || free.ends_with('.') && key.starts_with(free))

@@ -3,10 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
-use rlcore::{Config, Json, Task, ensure_input, text};
+use rlcore::{Config, Json, Task, text};
 use serde_json::json;
 
-use crate::folder::{FORMAT_VERSION, INITIAL_ADAPTER, RunFolder, is_operational};
+use crate::folder::{FORMAT_VERSION, INITIAL_ADAPTER, RunFolder, check_version, is_operational};
 use crate::{Policy, checksums};
 
 const FILE: &str = "run.json";
@@ -41,12 +41,7 @@ pub(crate) fn record(
 ) -> Result<()> {
     let path = folder.path().join(FILE);
     let stored = text::read_json::<Json>(&path).unwrap_or_default();
-    ensure_input!(
-        stored["version"].as_u64().is_none_or(|version| version == u64::from(FORMAT_VERSION)),
-        "{} has format version {}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
-        path.display(),
-        stored["version"]
-    );
+    check_version(&path, &stored)?;
     // The program's own hash also covers plugins, and changes that were never committed.
     let program = std::env::current_exe().ok().and_then(|path| checksums::hash(&path).ok());
     let mut code = stored["code"].as_array().cloned().unwrap_or_default();
