@@ -148,7 +148,9 @@ impl<'a> Engine<'a> {
         let pages = own.or_else(|| donor.map(|donor| donor.pages.share(known))).unwrap_or_default();
         let mut sequence = self.waiting.pop_front()?;
         (sequence.pages, sequence.after_prompt) = (pages, after_prompt);
-        let missing = sequence.cached_tokens().split_off(known);
+        let mut tokens = sequence.cached_tokens();
+        let missing = tokens.split_off(known);
+        sequence.past = sequence.job.past(&tokens);
         self.running.push(sequence);
         Some(missing)
     }
@@ -156,27 +158,14 @@ impl<'a> Engine<'a> {
     /// Prefills the newest sequence, and draws its first token unless it has one.
     fn start(&mut self, missing: &[u32]) -> Result<(), Failure> {
         let (decoder, newest) = (self.decoder, self.running.len() - 1);
-        let (version, mut last) = (self.running[newest].job.version.clone(), None);
-        let all = self.running[newest].cached_tokens();
-        let mut end = all.len() - missing.len();
+        let mut last = None;
         for tokens in missing.chunks(decoder.chunk()) {
-            let mut levels = self.running[newest].job.is_kept().then(Vec::new);
             let run = self.running[newest].pages.grow(tokens.len(), &self.pool);
             let layout = self.layout(vec![run]);
-            let rows = decoder.processor.pass(|| {
-                decoder.extend(
-                    decoder.inputs(tokens, &layout),
-                    &layout,
-                    version.lora.as_ref(),
-                    &mut self.caches,
-                    levels.as_mut(),
-                )
-            });
+            let (batch, caches) = (&mut self.running[newest..], &mut self.caches);
+            let rows =
+                decoder.processor.pass(|| extend(decoder, batch, tokens, &layout, caches))?;
             kernels::check([&rows])?;
-            end += tokens.len();
-            if let Some(levels) = read_all(levels)? {
-                version.kept().add(&all[..end], &levels, decoder.shape.hidden, 0..tokens.len());
-            }
             last = Some(rows.narrow(0, tokens.len() - 1, 1));
         }
         let sequence = &mut self.running[newest];
@@ -222,8 +211,8 @@ impl<'a> Engine<'a> {
                 draws.push(sequence.draw());
                 runs.push(sequence.pages.grow(1, &self.pool));
             }
-            let (layout, batch) = (self.layout(runs), &self.running[drawn.len()..][..draws.len()]);
-            let mut levels = batch.iter().any(|sequence| sequence.job.is_kept()).then(Vec::new);
+            let layout = self.layout(runs);
+            let batch = &mut self.running[drawn.len()..][..draws.len()];
             let (on, quick) = (&decoder.processor, draws.len() <= QUICK_ROWS);
             let step = || {
                 let logits = match self.replays.as_mut().filter(|_| quick) {
@@ -231,15 +220,8 @@ impl<'a> Engine<'a> {
                         replays.step(decoder, &version, (&tokens, layout), &mut self.caches)?
                     }
                     None => {
-                        let (inputs, lora) =
-                            (decoder.inputs(&tokens, &layout), version.lora.as_ref());
-                        decoder.logits(&decoder.extend(
-                            inputs,
-                            &layout,
-                            lora,
-                            &mut self.caches,
-                            levels.as_mut(),
-                        ))
+                        let rows = extend(decoder, batch, &tokens, &layout, &mut self.caches);
+                        decoder.logits(&rows.map_err(Refusal::Step)?)
                     }
                 };
                 kernels::sample(&logits, &draws).map_err(Refusal::Step)
@@ -254,11 +236,6 @@ impl<'a> Engine<'a> {
                     self.start_over();
                     return Ok(());
                 }
-            }
-            let Some(levels) = read_all(levels)? else { continue };
-            for (row, sequence) in batch.iter().enumerate().filter(|(_, one)| one.job.is_kept()) {
-                let tokens = [&sequence.job.request.ids[..], &sequence.ids].concat();
-                version.kept().add(&tokens, &levels, decoder.shape.hidden, row..row + 1);
             }
         }
         self.push(0, drawn);
@@ -325,8 +302,28 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn read_all(levels: Option<Vec<Tensor<2>>>) -> Result<Option<Vec<Vec<f32>>>, Failure> {
-    levels.map(|levels| levels.into_iter().map(|level| kernels::read(&level)).collect()).transpose()
+/// [`Decoder::extend`] for sequences that share their weights and have equally many of `tokens`. It
+/// keeps the rows of those that have a past.
+fn extend(
+    decoder: &Decoder,
+    batch: &mut [Sequence],
+    tokens: &[u32],
+    layout: &Layout,
+    caches: &mut [KvCache],
+) -> Result<Tensor<2>, Failure> {
+    let (version, inputs) = (batch[0].job.version.clone(), decoder.inputs(tokens, layout));
+    let mut levels = batch.iter().any(|sequence| sequence.past.is_some()).then(Vec::new);
+    let rows = decoder.extend(inputs, layout, version.lora.as_ref(), caches, levels.as_mut());
+    let Some(levels) = levels else { return Ok(rows) };
+    let levels = levels.into_iter().map(|level| kernels::read(&level));
+    let levels = levels.collect::<Result<Vec<_>, Failure>>()?;
+    let (each, width) = (tokens.len() / batch.len(), decoder.shape.hidden);
+    for (row, token) in tokens.iter().enumerate() {
+        let parts = Vec::from_iter(levels.iter().map(|level| &level[row * width..][..width]));
+        let sequence = &mut batch[row / each];
+        sequence.past = sequence.past.and_then(|past| version.kept().add(past, *token, &parts));
+    }
+    Ok(rows)
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@
 //! while its weights are still those that sampled, it starts from here.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use burn::tensor::{DType, Tensor, TensorData};
 use kernels::Processor;
@@ -15,48 +14,50 @@ use rltrain::Batch;
 pub(super) struct Kept {
     /// The most rows.
     limit: usize,
-    /// The row of a token, by the row before it.
-    next: HashMap<(Option<usize>, u32), usize>,
+    /// The row of a token, by what comes before it.
+    next: HashMap<(Past, u32), usize>,
     /// Each holds the input of every block, and then the output of the last.
     rows: Vec<Vec<f32>>,
 }
+
+/// The start of a sequence, all of which is kept: its last row, unless it is empty.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Past(Option<usize>);
 
 impl Kept {
     pub fn new(limit: usize) -> Self {
         Self { limit, ..Self::default() }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.rows.len() < self.limit
+    /// The past that `tokens` make, if all are here and there is room to go on from them.
+    pub fn past(&self, tokens: &[u32]) -> Option<Past> {
+        let start = self.has_room().then_some(Past(None))?;
+        tokens.iter().try_fold(start, |past, token| self.follow(past, *token))
     }
 
-    /// Keeps `rows` of a pass's `levels`, each `width` wide. They are the last of `tokens`.
-    pub fn add(&mut self, tokens: &[u32], levels: &[Vec<f32>], width: usize, rows: Range<usize>) {
-        let (before, new) = tokens.split_at(tokens.len() - rows.len());
-        let follow = |last, token: &u32| self.next.get(&(last, *token)).copied().map(Some);
-        let Some(mut last) = before.iter().try_fold(None, follow) else { return };
-        for (token, row) in new.iter().zip(rows) {
-            if !self.has_room() {
-                return;
-            }
-            last = Some(*self.next.entry((last, *token)).or_insert_with(|| {
-                let parts = levels.iter().map(|level| &level[row * width..][..width]);
-                self.rows.push(Vec::from_iter(parts).concat());
-                self.rows.len() - 1
-            }));
+    /// Keeps the row of a token, which `parts` make up. Returns the past of the next token, unless
+    /// there was no room.
+    pub fn add(&mut self, past: Past, token: u32, parts: &[&[f32]]) -> Option<Past> {
+        if !self.has_room() {
+            return None;
         }
+        let row = *self.next.entry((past, token)).or_insert(self.rows.len());
+        if row == self.rows.len() {
+            self.rows.push(parts.concat());
+        }
+        Some(Past(Some(row)))
     }
 
     /// The row that each of the batch's is, if all are here.
     pub fn find(&self, batch: &Batch) -> Option<Vec<usize>> {
         let (mut tokens, mut found, mut ends) = (batch.tokens.iter(), Vec::new(), Vec::new());
         for span in &batch.spans {
-            let mut last = span.parent.and_then(|parent| ends[parent]);
+            let mut past: Past = span.parent.map_or(Past(None), |parent| ends[parent]);
             for token in tokens.by_ref().take(span.len) {
-                last = Some(*self.next.get(&(last, *token))?);
-                found.extend(last);
+                past = self.follow(past, *token)?;
+                found.extend(past.0);
             }
-            ends.push(last);
+            ends.push(past);
         }
         Some(found)
     }
@@ -66,6 +67,14 @@ impl Kept {
         let parts = rows.iter().map(|row| &self.rows[*row][level * width..][..width]);
         let data = TensorData::new(Vec::from_iter(parts).concat(), [rows.len(), width]);
         Processor::cpu().upload(data, DType::F32)
+    }
+
+    fn has_room(&self) -> bool {
+        self.rows.len() < self.limit
+    }
+
+    fn follow(&self, past: Past, token: u32) -> Option<Past> {
+        self.next.get(&(past, token)).map(|row| Past(Some(*row)))
     }
 }
 
@@ -77,11 +86,18 @@ mod tests {
 
     #[test]
     fn a_row_is_found_only_after_its_own_past() {
-        let (mut kept, level) = (Kept::new(4), [vec![10.0, 20.0, 30.0, 40.0]]);
-        kept.add(&[1, 2], &level, 1, 0..2);
-        kept.add(&[1, 2, 3], &level, 1, 3..4);
-        kept.add(&[9, 3], &level, 1, 2..3);
-        kept.add(&[1, 3, 4], &level, 1, 1..3);
+        let mut kept = Kept::new(4);
+        let mut add = |before: &[u32], rows: &[(u32, f32)]| {
+            let mut past = kept.past(before);
+            for &(token, value) in rows {
+                past = past.and_then(|past| kept.add(past, token, &[[value].as_slice()]));
+            }
+            past.is_some()
+        };
+        assert!(add(&[], &[(1, 10.0), (2, 20.0)]));
+        assert!(add(&[1], &[(2, 20.0), (3, 40.0)]));
+        assert!(!add(&[9], &[(3, 30.0)]));
+        assert!(!add(&[1], &[(3, 20.0), (4, 30.0)]));
         let values = |prompt: &[u32]| {
             let rows = kept.find(&Batch::new(&[Sequence::new(prompt, &[0]).unwrap()], 1.0))?;
             kernels::read(&kept.level(&rows, 0, 1)).ok()

@@ -18,7 +18,7 @@ use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input}
 use rltrain::Batch;
 use tokio::sync::oneshot;
 
-use self::kept::Kept;
+use self::kept::{Kept, Past};
 use self::parking::Claim;
 use crate::decoder::Decoder;
 use crate::lora::{self, Lora};
@@ -98,9 +98,10 @@ impl Version {
 }
 
 impl Job {
-    /// Only a training step's requests have a budget.
-    fn is_kept(&self) -> bool {
-        self.request.budget.is_some() && self.version.kept().has_room()
+    /// The past that `tokens` make, if the rows after them are to be kept: those of a training step,
+    /// which is known by its [`Request::budget`].
+    fn past(&self, tokens: &[u32]) -> Option<Past> {
+        self.request.budget.as_ref().and_then(|_| self.version.kept().past(tokens))
     }
 }
 

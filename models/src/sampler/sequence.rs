@@ -6,6 +6,7 @@ use kernels::Draw;
 use rlcore::{Completion, NotFinite, Repetition, Stop};
 
 use super::Job;
+use super::kept::Past;
 use super::pages::Pages;
 use super::reply::Reply;
 use crate::template::ChatTemplate;
@@ -16,6 +17,8 @@ pub(super) struct Sequence {
     pub pages: Pages,
     /// The logits at the prompt's end, for other requests with this prompt.
     pub after_prompt: Option<Tensor<2>>,
+    /// What `pages` hold, for as long as its rows are kept for the learner.
+    pub past: Option<Past>,
     pub ids: Vec<u32>,
     logprobs: Vec<f32>,
     reply: Reply,
@@ -29,6 +32,7 @@ impl Sequence {
             job,
             pages: Pages::default(),
             after_prompt: None,
+            past: None,
             ids: Vec::new(),
             logprobs: Vec::new(),
             reply: Reply::default(),
@@ -83,7 +87,7 @@ impl Sequence {
 
     /// Gives back its memory, and keeps what it has said.
     pub fn evict(&mut self) {
-        (self.pages, self.after_prompt) = (Pages::default(), None);
+        (self.pages, self.after_prompt, self.past) = (Pages::default(), None, None);
     }
 
     /// Hands the result to the caller, if that still listens.
