@@ -149,16 +149,16 @@ impl Decoder {
             "a sequence of {len} tokens is longer than the model's context of {context}"
         );
 
-        let [mut x, angles] = self.inputs(&batch.tokens, &layout);
+        let angles = self.shape.rope.angles(layout.positions(), &self.processor);
         let (at, mut inputs) = (self.place(layout, angles), known.unwrap_or_default());
-        if let Some(last) = inputs.pop() {
-            x = last;
-        } else {
+        let x = inputs.pop().unwrap_or_else(|| {
+            let mut x = self.embed(&batch.tokens);
             for (index, block) in self.blocks.iter().enumerate() {
                 inputs.extend(replayable.then(|| x.clone()));
                 x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
             }
-        }
+            x
+        });
         let rows =
             Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
         let picked = x.select(0, rows.clone());
