@@ -117,7 +117,7 @@ impl Decoder {
         let at = self.place(layout.clone(), angles);
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
             levels.iter_mut().for_each(|levels| levels.push(x.clone()));
-            x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, Some(cache));
+            x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, Some(cache));
         }
         levels.iter_mut().for_each(|levels| levels.push(x.clone()));
         x
@@ -155,7 +155,7 @@ impl Decoder {
             let mut x = self.embed(&batch.tokens);
             for (index, block) in self.blocks.iter().enumerate() {
                 inputs.extend(replayable.then(|| x.clone()));
-                x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
+                x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, None);
             }
             x
         });
@@ -176,7 +176,7 @@ impl Decoder {
         grad = self.norm.backward(&picked, &grad);
         drop(picked);
         grad = inputs[0].zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
-        let blocks = self.blocks.iter().zip(&lora.blocks).zip(&mut sum.blocks);
+        let blocks = self.blocks.iter().zip(lora.blocks()).zip(sum.blocks_mut());
         for (((block, updates), sums), x) in blocks.zip(inputs).rev() {
             grad = block.backward(x, updates, &at, grad, sums);
         }

@@ -1,6 +1,7 @@
 //! The adapter on the device, and its passage to and from PEFT's names and shapes.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use burn::tensor::{DType, Tensor, TensorData};
@@ -16,7 +17,8 @@ use crate::block::Updates;
 /// gradient or a moment.
 #[derive(Clone)]
 pub(crate) struct Lora {
-    pub blocks: Vec<Updates>,
+    blocks: Vec<Updates>,
+    stamp: u64,
 }
 
 /// The adapter that a run starts with. `A` is uniform, as PEFT has it, and `B` is 0.
@@ -107,7 +109,7 @@ impl Lora {
             scale: (alpha / a.shape[0] as f64) as f32,
         };
         let updates: Vec<_> = processor.lasting(|| pairs.iter().map(update).collect());
-        let lora = Self { blocks: updates.as_chunks().0.to_vec() };
+        let lora = Self { blocks: updates.as_chunks().0.to_vec(), stamp: new_stamp() };
         kernels::check(lora.tensors())?;
         Ok(lora)
     }
@@ -121,6 +123,20 @@ impl Lora {
             );
         }
         Ok(Matrices(matrices))
+    }
+
+    pub fn blocks(&self) -> &[Updates] {
+        &self.blocks
+    }
+
+    pub fn blocks_mut(&mut self) -> &mut [Updates] {
+        self.stamp = new_stamp();
+        &mut self.blocks
+    }
+
+    /// A number that is never 0. Adapters that share it have the same values.
+    pub fn stamp(&self) -> u64 {
+        self.stamp
     }
 
     /// Whether both compute the same. It reads them, until they differ.
@@ -142,8 +158,13 @@ impl Lora {
     }
 
     pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor<2>> {
-        self.blocks.iter_mut().flatten().flat_map(|update| [&mut update.a, &mut update.b])
+        self.blocks_mut().iter_mut().flatten().flat_map(|update| [&mut update.a, &mut update.b])
     }
+}
+
+fn new_stamp() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 /// PEFT's names of `A` and `B`, with the layer's outputs and inputs, in the order of the updates.

@@ -8,7 +8,7 @@ mod replays;
 mod reply;
 mod sequence;
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak, mpsc};
 
 use anyhow::{Context, Result};
@@ -44,6 +44,8 @@ struct Version {
     lora: Option<Lora>,
     number: u64,
     kept: Mutex<Kept>,
+    /// The stamp of the last adapter that was found equal to `lora`, or 0.
+    matched: AtomicU64,
 }
 
 enum Order {
@@ -87,11 +89,21 @@ impl LocalSampler {
         let (kept, shape) = (version.kept(), &self.decoder.shape);
         let rows = kept.find(batch)?;
         let levels = (first..=shape.layers).map(|level| kept.level(&rows, level, shape.hidden));
-        version.lora.as_ref()?.equals(lora).then(|| levels.collect())
+        version.matches(lora).then(|| levels.collect())
     }
 }
 
 impl Version {
+    /// Whether these weights compute what `lora` does. A step's micro-batches share one comparison.
+    fn matches(&self, lora: &Lora) -> bool {
+        let is_same = self.matched.load(Ordering::Relaxed) == lora.stamp()
+            || self.lora.as_ref().is_some_and(|own| own.equals(lora));
+        if is_same {
+            self.matched.store(lora.stamp(), Ordering::Relaxed);
+        }
+        is_same
+    }
+
     fn kept(&self) -> MutexGuard<'_, Kept> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -141,7 +153,8 @@ impl Sampler for LocalSampler {
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         *current = self.reference.clone();
         let lora = Some(Lora::frozen(&self.decoder.processor, &checked, *alpha)?);
-        *current = Arc::new(Version { lora, number, kept: Kept::new(self.kept_tokens).into() });
+        let kept = Mutex::new(Kept::new(self.kept_tokens));
+        *current = Arc::new(Version { lora, number, kept, ..Version::default() });
         Ok(())
     }
 
