@@ -23,6 +23,7 @@ pub(crate) fn offer(
 ) -> Result<()> {
     let best = folder.path().join(BEST);
     if best.exists() {
+        checksums::check_version(&best)?;
         match checksums::verify(&best).and_then(|()| text::read_json::<Json>(&best.join(RESULT))) {
             Err(error) => {
                 tracing::warn!("{} is damaged, and is replaced: {error:#}", best.display())

@@ -198,6 +198,7 @@ fn load(path: &Path, policy: &mut dyn Policy) -> Result<Result<State>> {
 
 /// Its errors are those of [`load`].
 fn read(path: &Path) -> Result<Result<State>> {
+    checksums::check_version(path)?;
     let stated =
         match checksums::verify(path).and_then(|()| text::read_json::<Json>(&path.join(STATE))) {
             Ok(stated) => stated,

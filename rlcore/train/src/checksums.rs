@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rlcore::text;
+use rlcore::{Json, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
 use crate::folder::FORMAT_VERSION;
@@ -35,6 +35,20 @@ pub(crate) fn write(folder: &Path) -> Result<()> {
     }
     let listed = serde_json::to_string_pretty(&Checksums { version: FORMAT_VERSION, blake3 })?;
     Ok(fs::write(folder.join(FILE), listed)?)
+}
+
+/// Refuses a list from a newer release. Call it before [`verify`], whose failures count as damage
+/// and have the folder set aside or replaced.
+pub(crate) fn check_version(folder: &Path) -> Result<()> {
+    let path = folder.join(FILE);
+    let stored = text::read_json::<Json>(&path).unwrap_or_default();
+    let version = stored["version"].as_u64().unwrap_or_default();
+    ensure_input!(
+        version <= u64::from(FORMAT_VERSION),
+        "{} has format version {version}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Fails unless each listed file is unchanged. A folder need not have a list.
