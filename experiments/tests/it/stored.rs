@@ -1,14 +1,16 @@
-//! What earlier releases stored must stay readable. `tests/stored/make.sh` made these runs.
+//! What earlier releases stored must stay readable. `tests/stored/make.sh` made these folders.
 
 use std::fs;
 use std::path::Path;
 
 use rlcore::Json;
+use serde_json::json;
 
-use crate::Project;
+use crate::{Project, succeeded};
 
 /// The runs were made elsewhere, so every command says where the model is now.
 const MOVED: &str = "--model model --set device=cpu";
+const MOVED_TASKS: &str = "--tasks tasks.jsonl --set eval.tasks=tasks.jsonl";
 
 /// A project with a copy of all that is stored in the first format.
 fn project() -> Project {
@@ -27,6 +29,14 @@ fn copy(from: &Path, to: &Path) {
             fs::copy(entry.path(), target).unwrap();
         }
     }
+}
+
+/// The command that goes on with one arm of `study`.
+fn ablate(project: &Project, seeds: &str) -> String {
+    fs::copy(project.path("study/default/seed-0/config.toml"), project.path("study.toml")).unwrap();
+    format!(
+        "ablate study.toml --profiles default --seeds {seeds} --out study {MOVED} {MOVED_TASKS}"
+    )
 }
 
 #[track_caller]
@@ -50,7 +60,7 @@ fn assert_sound(rows: &[Json], count: usize) {
 fn a_stored_run_resumes_with_the_steps_that_it_had_drawn() {
     let project = project();
     assert!(project.path("run/checkpoints/step-000002/ahead/steps.json").is_file());
-    assert_takes_a_third_step(&project, "run", "--tasks tasks.jsonl --set eval.tasks=tasks.jsonl");
+    assert_takes_a_third_step(&project, "run", MOVED_TASKS);
 }
 
 #[test]
@@ -73,6 +83,7 @@ fn stored_adapters_are_evaluated_and_sampled() {
     let with = |adapter: &str| logprobs(&format!("{MOVED} --adapter {adapter}"));
     let trained = with("run");
     assert_eq!(with("run/checkpoints/step-000002"), trained);
+    assert_eq!(with("exported --max-new-tokens 4"), trained);
     assert_ne!(logprobs(&format!("{MOVED} --max-new-tokens 4")), trained);
     assert!(with("run/best").is_array());
 }
@@ -95,5 +106,55 @@ fn stored_tasks_are_still_proven() {
     }
     if cfg!(target_os = "linux") {
         assert_sound(&project.run("tasks check terminal.jsonl"), 1);
+        assert_sound(&project.run("tasks check mined"), 1);
+    }
+}
+
+#[test]
+fn a_stored_ablation_is_reported_and_gains_a_seed() {
+    let project = project();
+    let table = succeeded(project.command("report study").output().unwrap());
+    assert!(table.contains("Differences are from rloo"), "{table}");
+    let adapter = project.adapter("study/default/seed-0");
+    let rows = project.run(&ablate(&project, "0,1"));
+    assert!(rows.len() == 1 && rows[0]["seeds"] == json!([0, 1]), "{rows:?}");
+    assert!(project.adapter("study/default/seed-0") == adapter, "the stored run was trained again");
+    assert_eq!(project.json("study/ablation.json")["arms"], json!(["rloo", "default"]));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn mining_goes_on_from_a_stored_folder() {
+    let project = project();
+    let git = |arguments: &str| project.command_of("git", arguments);
+    succeeded(git("init -q -b main calc").output().unwrap());
+    let history = fs::File::open(project.path("calc.history")).unwrap();
+    succeeded(git("-C calc fast-import --quiet").stdin(history).output().unwrap());
+    let journal = || fs::read_to_string(project.path("mined/mining.jsonl")).unwrap();
+    let before = journal();
+    let mut mine = project.command("mine calc --out mined --json --test-command");
+    mine.arg("sh test.sh").env("XDG_CACHE_HOME", project.path("cache"));
+    let summary: Json = serde_json::from_str(&succeeded(mine.output().unwrap())).unwrap();
+    assert!(summary["candidates"] == 3 && summary["tasks"] == 1, "{summary}");
+    // A candidate that was proven again would have another row.
+    assert_eq!(journal(), before);
+    assert_eq!(project.json("mined/summary.json")["runs"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_as_it_is() {
+    let project = project();
+    let resume = format!("train --out run --resume --steps 3 {MOVED} {MOVED_TASKS}");
+    for (file, command) in [
+        ("run/checkpoints/step-000002/checksums.json", resume.clone()),
+        ("run/best/checksums.json", resume),
+        ("exported/temper.json", format!("generate {MOVED} --adapter exported Hi")),
+        ("study/ablation.json", ablate(&project, "0")),
+    ] {
+        tests::edit_json(&project.path(file), &json!({ "version": 2 }));
+        let said = project.fail(2, &command);
+        assert!(said.contains("has format version 2, and this release reads"), "{file}: {said}");
+        assert_eq!(project.json(file)["version"], 2);
+        tests::edit_json(&project.path(file), &json!({ "version": 1 }));
     }
 }
