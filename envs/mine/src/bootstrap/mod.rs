@@ -28,10 +28,18 @@ type Found = Result<Recipe, String>;
 
 #[derive(Default)]
 pub(crate) struct Bootstrap {
-    /// By cache file, the reasons of the tries that failed. Others wait while one is under way.
-    failures: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<Vec<String>>>>>,
+    /// By cache file. Others wait while a try is under way.
+    tries: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<Tries>>>>,
     /// The model's, which may serve other lock files too.
     searches: tokio::sync::Mutex<Vec<Option<Recipe>>>,
+}
+
+/// What this run has learnt about one set of lock files.
+#[derive(Default)]
+struct Tries {
+    working: Option<Recipe>,
+    /// The reasons of those that failed.
+    failures: Vec<String>,
 }
 
 impl Bootstrap {
@@ -58,35 +66,43 @@ impl Bootstrap {
             .join(&blake3::hash(&key).to_hex()[..20])
             .with_extension("json");
         let slot = self
-            .failures
+            .tries
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .entry(file.clone())
             .or_default()
             .clone();
-        let mut failures = slot.lock().await;
-        let cached = text::read_json::<Recipe>(&file).ok();
-        let found = match cached
-            .filter(|cached| cached.version == recipe::VERSION && cached.check().is_ok())
-        {
-            Some(cached) => Ok(cached),
-            None if failures.len() >= TRIES => return Ok(Err(failures[0].clone())),
-            None => {
-                self.search(mine, draft, manifests.recipes(), language, failures.is_empty()).await?
-            }
-        };
-        match found {
-            Ok(recipe) => {
-                if text::read_json::<Recipe>(&file).is_err() {
-                    std::fs::create_dir_all(file.parent().unwrap_or(&file))?;
-                    std::fs::write(&file, serde_json::to_vec_pretty(&recipe)?)?;
+        let mut tries = slot.lock().await;
+        let cached = text::read_json::<Recipe>(&file)
+            .ok()
+            .filter(|cached| cached.version == recipe::VERSION && cached.check().is_ok());
+        // A toolchain or a registry may have changed since a recipe was cached.
+        if tries.working.is_none() && tries.failures.len() < TRIES {
+            if let Some(cached) = &cached
+                && let Ok(Ok(recipe)) = check(mine, draft, cached.clone()).await
+            {
+                tries.working = Some(recipe);
+            } else {
+                let may_ask = tries.failures.is_empty();
+                match self.search(mine, draft, manifests.recipes(), language, may_ask).await? {
+                    Ok(recipe) => {
+                        std::fs::create_dir_all(file.parent().unwrap_or(&file))?;
+                        std::fs::write(&file, serde_json::to_vec_pretty(&recipe)?)?;
+                        tries.working = Some(recipe);
+                    }
+                    Err(reason) => {
+                        tries.failures.push(reason.clone());
+                        if cached.is_none() {
+                            return Ok(Err(reason));
+                        }
+                    }
                 }
-                draft.equip(mine, recipe).map(Ok)
             }
-            Err(reason) => {
-                failures.push(reason.clone());
-                Ok(Err(reason))
-            }
+        }
+        // Where nothing else works either, the commit is more likely at fault than the cached recipe.
+        match tries.working.clone().or(cached) {
+            Some(recipe) => draft.equip(mine, recipe).map(Ok),
+            None => Ok(Err(tries.failures[0].clone())),
         }
     }
 

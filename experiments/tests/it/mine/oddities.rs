@@ -149,6 +149,22 @@ fn a_fix_that_is_installed_already_makes_no_task() {
 }
 
 #[test]
+fn a_cached_set_up_that_no_longer_works_is_replaced() {
+    let mine = Mine::with_calc();
+    mine.fix_calc("Fix the double of 5");
+    assert_eq!(summary(mine.temper(MINE).args(UNITTEST))["tasks"], 1);
+    let mut recipes = fs::read_dir(mine.cache.path().join("temper/mine/recipes")).unwrap();
+    let file = recipes.next().unwrap().unwrap().path();
+    let found = fs::read_to_string(&file).unwrap();
+    for (out, change) in [("a", json!({ "command": "false" })), ("b", json!({ "version": 0 }))] {
+        ::tests::edit_json(&file, &change);
+        let again = format!("mine repo --out {out}");
+        assert_eq!(summary(mine.temper(&again).args(UNITTEST))["tasks"], 1);
+        assert_eq!(fs::read_to_string(&file).unwrap(), found);
+    }
+}
+
+#[test]
 fn a_shallow_clone_gives_what_it_has() {
     let mine = Mine::with_calc();
     mine.fix_calc("Fix the double of 5");
