@@ -22,13 +22,13 @@ pub fn check_variable(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The token in a variable of the environment, or else of `.env`.
+/// The token in a variable of the environment, or else of `.env`, where its name may be in any letter
+/// case. A blank one counts as unset.
 pub fn find(variable: &str) -> Result<Option<String>> {
-    let token = match std::env::var(variable) {
-        Ok(token) => Some(token),
-        Err(_) => {
-            Sources::dotenv()?.into_iter().rfind(|line| line.0 == variable).map(|line| line.1)
-        }
-    };
-    Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
+    let given = |token: String| Some(token.trim().to_owned()).filter(|token| !token.is_empty());
+    if let Some(token) = std::env::var(variable).ok().and_then(given) {
+        return Ok(Some(token));
+    }
+    let line = Sources::dotenv()?.into_iter().rfind(|line| line.0.eq_ignore_ascii_case(variable));
+    Ok(line.map(|line| line.1).and_then(given))
 }

@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Sources;
-use crate::Json;
+use crate::{Json, token};
 
 /// Where the teacher is, and how it is asked. Its key is no setting, so that nothing stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,10 +50,7 @@ impl Oai {
 
     /// The key from the environment, or else from the working folder's `.env`.
     pub fn key() -> Result<Option<String>> {
-        let mut file = Sources::dotenv()?.into_iter().rev();
-        let in_file = file.find(|(name, _)| name.eq_ignore_ascii_case(Self::KEY_VARIABLE));
-        let keys = [std::env::var(Self::KEY_VARIABLE).ok(), in_file.map(|(_, key)| key)];
-        Ok(keys.into_iter().flatten().map(|key| key.trim().to_owned()).find(|key| !key.is_empty()))
+        token::find(Self::KEY_VARIABLE)
     }
 
     pub(super) fn has_credentials(&self) -> bool {
