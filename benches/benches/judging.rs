@@ -1,6 +1,8 @@
 //! The sandbox against a bare start, HumanEval against the `human-eval` package, and a warm answer
 //! against a fresh project for each case. The two sides of each ratio take turns.
 
+mod statistics;
+
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,6 +16,8 @@ use rlcore::config::Sources;
 use rlcore::{
     Case, Command, Config, Limits, Program, SandboxSpec, Status, Task, Tests, Toolchains,
 };
+
+use self::statistics::median;
 
 /// Grades the package's own copy of HumanEval, and prints the file and the seconds taken.
 const PEER: &str = r#"
@@ -192,9 +196,4 @@ fn printed(command: &mut std::process::Command, stdin: &str) -> Result<String> {
         [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     ensure!(output.status.success(), "{command:?} failed:\n{stdout}{stderr}");
     Ok(stdout)
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

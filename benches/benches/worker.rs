@@ -1,6 +1,8 @@
 //! Grading through a worker against grading in this process, and a worker's memory while requests
 //! wait. The two sides of the ratio take turns. This program is also the worker that it starts.
 
+mod statistics;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -12,6 +14,8 @@ use rlcore::config::Sources;
 use rlcore::{Case, Limits, Program, Status, Tests, Toolchains};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
+
+use self::statistics::median;
 
 const TOKEN: &str = "TEMPER_WORKER_TOKEN";
 const ANSWERS: usize = 256;
@@ -169,9 +173,4 @@ impl Drop for Worker {
         }
         let _ = self.child.wait();
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
