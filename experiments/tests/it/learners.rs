@@ -1,22 +1,17 @@
 //! Several learners, joined by PyTorch's real Gloo.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
 use rlcore::Matrices;
 
-use crate::{Project, succeeded};
+use crate::{Port, Project, succeeded};
 
 const PYTHON: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/peers/bin/python");
 
-fn free_port() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
-}
-
 /// Starts a learner for each of `commands`.
-fn start<const N: usize>(project: &Project, commands: [&str; N]) -> [Child; N] {
-    let port = free_port();
+fn start<const N: usize>(project: &Project, port: &Port, commands: [&str; N]) -> [Child; N] {
+    let port = port.number.to_string();
     std::array::from_fn(|rank| {
         let mut command = project.command(&format!("{} --set learners.count={N}", commands[rank]));
         command.envs([("RANK", rank.to_string()), ("WORLD_SIZE", N.to_string())]);
@@ -36,10 +31,11 @@ fn two_learners_under_torchrun_give_the_gradient_of_one() {
     let train = "train tiny.toml --from start --steps 1 --set train.beta1=0 \
         --set train.max_grad_norm=0 --set train.batch_size=5 --set algorithm.grpo.reduction=token_mean";
     project.run(&format!("{train} --out one"));
+    let port = Port::reserve();
     let launch = format!(
         "-I -m torch.distributed.run --no-python --nproc-per-node 2 --master-addr 127.0.0.1 \
          --master-port {}",
-        free_port()
+        port.number
     );
     let mut torchrun = project.command_of(PYTHON, &launch);
     torchrun.arg(env!("CARGO_BIN_EXE_temper")).args(train.split(' '));
@@ -63,7 +59,8 @@ fn learners_share_many_updates_and_the_loss_of_one_ends_the_run() {
         --set train.minibatches=2 --set train.staleness=1 --set train.lr=1e-3";
     let alone = project.run(&format!("{} --steps 3 --out one", train.replace(" --json", "")));
     let endless = format!("{train} --steps -1 --out three");
-    let [mut first, mut second, third] = start(&project, [endless.as_str(); 3]);
+    let port = Port::reserve();
+    let [mut first, mut second, third] = start(&project, &port, [endless.as_str(); 3]);
     let rows = BufReader::new(first.stdout.take().unwrap()).lines().take(3).count();
     second.kill().unwrap();
     second.wait().unwrap();
@@ -85,7 +82,8 @@ fn learners_share_many_updates_and_the_loss_of_one_ends_the_run() {
 fn learners_that_differ_are_refused() {
     let project = Project::new();
     let commands = ["train tiny.toml --out run", "train tiny.toml --set algorithm.grpo.kl_coef=1"];
-    for learner in start(&project, commands) {
+    let port = Port::reserve();
+    for learner in start(&project, &port, commands) {
         let output = learner.wait_with_output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(said.contains("differ in their `algorithm.grpo.kl_coef`"), "{said}");

@@ -41,6 +41,7 @@ use std::process::{Command, Output};
 
 use rlcore::Json;
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 const TASKS: &str = r#"{"id":"sum","prompt":"Read two integers and print their sum.","cases":[{"input":"1 2\n","output":"3\n"},{"input":"2 2\n","output":"4\n"}]}
 {"id":"add","prompt":"Write add(a, b).","language":"python","entry_point":"add","cases":[{"args":[1,2],"expected":3}]}
@@ -64,6 +65,13 @@ epochs = 2
 
 /// A working folder with `model`, `tasks.jsonl` and `tiny.toml`.
 struct Project(TempDir);
+
+/// A port of loopback that refuses connections until a server listens there. Meanwhile Linux gives it
+/// to nobody who asks for a free one.
+struct Port {
+    number: u16,
+    _holder: Option<TcpSocket>,
+}
 
 impl Project {
     fn new() -> Self {
@@ -168,6 +176,17 @@ impl Project {
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
+    }
+}
+
+impl Port {
+    fn reserve() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let number = socket.local_addr().unwrap().port();
+        // Elsewhere it would keep the server out too.
+        Self { number, _holder: cfg!(target_os = "linux").then_some(socket) }
     }
 }
 

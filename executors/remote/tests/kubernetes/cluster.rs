@@ -1,7 +1,6 @@
 //! One control plane on loopback for all tests, with the shipped manifests applied.
 
 use std::fs;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
@@ -9,6 +8,7 @@ use std::sync::LazyLock;
 use reqwest::Method;
 use rlcore::{Config, Json, Sandbox};
 use serde_json::json;
+use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 
 use crate::stand_in::{self, ROUTER_TOKEN, StandIn};
@@ -68,8 +68,14 @@ impl Cluster {
             std::env::set_var("ROUTER_TOKEN", ROUTER_TOKEN);
         }
         let folder = tempfile::tempdir().unwrap().keep();
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [store, peer, port] = listeners.map(|listener| listener.local_addr().unwrap().port());
+        // Bound but not listening, these admit the servers and keep the ports from anybody else.
+        let holders = [(); 3].map(|()| {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.set_reuseaddr(true).unwrap();
+            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+            socket
+        });
+        let [store, peer, port] = holders.each_ref().map(|one| one.local_addr().unwrap().port());
         let log = fs::File::create(Path::new(BIN).with_file_name("control-plane.log")).unwrap();
         let control_plane = Command::new("sh")
             .args(["-c", CONTROL_PLANE, "sh", BIN])

@@ -11,6 +11,7 @@ use rlcore::Json;
 use serde_json::json;
 
 use super::problems::Problem;
+use crate::Port;
 
 #[derive(Clone)]
 pub struct Request {
@@ -41,7 +42,7 @@ struct Script {
 }
 
 pub struct Server {
-    address: SocketAddr,
+    port: Port,
     script: Arc<Mutex<Script>>,
     listener: Option<JoinHandle<()>>,
 }
@@ -84,14 +85,14 @@ impl Server {
     ) -> Self {
         let (waiting, hook) = (problems.into_iter().collect(), Box::new(hook));
         let script = Script { waiting, served: vec![], hook, requests: vec![], is_stopping: false };
-        let (address, script) = (([127, 0, 0, 1], 0).into(), Arc::new(Mutex::new(script)));
-        let mut server = Self { address, script, listener: None };
+        let (port, script) = (Port::reserve(), Arc::new(Mutex::new(script)));
+        let mut server = Self { port, script, listener: None };
         server.start();
         server
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        format!("http://{}/v1", self.address())
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -99,8 +100,7 @@ impl Server {
     }
 
     pub fn start(&mut self) {
-        let (listener, script) = (TcpListener::bind(self.address).unwrap(), self.script.clone());
-        self.address = listener.local_addr().unwrap();
+        let (listener, script) = (TcpListener::bind(self.address()).unwrap(), self.script.clone());
         script.lock().unwrap().is_stopping = false;
         self.listener = Some(thread::spawn(move || {
             let streams = listener.incoming().flatten();
@@ -115,9 +115,13 @@ impl Server {
     pub fn stop(&mut self) {
         if let Some(listener) = self.listener.take() {
             self.script.lock().unwrap().is_stopping = true;
-            drop(TcpStream::connect(self.address));
+            drop(TcpStream::connect(self.address()));
             listener.join().unwrap();
         }
+    }
+
+    fn address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.port.number).into()
     }
 }
 
