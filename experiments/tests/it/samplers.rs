@@ -67,12 +67,16 @@ fn a_run_on_servers_that_come_and_go_equals_the_local_run() {
     let mut rows = BufReader::new(learner.0.stdout.take().unwrap()).lines();
     rows.next().unwrap().unwrap();
     drop((first, second));
+    // A learner that found the new list first would never meet the outage.
+    let (mut log, mut said) = (BufReader::new(learner.0.stderr.take().unwrap()), String::new());
+    while !said.contains("is down") {
+        assert!(log.read_line(&mut said).unwrap() > 0, "{said}");
+    }
     let restarted = start();
     list(&project, &[&restarted]);
 
-    let mut said = String::new();
-    learner.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
-    assert!(learner.0.wait().unwrap().success() && said.contains("is down"), "{said}");
+    log.read_to_string(&mut said).unwrap();
+    assert!(learner.0.wait().unwrap().success(), "{said}");
     project.assert_same_runs("local", "remote");
     assert_eq!(project.listing("shared"), [""; 0]);
     let (_, models) = restarted.ask(TOKEN.1, "/v1/models", &Json::Null);
