@@ -1,5 +1,6 @@
 //! The ways in which tests reach a worker.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
@@ -36,9 +37,19 @@ pub fn shell(script: &str) -> Command {
 
 /// The verdict on a right answer that first sleeps.
 pub async fn sleep_and_pass(toolchains: &Toolchains, seconds: f64) -> anyhow::Result<Verdict> {
+    pass_after(toolchains, &format!("time.sleep({seconds})")).await
+}
+
+/// The verdict on a right answer that first waits for [`Worker::release`].
+pub async fn wait_and_pass(toolchains: &Toolchains) -> anyhow::Result<Verdict> {
+    let wait = "open('held', 'w').close()\nwhile os.path.exists('held'): time.sleep(0.02)";
+    pass_after(toolchains, wait).await
+}
+
+async fn pass_after(toolchains: &Toolchains, first: &str) -> anyhow::Result<Verdict> {
     let (tests, mut limits) = (Tests::Stdio(vec![Case::new("", "ok")]), Limits::default());
     limits.seconds = 120.0;
-    let code = format!("import time; time.sleep({seconds}); print('ok')");
+    let code = format!("import os, time\n{first}\nprint('ok')");
     let program = Program::new(&code, &tests, &limits);
     toolchains.executor("python")?.run(toolchains.sandbox(), &program).await
 }
@@ -119,9 +130,19 @@ impl Worker {
             .await;
     }
 
+    /// Lets the answer of [`wait_and_pass`] go on, once it is running here.
+    pub async fn release(&self) {
+        let remove = |folder: PathBuf| std::fs::remove_file(folder.join("held")).is_ok();
+        eventually("an answer waits", async || self.working_folders().any(remove)).await;
+    }
+
     /// How many workspaces are on its disk. A command's stays until the command has ended.
     pub fn folders(&self) -> usize {
+        self.working_folders().count()
+    }
+
+    fn working_folders(&self) -> impl Iterator<Item = PathBuf> {
         let entries = std::fs::read_dir(self.temporary.path()).unwrap().flatten();
-        entries.filter(|entry| entry.path().join("work").is_dir()).count()
+        entries.map(|entry| entry.path().join("work")).filter(|folder| folder.is_dir())
     }
 }

@@ -5,6 +5,7 @@ use rlcore::{BadInput, SandboxSpec, Status};
 
 use crate::clients::{
     COMMANDS, RUNNING, UNTIL_GO, answer, eventually, remote, send, shell, sleep_and_pass,
+    wait_and_pass,
 };
 use crate::process::Worker;
 
@@ -33,9 +34,10 @@ async fn a_graceful_stop_finishes_the_work_in_hand() {
         assert_eq!(send(worker.post("/v1/run", &answer(""))).await.0, 503);
         assert_eq!(send(worker.post("/v1/workspaces", &serde_json::json!({}))).await.0, 503);
         workspace.put("go", b"").await.unwrap();
+        worker.release().await;
     };
     let (verdict, outcome, ()) =
-        tokio::join!(sleep_and_pass(&client, 1.5), workspace.exec(&command), stop);
+        tokio::join!(wait_and_pass(&client), workspace.exec(&command), stop);
     assert_eq!(verdict.unwrap().status, Status::Ok);
     assert_eq!(outcome.unwrap().stdout, b"done\n");
     workspace.close().await.unwrap();
@@ -72,8 +74,9 @@ async fn an_answer_moves_from_a_killed_worker_to_another() {
     let kill = async {
         first.reaches(RUNNING, 1).await;
         first.signal("KILL");
+        second.release().await;
     };
-    let (verdict, ()) = tokio::join!(sleep_and_pass(&client, 1.5), kill);
+    let (verdict, ()) = tokio::join!(wait_and_pass(&client), kill);
     assert_eq!(verdict.unwrap().status, Status::Ok);
     assert_eq!(second.metric("verdicts_total{status=\"ok\"}").await, 1);
 }
@@ -84,16 +87,18 @@ async fn a_restarted_worker_redoes_an_answer_but_has_lost_its_workspaces() {
     let worker = Worker::start(&["--listen", "127.0.0.2:0"]);
     let client = worker.client();
     let workspace = client.sandbox().open(&SandboxSpec::default()).await.unwrap();
-    let command = shell("sleep 20");
+    let command = shell("sleep 100");
     let restart = async move {
         worker.reaches(RUNNING, 1).await;
         worker.reaches(COMMANDS, 1).await;
         let address = worker.address().to_owned();
         drop(worker);
-        Worker::start(&["--listen", &address])
+        let restarted = Worker::start(&["--listen", &address]);
+        restarted.release().await;
+        restarted
     };
     let (verdict, outcome, _worker) =
-        tokio::join!(sleep_and_pass(&client, 1.5), workspace.exec(&command), restart);
+        tokio::join!(wait_and_pass(&client), workspace.exec(&command), restart);
     assert_eq!(verdict.unwrap().status, Status::Ok);
     let error = outcome.unwrap_err();
     assert!(!error.is::<BadInput>() && format!("{error:#}").contains("restarted"), "{error:#}");
