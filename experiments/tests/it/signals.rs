@@ -23,24 +23,26 @@ fn start(project: &Project, arguments: &str, steps: usize) -> Child {
 #[test]
 fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
     let project = Project::new();
-    project.run(&format!("{} --steps 150 --out whole", TRAIN.replace(" --json", "")));
-    let mut kills = 0;
     for attempt in 0..60 {
         // The first attempts die before their first step, and the others at any point of a later one.
         let mut child =
-            start(&project, "--steps 150 --out killed --resume", usize::from(attempt > 10));
+            start(&project, "--steps 2000 --out killed --resume", usize::from(attempt > 10));
         let wait =
             Seed(0).child("kill", attempt).uniform() * if attempt % 2 == 0 { 0.008 } else { 0.06 };
         std::thread::sleep(Duration::from_secs_f64(wait));
         child.kill().unwrap();
         let code = child.wait().unwrap().code();
-        assert!(matches!(code, None | Some(0)), "attempt {attempt} failed with {code:?}");
-        kills += usize::from(attempt > 10 && code.is_none());
+        assert_eq!(code, None, "attempt {attempt} ended before it was killed");
     }
-    assert!(kills >= 5, "only {kills} runs were killed after their first step");
-    assert!(start(&project, "--steps 150 --out killed --resume", 0).wait().unwrap().success());
+    // How far it has come depends on the machine. The last kill may have left half a row.
+    let log = std::fs::read(project.path("killed/metrics.jsonl")).unwrap();
+    let steps = log.into_iter().filter(|byte| *byte == b'\n').count() + 5;
+    for run in ["killed --resume", "whole"] {
+        project.run(&format!("{} --steps {steps} --out {run}", TRAIN.replace(" --json", "")));
+    }
     project.assert_same_runs("whole", "killed");
-    assert_eq!(project.listing("killed/checkpoints"), ["step-000149", "step-000150"]);
+    let newest = [steps - 1, steps].map(|step| format!("step-{step:06}"));
+    assert_eq!(project.listing("killed/checkpoints"), newest);
 }
 
 #[test]
