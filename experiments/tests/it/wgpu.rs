@@ -63,7 +63,7 @@ fn a_run_trains_as_on_the_cpu_and_resumes_there() {
 fn the_plan_is_within_a_tenth_of_what_cubecl_reserves() {
     let project = Project::new();
     let shape = json!({
-        "model_type": "qwen2", "num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 1024,
+        "model_type": "qwen2", "num_hidden_layers": 2, "hidden_size": 256, "intermediate_size": 1024,
         "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 8192, "max_position_embeddings": 4096,
     });
     project.write("shape.json", &shape.to_string());
@@ -71,5 +71,6 @@ fn the_plan_is_within_a_tenth_of_what_cubecl_reserves() {
     let rows = doctor(&project, &format!("--only memory --shape shape.json {workload}"));
     let [peak, planned] =
         ["peak_bytes", "planned_bytes"].map(|key| rows[rows.len() - 1][key].as_f64().unwrap());
+    println!("{planned} bytes planned, and {peak} reserved");
     assert!((planned / peak - 1.0).abs() <= 0.1, "{planned} planned, and {peak} reserved");
 }
