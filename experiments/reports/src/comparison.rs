@@ -132,6 +132,9 @@ fn caption(baseline: &str, rows: &[ArmResult]) -> String {
     if others.iter().any(|row| row.difference.is_some() && shared(row) == 1) {
         caption += " With one seed in common, an interval covers the choice of tasks and not the luck of training.";
     }
+    if others.iter().any(|row| row.interval.is_some_and(|[low, high]| high <= low)) {
+        caption += " An interval of no width means that every task gave the same difference, and not that it is certain.";
+    }
     if others.iter().any(|row| row.difference.is_none()) {
         caption += " An arm with other held-out tasks, or no seed in common, has none.";
     }

@@ -9,8 +9,8 @@ use rlcore::{Json, ensure_input};
 
 use crate::Run;
 
-/// How far below a named folder runs are looked for: an ablation has `ARM/seed-N`.
-const DEPTH: usize = 2;
+/// How far below a named folder runs are looked for: `runs` may hold `STUDY/ARM/seed-N`.
+const DEPTH: usize = 3;
 
 /// Runs to be shown together. The first arm is the baseline.
 pub struct Study {
