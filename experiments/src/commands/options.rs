@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use rlcore::config::Sources;
-use rlcore::{Adapter, Config, registry};
+use rlcore::{Adapter, Config, ensure_input, registry};
 
 use crate::ConfigArgs;
 
@@ -105,6 +105,14 @@ impl Model {
         temperature_key: &str,
         flags: &[Flag],
     ) -> Result<Config> {
+        if let Some(name) = &self.model {
+            let has = |file: &str| Path::new(name).join(file).is_file();
+            let is_adapter = has("adapter_config.json") || has("adapter/adapter_config.json");
+            ensure_input!(
+                has("config.json") || !is_adapter,
+                "--model: {name} holds an adapter, and no whole model. Name it with --adapter"
+            );
+        }
         let own = [
             ("--model", "model.name", given(&self.model)),
             (

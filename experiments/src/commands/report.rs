@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
     /// The page to write
-    #[arg(long, value_name = "FILE", default_value = "report.html")]
+    #[arg(long, alias = "out", value_name = "FILE", default_value = "report.html")]
     to: PathBuf,
     /// Print {out, runs}
     #[arg(long)]

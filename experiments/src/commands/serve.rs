@@ -49,6 +49,10 @@ impl Args {
             None => (local.clone(), config.sampler(local, template.clone())?, None),
         };
         server.offer_completions(&config, own, template.clone(), adapters);
+        tracing::info!(
+            "a chat reply is cut after {} tokens, unless its request has `max_tokens`",
+            config.sampling.max_new_tokens
+        );
         let (url, token) =
             (format!("http://{}/v1", server.address()), Some(server.token()).filter(|_| !is_given));
         match self.json {

@@ -9,7 +9,7 @@ use rlcore::config::{Model, Quant};
 use rlcore::text::excerpt;
 use rlcore::{Adapter, Json};
 
-/// The settings that a card lists, beside the algorithm's own.
+/// The settings that a card lists, beside the algorithm's own and the rewards' weights.
 const SHOWN: [&str; 5] =
     ["train.lr", "train.batch_size", "sampling.group_size", "prompt.system", "prompt.template"];
 
@@ -90,7 +90,9 @@ impl Card<'_> {
         if let Some(step) = self.step {
             writeln!(f, "- Steps: {step}")?;
         }
-        let is_shown = |key: &str| key.starts_with("algorithm.") || SHOWN.contains(&key);
+        let is_weight = |key: &str| key.starts_with("rewards.") && key.ends_with(".weight");
+        let is_shown =
+            |key: &str| key.starts_with("algorithm.") || is_weight(key) || SHOWN.contains(&key);
         for (key, value) in run.settings().filter(|(key, _)| is_shown(key)) {
             writeln!(f, "- {}", code(&format!("{key} = {value}")))?;
         }

@@ -29,7 +29,7 @@ pub struct Args {
     /// A run, one of its checkpoints such as RUN/best, or a PEFT adapter
     run: PathBuf,
     /// A new folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, alias = "out", value_name = "DIR")]
     to: PathBuf,
     /// Write a whole Hugging Face model, and not an adapter
     #[arg(long)]
@@ -70,8 +70,11 @@ enum Base {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Dtype {
+    #[value(alias = "float32")]
     F32,
+    #[value(alias = "bfloat16")]
     Bf16,
+    #[value(alias = "float16")]
     F16,
 }
 
