@@ -1,5 +1,7 @@
 //! A run's evaluations. They draw their own seeds, so they leave training alone.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use rlcore::{Config, Json, Task};
 use serde_json::json;
@@ -18,6 +20,13 @@ pub(crate) struct HeldOut {
     pub hash: Option<String>,
     /// A hash of the tasks and of how they are answered. Only results with the same one compare.
     pub measure: String,
+}
+
+/// Counts the evaluation tasks that are training tasks too, as the latter go by.
+pub(crate) struct Overlap<'a> {
+    /// The evaluation tasks that have not gone by, under their prompts.
+    unseen: HashMap<&'a str, Vec<&'a Task>>,
+    total: usize,
 }
 
 impl HeldOut {
@@ -40,6 +49,38 @@ impl HeldOut {
         let mut measured = vec![json!(hash), json!(config.eval.sampling(&config.sampling))];
         measured.extend(name.iter().map(|name| json!(name)));
         Ok(Self { name, tasks, hash, measure: short_hash(&measured.into()) })
+    }
+}
+
+impl<'a> Overlap<'a> {
+    pub fn new(held_out: &'a [Task]) -> Self {
+        let mut unseen = HashMap::<&str, Vec<&Task>>::new();
+        for task in held_out {
+            unseen.entry(task.prompt.as_str()).or_default().push(task);
+        }
+        Self { unseen, total: held_out.len() }
+    }
+
+    /// An id alone proves nothing, since two sets may both count from 0. Nor does a prompt, which
+    /// tasks in different workspaces may share.
+    pub fn add(&mut self, training: &[Task]) {
+        for task in training {
+            if let Some(alike) = self.unseen.get_mut(task.prompt.as_str()) {
+                alike.retain(|other| other.id != task.id && other.spec != task.spec);
+            }
+        }
+    }
+
+    pub fn warn(&self) {
+        let total = self.total;
+        let shared = total - self.unseen.values().map(Vec::len).sum::<usize>();
+        if shared > 0 {
+            tracing::warn!(
+                "the training tasks include {shared} of the {total} evaluation tasks, so the \
+                 results may overstate what is learned. Train on a set without them: of a split \
+                 folder, name its train.jsonl"
+            );
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::runtime::Runtime;
 use crate::board::Board;
 use crate::checkpoint::{self, Plugins};
 use crate::folder::RunFolder;
-use crate::held_out::HeldOut;
+use crate::held_out::{HeldOut, Overlap};
 use crate::interrupt::Interrupt;
 use crate::learners::{self, Followers};
 use crate::provenance::{self, TaskHash};
@@ -155,7 +155,8 @@ impl TrainerBuilder {
             "every reward's weight is 0. Set `rewards.pass.weight`"
         );
         let demonstrates = algorithm.needs().demonstrations;
-        let data = runtime.block_on(check_tasks(&runner, tasks.as_ref(), demonstrates))?;
+        let data =
+            runtime.block_on(check_tasks(&runner, tasks.as_ref(), &held_out, demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
         let followers = Followers::gather(&config, policy.as_ref())?;
 
@@ -248,22 +249,26 @@ async fn check_toolchains(
     Ok(())
 }
 
-/// Returns the hash of the known tasks. It holds only a few at a time, since a task's tests may take
-/// megabytes.
+/// Returns the hash of the known tasks, and warns of those that are `held_out` too. It holds only a
+/// few at a time, since a task's tests may take megabytes.
 async fn check_tasks(
     runner: &Runner,
     source: &dyn TaskSource,
+    held_out: &[Task],
     demonstrates: bool,
 ) -> Result<Option<String>> {
     let (mut known, mut hash, mut shown) = (source.known().peekable(), TaskHash::default(), None);
+    let mut overlap = Overlap::new(held_out);
     while known.peek().is_some() {
         let tasks = known.by_ref().take(64).collect::<Result<Vec<_>>>()?;
         runner.check(&tasks).await?;
         hash.add(&tasks)?;
+        overlap.add(&tasks);
         for task in tasks.iter().filter(|_| demonstrates) {
             shown = shown.filter(Result::is_ok).or_else(|| Some(runner.check_demonstration(task)));
         }
     }
     shown.transpose().context("no task has a reference answer")?;
+    overlap.warn();
     Ok(hash.finish())
 }
