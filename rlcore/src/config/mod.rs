@@ -13,6 +13,7 @@ mod ranges;
 mod settings;
 mod sources;
 mod table;
+mod trl;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};

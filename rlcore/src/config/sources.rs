@@ -10,7 +10,7 @@ use figment::{Figment, Metadata, Profile, Provider};
 
 use self::bounds::{MAX_DEPTH, MAX_FILE_MIB, check_depth, parse_dotenv};
 use super::table::describe;
-use super::{Config, DEFAULTS, FORMAT_VERSION, top_level_keys};
+use super::{Config, DEFAULTS, FORMAT_VERSION, top_level_keys, trl};
 use crate::{bad_input, ensure_input, text, unknown_name};
 
 const PREFIX: &str = "TEMPER_";
@@ -222,7 +222,9 @@ impl Layer {
         );
         match self.values.keys().find(|key| !keys.contains(key)) {
             Some(key) => {
-                Err(bad_input!("`{key}` (from {}): {}", self.name, unknown_name("key", key, keys)))
+                let problem =
+                    trl::unknown_key("", key).unwrap_or_else(|| unknown_name("key", key, keys));
+                Err(bad_input!("`{key}` (from {}): {problem}", self.name))
             }
             None => Ok(()),
         }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
 use super::lenient::Lenient;
+use super::trl;
 use crate::{Json, bad_input, ensure_input, unknown_name};
 
 /// The merged values under one key.
@@ -89,7 +90,9 @@ impl<'a> Table<'a> {
         let mut valid: Vec<&str> = valid.iter().map(AsRef::as_ref).chain(siblings).collect();
         valid.sort_unstable();
         valid.dedup();
-        format!("`{}{key}`{}: {}", self.prefix, self.origin(key), unknown_name("key", name, valid))
+        let problem = trl::unknown_key(&self.prefix, name)
+            .unwrap_or_else(|| unknown_name("key", name, valid));
+        format!("`{}{key}`{}: {problem}", self.prefix, self.origin(key))
     }
 
     fn refuse_lost_keys(&self, path: &str, given: &Dict, kept: &Json) -> Result<()> {

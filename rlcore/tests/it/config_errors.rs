@@ -50,6 +50,19 @@ fn unknown_keys_get_the_nearest_name_at_every_depth() {
 }
 
 #[test]
+fn a_key_of_trl_gets_ours() {
+    for (said, ours) in [
+        (flags(&["learning_rate=1"]), "train.lr"),
+        (flags(&["train.beta=0"]), "algorithm.grpo.kl_coef"),
+        (flags(&["sampling.num_generations=8"]), "sampling.group_size"),
+        (files(&["[default]\nlearning_rate = 1"]), "train.lr"),
+    ] {
+        assert!(said.contains(&format!("Did you mean `{ours}`?")), "{said}");
+    }
+    assert!(!flags(&["env.single_turn.max_steps=1"]).contains("TRL"));
+}
+
+#[test]
 fn a_plugin_that_accepts_unknown_keys_is_guarded_all_the_same() {
     insta::assert_snapshot!(files(&[
         "[default.env]\nuse = 'careless'\ncareless.retrys = 1",
