@@ -14,6 +14,7 @@ use crate::print;
 
 /// A run that a signal stops has the status of a finished one. `temper_ray` tells them apart by this.
 const STOPPED: &str = "stopped after step";
+const TASK_EXTENSIONS: [&str; 3] = ["jsonl", "json", "parquet"];
 
 /// Flags that every command takes.
 #[derive(Args, Debug)]
@@ -62,7 +63,16 @@ pub struct TrainArgs {
 /// The config file, or without one the text `built_in`.
 pub(crate) fn file_or(path: Option<&Path>, built_in: &str) -> Result<Sources> {
     match path {
-        Some(path) => Sources::file(path),
+        Some(path) => Sources::file(path).map_err(|error| {
+            let extension = path.extension().unwrap_or_default();
+            match TASK_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+                true => bad_input!(
+                    "{0} is no TOML config file. If it holds tasks, write `--tasks {0}`",
+                    path.display()
+                ),
+                false => error,
+            }
+        }),
         None => Sources::text("the built-in experiment", built_in),
     }
 }

@@ -37,10 +37,13 @@ pub(super) fn parse(row: Fields) -> Result<Task> {
     check_version(&mut row)?;
     let id = id(&mut row, "id")?;
     let messages = messages(&mut row, "messages")?;
-    let prompt = match messages.last() {
-        Some(last) => row.take("prompt", "a string")?.unwrap_or_else(|| last.content.clone()),
-        None => row.text("prompt", "Add the task's statement")?,
+    let wanted = match row.holds_list("prompt") {
+        true => "a string. A conversation goes under `messages`",
+        false => "a string",
     };
+    let prompt = row.take::<String>("prompt", wanted)?;
+    let prompt = prompt.or_else(|| messages.last().map(|last| last.content.clone()));
+    let prompt = prompt.ok_or_else(|| row.missing("prompt", "Add the task's statement"))?;
     ensure!(!prompt.trim().is_empty(), "`prompt` is empty. Write the task's statement");
     let language = row.take::<String>("language", "a string, such as \"python\"")?;
     let language = language.map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty());

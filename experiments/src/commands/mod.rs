@@ -26,6 +26,7 @@ mod worker;
 
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 
 pub use self::completions::main_with;
@@ -81,7 +82,7 @@ enum Command {
 /// Runs the whole `temper` command line, with whatever plugins the binary links. `built_in` is the
 /// text of the config file that applies when none is named.
 pub fn temper(built_in: &str) -> ExitCode {
-    crate::main(|| match Command::parse() {
+    crate::main(|| match Command::try_parse().unwrap_or_else(|error| advise(error).exit()) {
         Command::Train(args) => args.run(built_in, |trainer| trainer),
         Command::Submit(args) => args.run(built_in),
         Command::Ablate(args) => args.run(built_in),
@@ -103,4 +104,16 @@ pub fn temper(built_in: &str) -> ExitCode {
         Command::New(args) => args.run(),
         Command::Completions(args) => args.run(Command::command()),
     })
+}
+
+/// Most commands take `--config FILE`. For the others, clap's own tip is to pass the flag as a value.
+fn advise(mut error: clap::Error) -> clap::Error {
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let takes_file = ["train", "submit", "ablate", "plan"].iter().any(|name| command == *name);
+    let flag = ContextValue::String("--config".into());
+    if takes_file && error.get(ContextKind::InvalidArg) == Some(&flag) {
+        let tip = "name the config file alone, without '--config'";
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
+    error
 }

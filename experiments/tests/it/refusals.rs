@@ -80,6 +80,25 @@ fn bad_input_is_refused_before_any_training() {
 }
 
 #[test]
+fn a_thing_in_the_wrong_place_is_pointed_to_the_right_one() {
+    let project = Project::new();
+    project
+        .write("chat.jsonl", r#"{"id":"a","prompt":[{"role":"user","content":"p"}],"tests":"t"}"#);
+    std::fs::create_dir(project.path("study")).unwrap();
+    project.write("study/ablation.json", r#"{"version":1,"arms":[]}"#);
+    for (command, words) in [
+        ("train tasks.jsonl", "write `--tasks tasks.jsonl`"),
+        ("train --config tiny.toml", "name the config file alone"),
+        ("train tiny.toml --tasks chat.jsonl", "goes under `messages`"),
+        ("train tiny.toml --set rewards.mine.run=[\"./mine\"]", "Add `use = \"command\"`"),
+        ("export study --to exported", "seed-N"),
+    ] {
+        let message = project.fail(2, command);
+        assert!(message.contains(words), "{command}: {message}");
+    }
+}
+
+#[test]
 fn a_bad_flag_is_refused_before_the_tasks_are_read() {
     let project = Project::new();
     for (command, words) in [

@@ -5,7 +5,7 @@ use figment::Figment;
 use serde_json::json;
 
 use super::{DEFAULTS, Table};
-use crate::{Json, ensure_input, registry};
+use crate::{Json, bad_input, ensure_input, registry};
 
 /// Takes `use` and every plugin's subtable out of `table`, and returns what is in use.
 pub(super) fn resolve_choice(kind: &str, table: &mut Table, overrides: &Figment) -> Result<Json> {
@@ -84,6 +84,11 @@ pub(super) fn resolve_rewards(mut table: Table) -> Result<Json> {
         resolved[&name] = match registry::find("rewards", plugin.as_ref().unwrap_or(&name)) {
             Ok(entry) => (entry.parse)(&settings)?,
             Err(_) if origin.contains(DEFAULTS) => continue,
+            Err(_) if plugin.is_none() && settings.values.contains_key("run") => {
+                return Err(bad_input!(
+                    "`rewards.{name}`{origin} has `run`, but names no plugin. Add `use = \"command\"`"
+                ));
+            }
             Err(error) => return Err(error.context(format!("`rewards.{name}`{origin}"))),
         };
         resolved[&name]["weight"] = weight.into();

@@ -16,7 +16,7 @@ use self::jobs::Job;
 use super::report;
 use crate::{ConfigArgs, TrainArgs, print};
 
-const MANIFEST: &str = "ablation.json";
+pub(super) const MANIFEST: &str = "ablation.json";
 const VERSION: u64 = 1;
 
 #[derive(clap::Args)]

@@ -16,7 +16,7 @@ use serde_json::json;
 
 use self::card::Card;
 use self::push::Destination;
-use super::staging;
+use super::{ablate, staging};
 use crate::inherited::with_adapter;
 use crate::origin::Origin;
 use crate::print;
@@ -99,6 +99,12 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let mib = self.shard_mib();
         ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
+        ensure_input!(
+            !self.run.join(ablate::MANIFEST).is_file(),
+            "{} is an ablation. Name one of its runs: {}",
+            self.run.display(),
+            self.run.join("ARM").join("seed-N").display()
+        );
         let checkpoint = Checkpoint::find(&self.run)?;
         let source = &checkpoint.as_ref().map_or(&self.run, |found| &found.path).clone();
         let mut sources = with_adapter(Sources::default(), source)?;
