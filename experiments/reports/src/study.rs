@@ -11,6 +11,8 @@ use crate::Run;
 
 /// How far below a named folder runs are looked for: `runs` may hold `STUDY/ARM/seed-N`.
 const DEPTH: usize = 3;
+/// The newest version of `ablation.json`.
+const VERSION: u64 = 1;
 
 /// Runs to be shown together. The first arm is the baseline.
 pub struct Study {
@@ -34,7 +36,7 @@ impl Study {
     pub fn open(paths: &[PathBuf]) -> Result<Self> {
         let mut folders = Vec::new();
         for path in paths {
-            let found = find(path, DEPTH);
+            let found = find(path, DEPTH)?;
             ensure_input!(
                 !found.is_empty(),
                 "{} holds no run. Name a run folder, or a folder of them",
@@ -91,20 +93,28 @@ impl Run {
 }
 
 /// A checkpoint has a config too, but no log.
-fn find(path: &Path, depth: usize) -> Vec<PathBuf> {
+fn find(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     if path.join("config.toml").is_file() && path.join("metrics.jsonl").is_file() {
-        return vec![path.into()];
+        return Ok(vec![path.into()]);
     }
     let entries = fs::read_dir(path).into_iter().flatten().flatten().filter(|_| depth > 0);
     let mut inner = Vec::from_iter(entries.map(|entry| entry.path()));
     // An ablation lists its arms, so that its baseline comes first.
-    let listed: Json = rlcore::text::read_json(&path.join("ablation.json")).unwrap_or_default();
+    let manifest = path.join("ablation.json");
+    let listed: Json = rlcore::text::read_json(&manifest).unwrap_or_default();
+    let version = listed["version"].as_u64().unwrap_or(VERSION);
+    ensure_input!(
+        version <= VERSION,
+        "{} has format version {version}, and this release reads version {VERSION}. Upgrade Temper",
+        manifest.display()
+    );
     let place = |path: &PathBuf| {
         let arms = listed["arms"].as_array()?;
         arms.iter().position(|arm| arm.as_str() == Some(&last_name(path)))
     };
     inner.sort_by_cached_key(|path| (place(path).unwrap_or(usize::MAX), path.clone()));
-    inner.iter().flat_map(|path| find(path, depth - 1)).collect()
+    let found = inner.iter().map(|path| find(path, depth - 1)).collect::<Result<Vec<_>>>()?;
+    Ok(found.concat())
 }
 
 /// Its settings without the seed, and with what only hashes show.

@@ -111,6 +111,14 @@ fn stored_tasks_are_still_proven() {
 }
 
 #[test]
+fn a_report_finds_an_ablation_in_a_folder_of_runs() {
+    let project = project();
+    copy(&project.path("study"), &project.path("runs/study"));
+    let table = succeeded(project.command("report runs").output().unwrap());
+    assert!(table.contains("Differences are from rloo") && table.contains("default"), "{table}");
+}
+
+#[test]
 fn a_stored_ablation_is_reported_and_gains_a_seed() {
     let project = project();
     let table = succeeded(project.command("report study").output().unwrap());
@@ -150,6 +158,7 @@ fn a_newer_format_is_refused_and_left_as_it_is() {
         ("run/best/checksums.json", resume),
         ("exported/temper.json", format!("generate {MOVED} --adapter exported Hi")),
         ("study/ablation.json", ablate(&project, "0")),
+        ("study/ablation.json", "report study".into()),
     ] {
         tests::edit_json(&project.path(file), &json!({ "version": 2 }));
         let said = project.fail(2, &command);
