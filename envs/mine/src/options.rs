@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rlcore::{Json, ensure_input};
+use rlcore::{Json, Limits, ensure_input};
 
 /// The settings of [`mine`](crate::mine()).
 #[derive(Clone, Debug)]
@@ -72,8 +72,9 @@ impl Options {
             "--runs is {runs}, but must be from 2 to 100, since one run shows no flaky test"
         );
         ensure_input!(
-            test_seconds > 0.0 && test_seconds <= 86400.0,
-            "--test-seconds is {test_seconds}, but must be above 0 and at most 86400"
+            test_seconds > 0.0 && test_seconds <= Limits::MAX_SECONDS,
+            "--test-seconds is {test_seconds}, but must be above 0 and at most {}",
+            Limits::MAX_SECONDS
         );
         ensure_input!(
             self.test_command.as_ref().is_none_or(|command| !command.trim().is_empty()),

@@ -37,17 +37,18 @@ struct Variant {
 
 /// Refuses what a config's `limits` table could not hold.
 pub(super) fn check_limits(limits: &Limits) -> Result<()> {
+    let most_mib = Limits::MAX_MEMORY_MIB as f64;
     for (key, value, most) in [
-        ("seconds", limits.seconds, 86400),
-        ("compile_seconds", limits.compile_seconds, 86400),
-        ("memory_mib", limits.memory_mib as f64, 1 << 24),
-        ("compile_memory_mib", limits.compile_memory_mib as f64, 1 << 24),
-        ("output_kib", limits.output_kib as f64, 1 << 20),
-        ("processes", limits.processes as f64, 1 << 16),
-        ("file_mib", limits.file_mib as f64, 1 << 24),
+        ("seconds", limits.seconds, Limits::MAX_SECONDS),
+        ("compile_seconds", limits.compile_seconds, Limits::MAX_SECONDS),
+        ("memory_mib", limits.memory_mib as f64, most_mib),
+        ("compile_memory_mib", limits.compile_memory_mib as f64, most_mib),
+        ("output_kib", limits.output_kib as f64, f64::from(1u32 << 20)),
+        ("processes", limits.processes as f64, f64::from(1u32 << 16)),
+        ("file_mib", limits.file_mib as f64, most_mib),
     ] {
         ensure_input!(
-            value > 0.0 && value <= f64::from(most),
+            value > 0.0 && value <= most,
             "`limits.{key}` is {value:?}, but must be above 0 and at most {most}"
         );
     }
