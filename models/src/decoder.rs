@@ -117,7 +117,7 @@ impl Decoder {
         let at = self.place(layout.clone(), angles);
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
             levels.iter_mut().for_each(|levels| levels.push(x.clone()));
-            x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, Some(cache));
+            x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, Some(cache));
         }
         levels.iter_mut().for_each(|levels| levels.push(x.clone()));
         x
@@ -149,16 +149,16 @@ impl Decoder {
             "a sequence of {len} tokens is longer than the model's context of {context}"
         );
 
-        let [mut x, angles] = self.inputs(&batch.tokens, &layout);
+        let angles = self.shape.rope.angles(layout.positions(), &self.processor);
         let (at, mut inputs) = (self.place(layout, angles), known.unwrap_or_default());
-        if let Some(last) = inputs.pop() {
-            x = last;
-        } else {
+        let x = inputs.pop().unwrap_or_else(|| {
+            let mut x = self.embed(&batch.tokens);
             for (index, block) in self.blocks.iter().enumerate() {
                 inputs.extend(replayable.then(|| x.clone()));
-                x = block.forward(x, lora.map(|lora| &lora.blocks[index]), &at, None);
+                x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, None);
             }
-        }
+            x
+        });
         let rows =
             Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
         let picked = x.select(0, rows.clone());
@@ -176,7 +176,7 @@ impl Decoder {
         grad = self.norm.backward(&picked, &grad);
         drop(picked);
         grad = inputs[0].zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
-        let blocks = self.blocks.iter().zip(&lora.blocks).zip(&mut sum.blocks);
+        let blocks = self.blocks.iter().zip(lora.blocks()).zip(sum.blocks_mut());
         for (((block, updates), sums), x) in blocks.zip(inputs).rev() {
             grad = block.backward(x, updates, &at, grad, sums);
         }
