@@ -32,8 +32,8 @@ NEW_TOKENS, GROUP, WINDOWS = 64, 8, 12
 class Clock(TrainerCallback):  # type: ignore[misc]
     """Also prints the held-out pass@1 after each `every` steps, off the clock."""
 
-    def __init__(self, every: int) -> None:
-        self.every = every
+    def __init__(self, every: int, seed: int) -> None:
+        self.every, self.seed = every, seed
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.start = time.perf_counter()
@@ -42,7 +42,8 @@ class Clock(TrainerCallback):  # type: ignore[misc]
         print(json.dumps({"seconds": {"total": time.perf_counter() - self.start}}), flush=True)
         if self.every and state.global_step % self.every == 0:
             model.save_pretrained("adapter")
-            rows = ask("eval", "--adapter=adapter", "--tasks=bundled:heldout", "--set=device=cpu")
+            settings = ("--set=device=cpu", f"--set=seed={self.seed}", "--set=eval.greedy=false")
+            rows = ask("eval", "--adapter=adapter", "--tasks=bundled:heldout", *settings)
             print(json.dumps(rows[-1]), flush=True)
 
 
@@ -82,12 +83,13 @@ def main() -> None:
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--prompt-tokens", type=int, default=128)
     parser.add_argument("--micro-batch", type=int, default=8)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--nf4", action="store_true")
     parser.add_argument("--eval-every", type=int, default=0, help="learn the tasks, and evaluate")
     flags = parser.parse_args()
     learns = flags.eval_every > 0
 
-    set_seed(0)
+    set_seed(flags.seed)
     tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
     tasks = [json.loads(line) for line in TASKS.read_text().splitlines()]
     rows = list(map(question, tasks)) if learns else windows(tasks, tokenizer, flags.prompt_tokens)
@@ -106,6 +108,7 @@ def main() -> None:
             save_strategy="no",
             logging_strategy="no",
             max_steps=flags.steps,
+            seed=flags.seed,
             learning_rate=2e-4,
             lr_scheduler_type="constant",
             per_device_train_batch_size=flags.micro_batch,
@@ -125,7 +128,7 @@ def main() -> None:
             Dataset.from_list(rows),
             processing_class=tokenizer,
             peft_config=lora,
-            callbacks=[Clock(flags.eval_every)],
+            callbacks=[Clock(flags.eval_every, flags.seed)],
         ).train()
 
 

@@ -76,31 +76,35 @@ def time_steps(work: Workload, trl: list[str], rounds: int, steps: int) -> bool:
     return speed >= work.least_speed_ratio and memory <= work.most_memory_ratio
 
 
-def time_learning(trl: list[str]) -> bool:
-    """Both follow one recipe until an evaluation reaches the goal. Only their steps are timed."""
+def time_to_goal(name: str, command: list[str]) -> float | None:
+    """The seconds of its steps until an evaluation reaches the goal, if one does."""
 
     def has_reached(row: dict[str, Any]) -> bool:
         return bool(row.get("pass@1", 0) >= GOAL)
 
+    with tempfile.TemporaryDirectory() as folder:
+        run = temper.run(command, folder, has_reached)
+    seconds = sum(step["total"] for step in run.steps())
+    rates = ", ".join(f"{row['pass@1']:.3f}" for row in run.rows if "pass@1" in row)
+    print(f"  {name}: {seconds:.0f} s in {len(run.steps())} steps; pass@1 {rates}", flush=True)
+    return seconds if has_reached(run.rows[-1]) else None
+
+
+def time_learning(trl: list[str], seeds: int) -> bool:
+    """Both follow one recipe. The ratio is that of their times, each summed over the seeds."""
     recipe = ("batch_size=2", "minibatches=1", "warmup_steps=0", "decay_steps=0")
-    ours = temper.train(
-        "short",
-        *(f"train.{setting}" for setting in (*recipe, f"steps={MOST_STEPS}")),
-        f"eval.every={EVAL_EVERY}",
-    )
-    theirs = [*trl, f"--steps={MOST_STEPS}", f"--eval-every={EVAL_EVERY}"]
-    seconds, reached = [], []
-    for name, command in ("Temper", ours), ("TRL", theirs):
-        with tempfile.TemporaryDirectory() as folder:
-            run = temper.run(command, folder, has_reached)
-        seconds.append(sum(step["total"] for step in run.steps()))
-        reached.append(has_reached(run.rows[-1]))
-        rates = ", ".join(f"{row['pass@1']:.3f}" for row in run.rows if "pass@1" in row)
-        print(f"  {name}: {seconds[-1]:.0f} s in {len(run.steps())} steps; pass@1 {rates}")
-    if not all(reached):
-        print(f"  no ratio, since a side did not reach {GOAL}", flush=True)
-        return False
-    ratio = seconds[1] / seconds[0]
+    settings = [f"train.{setting}" for setting in (*recipe, f"steps={MOST_STEPS}")]
+    flags = [f"--steps={MOST_STEPS}", f"--eval-every={EVAL_EVERY}"]
+    our_total, their_total = 0.0, 0.0
+    for seed in range(seeds):
+        command = temper.train("short", *settings, f"eval.every={EVAL_EVERY}", f"seed={seed}")
+        ours = time_to_goal(f"Temper, seed {seed}", command)
+        theirs = time_to_goal(f"TRL, seed {seed}", [*trl, *flags, f"--seed={seed}"])
+        if ours is None or theirs is None:
+            print(f"  no ratio, since a side did not reach {GOAL}", flush=True)
+            return False
+        our_total, their_total = our_total + ours, their_total + theirs
+    ratio = their_total / our_total
     print(f"  {ratio:.2f} times as soon (target: {LEAST_LEARNING_RATIO})", flush=True)
     return ratio >= LEAST_LEARNING_RATIO
 
@@ -111,10 +115,11 @@ def main() -> None:
     parser.add_argument("--only", choices=names, action="append", help="the default is all")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each side takes")
     parser.add_argument("--steps", type=int, default=3, help="in a turn; the first is not timed")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of learning on each side")
     parser.add_argument("--python", type=os.path.abspath, help="an interpreter that has TRL")
     flags = parser.parse_args()
-    if flags.steps < 2 or flags.rounds < 1:
-        parser.error("it takes at least 2 steps and 1 round")
+    if flags.steps < 2 or flags.rounds < 1 or flags.seeds < 1:
+        parser.error("it takes at least 2 steps, 1 round and 1 seed")
     temper.build()
     trl, met = [flags.python or install_trl(), str(HERE / "trl_side.py")], True
     for name in flags.only or names:
@@ -122,7 +127,7 @@ def main() -> None:
         if name in WORKLOADS:
             met &= time_steps(WORKLOADS[name], trl, flags.rounds, flags.steps)
         else:
-            met &= time_learning(trl)
+            met &= time_learning(trl, flags.seeds)
     sys.exit(not met)
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Unpacks the package outside the checkout, and there takes one small step of the quick start.
 set -euo pipefail
-archive="$("$(dirname "$0")/package.sh" --dev)"
+archive="$("$(dirname "$0")/package.sh")"
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"

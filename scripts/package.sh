@@ -1,26 +1,22 @@
 #!/usr/bin/env bash
 # Builds the binaries, writes package/temper-VERSION-HOST.tar.gz in Cargo's target folder, and
 # prints its path.
-# Usage: package.sh [--dev], where --dev takes the default profile in place of the release one.
+# The profile is the default one, in which Temper is tested and measured.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-case "$*" in
-  "") profile=release built=release ;;
-  --dev) profile=dev built=debug ;;
-  *)
-    echo "Usage: package.sh [--dev]" >&2
-    exit 2
-    ;;
-esac
+if [ $# != 0 ]; then
+  echo "package.sh takes no arguments." >&2
+  exit 2
+fi
 completed=(temper qwen7b_grpo repo_agent planner_coder)
 
 # Alone, the worker would have its dependencies built again with fewer features.
-cargo build -p experiments -p worker --locked --profile "$profile" >&2
+cargo build -p experiments -p worker --locked >&2
 target="$(cd "${CARGO_TARGET_DIR:-target}" && pwd)"
 host="$(rustc -vV | sed -n 's/^host: //p')"
 suffix=
 [[ "$host" != *windows* ]] || suffix=.exe
-version="$("$target/$built/temper$suffix" --version)"
+version="$("$target/debug/temper$suffix" --version)"
 name="temper-${version##* }-$host"
 
 mkdir -p "$target/package"
@@ -29,7 +25,7 @@ trap 'rm -rf "$scratch"' EXIT
 root="$scratch/$name"
 mkdir -p "$root"/{bin,completions}
 for binary in "${completed[@]}" temper-worker; do
-  cp "$target/$built/$binary$suffix" "$root/bin"
+  cp "$target/debug/$binary$suffix" "$root/bin"
   # On Windows the symbols are in a file of their own.
   [ -n "$suffix" ] || strip "$root/bin/$binary"
 done

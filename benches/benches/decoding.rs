@@ -1,5 +1,7 @@
 //! Decoding SmolLM2-360M-Instruct in 16 and in 4 bits, turn about with llama.cpp.
 
+mod statistics;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
@@ -11,6 +13,8 @@ use futures::future::try_join_all;
 use rlcore::config::Sources;
 use rlcore::{Request, Sampler, Sampling, Seed};
 use rltrain::Policy;
+
+use self::statistics::median;
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 const PEER: &str = "llama-cpp-python==0.3.38";
@@ -105,9 +109,4 @@ fn llama_rate(python: &Path, file: &Path, batch: u64) -> Result<f64> {
         .output()?;
     let rate = String::from_utf8_lossy(&ran.stdout).trim().parse();
     rate.with_context(|| String::from_utf8_lossy(&ran.stderr).into_owned())
-}
-
-fn median(mut rates: Vec<f64>) -> f64 {
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
 }

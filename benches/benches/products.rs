@@ -28,8 +28,8 @@ const SHAPES: [[usize; 3]; 7] = [
 
 struct Bench {
     criterion: Criterion,
-    /// Name and GFLOP/s.
-    rates: Vec<(String, f64)>,
+    /// Name, GFLOP/s, and the least share of the peak.
+    rates: Vec<(String, f64, f64)>,
 }
 
 fn main() -> ExitCode {
@@ -50,33 +50,33 @@ fn main() -> ExitCode {
         let mut next = || weights.next().expect("a cycle has no end");
 
         let shape = format!("{rows}x{inputs}x{outputs}");
+        let ours = (shape.as_str(), if rows > 16 { LEAST_SHARE } else { 0.0 });
         let (base, low) = (2 * rows * inputs * outputs, 2 * rows * RANK * (inputs + outputs));
-        bench.time(&shape, "frozen", base, || next().apply(&x, None));
+        bench.time(ours, "frozen", base, || next().apply(&x, None));
         if outputs < 49152 {
             let quantized = Nf4::quantize(&stored.to_data());
             let packed: Vec<_> =
                 (0..4 * copies).map(|_| Weight::pack_nf4(&quantized, &Device::flex())).collect();
             let mut packed = packed.iter().cycle();
-            bench.time(&shape, "frozen, NF4", base, || {
+            bench.time(ours, "frozen, NF4", base, || {
                 packed.next().expect("a cycle has no end").apply(&x, None)
             });
-            bench.time(&shape, "with LoRA", base + low, || next().apply(&x, Some(&lora)));
+            bench.time(ours, "with LoRA", base + low, || next().apply(&x, Some(&lora)));
         }
         if rows > 16 {
             let flop = base + 2 * low + 2 * rows * RANK * inputs;
-            bench.time(&shape, "backward", flop, || next().backward(&x, &lora, &grad).0);
+            bench.time(ours, "backward", flop, || next().backward(&x, &lora, &grad).0);
         }
-        bench.time(&shape, "burn, f32, one thread", base, || {
+        bench.time((&shape, 0.0), "burn, f32, one thread", base, || {
             x.clone().matmul(dense.clone().transpose())
         });
     }
     peak = peak.max(kernels::peak_gflops());
     println!("\npeak of all cores ({}): {peak:.0} GFLOP/s", kernels::instruction_set());
     let mut met = true;
-    for (name, rate) in bench.rates {
+    for (name, rate, least_share) in bench.rates {
         println!("{name:<44} {rate:>5.0} GFLOP/s {:>4.0}% of peak", 100.0 * rate / peak);
-        let is_exempt = name.starts_with("1x") || name.starts_with("16x") || name.contains("burn");
-        met &= is_exempt || rate >= LEAST_SHARE * peak;
+        met &= rate >= least_share * peak;
     }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -85,7 +85,7 @@ impl Bench {
     /// Has criterion time `work`, and notes the median rate of its samples.
     fn time(
         &mut self,
-        shape: &str,
+        (shape, least_share): (&str, f64),
         name: &str,
         flop: usize,
         mut work: impl FnMut() -> Tensor<2> + Send,
@@ -103,7 +103,8 @@ impl Bench {
         // The earlier ones are the warm-up.
         let mut rates = rates.split_off(rates.len().saturating_sub(10));
         rates.sort_by(f64::total_cmp);
-        self.rates
-            .extend(rates.get(rates.len() / 2).map(|median| (format!("{shape} {name}"), *median)));
+        if let Some(&median) = rates.get(rates.len() / 2) {
+            self.rates.push((format!("{shape} {name}"), median, least_share));
+        }
     }
 }

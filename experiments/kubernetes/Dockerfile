@@ -18,10 +18,10 @@ WORKDIR /source
 COPY . .
 
 FROM source AS worker
-RUN cargo build --release --locked -p worker --bin temper-worker
+RUN cargo build --locked -p worker --bin temper-worker
 
 FROM worker AS temper
-RUN cargo build --release --locked -p experiments --bin temper
+RUN cargo build --locked -p experiments --bin temper
 
 FROM $BASE AS sandbox
 USER 0
@@ -29,10 +29,10 @@ USER 0
 ARG WORKDIR=/workspace
 RUN mkdir -p "$WORKDIR" && chown -R 61000:61000 "$WORKDIR"
 WORKDIR $WORKDIR
-COPY --from=worker /source/target/release/temper-worker /usr/local/bin/
+COPY --from=worker /source/target/debug/temper-worker /usr/local/bin/
 
 FROM $RAY AS trainer
 # torch joins data-parallel learners. NVRTC comes with the image's CUDA.
 RUN pip install --no-cache-dir torch
-COPY --from=temper /source/target/release/temper /source/target/release/temper-worker /usr/local/bin/
+COPY --from=temper /source/target/debug/temper /source/target/debug/temper-worker /usr/local/bin/
 COPY experiments/profiles /opt/temper/profiles

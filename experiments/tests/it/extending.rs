@@ -112,8 +112,12 @@ fn a_new_crate_is_the_example_with_the_workspaces_profile_and_patch() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let read = |path: &Path| fs::read_to_string(path).unwrap();
     let manifest = |path: &Path| read(path).parse::<toml::Table>().unwrap();
-    let (new, workspace) =
+    let (new, mut workspace) =
         (manifest(&project.path("my-idea/Cargo.toml")), manifest(&root.join("Cargo.toml")));
+    // Cargo would warn that the new crate does not use these.
+    for name in ["criterion", "criterion-plot", "insta"] {
+        workspace["profile"]["dev"]["package"].as_table_mut().unwrap().remove(name);
+    }
     assert!(
         new["package"]["name"].as_str() == Some("my-idea")
             && new["profile"] == workspace["profile"]

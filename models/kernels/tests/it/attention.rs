@@ -82,3 +82,33 @@ fn decoding_through_the_cache_gives_the_same_bits_as_one_pass() {
         }
     }
 }
+
+#[test]
+fn rows_that_share_pages_give_the_same_bits_together_as_alone() {
+    for seed in 0..10 {
+        let mut random = Random::new(seed);
+        let (heads, mut cache_pages) = (heads(&mut random), 0..);
+        let mut cache = KvCache::new(heads);
+        // Follows `past` with `len` new positions, in pages of their own.
+        let mut extend = |random: &mut Random, past: &[Page], len: usize| {
+            let fills = (0..len).step_by(PAGE).map(|start| PAGE.min(len - start));
+            let new = fills.zip(&mut cache_pages).map(|(filled, index)| Page { index, filled });
+            let run = Run { len, pages: past.iter().copied().chain(new).collect() };
+            let qkv = inputs(random, len, heads);
+            let alone = cache.attend(qkv.each_ref(), &Layout::new(vec![run.clone()]));
+            (run, qkv, alone)
+        };
+        let prompts = [70, 32].map(|len| extend(&mut random, &[], len).0.pages);
+        let mut last = Vec::new();
+        for answer in 0..40 {
+            let [so_far, len] = [random.pick(&[1, 5, 40]), random.pick(&[1, 1, 2])];
+            let past = extend(&mut random, &prompts[answer / 25], so_far).0.pages;
+            last.push(extend(&mut random, &past, len));
+        }
+        let qkv =
+            [0, 1, 2].map(|at| Tensor::cat(last.iter().map(|one| one.1[at].clone()).collect(), 0));
+        let (runs, alone) = last.into_iter().map(|(run, _, alone)| (run, alone)).unzip();
+        let together = cache.attend(qkv.each_ref(), &Layout::new(runs));
+        assert_eq!(values(&together), values(&Tensor::cat(alone, 0)));
+    }
+}
