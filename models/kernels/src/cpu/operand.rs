@@ -8,6 +8,10 @@ use super::packed::Packed;
 use super::simd::{Isa, transpose_8x8, vectorized};
 use super::tile::{FUSED_NF4_ROWS, Format, HALF, PANEL, Scales};
 
+/// One row is bound by memory, so it fetches this many bytes ahead, and not the next panel, which may
+/// be another thread's.
+const NEAR: usize = 2048;
+
 /// An f32 matrix with any strides. Its constructors keep it inside its data.
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
@@ -34,7 +38,7 @@ pub(super) struct Panel<'a> {
     pub stride: usize,
     pub format: Format,
     pub scales: Scales<'a>,
-    /// The start of what the next panel will read, and its bytes per line.
+    /// The start of what will be read next, and its bytes per line.
     pub ahead: (*const u8, usize),
 }
 
@@ -128,7 +132,8 @@ impl<'a> Right<'a> {
             Self::Forward(packed) => {
                 let (bytes, scales) = packed.lines(columns.start / PANEL, depth.start);
                 let stride = packed.format.line_bytes();
-                ahead = (bytes.as_ptr().wrapping_add(packed.inputs * stride), stride);
+                let distance = if rows == 1 { NEAR } else { packed.inputs * stride };
+                ahead = (bytes.as_ptr().wrapping_add(distance), stride);
                 if packed.format != Format::Nf4 || rows <= FUSED_NF4_ROWS {
                     return Panel { bytes, stride, format: packed.format, scales, ahead };
                 }
