@@ -29,6 +29,11 @@ fn an_endless_run_holds_flat_memory_and_bounded_disk() {
     let settings = "--set train.batch_size=1 --set train.save_every=10 --set train.log_mib=0.05 \
         --set tasks.teacher.journal_mib=0.025 --set tasks.teacher.stock=8 --set train.lr=1e-4";
     let mut run = project.command(&format!("{TRAIN} --steps -1 --out run --json {settings}"));
+    // Large pages, and freed ones that the allocator keeps a while, move the count by a fifth. Only a
+    // long run evens that out.
+    if steps < 1000 {
+        run.envs([("MIMALLOC_ALLOW_THP", "0"), ("MIMALLOC_PURGE_DELAY", "0")]);
+    }
     let mut run = run.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let (mut memory, mut disk) = (Vec::new(), Vec::new());
     for _ in BufReader::new(run.stdout.take().unwrap()).lines().take(steps) {
