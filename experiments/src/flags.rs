@@ -221,12 +221,3 @@ impl TrainArgs {
         Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn rays_driver_looks_for_the_words_of_a_stopped_run() {
-        let constant = format!("INTERRUPTED = \"INFO {} \"", super::STOPPED);
-        assert!(include_str!("../ray/temper_ray/team.py").contains(&constant));
-    }
-}

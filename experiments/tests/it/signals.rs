@@ -1,5 +1,6 @@
 //! Runs that are stopped from outside.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -12,10 +13,11 @@ use crate::Project;
 const TRAIN: &str = "train tiny.toml --json --profile twice --set tasks.use=bench --set env.use=bench \
     --set rewards.pass.weight=0 --set rewards.compile.weight=0 --set rewards.format.weight=0";
 
-/// Starts a run, and returns once it has finished `steps` steps or ended.
+/// Starts a run that writes to `log`, and returns once it has finished `steps` steps or ended.
 fn start(project: &Project, arguments: &str, steps: usize) -> Child {
     let mut command = project.command(&format!("{TRAIN} {arguments}"));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let log = File::create(project.path("log")).unwrap();
+    let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).lines().take(steps).for_each(drop);
     child
 }
@@ -35,7 +37,7 @@ fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
         assert_eq!(code, None, "attempt {attempt} ended before it was killed");
     }
     // How far it has come depends on the machine. The last kill may have left half a row.
-    let log = std::fs::read(project.path("killed/metrics.jsonl")).unwrap();
+    let log = fs::read(project.path("killed/metrics.jsonl")).unwrap();
     let steps = log.into_iter().filter(|byte| *byte == b'\n').count() + 5;
     for run in ["killed --resume", "whole"] {
         project.run(&format!("{} --steps {steps} --out {run}", TRAIN.replace(" --json", "")));
@@ -48,6 +50,9 @@ fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
 #[test]
 fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
     let project = Project::new();
+    // Ray's driver tells a stopped run from a finished one by these words.
+    let driver = include_str!("../../ray/temper_ray/team.py");
+    let stopped = driver.split_once("INTERRUPTED = \"").unwrap().1.split_once('"').unwrap().0;
     for (signal, staleness) in [("INT", 0), ("TERM", 2)] {
         let set = format!("--set train.save_every=0 --set train.staleness={staleness}");
         let mut child = start(&project, &format!("--steps 2000 {set} --out {signal}"), 2);
@@ -63,6 +68,8 @@ fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
             .status();
         assert!(kill.unwrap().success() && child.wait().unwrap().success());
         assert!(String::from_utf8_lossy(&second.stderr).contains("another process is writing"));
+        let log = fs::read_to_string(project.path("log")).unwrap();
+        assert!(log.lines().any(|line| line.trim_start().starts_with(stopped)), "{log}");
 
         let done = project.log(signal, "metrics.jsonl").len();
         assert!(done < 2000);
