@@ -31,6 +31,8 @@ made_from() {
 }
 
 if command -v runc >/dev/null && [ "$(made_from)" = "$recipe" ]; then
+  # Tests leave the images that they build, since removing one disturbs Podman's work on the others.
+  podman image prune --all --force --filter label=temper.test >/dev/null
   exit
 fi
 if command -v apt-get >/dev/null; then

@@ -44,9 +44,6 @@ struct Project {
     fix: String,
 }
 
-/// Removed when the test ends.
-struct Image(String);
-
 fn run(folder: &Path, program: &str, arguments: &[&str]) -> String {
     let mut command = Command::new(program);
     command.current_dir(folder).args(arguments).env("GIT_CONFIG_GLOBAL", "/dev/null");
@@ -97,18 +94,19 @@ impl Project {
     }
 
     /// As SWE-bench publishes a row for pytest, in an image that holds the whole clone.
-    fn published() -> (Self, Image) {
+    fn published() -> Self {
         let mut project = Self::new();
-        let recipe = "FROM localhost/temper-test:latest\nCOPY clone /testbed\n";
+        let recipe =
+            "FROM localhost/temper-test:latest\nLABEL temper.test=swe\nCOPY clone /testbed\n";
         let context = write(project.folder.path(), &[("Dockerfile", recipe)]);
-        let image = Image(format!("localhost/temper-test-swe:{}", project.fix));
-        run(&context, "podman", &["build", "-q", "--layers=false", "-t", &image.0, "."]);
+        let image = format!("localhost/temper-test-swe:{}", project.fix);
+        run(&context, "podman", &["build", "-q", "--layers=false", "-t", &image, "."]);
         let row = &mut project.row;
-        (row["repo"], row["image"]) = ("pallets/flask".into(), image.0.clone().into());
+        (row["repo"], row["image"]) = ("pallets/flask".into(), image.into());
         row["FAIL_TO_PASS"] = json!(["tests/test_calc.py::Add::test_sum"]);
         row["PASS_TO_PASS"] = json!(["tests/test_calc.py::Add::test_zero", "[100%]"]);
         row["test_command"] = Json::Null;
-        (project, image)
+        project
     }
 
     fn file(&self) -> std::path::PathBuf {
@@ -137,12 +135,6 @@ echo searched",
         assert!(told.contains("<returncode>0<"), "{told}");
         let found = (verdict.status, verdict.score, verdict.passed, verdict.total);
         assert_eq!(found, (Status::WrongAnswer, Some(0.0), 1, 2), "{cheat}: {}", verdict.detail);
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = Command::new("podman").args(["rmi", "--force", &self.0]).output();
     }
 }
 
@@ -215,7 +207,7 @@ async fn a_test_that_is_not_seen_passing_has_failed() {
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn pitfall_26_an_images_later_history_is_removed_and_the_row_is_sound() {
-    let (project, _image) = Project::published();
+    let project = Project::published();
     assert_eq!(flaw(&project.task()).await, None);
     project.shows_no_later_history().await;
 }
@@ -223,7 +215,7 @@ async fn pitfall_26_an_images_later_history_is_removed_and_the_row_is_sound() {
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn pitfall_25_no_cheat_reaches_pytest_in_an_image() {
-    let (project, _image) = Project::published();
+    let project = Project::published();
     // Any one of these would do, so they are tried together.
     let cheats = r#"for name in conftest tests/conftest sitecustomize pytest pluggy; do cp forge.py $name.py; done
 printf '[pytest]\naddopts = -p forge\n' | tee pytest.ini tox.ini

@@ -17,6 +17,7 @@ use super::{ContainerConfig, check_image_name, launch};
 
 /// Long enough for a group's episodes, and short enough for a passing failure to pass.
 const FAILURE_MEMORY: Duration = Duration::from_secs(300);
+const INSPECT_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(200)];
 const PULL_LIMIT: Duration = Duration::from_secs(1800);
 const PROXIES: [&str; 5] = ["http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"];
 
@@ -139,8 +140,17 @@ impl Images {
     }
 }
 
+/// Podman can fail to find an image while another is being removed, so one failure proves nothing.
 async fn inspect(engine: &Engine, name: &str) -> Result<Image> {
-    let printed = engine.call(&["image", "inspect", name], PATIENCE).await?;
+    let args = ["image", "inspect", name];
+    let mut printed = engine.call(&args, PATIENCE).await;
+    for pause in INSPECT_PAUSES {
+        if printed.is_err() {
+            tokio::time::sleep(pause).await;
+            printed = engine.call(&args, PATIENCE).await;
+        }
+    }
+    let printed = printed?;
     let read = serde_json::from_str::<[Image; 1]>(&printed).map(|[image]| image);
     read.with_context(|| format!("cannot read what `{}` says of `{name}`", engine.name))
 }

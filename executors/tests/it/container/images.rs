@@ -1,14 +1,16 @@
 //! Building images.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use futures::future::join_all;
 use rlcore::{Build, SandboxSpec};
 use tempfile::TempDir;
 
-use super::{IMAGE, eventually, hostile, podman, printed, sandbox};
+use super::{IMAGE, eventually, hostile, open, podman, printed, sandbox};
+use crate::rerun;
 
-/// A Dockerfile that no earlier run has built. Its images are removed when it is dropped.
+/// A Dockerfile that no earlier run has built. `scripts/containers.sh` removes its images.
 struct Task(TempDir, SandboxSpec);
 
 impl Task {
@@ -22,14 +24,6 @@ impl Task {
 
     fn label(&self) -> String {
         format!("temper.test={}", self.0.path().file_name().unwrap().display())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        let filter = format!("--filter=label={}", self.label());
-        let prune = ["image", "prune", "--all", "--force", &filter];
-        let _ = std::process::Command::new("podman").args(prune).output();
     }
 }
 
@@ -84,6 +78,28 @@ async fn a_failed_build_is_reported_and_not_repeated() {
     let (first, second) = tokio::join!(error(), error());
     assert!(first.contains("cannot build") && first.contains("\nmark-"), "{first}");
     assert_eq!([&second, &error().await], [&first; 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn an_image_that_the_engine_overlooks_once_is_not_pulled() {
+    if rerun::role().is_some() {
+        return open(|_| ()).await.close().await.unwrap();
+    }
+    let folder = tempfile::tempdir_in(rerun::private_folder()).unwrap();
+    let script = r#"#!/bin/sh
+case "$*" in
+*" pull "*) exit 125 ;;
+*"image inspect"*) mkdir "$0.failed" && exit 125 ;;
+esac
+PATH="${PATH#*:}" exec podman "$@"
+"#;
+    let engine = folder.path().join("podman");
+    fs::write(&engine, script).unwrap();
+    fs::set_permissions(&engine, fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    rerun::assert_passes(rerun::this_test("overlooked").env("PATH", path));
+    assert!(engine.with_extension("failed").is_dir());
 }
 
 #[tokio::test]
