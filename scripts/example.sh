@@ -5,17 +5,23 @@ cd "$(dirname "$0")/.."
 cargo build -p experiments --locked
 CARGO_TARGET_DIR="$(cd "${CARGO_TARGET_DIR:-target}" && pwd)"
 export CARGO_TARGET_DIR
-model="$PWD/tests/golden/qwen2/model"
+temper="$(pwd -P)"
+model="$temper/tests/golden/qwen2/model"
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT
 
 "$CARGO_TARGET_DIR/debug/temper" new "$scratch/my-idea"
 cd "$scratch/my-idea"
-# Cargo builds Temper's crates and all that stands on the patch again for another workspace. The
-# model here is tiny, so they are not optimised. The other crates are those already built.
-mkdir .cargo
-for crate in algos burn-flex cubes envs executors experiments kernels models remote reports rlcore \
-  hub mine ray rltrain worker burn-autodiff burn-tensor cubecl-cuda; do
+# All of burn stands on the patch. Cargo reuses that build only if the patch has the same place here.
+stub=models/kernels/no-llvm
+mkdir -p .cargo "${stub%/*}"
+ln -s "$temper/$stub" "$stub"
+manifest="$(<Cargo.toml)"
+manifest="${manifest/"$temper/$stub"/$stub}"
+echo "${manifest/'[workspace]'/$'[workspace]\n'"members = ['$stub']"}" >Cargo.toml
+# Temper's own crates are built again. The model here is tiny, so they are not optimised.
+for crate in algos cubes envs executors experiments hub kernels mine models ray remote reports \
+  rlcore rltrain worker; do
   printf '[profile.dev.package.%s]\nopt-level = 0\n' "$crate"
 done >.cargo/config.toml
 cargo test

@@ -42,7 +42,7 @@ jobs:
           "$linters/bin/ruff" check --no-cache .
           "$linters/bin/ruff" format --no-cache --check .
           git ls-files -z '*.py' ':!tests/' ':!*/tests/*' | xargs -0 "$linters/bin/mypy"
-          git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+          git ls-files -z '*.sh' .ci/{run,compiler} | xargs -0 shellcheck
       - name: clippy
         run: |
           cargo clippy --workspace --locked --all-targets -- -D warnings
