@@ -80,9 +80,10 @@ async fn waiting_for_a_slot_is_not_charged() {
 
 #[tokio::test]
 async fn resident_memory_is_measured() {
-    let (small, large) = tokio::join!(run(&["hold", "1"], |_| ()), run(&["hold", "100"], |_| ()));
+    // Both hold more than Wine may take for a moment while it loads the program.
+    let (small, large) = tokio::join!(run(&["hold", "100"], |_| ()), run(&["hold", "200"], |_| ()));
     let more = large.peak_mib - small.peak_mib;
-    assert!(small.peak_mib > 1.0 && (80.0..120.0).contains(&more), "{small:?} {large:?}");
+    assert!(small.peak_mib > 100.0 && (80.0..120.0).contains(&more), "{small:?} {large:?}");
 }
 
 #[tokio::test]
