@@ -11,7 +11,8 @@ target=x86_64-pc-windows-gnu
 options=(--locked --target "$target" --features blake3/pure)
 flags="--cfg wine"
 crates=(-p rlcore -p executors)
-if [ "${1:-}" = --quick ]; then shift; else crates+=(-p envs); fi
+quick=false
+if [ "${1:-}" = --quick ]; then quick=true && shift; fi
 
 # Debian keeps Wine's own programs off the path.
 PATH="$PATH:/usr/lib/wine"
@@ -50,7 +51,10 @@ fi
 export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUSTFLAGS="$flags"
 # No dependency's C is linked into these tests, and compiling it would take minutes.
 export CC_x86_64_pc_windows_gnu=true AR_x86_64_pc_windows_gnu=true AWS_LC_SYS_PREBUILT_NASM=1
-cargo clippy "${options[@]}" "${crates[@]}" --all-targets -- -D warnings
+"$quick" || cargo clippy "${options[@]}" -p envs --all-targets -- -D warnings
+# With clippy as the compiler, one pass both lints and builds.
+export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
+cargo build "${options[@]}" "${crates[@]}" --all-targets
 
 # The overrides keep Wine from offering .NET and a browser, adding menus, and starting drivers
 # or a debugger.
@@ -71,4 +75,4 @@ int ProcessPrng(void *bytes, unsigned long long count) { return SystemFunction03
 C
 
 CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER="$wine" \
-  cargo test "${options[@]}" -p executors --test job -- "$@"
+  cargo test "${options[@]}" "${crates[@]}" --test job -- "$@"

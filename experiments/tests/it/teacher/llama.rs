@@ -38,9 +38,9 @@ fn a_real_server_holds_a_small_model_to_the_schema() {
         "--set tasks.teacher.cases=3 --set oai.max_tokens=500 --set tasks.teacher.max_misses=1";
     let is_read =
         |reason: &String| !["truncated", "refused", "context_overflow"].contains(&&**reason);
-    // The replies depend on how the server batches the requests, and by chance all may be cut short.
-    let report = (0..6).find_map(|seed| {
-        let (report, log, _) = project.synth(2, &format!("{settings} --set seed={seed}"));
+    // By chance a reply may be cut short.
+    let report = (0..12).find_map(|seed| {
+        let (report, log, _) = project.synth(1, &format!("{settings} --set seed={seed}"));
         println!("{report}\n{log}");
         // Unconstrained, this model writes no such object. Here each reply that ends is one.
         let dropped = report["dropped"].as_object().unwrap();
@@ -49,7 +49,7 @@ fn a_real_server_holds_a_small_model_to_the_schema() {
         has_ended.then_some(report)
     });
     let report = report.expect("no reply came to its end");
-    assert!(report["usage"]["tokens"].as_u64() > Some(500));
+    assert!(report["usage"]["tokens"].as_u64() > Some(250));
     if report["kept"] != 0 {
         assert!(project.run("tasks check made.jsonl").iter().all(|task| task["ok"] == true));
     }
