@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::packed::Packed;
 use super::simd::{Isa, transpose_8x8, vectorized};
-use super::tile::{FUSED_NF4_ROWS, Format, HALF, PANEL, Scales};
+use super::tile::{Ahead, Format, HALF, PANEL, Scales, fused_nf4_rows};
 
 /// One row is bound by memory, so it fetches this many bytes ahead, and not the next panel, which may
 /// be another thread's.
@@ -38,8 +38,8 @@ pub(super) struct Panel<'a> {
     pub stride: usize,
     pub format: Format,
     pub scales: Scales<'a>,
-    /// The start of what will be read next, and its bytes per line.
-    pub ahead: (*const u8, usize),
+    /// What will be read next.
+    pub ahead: Ahead,
 }
 
 /// One line of a staged panel, aligned to the cache.
@@ -127,14 +127,14 @@ impl<'a> Right<'a> {
     {
         let format = if columns.len() <= HALF { Format::NarrowF32 } else { Format::F32 };
         let lines = depth.len().next_multiple_of(PANEL);
-        let mut ahead = (std::ptr::from_ref(self).cast(), 0);
+        let mut ahead = Ahead::whole(self, 0);
         match *self {
             Self::Forward(packed) => {
                 let (bytes, scales) = packed.lines(columns.start / PANEL, depth.start);
                 let stride = packed.format.line_bytes();
                 let distance = if rows == 1 { NEAR } else { packed.inputs * stride };
-                ahead = (bytes.as_ptr().wrapping_add(distance), stride);
-                if packed.format != Format::Nf4 || rows <= FUSED_NF4_ROWS {
+                ahead = Ahead::whole(bytes.as_ptr().wrapping_add(distance), stride);
+                if packed.format != Format::Nf4 || rows <= fused_nf4_rows() {
                     return Panel { bytes, stride, format: packed.format, scales, ahead };
                 }
                 scratch.resize(lines, Line::zeroed());
@@ -143,12 +143,12 @@ impl<'a> Right<'a> {
             Self::Before(view, next) => {
                 let start = next.as_ptr().wrapping_add(columns.start * view.shape[0]);
                 let panel = Self::Plain(view).panel(rows, depth, columns, scratch);
-                return Panel { ahead: (start.cast(), size_of::<Line>()), ..panel };
+                return Panel { ahead: Ahead::whole(start, size_of::<Line>()), ..panel };
             }
             Self::Plain(view) if view.strides[1] == 1 && columns.len().is_multiple_of(HALF) => {
                 let bytes: &[u8] = cast_slice(view.rows(depth).columns(columns).data);
                 let stride = 4 * view.strides[0];
-                let ahead = (bytes.as_ptr().wrapping_add(size_of::<Line>()), stride);
+                let ahead = Ahead::whole(bytes.as_ptr().wrapping_add(size_of::<Line>()), stride);
                 return Panel { bytes, stride, format, scales: Scales::NONE, ahead };
             }
             Self::Plain(view) => {
@@ -160,6 +160,9 @@ impl<'a> Right<'a> {
                 );
             }
             Self::Backward(packed) => {
+                let (next, _) = packed.lines(depth.start / PANEL, columns.end);
+                let step = packed.format.line_bytes();
+                ahead = Ahead { start: next.as_ptr(), step, pieces: Some(packed.inputs * step) };
                 scratch.resize(lines, Line::zeroed());
                 vectorized(
                     #[inline(always)]

@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, cast_slice};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::operand::Line;
-use super::tile::{Format, HALF, PANEL, Scales, dequantize};
+use super::tile::{Format, HALF, PANEL, Scales, widen};
 use crate::{NF4_BLOCK, Nf4};
 
 /// A frozen weight as `[outputs / 32][inputs][32]`, its last panel padded with zeros.
@@ -93,23 +91,7 @@ impl<'a> Packed<'a> {
     #[inline(always)]
     pub fn widen(&self, panel: usize, input: usize, wide: &mut [Line]) {
         let (bytes, scales) = self.lines(panel, input);
-        if self.format == Format::Nf4 {
-            return dequantize(bytes, scales, wide);
-        }
-        for (Line(wide), line) in wide.iter_mut().zip(bytes.chunks_exact(self.format.line_bytes()))
-        {
-            match self.format {
-                Format::Bf16 => {
-                    let words: [u32; HALF] = bytemuck::pod_read_unaligned(line);
-                    for i in 0..HALF {
-                        wide[i] = f32::from_bits(words[i] << 16);
-                        wide[HALF + i] = f32::from_bits(words[i] & !0xffff);
-                    }
-                }
-                Format::F16 => cast_slice::<_, f16>(line).convert_to_f32_slice(wide),
-                _ => wide.copy_from_slice(cast_slice(line)),
-            }
-        }
+        widen(bytes, self.format, scales, wide);
     }
 }
 

@@ -26,6 +26,8 @@ pub(super) trait Simd {
     const LANES: usize;
     /// The most rows whose two sums each fit in registers.
     const ROWS: usize;
+    /// The most rows for which decoding NF4 again in each tile is quicker than storing it.
+    const FUSED_NF4_ROWS: usize = 4;
 
     unsafe fn splat(value: f32) -> Self::Vector;
     unsafe fn load(from: *const f32) -> Self::Vector;
@@ -38,7 +40,15 @@ pub(super) trait Simd {
     /// The levels of the low and the high halves of `LANES` bytes, from `group * LANES` on, of 16.
     unsafe fn load_nf4_pairs(from: *const u8, group: usize) -> [Self::Vector; 2];
     unsafe fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Pulls a cache line into the second cache.
     unsafe fn prefetch(_line: *const u8) {}
+    /// Pulls one into the first, if the kernel would otherwise wait for it.
+    unsafe fn prefetch_near(_line: *const u8) {}
+    /// The same pointer, which the compiler must keep in a register of its own. It would otherwise
+    /// derive a tall tile's rows from each other, in one slow chain of additions.
+    unsafe fn pinned(pointer: *const f32) -> *const f32 {
+        pointer
+    }
 }
 
 pub(super) struct Portable;
@@ -220,6 +230,7 @@ impl Simd for Avx512 {
     type Vector = __m512;
     const LANES: usize = 16;
     const ROWS: usize = 12;
+    const FUSED_NF4_ROWS: usize = 24;
 
     methods! {
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
@@ -238,6 +249,12 @@ impl Simd for Avx512 {
             [_mm512_permutexvar_ps(bytes, levels), _mm512_permutexvar_ps(_mm512_srli_epi32::<4>(bytes), levels)]
         }
         fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn prefetch_near(line: *const u8) { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
+        fn pinned(pointer: *const f32) -> *const f32 {
+            let mut pointer = pointer;
+            std::arch::asm!("/* {} */", inout(reg) pointer, options(pure, readonly, nostack, preserves_flags));
+            pointer
+        }
         fn load_f16(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         fn prefetch(line: *const u8) { _mm_prefetch::<_MM_HINT_T1>(line.cast()) }
     }

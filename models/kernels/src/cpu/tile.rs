@@ -18,8 +18,8 @@ pub(super) const PANEL: usize = 32;
 pub(super) const HALF: usize = PANEL / 2;
 /// The narrowest vectors cover half a panel in this many.
 const MOST_GROUPS: usize = HALF / Portable::LANES;
-/// Up to this many rows decode NF4 in registers. More share a panel that is decoded once.
-pub(super) const FUSED_NF4_ROWS: usize = 4;
+/// A panel's lines are asked for this many bytes before their use.
+const SOON: usize = 1024;
 
 /// How one line of a panel is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +58,17 @@ pub(super) struct Job<'a> {
     pub rows: usize,
     pub depth: usize,
     pub accumulate: bool,
-    /// Memory to pull into the cache meanwhile: its start, and its bytes per step of depth.
-    pub ahead: (*const u8, usize),
+    pub ahead: Ahead,
+}
+
+/// Memory to pull into the cache during a job.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub start: *const u8,
+    /// Its bytes for each step of depth.
+    pub step: usize,
+    /// If it lies in pieces, one for each 32 steps: the bytes from one's start to the next.
+    pub pieces: Option<usize>,
 }
 
 /// Calls a function that is generic over the instruction set with the chosen one.
@@ -85,6 +94,12 @@ impl Format {
     }
 }
 
+impl Ahead {
+    pub fn whole<T>(start: *const T, step: usize) -> Self {
+        Self { start: start.cast(), step, pieces: None }
+    }
+}
+
 impl Scales<'_> {
     pub const NONE: Self = Self { lines: &[], run: 1 };
 }
@@ -99,10 +114,20 @@ pub(super) unsafe fn multiply(job: &Job) {
     unsafe { dispatch!(tiles(job)) }
 }
 
-/// Decodes as many NF4 lines as `wide` holds, to the very values that the fused product uses.
-pub(super) fn dequantize(codes: &[u8], scales: Scales, wide: &mut [Line]) {
+/// Widens as many lines as `wide` holds, to the very values that the fused product uses. Left to
+/// the compiler, this loop can become gathers and scatters on AVX-512.
+pub(super) fn widen(bytes: &[u8], format: Format, scales: Scales, wide: &mut [Line]) {
+    let bytes = &bytes[..wide.len() * format.line_bytes()];
     // SAFETY: `chosen` gives only what the CPU has.
-    unsafe { dispatch!(decode(&codes[..wide.len() * HALF], scales, wide)) }
+    unsafe { dispatch!(decode_any(bytes, format, scales, wide)) }
+}
+
+/// Up to this many rows decode NF4 in registers. More share a panel that is decoded once.
+pub(super) fn fused_nf4_rows() -> usize {
+    fn of<S: Simd>() -> usize {
+        S::FUSED_NF4_ROWS
+    }
+    dispatch!(of())
 }
 
 /// The most f32 GFLOP/s that all cores reach together on multiply-adds that touch no memory.
@@ -147,7 +172,10 @@ impl Target for Avx512 {
 /// Cuts the rows into tiles of nearly equal height, which share the prefetching.
 unsafe fn tiles<S: Target>(job: &Job) {
     let count = job.rows.div_ceil(S::ROWS);
-    let mut tile_job = Job { ahead: (job.ahead.0, job.ahead.1.div_ceil(count.max(1))), ..*job };
+    let pieces = job.depth.div_ceil(PANEL);
+    let shares = if job.ahead.pieces.is_some() { pieces } else { count.max(1) };
+    let step = job.ahead.step.div_ceil(shares);
+    let mut tile_job = Job { ahead: Ahead { step, ..job.ahead }, ..*job };
     for remaining in (1..=count).rev() {
         let rows = tile_job.rows.div_ceil(remaining);
         macro_rules! by_height {
@@ -158,7 +186,7 @@ unsafe fn tiles<S: Target>(job: &Job) {
                         Format::NarrowF32 => tile::<S, $height, { Format::NarrowF32 as u8 }>(&tile_job),
                         Format::Bf16 => tile::<S, $height, { Format::Bf16 as u8 }>(&tile_job),
                         Format::F16 => tile::<S, $height, { Format::F16 as u8 }>(&tile_job),
-                        Format::Nf4 if $height <= FUSED_NF4_ROWS => tile::<S, $height, { Format::Nf4 as u8 }>(&tile_job),
+                        Format::Nf4 if $height <= S::FUSED_NF4_ROWS => tile::<S, $height, { Format::Nf4 as u8 }>(&tile_job),
                         Format::Nf4 => unreachable!("more rows get a decoded panel"),
                     },)*
                     _ => unreachable!("a tile has from 1 to ROWS rows"),
@@ -170,7 +198,8 @@ unsafe fn tiles<S: Target>(job: &Job) {
         tile_job.rows -= rows;
         tile_job.left = tile_job.left.wrapping_add(rows * job.left_strides[0]);
         tile_job.out = tile_job.out.wrapping_add(rows * job.out_stride);
-        tile_job.ahead.0 = tile_job.ahead.0.wrapping_add(tile_job.ahead.1 * job.depth);
+        let jump = job.ahead.pieces.unwrap_or(step * job.depth);
+        tile_job.ahead.start = tile_job.ahead.start.wrapping_add(jump);
     }
 }
 
@@ -179,7 +208,8 @@ unsafe fn tiles<S: Target>(job: &Job) {
 // Indexed loops of constant length are what the compiler reliably keeps in registers.
 #[allow(clippy::needless_range_loop)]
 unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
-    let &Job { left_strides: [left_row, left_step], panel_stride, out_stride, depth, .. } = job;
+    let &Job { left_strides: [left_row, left_step], panel_stride, out, out_stride, depth, .. } =
+        job;
     // SAFETY: every access lies inside the job's shape.
     unsafe {
         S::compiled(
@@ -190,7 +220,7 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                 let together = if ROWS * halves * groups <= 2 * S::ROWS { groups } else { 1 };
                 for first in (0..groups).step_by(together) {
                     let place = |row: usize, group: usize, half: usize| {
-                        job.out.add(row * out_stride + (first + group) * S::LANES + half * HALF)
+                        out.add(row * out_stride + (first + group) * S::LANES + half * HALF)
                     };
                     let mut sums = [[[S::splat(0.0); 2]; MOST_GROUPS]; ROWS];
                     for row in 0..ROWS {
@@ -204,8 +234,10 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                             }
                         }
                     }
-                    let (mut left, mut line, (mut ahead, ahead_step)) =
-                        (job.left, job.panel, job.ahead);
+                    let (mut line, mut ahead, ahead_step) =
+                        (job.panel, job.ahead.start, job.ahead.step);
+                    // Three rows share a pointer.
+                    let mut lefts = [0, 3, 6, 9].map(|row| job.left.wrapping_add(row * left_row));
                     let run = if FORMAT == Format::Nf4 as u8 { job.scales.run } else { depth };
                     for (index, start) in (0..depth).step_by(run).enumerate() {
                         let mut scales = [[S::splat(1.0); 2]; MOST_GROUPS];
@@ -220,8 +252,14 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                                     load_line::<S, FORMAT>(line, first + group, scales[group]);
                             }
                             S::prefetch(ahead);
+                            // Fewer rows wait for memory, and not for the second cache.
+                            if ROWS > 4 {
+                                for half in 0..if FORMAT == Format::F32 as u8 { 2 } else { 1 } {
+                                    S::prefetch_near(line.wrapping_add(SOON + 64 * half));
+                                }
+                            }
                             for row in 0..ROWS {
-                                let value = S::splat(*left.add(row * left_row));
+                                let value = S::splat(*lefts[row / 3].add(row % 3 * left_row));
                                 for group in 0..together {
                                     for half in 0..halves {
                                         let sum = &mut sums[row][group][half];
@@ -229,7 +267,9 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                                     }
                                 }
                             }
-                            left = left.wrapping_add(left_step);
+                            for left in &mut lefts[..ROWS.div_ceil(3)] {
+                                *left = S::pinned(left.wrapping_add(left_step));
+                            }
                             line = line.wrapping_add(panel_stride);
                             ahead = ahead.wrapping_add(ahead_step);
                         }
@@ -247,32 +287,50 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
     }
 }
 
+unsafe fn decode_any<S: Target>(bytes: &[u8], format: Format, scales: Scales, wide: &mut [Line]) {
+    let decode = match format {
+        Format::F32 => decode::<S, { Format::F32 as u8 }>,
+        Format::NarrowF32 => unreachable!("weights are never narrow"),
+        Format::Bf16 => decode::<S, { Format::Bf16 as u8 }>,
+        Format::F16 => decode::<S, { Format::F16 as u8 }>,
+        Format::Nf4 => decode::<S, { Format::Nf4 as u8 }>,
+    };
+    // SAFETY: the caller has the instruction set.
+    unsafe { decode(bytes, format.line_bytes(), scales, wide) }
+}
+
 #[allow(clippy::needless_range_loop)]
-unsafe fn decode<S: Target>(codes: &[u8], scales: Scales, wide: &mut [Line]) {
+unsafe fn decode<S: Target, const FORMAT: u8>(
+    bytes: &[u8],
+    line_bytes: usize,
+    scales: Scales,
+    wide: &mut [Line],
+) {
     // SAFETY: each access stays inside the line that the iterators give.
     unsafe {
         S::compiled(
             #[inline(always)]
             || {
-                let runs = wide.chunks_mut(scales.run).zip(codes.chunks(scales.run * HALF));
-                for (index, (wide, codes)) in runs.enumerate() {
+                let is_scaled = FORMAT == Format::Nf4 as u8;
+                let run = if is_scaled { scales.run } else { wide.len().max(1) };
+                let mut line = bytes.as_ptr();
+                for (index, wide) in wide.chunks_mut(run).enumerate() {
                     let mut factors = [[S::splat(1.0); 2]; MOST_GROUPS];
-                    for group in 0..HALF / S::LANES {
+                    for group in 0..if is_scaled { HALF / S::LANES } else { 0 } {
                         factors[group] = load_scales::<S>(&scales.lines[index], group);
                     }
-                    for (Line(wide), line) in wide.iter_mut().zip(codes.chunks_exact(HALF)) {
+                    for Line(wide) in wide {
                         // With every load before any store, the groups can share their work.
                         let mut values = factors;
                         for group in 0..HALF / S::LANES {
-                            let (line, factors) = (line.as_ptr(), factors[group]);
-                            values[group] =
-                                load_line::<S, { Format::Nf4 as u8 }>(line, group, factors);
+                            values[group] = load_line::<S, FORMAT>(line, group, factors[group]);
                         }
                         for group in 0..HALF / S::LANES {
                             let [low, high] = values[group];
                             S::store(wide.as_mut_ptr().add(group * S::LANES), low);
                             S::store(wide.as_mut_ptr().add(HALF + group * S::LANES), high);
                         }
+                        line = line.add(line_bytes);
                     }
                 }
             },
