@@ -16,7 +16,7 @@ program=$(realpath "${2:-$root/target/debug/temper}")
 out=$root/tests/stored/v${1#v}
 [[ -f $out/tasks.jsonl ]] || fail "write $out/tasks.jsonl first"
 missing=()
-for name in run taught exported study mined; do
+for name in run taught exported study mined split; do
     [[ -e $out/$name ]] || missing+=("$name")
 done
 [[ ${#missing[@]} -gt 0 ]] || fail "$out is whole. A new format gets a new folder"
@@ -88,6 +88,7 @@ for name in "${missing[@]}"; do
     # The baseline does not sort first, so only ablation.json can tell it.
     study) temper ablate stored.toml --profile study --profiles rloo,default --seeds 0 --out study ;;
     mined) mine ;;
+    split) temper tasks split tasks.jsonl --heldout 2 --out split ;;
     *) temper train stored.toml --profile "$name" --out "$name" ;;
     esac
 done

@@ -111,6 +111,17 @@ fn stored_tasks_are_still_proven() {
 }
 
 #[test]
+fn a_stored_split_opens_and_its_seed_still_gives_it() {
+    let project = project();
+    let manifest = |folder: &str| -> envs::Manifest {
+        rlcore::text::read_json(&project.path(&format!("{folder}/manifest.json"))).unwrap()
+    };
+    assert_sound(&project.run("tasks check split/heldout.jsonl"), 2);
+    project.said("tasks split tasks.jsonl --heldout 2 --out again");
+    assert_eq!(manifest("again"), manifest("split"));
+}
+
+#[test]
 fn a_report_finds_an_ablation_in_a_folder_of_runs() {
     let project = project();
     copy(&project.path("study"), &project.path("runs/study"));
