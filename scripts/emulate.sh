@@ -26,7 +26,7 @@ build() {
   local part="$home.part" kernels name
   rm -rf "$part"
   mkdir -p "$part"/{lib,nvrtc/lib,nvrtc/include/crt}
-  cp -r "$sources"/{device,driver} "$part"
+  cp -R "$sources"/{device,driver} "$part"
   (
     cd "$part/driver"
     flags=(-std=gnu++17 -march=x86-64-v3 -Wall -Wextra -fPIC -fvisibility=hidden

@@ -102,12 +102,12 @@ void count_warp_accesses() {
 
 // What g++'s thread sanitizer calls.
 
-#define HOOKS(read, write, size, ...)                                 \
-  EXPORT void read(u64 address, ##__VA_ARGS__) {                      \
-    count_access(__builtin_return_address(0), address, size, false);  \
-  }                                                                   \
-  EXPORT void write(u64 address, ##__VA_ARGS__) {                     \
-    count_access(__builtin_return_address(0), address, size, true);   \
+#define HOOKS(read, write, size, ...)                                \
+  EXPORT void read(u64 address, ##__VA_ARGS__) {                     \
+    count_access(__builtin_return_address(0), address, size, false); \
+  }                                                                  \
+  EXPORT void write(u64 address, ##__VA_ARGS__) {                    \
+    count_access(__builtin_return_address(0), address, size, true);  \
   }
 HOOKS(__tsan_read1, __tsan_write1, 1)
 HOOKS(__tsan_read2, __tsan_write2, 2)

@@ -28,7 +28,8 @@ struct SavedLaunch {
     const Kernel& kernel = *launch.kernel;
     for (size_t index = 0; index < kernel.parameters.size(); index++) {
       // A dry run knows no sizes, and looks only at pointers.
-      u32 bytes = kernel.entry ? kernel.parameter_bytes[index] : 8 * kernel.parameters[index].pointer;
+      u32 bytes =
+          kernel.entry ? kernel.parameter_bytes[index] : 8 * kernel.parameters[index].pointer;
       pointers.push_back(values.emplace_back(bytes / sizeof(Line) + 1).data());
       memcpy(pointers.back(), original.arguments[index], bytes);
     }
@@ -64,9 +65,10 @@ void check_aliases(const Launch& launch) {
     if (!address || !parameters[written].writable || !parameters[written].restricted) continue;
     for (size_t other = 0; other < parameters.size(); other++) {
       if (other == written || pointer_argument(launch, other) != address) continue;
-      trap("aliased arguments: the writable __restrict__ parameter %zu (%s) is also passed as "
-           "parameter %zu (%s)",
-           written, parameters[written].name.c_str(), other, parameters[other].name.c_str());
+      trap(
+          "aliased arguments: the writable __restrict__ parameter %zu (%s) is also passed as "
+          "parameter %zu (%s)",
+          written, parameters[written].name.c_str(), other, parameters[other].name.c_str());
     }
   }
 }

@@ -127,7 +127,8 @@ bool is_poison(u64 start, u64 end) {
 
 char* reserve_addresses(u64 bytes) {
   void* start = mmap(nullptr, bytes, PROT_NONE, UNBACKED, -1, 0);
-  if (start == MAP_FAILED) trap("cannot reserve %lu bytes of addresses: %s", bytes, strerror(errno));
+  if (start == MAP_FAILED)
+    trap("cannot reserve %lu bytes of addresses: %s", bytes, strerror(errno));
   return (char*)start;
 }
 

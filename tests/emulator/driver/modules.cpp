@@ -138,7 +138,8 @@ u32 source_line(const Kernel& kernel, const std::vector<u64>& addresses) {
     }
   }
   std::string library = format("%s.debug.%d", kernel.stem.c_str(), getpid());
-  if (offsets.empty() || !compile(kernel, flags(kernel.optimised) + std::string(" -g1"), library)) {
+  if (offsets.empty() ||
+      !compile(kernel, flags(kernel.optimised) + std::string(" -gdwarf-4"), library)) {
     return 0;
   }
   FILE* lines = popen(("addr2line -i -e " + quoted(library) + offsets).c_str(), "r");

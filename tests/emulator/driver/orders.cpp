@@ -47,9 +47,10 @@ void compare(const Launch& launch, const Chunk& chunk) {
   const u32* forward = (const u32*)chunk.start;
   const u32* reverse = (const u32*)chunk.saved.data();
   while (*forward == *reverse) forward++, reverse++;
-  trap("a race: the result depends on the order of threads. The word at %s is %#010x in forward "
-       "order and %#010x in reverse",
-       describe_argument(launch, *chunk.allocation, u64(forward)).c_str(), *forward, *reverse);
+  trap(
+      "a race: the result depends on the order of threads. The word at %s is 0x%08x in forward "
+      "order and 0x%08x in reverse",
+      describe_argument(launch, *chunk.allocation, u64(forward)).c_str(), *forward, *reverse);
 }
 
 }  // namespace

@@ -7,7 +7,8 @@
 namespace emu {
 namespace {
 
-// More than any card has, and then more on each side than a 32-bit index of 16-byte vectors reaches.
+// More than any card has, and then more on each side than a 32-bit index of 16-byte vectors
+// reaches.
 constexpr u64 WINDOW_BYTES = 256 << 10;
 constexpr u64 GUARD_BYTES = 1ul << 36;
 constexpr u64 ALIGNMENT = 128;
@@ -40,7 +41,8 @@ void move_bytes(void* to, const void* from, u32 bytes) {
 }
 
 void check_margin(const char* start, const char* end) {
-  if (start == end || (*start == char(POISON) && !memcmp(start, start + 1, end - start - 1))) return;
+  if (start == end || (*start == char(POISON) && !memcmp(start, start + 1, end - start - 1)))
+    return;
   while (*start == char(POISON)) start++;
   trap("%s, by a write", describe_shared(u64(start)).c_str());
 }

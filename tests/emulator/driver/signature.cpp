@@ -1,5 +1,5 @@
-// Reads a kernel's parameters from its source. A type would not tell which are `__restrict__`, and a
-// dry run compiles nothing.
+// Reads a kernel's parameters from its source. A type would not tell which are `__restrict__`, and
+// a dry run compiles nothing.
 
 #include "emulator.h"
 #include "text.h"

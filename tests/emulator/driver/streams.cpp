@@ -38,7 +38,8 @@ void submit(Stream* stream, std::function<void()> work) {
 }
 
 void forbid_in_capture(const Stream* stream, const char* what) {
-  if (stream ? stream->capture != nullptr : open_captures > 0) trap("%s during graph capture", what);
+  if (stream ? stream->capture != nullptr : open_captures > 0)
+    trap("%s during graph capture", what);
 }
 
 EXPORT Result cuStreamCreate(Stream** out, unsigned) {

@@ -187,7 +187,8 @@ void run_grid(const Launch& launch, Order order) {
   u64 blocks = u64(grid.x) * grid.y * grid.z;
   for (u64 step = 0; step < blocks; step++) {
     u64 rank = order == Order::Reverse ? blocks - 1 - step : step;
-    emu_block.index = {u32(rank % grid.x), u32(rank / grid.x % grid.y), u32(rank / grid.x / grid.y)};
+    emu_block.index = {u32(rank % grid.x), u32(rank / grid.x % grid.y),
+                       u32(rank / grid.x / grid.y)};
     optimise_if_hot(*launch.kernel);
     double start = now_seconds();
     run_block(order);

@@ -39,8 +39,8 @@ std::string macro_name(Text opcode) {
 
 // NVRTC passes inline PTX on unread, so on a card this would fail only when the module is loaded.
 void check_capability(const Kernel& kernel, Text opcode) {
-  bool ampere = contains(opcode, "bf16") || contains(opcode, "m16n8k16") ||
-                starts_with(opcode, "cp.async");
+  bool ampere =
+      contains(opcode, "bf16") || contains(opcode, "m16n8k16") || starts_with(opcode, "cp.async");
   if (ampere && settings().sm < 80) {
     trap("kernel %s: %s needs sm_80", kernel.name.c_str(), std::string(opcode).c_str());
   }
@@ -167,8 +167,8 @@ Edit translate_shared(Text rest) {
   size_t type = rest.find_last_of(')', end);
   type = type == NOWHERE ? strlen("extern __shared__") : type + 1;
   std::string pointer = std::string(rest.substr(type, name - type)) + "*";
-  return {rest.find(';'), pointer + " const " + std::string(rest.substr(name, end - name)) + " = (" +
-                              pointer + ")emu_block.shared"};
+  return {rest.find(';'), pointer + " const " + std::string(rest.substr(name, end - name)) +
+                              " = (" + pointer + ")emu_block.shared"};
 }
 
 std::string entry_point(const Kernel& kernel) {
@@ -179,8 +179,11 @@ std::string entry_point(const Kernel& kernel) {
     sizes += format("sizeof(%s), ", type);
   }
   return "\n#pragma GCC visibility push(default)\n"
-         "extern \"C\" void emu_entry(void** arguments) { " + kernel.name + "(" + call + "); }\n"
-         "extern \"C\" const unsigned emu_parameter_bytes[] = {" + sizes + "0};\n";
+         "extern \"C\" void emu_entry(void** arguments) { " +
+         kernel.name + "(" + call +
+         "); }\n"
+         "extern \"C\" const unsigned emu_parameter_bytes[] = {" +
+         sizes + "0};\n";
 }
 
 }  // namespace
@@ -189,7 +192,8 @@ std::string translate(const Kernel& kernel) {
   Instructions used;
   std::string source = rewrite(kernel.source, "asm", [&](Text rest) -> Edit {
     size_t open = rest.find('(');
-    if (open == NOWHERE || !is_any(trim(rest.substr(3, open - 3)), {"", "volatile"})) return {0, ""};
+    if (open == NOWHERE || !is_any(trim(rest.substr(3, open - 3)), {"", "volatile"}))
+      return {0, ""};
     size_t close = find_outer(rest, ')', open + 1);
     return {rest.find(';', close) + 1,
             translate_asm(kernel, rest.substr(open + 1, close - open - 1), used)};
@@ -201,8 +205,8 @@ std::string translate(const Kernel& kernel) {
 
   std::string checks;
   for (const auto& [name, opcode] : used) {
-    checks += "#ifndef " + name + "\n#error unknown PTX instruction " + opcode + ". Define " + name +
-              " in tests/emulator/device/ptx.h\n#endif\n";
+    checks += "#ifndef " + name + "\n#error unknown PTX instruction " + opcode + ". Define " +
+              name + " in tests/emulator/device/ptx.h\n#endif\n";
   }
   return checks + "#line 1 EMU_SOURCE\n" + source + entry_point(kernel);
 }

@@ -96,7 +96,8 @@ void install_fault_handler() {
   for (int signal : FAULTS) sigaction(signal, &action, &earlier_handlers[signal]);
 }
 
-// A fiber whose stack is full cannot run the handler, and Rust's signal stacks are too small for it.
+// A fiber whose stack is full cannot run the handler, and Rust's signal stacks are too small for
+// it.
 void use_signal_stack() {
   if (runs_kernels) return;
   runs_kernels = true;

@@ -1,7 +1,7 @@
 // Votes, shuffles and `ldmatrix`.
 //
-// One warp runs at a time, so one set of operands serves all. Each collective has its own, as a lane
-// writes its next operands before later lanes have read their last results.
+// One warp runs at a time, so one set of operands serves all. Each collective has its own, as a
+// lane writes its next operands before later lanes have read their last results.
 
 #include <emmintrin.h>
 
