@@ -1,22 +1,44 @@
 #!/usr/bin/env bash
-# Builds `temper` as `cargo run` does, and packs it for a GPU machine that has no Rust. There:
-#   tar xzf temper.tar.gz && temper/temper doctor --gpu
+# Packs `temper`, the GPU benchmark and its peers, for a GPU machine with no Rust and no network:
+#   tar xf temper.tar.xz && python3 temper/run.py
+# Usage: pack.sh [ARCHIVE]
+# It builds `temper` as `cargo run` does, unless TEMPER_BINARY names one.
 set -euo pipefail
-archive=$(realpath "${1:-temper.tar.gz}")
+archive=${1:+$(realpath "$1")}
+binary=${TEMPER_BINARY:+$(realpath "$TEMPER_BINARY")}
 cd "$(dirname "$0")/.."
+target=${CARGO_TARGET_DIR:-target}
+archive=${archive:-$target/temper.tar.xz}
 most_mib=60
 
-cargo build --locked -p experiments --bin temper
+if [ -z "$binary" ]; then
+  cargo build --locked -p experiments --bin temper
+  binary=$target/debug/temper
+fi
 staged=$(mktemp -d)
 trap 'rm -rf "$staged"' EXIT
 mkdir "$staged/temper"
-strip -o "$staged/temper/temper" "${CARGO_TARGET_DIR:-target}/debug/temper"
-cp experiments/profiles/qwen7b_grpo.toml LICENSE-* "$staged/temper"
-tar czf "$archive" -C "$staged" temper
+strip -o "$staged/temper/temper" "$binary"
+cp benches/gpu/*.py docs/gpu-benchmark.md experiments/profiles/qwen7b_grpo.toml LICENSE-* \
+  "$staged/temper"
 
-mib=$(($(wc -c <"$archive") >> 20))
-echo "$archive: $mib MiB"
-if [ "$mib" -ge "$most_mib" ]; then
-  echo "That is not under $most_mib MiB." >&2
+# Each package's licence stays in its dist-info folder.
+peers=$staged/temper/peers
+python3 -m pip install -q --disable-pip-version-check --root-user-action ignore --no-compile \
+  --no-deps --only-binary :all: --python-version 3.12 --implementation cp \
+  --platform manylinux_2_24_x86_64 --platform manylinux2014_x86_64 \
+  --target "$peers" -r benches/gpu/requirements.txt
+rm -rf "${peers:?}"/{bin,studio,unsloth_cli}
+find "$peers/bitsandbytes" -name 'libbitsandbytes_*.so' ! -name '*_cpu.so' ! -name '*_cuda130.so' \
+  -delete
+
+tar cf - -C "$staged" --owner 0 --group 0 temper | xz -T0 >"$staged/archive"
+bytes=$(wc -c <"$staged/archive")
+size="$((bytes >> 20)).$((bytes % (1 << 20) * 10 >> 20)) MiB"
+if [ "$bytes" -ge $((most_mib << 20)) ]; then
+  echo "The archive would take $size, which is not under $most_mib MiB." >&2
   exit 1
 fi
+mkdir -p "$(dirname "$archive")"
+mv "$staged/archive" "$archive"
+echo "$archive: $size"
