@@ -114,6 +114,10 @@ impl TaskSource for Mix {
         Ok(None)
     }
 
+    fn wants_device(&self) -> bool {
+        self.0.iter().any(|part| part.source.wants_device())
+    }
+
     fn known(&self) -> Box<dyn Iterator<Item = Result<Task>> + Send + '_> {
         Box::new(self.0.iter().flat_map(|part| part.source.known().map(|task| Ok(part.own(task?)))))
     }

@@ -5,9 +5,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use burn::tensor::DType;
 use kernels::Heads;
+use rlcore::config::Model;
 use rlcore::{Json, bad_input, text, unknown_name};
 use serde::Deserialize;
 
+use crate::policy::describe;
 use crate::rope::{Rope, RopeConfig};
 
 const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
@@ -33,6 +35,25 @@ pub(crate) struct Architecture {
     /// How the config says that the weights are stored. Only plans and random weights rely on it.
     pub stored: DType,
     pub quantized: bool,
+}
+
+/// What decides the sizes of a model's kernels.
+#[doc(hidden)]
+pub struct Dimensions {
+    /// The hidden and the intermediate size.
+    pub widths: [usize; 2],
+    pub heads: Heads,
+    pub layers: usize,
+    pub vocabulary: usize,
+    pub context: usize,
+}
+
+/// Reads `config.json` alone.
+#[doc(hidden)]
+pub fn dimensions(model: &Model) -> Result<Dimensions> {
+    let shape = describe(model)?.1;
+    let Architecture { heads, layers, vocabulary, context, .. } = shape;
+    Ok(Dimensions { widths: shape.widths(), heads, layers, vocabulary, context })
 }
 
 /// The keys under transformers' names, in both its old and new spellings.
@@ -152,20 +173,30 @@ impl Architecture {
         format!("{queries} {keys} {size} {:.3e} {}", self.epsilon, self.rope.identity)
     }
 
-    /// The path in a block, and the outputs and inputs, of each linear layer, in the order of
-    /// [`Projection`](crate::block::Projection).
-    pub fn projections(&self) -> [(&'static str, [usize; 2]); 7] {
+    /// A block's linear layers, by the input that they share: the path of each, its outputs and inputs.
+    pub fn linears(&self) -> [Vec<(&'static str, [usize; 2])>; 4] {
         let (hidden, wide) = (self.hidden, self.intermediate);
         let (queries, keys) =
             (self.heads.queries * self.heads.size, self.heads.keys * self.heads.size);
         [
-            ("self_attn.q_proj", [queries, hidden]),
-            ("self_attn.k_proj", [keys, hidden]),
-            ("self_attn.v_proj", [keys, hidden]),
-            ("self_attn.o_proj", [hidden, queries]),
-            ("mlp.gate_proj", [wide, hidden]),
-            ("mlp.up_proj", [wide, hidden]),
-            ("mlp.down_proj", [hidden, wide]),
+            vec![
+                ("self_attn.q_proj", [queries, hidden]),
+                ("self_attn.k_proj", [keys, hidden]),
+                ("self_attn.v_proj", [keys, hidden]),
+            ],
+            vec![("self_attn.o_proj", [hidden, queries])],
+            vec![("mlp.gate_proj", [wide, hidden]), ("mlp.up_proj", [wide, hidden])],
+            vec![("mlp.down_proj", [hidden, wide])],
         ]
+    }
+
+    /// The same, one after another.
+    pub fn projections(&self) -> impl Iterator<Item = (&'static str, [usize; 2])> + use<> {
+        self.linears().into_iter().flatten()
+    }
+
+    /// The hidden and the intermediate size.
+    pub fn widths(&self) -> [usize; 2] {
+        [self.hidden, self.intermediate]
     }
 }

@@ -3,15 +3,17 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::Result;
-use burn::tensor::{IndexingUpdateOp, Int, Tensor, TensorData};
-use kernels::{KvCache, Layout, Processor, Targets, Weight};
+use burn::tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
+use kernels::{
+    KvCache, Layout, Linear, Norm, Parameters, Part, Placement, Processor, Scored, Targets, Weight,
+};
 use rlcore::ensure_input;
 use rltrain::Batch;
 
 use crate::architecture::Architecture;
-use crate::block::{Block, Norm, Placement};
+use crate::block::{Activations, Block, Pass};
 use crate::lora::Lora;
-use crate::plan::{LEAST_CHUNK, piece};
+use crate::plan::{Keep, LEAST_CHUNK, piece};
 use crate::turns::Turns;
 use crate::weights::Weights;
 
@@ -23,39 +25,42 @@ pub(crate) struct Decoder {
     blocks: Vec<Block>,
     norm: Norm,
     /// The same memory as `embedding` when the two are tied, on the CPU.
-    head: Weight,
+    head: Box<dyn Linear>,
     chunk: AtomicUsize,
     /// Whether decoding steps are recorded: not on the CPU, nor once a card has refused.
     pub records: AtomicBool,
     pub turns: Turns,
 }
 
-/// A forward pass over a [`Batch`]. Of each block it keeps at most the input.
-pub(crate) struct Pass {
-    /// As [`Weight::scores`] gives them.
-    pub scores: Tensor<2>,
-    at: Placement,
-    inputs: Vec<Tensor<2>>,
+/// A forward pass over a [`Batch`].
+pub(crate) struct Forward {
+    pub scored: Scored,
+    pass: Pass,
+    blocks: Saved,
     /// The last block's output at each target's row.
     picked: Tensor<2>,
     rows: Tensor<1, Int>,
     targets: Targets,
 }
 
+/// The input of each block, and what else was kept of it.
+type Saved = Vec<(Tensor<2>, Option<Activations>)>;
+
 impl Decoder {
     pub fn load(weights: &mut Weights, shape: Architecture, chunk: usize) -> Result<Self> {
         let (size, processor) = ([shape.vocabulary, shape.hidden], weights.processor.clone());
+        let output = |matrix| kernels::linear(vec![Part { matrix, bias: None }], &processor);
         let stored = weights.matrix("model.embed_tokens.weight", size)?;
-        let tied = (shape.tied && processor.is_gpu()).then(|| stored.clone().pack(&processor));
+        let tied = (shape.tied && processor.is_gpu()).then(|| output(stored.clone()));
         let embedding = stored.pack(&Processor::cpu())?;
         let head = match shape.tied {
-            true => tied.unwrap_or_else(|| Ok(embedding.clone()))?,
-            false => weights.matrix("lm_head.weight", size)?.pack(&processor)?,
+            true => tied.unwrap_or_else(|| Ok(embedding.clone().into()))?,
+            false => output(weights.matrix("lm_head.weight", size)?)?,
         };
         let blocks = (0..shape.layers)
             .map(|index| Block::load(weights, &shape, index))
             .collect::<Result<_>>()?;
-        let norm = Norm::load(weights, "model.norm", shape.hidden, shape.epsilon)?;
+        let norm = weights.norm("model.norm", shape.hidden, shape.epsilon)?;
         let records = processor.is_gpu().into();
         let (chunk, turns) = (chunk.into(), Default::default());
         Ok(Self { shape, processor, embedding, blocks, norm, head, chunk, records, turns })
@@ -94,30 +99,35 @@ impl Decoder {
     /// Gives each cache room for `pages`.
     pub fn reserve(&self, caches: &mut [KvCache], pages: usize) {
         self.processor.pass(|| {
-            let like = self.embed(&[0]);
+            let like = self.upload(self.embed(&[0]));
             caches.iter_mut().for_each(|cache| cache.reserve(pages, &like));
         });
     }
 
-    /// What [`Decoder::extend`] needs from the host: the tokens' embeddings, and their angles.
-    pub fn inputs(&self, tokens: &[u32], layout: &Layout) -> [Tensor<2>; 2] {
-        [self.embed(tokens), self.shape.rope.angles(layout.positions(), &self.processor)]
+    /// What a pass needs from the host: the tokens' embeddings, and their angles.
+    pub fn inputs(&self, tokens: &[u32], layout: &Layout) -> [TensorData; 2] {
+        [self.embed(tokens), self.shape.rope.angles(layout.positions())]
     }
 
-    /// Adds tokens to the caches, and returns the last block's output for each. `levels` receives the
+    /// The same on the device.
+    pub fn place(&self, tokens: &[u32], layout: Layout) -> (Tensor<2>, Placement) {
+        (self.upload(self.embed(tokens)), self.placement(layout))
+    }
+
+    /// Adds rows to the caches, and returns the last block's output for each. `levels` receives the
     /// input of each block, and then that output.
     pub fn extend(
         &self,
-        [mut x, angles]: [Tensor<2>; 2],
-        layout: &Layout,
+        mut x: Tensor<2>,
+        at: &Placement,
         lora: Option<&Lora>,
         caches: &mut [KvCache],
         mut levels: Option<&mut Vec<Tensor<2>>>,
     ) -> Tensor<2> {
-        let at = self.place(layout.clone(), angles);
+        let pass = Pass { at: at.clone(), chunk: self.chunk() };
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
             levels.iter_mut().for_each(|levels| levels.push(x.clone()));
-            x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, Some(cache));
+            x = block.forward(x, lora.map(|lora| lora.block(index)), &pass, Some(cache));
         }
         levels.iter_mut().for_each(|levels| levels.push(x.clone()));
         x
@@ -128,15 +138,15 @@ impl Decoder {
         self.head.logits(&self.norm.forward(x))
     }
 
-    /// Scores a batch that has targets. Only a pass that is `replayable` can go backwards. Levels
-    /// that are `known` stand in for the blocks: all of them, or else the last.
+    /// Scores a batch that has targets. Only a pass that is told what to `keep` can go backwards.
+    /// Levels that are `known` stand in for the blocks: all of them, or else the last.
     pub fn forward(
         &self,
         batch: &Batch,
         lora: Option<&Lora>,
-        replayable: bool,
+        keep: Option<Keep>,
         known: Option<Vec<Tensor<2>>>,
-    ) -> Result<Pass> {
+    ) -> Result<Forward> {
         let (rows, targets): (Vec<i64>, Vec<u32>) =
             batch.targets.iter().map(|&(row, token)| (row as i64, token)).unzip();
         self.check_tokens(batch.tokens.iter().chain(&targets).copied())?;
@@ -149,45 +159,79 @@ impl Decoder {
             "a sequence of {len} tokens is longer than the model's context of {context}"
         );
 
-        let angles = self.shape.rope.angles(layout.positions(), &self.processor);
-        let (at, mut inputs) = (self.place(layout, angles), known.unwrap_or_default());
-        let x = inputs.pop().unwrap_or_else(|| {
-            let mut x = self.embed(&batch.tokens);
-            for (index, block) in self.blocks.iter().enumerate() {
-                inputs.extend(replayable.then(|| x.clone()));
-                x = block.forward(x, lora.map(|lora| &lora.blocks()[index]), &at, None);
+        let pass = Pass { at: self.placement(layout), chunk: self.chunk() };
+        let mut blocks = Vec::from_iter(known.into_iter().flatten().map(|level| (level, None)));
+        let x = match blocks.pop() {
+            Some((last, _)) => last,
+            None => {
+                self.run_blocks(&batch.tokens, lora, &pass, keep.map(|keep| (keep, &mut blocks)))
             }
-            x
-        });
+        };
         let rows =
             Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
         let picked = x.select(0, rows.clone());
-        let targets =
-            Targets { tokens: targets, temperature: batch.temperature, piece: piece(at.chunk) };
-        let scores = self.head.scores(&self.norm.forward(&picked), &targets);
-        Ok(Pass { scores, at, inputs, picked, rows, targets })
+        let piece = piece(pass.chunk, self.processor.is_tuned());
+        let targets = Targets { tokens: targets, temperature: batch.temperature, piece };
+        let keeps_logits = keep.is_some_and(|keep| keep.logits);
+        let scored = self.head.scores(&self.norm.forward(&picked), &targets, keeps_logits);
+        Ok(Forward { scored, pass, blocks, picked, rows, targets })
     }
 
-    /// Adds the gradient of `lora` to `sum`, from that of the pass's scores. It replays one block at
-    /// a time.
-    pub fn backward(&self, pass: Pass, lora: &Lora, mut grad: Tensor<2>, sum: &mut Lora) {
-        let Pass { scores, at, inputs, picked, rows, targets } = pass;
-        grad = self.head.scores_backward(&self.norm.forward(&picked), &targets, &scores, &grad);
+    /// Adds the gradient of `lora` to `sums`, from that of the pass's scores.
+    pub fn backward(
+        &self,
+        forward: Forward,
+        lora: &Lora,
+        mut grad: Tensor<2>,
+        sums: &mut Parameters,
+    ) {
+        let Forward { scored, pass, blocks, picked, rows, targets } = forward;
+        grad = self.head.scores_backward(&self.norm.forward(&picked), &targets, scored, &grad);
         grad = self.norm.backward(&picked, &grad);
         drop(picked);
-        grad = inputs[0].zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
-        let blocks = self.blocks.iter().zip(lora.blocks()).zip(sum.blocks_mut());
-        for (((block, updates), sums), x) in blocks.zip(inputs).rev() {
-            grad = block.backward(x, updates, &at, grad, sums);
+        grad = blocks[0].0.zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
+        for (index, (block, saved)) in self.blocks.iter().zip(blocks).enumerate().rev() {
+            grad = block.backward(saved, lora.block(index), &pass, grad, sums);
         }
     }
 
-    fn embed(&self, tokens: &[u32]) -> Tensor<2> {
-        self.processor.upload(self.embedding.rows(tokens).into_data(), self.processor.dtype())
+    /// The last blocks are those that keep their activations, since the backward pass frees them first.
+    fn run_blocks(
+        &self,
+        tokens: &[u32],
+        lora: Option<&Lora>,
+        pass: &Pass,
+        mut saving: Option<(Keep, &mut Saved)>,
+    ) -> Tensor<2> {
+        let mut x = self.upload(self.embed(tokens));
+        for (index, block) in self.blocks.iter().enumerate() {
+            let updates = lora.map(|lora| lora.block(index));
+            x = match &mut saving {
+                None => block.forward(x, updates, pass, None),
+                Some((keep, saved)) if index + keep.blocks < self.blocks.len() => {
+                    saved.push((x.clone(), None));
+                    block.forward(x, updates, pass, None)
+                }
+                Some((_, saved)) => {
+                    let (output, activations) = block.forward_keeping(x.clone(), updates, pass);
+                    saved.push((x, Some(activations)));
+                    output
+                }
+            };
+        }
+        x
     }
 
-    fn place(&self, layout: Layout, angles: Tensor<2>) -> Placement {
-        let chunk = self.chunk();
-        Placement { angles, layout: layout.in_pieces_of(piece(chunk)), chunk }
+    fn embed(&self, tokens: &[u32]) -> TensorData {
+        self.embedding.rows(tokens).into_data()
+    }
+
+    fn upload(&self, rows: TensorData) -> Tensor<2> {
+        self.processor.upload(rows, self.processor.dtype())
+    }
+
+    fn placement(&self, layout: Layout) -> Placement {
+        let angles = self.processor.upload(self.shape.rope.angles(layout.positions()), DType::F32);
+        Placement { angles, layout: layout.in_pieces_of(piece(self.chunk(), false)) }
     }
 }

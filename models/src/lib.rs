@@ -23,6 +23,8 @@ mod turns;
 mod weights;
 
 #[doc(hidden)]
+pub use architecture::{Dimensions, dimensions};
+#[doc(hidden)]
 pub use device::processor;
 #[doc(hidden)]
 pub use export::{Merged, copy_tokenizer, merge};

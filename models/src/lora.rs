@@ -1,11 +1,9 @@
 //! The adapter on the device, and its passage to and from PEFT's names and shapes.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use burn::tensor::{DType, Tensor, TensorData};
-use kernels::{LowRank, Processor};
+use kernels::{Failure, Parameters, Processor, Update};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
@@ -13,13 +11,9 @@ use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
 use crate::architecture::Architecture;
 use crate::block::Updates;
 
-/// A low-rank update of every linear layer of every block; also anything of that shape, such as a
-/// gradient or a moment.
-#[derive(Clone)]
-pub(crate) struct Lora {
-    blocks: Vec<Updates>,
-    stamp: u64,
-}
+/// A low-rank update of every linear layer of every block, as the products want it. It never changes,
+/// so the sampler and the learner share it.
+pub(crate) struct Lora(Vec<Update>);
 
 /// The adapter that a run starts with. `A` is uniform, as PEFT has it, and `B` is 0.
 ///
@@ -77,100 +71,45 @@ pub(crate) fn check<'a>(
     Ok(pairs)
 }
 
-impl Lora {
-    /// In f32, to be trained.
-    pub fn new(processor: &Processor, pairs: &[[&Matrix; 2]], alpha: f64) -> Result<Self> {
-        Self::build(processor, pairs, alpha, |matrix| {
-            let Matrix { shape, values } = transpose(matrix);
-            processor.upload(TensorData::new(values, shape), DType::F32)
-        })
-    }
-
-    /// As the products want it. On a GPU that is the activations' type, and PEFT's order in memory.
-    pub fn frozen(processor: &Processor, pairs: &[[&Matrix; 2]], alpha: f64) -> Result<Self> {
-        if !processor.is_gpu() {
-            return Self::new(processor, pairs, alpha);
-        }
-        Self::build(processor, pairs, alpha, |matrix| {
-            let data = TensorData::new(matrix.values.clone(), matrix.shape);
-            processor.upload::<2>(data, processor.dtype()).transpose()
-        })
-    }
-
-    fn build(
-        processor: &Processor,
-        pairs: &[[&Matrix; 2]],
-        alpha: f64,
-        upload: impl Fn(&Matrix) -> Tensor<2> + Sync,
-    ) -> Result<Self> {
-        let update = |[a, b]: &[&Matrix; 2]| LowRank {
-            a: upload(a),
-            b: upload(b),
-            scale: (alpha / a.shape[0] as f64) as f32,
-        };
-        let updates: Vec<_> = processor.lasting(|| pairs.iter().map(update).collect());
-        let lora = Self { blocks: updates.as_chunks().0.to_vec(), stamp: new_stamp() };
-        kernels::check(lora.tensors())?;
-        Ok(lora)
-    }
-
-    pub fn to_matrices(&self, shape: &Architecture) -> Result<Matrices> {
-        let mut matrices = BTreeMap::new();
-        for (name, tensor) in names(shape).flat_map(|(names, _)| names).zip(self.tensors()) {
-            matrices.insert(
-                name,
-                transpose(&Matrix { shape: tensor.dims(), values: kernels::read(tensor)? }),
-            );
-        }
-        Ok(Matrices(matrices))
-    }
-
-    pub fn blocks(&self) -> &[Updates] {
-        &self.blocks
-    }
-
-    pub fn blocks_mut(&mut self) -> &mut [Updates] {
-        self.stamp = new_stamp();
-        &mut self.blocks
-    }
-
-    /// A number that is never 0. Adapters that share it have the same values.
-    pub fn stamp(&self) -> u64 {
-        self.stamp
-    }
-
-    /// Whether both compute the same. It reads them, until they differ.
-    pub fn equals(&self, other: &Self) -> bool {
-        let scales = |lora: &Self| Vec::from_iter(lora.blocks.iter().flatten().map(|u| u.scale));
-        let is_same = |(a, b)| kernels::read(a).is_ok_and(|a| Ok(a) == kernels::read(b));
-        scales(self) == scales(other) && self.tensors().zip(other.tensors()).all(is_same)
-    }
-
-    pub fn zeros_like(&self) -> Self {
-        let mut zeros = self.clone();
-        zeros.tensors_mut().for_each(|tensor| *tensor = tensor.zeros_like());
-        zeros
-    }
-
-    /// `a` and then `b` of each update, block by block.
-    pub fn tensors(&self) -> impl Iterator<Item = &Tensor<2>> {
-        self.blocks.iter().flatten().flat_map(|update| [&update.a, &update.b])
-    }
-
-    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor<2>> {
-        self.blocks_mut().iter_mut().flatten().flat_map(|update| [&mut update.a, &mut update.b])
-    }
+/// Copies matrices to the device, if they are those of an adapter of this rank.
+pub(crate) fn upload(
+    processor: &Processor,
+    shape: &Architecture,
+    matrices: &Matrices,
+    rank: usize,
+) -> Result<Parameters> {
+    let pairs = check(shape, matrices, rank)?;
+    let factors = Vec::from_iter(pairs.iter().flatten().map(|matrix| &matrix.values[..]));
+    let linears = (0..shape.layers).flat_map(|_| shape.linears()).map(|parts| {
+        let (_, [_, inputs]) = parts[0];
+        (inputs, parts.into_iter().map(|(_, [outputs, _])| outputs).collect())
+    });
+    Ok(Parameters::upload(processor, rank, linears.collect(), &factors)?)
 }
 
-fn new_stamp() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+/// The reverse of [`upload`].
+pub(crate) fn download(parameters: &Parameters, shape: &Architecture) -> Result<Matrices> {
+    let rank = parameters.rank();
+    let shapes = names(shape)
+        .flat_map(|([a, b], [outputs, inputs])| [(a, [rank, inputs]), (b, [outputs, rank])]);
+    let matrices = shapes.zip(parameters.read()?);
+    Ok(Matrices(matrices.map(|((name, shape), values)| (name, Matrix { shape, values })).collect()))
+}
+
+impl Lora {
+    pub fn new(processor: &Processor, weights: &Parameters, alpha: f64) -> Result<Self, Failure> {
+        weights.updates(processor, (alpha / weights.rank() as f64) as f32).map(Self)
+    }
+
+    pub fn block(&self, index: usize) -> &Updates {
+        &self.0.as_chunks().0[index]
+    }
 }
 
 /// PEFT's names of `A` and `B`, with the layer's outputs and inputs, in the order of the updates.
 fn names(shape: &Architecture) -> impl Iterator<Item = ([String; 2], [usize; 2])> {
     (0..shape.layers).flat_map(|block| {
-        shape.projections().map(|(path, size)| {
+        shape.projections().map(move |(path, size)| {
             (
                 ["A", "B"].map(|factor| {
                     format!("base_model.model.model.layers.{block}.{path}.lora_{factor}.weight")
@@ -211,13 +150,4 @@ fn refuse_rest<M>(rest: &BTreeMap<String, M>) -> Result<()> {
             Err(bad_input!("the adapter's `{name}` matches no linear layer in this model's blocks"))
         }
     }
-}
-
-fn transpose(matrix: &Matrix) -> Matrix {
-    let [rows, columns] = matrix.shape;
-    let mut values = Vec::with_capacity(rows * columns);
-    for column in 0..columns {
-        values.extend(matrix.values.chunks_exact(columns).map(|row| row[column]));
-    }
-    Matrix { shape: [columns, rows], values }
 }

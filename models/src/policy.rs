@@ -1,11 +1,12 @@
 //! The decoder as a [`Policy`].
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use burn::tensor::{DType, Device, Tensor, TensorData};
-use kernels::Processor;
+use kernels::{Parameters, Processor};
 use rlcore::config::Model;
 use rlcore::{
     Adapter, Context, Matrices, NotFinite, Plugin, Sampler, Seed, Template, Weights, bad_input,
@@ -20,7 +21,7 @@ use crate::decoder::Decoder;
 use crate::device::{self, retriable};
 use crate::hub::Files;
 use crate::lora::{self, Lora};
-use crate::plan::{LEAST_CHUNK, Plan, Sizes, Target};
+use crate::plan::{Keep, LEAST_CHUNK, Plan, Sizes, Target};
 use crate::sampler::LocalSampler;
 use crate::template::ChatTemplate;
 use crate::weights;
@@ -62,15 +63,19 @@ struct DecoderPolicy {
     template: Arc<ChatTemplate>,
     sampler: Arc<LocalSampler>,
     hashes: Hashes,
-    lora: Lora,
+    weights: Parameters,
+    /// Made from `weights` when it is first needed after they change.
+    current: OnceLock<Arc<Lora>>,
     /// The initial adapter; with none, the reference is the base model.
-    reference: Option<Lora>,
-    gradient: Option<Lora>,
+    reference: Option<Arc<Lora>>,
+    gradient: Option<Parameters>,
     /// Made at the first update, so that a model which only samples does not pay for them.
     moments: Option<Moments>,
     planned: Sizes,
     /// Less than planned, for a while after memory has run out.
-    micro_batch_tokens: usize,
+    sizes: Sizes,
+    /// Those of the newest pass.
+    last_rows: AtomicUsize,
 }
 
 rlcore::register!(dyn Policy, "decoder", DecoderConfig);
@@ -80,6 +85,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let model = cx.config.model.clone();
         let (files, shape) = describe(&model)?;
         let (processor, why) = device::processor(cx.config)?;
+        let processor = processor.tuned_for(shape.widths(), shape.heads);
         let plan = Plan::new(&shape, cx.config, &Target::of(&processor, cx.config));
         if let Some(refusal) = plan.refusal() {
             return Err(bad_input!("{refusal}"));
@@ -107,10 +113,9 @@ impl Plugin<dyn Policy> for DecoderConfig {
 
         let seed = Seed(cx.config.seed).child("lora", 0);
         let matrices = lora::initialize(&decoder.shape, &model.lora, seed, initial.as_ref())?;
-        let pairs = lora::check(&decoder.shape, &matrices, model.lora.rank)?;
-        let lora = Lora::new(&processor, &pairs, model.lora.alpha)?;
-        let reference =
-            initial.map(|_| Lora::frozen(&processor, &pairs, model.lora.alpha)).transpose()?;
+        let weights = lora::upload(&processor, &decoder.shape, &matrices, model.lora.rank)?;
+        let reference = initial.map(|_| Lora::new(&processor, &weights, model.lora.alpha));
+        let reference = reference.transpose()?.map(Arc::new);
         let template = Arc::new(template);
         let sampler =
             LocalSampler::start(decoder.clone(), template.clone(), reference.clone(), plan.sizes);
@@ -120,12 +125,14 @@ impl Plugin<dyn Policy> for DecoderConfig {
             template,
             sampler: Arc::new(sampler?),
             hashes,
-            lora,
+            weights,
+            current: reference.clone().map_or_else(OnceLock::new, OnceLock::from),
             reference,
             gradient: None,
             moments: None,
             planned: plan.sizes,
-            micro_batch_tokens: plan.sizes.micro_batch_tokens,
+            sizes: plan.sizes,
+            last_rows: usize::MAX.into(),
         }))
     }
 }
@@ -136,13 +143,18 @@ impl Policy for DecoderPolicy {
             return Ok(Vec::new());
         }
         let _turn = self.decoder.turns.take_last();
-        let lora =
-            if weights == Weights::Reference { self.reference.as_ref() } else { Some(&self.lora) };
-        let known =
-            lora.and_then(|lora| self.sampler.recall(batch, lora, self.decoder.shape.layers));
-        let pass =
-            self.decoder.processor.pass(|| self.decoder.forward(batch, lora, false, known))?;
-        let logprobs = column(&kernels::read(&pass.scores).map_err(retriable)?, 0);
+        self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
+        let lora = match weights {
+            Weights::Reference => self.reference.clone(),
+            _ => Some(self.current()?),
+        };
+        let layers = self.decoder.shape.layers;
+        let known = lora.as_ref().and_then(|lora| self.sampler.recall(batch, lora, layers));
+        let forward = self
+            .decoder
+            .processor
+            .pass(|| self.decoder.forward(batch, lora.as_deref(), None, known))?;
+        let logprobs = column(&kernels::read(&forward.scored.scores).map_err(retriable)?, 0);
         ensure!(
             logprobs.iter().all(|value| value.is_finite()),
             NotFinite("the model's log-probs".into())
@@ -158,11 +170,14 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(());
         }
-        let (decoder, lora, _turn) = (&self.decoder, &self.lora, self.decoder.turns.take_last());
-        let known = self.sampler.recall(batch, lora, 0);
-        let pass = decoder.processor.pass(|| decoder.forward(batch, Some(lora), true, known))?;
+        let (decoder, _turn) = (&self.decoder, self.decoder.turns.take_last());
+        self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
+        let (lora, keep) = (self.current()?, Keep::within(&self.sizes, decoder, batch));
+        let known = self.sampler.recall(batch, &lora, 0);
+        let forward =
+            decoder.processor.pass(|| decoder.forward(batch, Some(&lora), Some(keep), known))?;
         // The loss has a few numbers for each token, so the host computes it.
-        let scores = kernels::read(&pass.scores).map_err(retriable)?;
+        let scores = kernels::read(&forward.scored.scores).map_err(retriable)?;
         let [logprobs, entropy] =
             [0, 1].map(|at| Tensor::from_floats(column(&scores, at).as_slice(), &Device::flex()));
         let Scores { logprobs, entropy } = loss(Scores { logprobs, entropy })?;
@@ -177,32 +192,42 @@ impl Policy for DecoderPolicy {
         let checked = decoder.processor.pass(|| {
             let grad =
                 decoder.processor.upload(TensorData::new(grad, [scores.len() / 3, 3]), DType::F32);
-            let sum = self.gradient.get_or_insert_with(|| lora.zeros_like());
-            decoder.backward(pass, lora, grad, sum);
-            kernels::check(sum.tensors())
+            let sums = self.gradient.get_or_insert_with(|| self.weights.zeros_like());
+            decoder.backward(forward, &lora, grad, sums);
+            sums.check()
         });
         checked.map_err(retriable)
     }
 
     fn micro_batch_tokens(&self) -> usize {
-        self.micro_batch_tokens
+        self.sizes.micro_batch_tokens
     }
 
     fn shrink(&mut self) -> bool {
         let _turn = self.decoder.turns.take();
         self.gradient = None;
         self.decoder.processor.release();
-        let before = self.micro_batch_tokens;
-        self.micro_batch_tokens = (before / 2).max(before.min(LEAST_CHUNK));
-        self.decoder.shrink() || self.micro_batch_tokens < before
+        if self.sizes.activation_bytes > 0 {
+            self.sizes.activation_bytes = 0;
+            return true;
+        }
+        // The limit may be far above what the batches have.
+        let before = self.sizes.micro_batch_tokens.min(self.last_rows.load(Ordering::Relaxed));
+        self.sizes.micro_batch_tokens = (before / 2).max(before.min(LEAST_CHUNK));
+        self.decoder.shrink() || self.sizes.micro_batch_tokens < before
+    }
+
+    fn make_room(&self) {
+        let _turn = self.decoder.turns.take();
+        self.decoder.processor.make_room();
     }
 
     fn gradients(&self) -> Result<Matrices> {
         let _turn = self.decoder.turns.take();
-        self.gradient
-            .clone()
-            .unwrap_or_else(|| self.lora.zeros_like())
-            .to_matrices(&self.decoder.shape)
+        match &self.gradient {
+            Some(gradient) => lora::download(gradient, &self.decoder.shape),
+            None => lora::download(&self.weights.zeros_like(), &self.decoder.shape),
+        }
     }
 
     fn set_gradients(&mut self, gradients: &Matrices) -> Result<()> {
@@ -217,24 +242,34 @@ impl Policy for DecoderPolicy {
             .as_ref()
             .is_some_and(|moments| moments.updates.is_multiple_of(RECOVERY_UPDATES))
         {
-            self.micro_batch_tokens = self.planned.micro_batch_tokens;
+            self.sizes = self.planned;
             self.decoder.set_chunk(self.planned.chunk_tokens);
         }
-        self.decoder.processor.lasting(|| {
-            let gradient = self.gradient.take().unwrap_or_else(|| self.lora.zeros_like());
-            let moments = self.moments.get_or_insert_with(|| Moments::new(&self.lora));
-            moments.update(&mut self.lora, &gradient, optimizer)
+        self.current.take();
+        self.decoder.processor.pass(|| {
+            let gradient = self.gradient.take().unwrap_or_else(|| self.weights.zeros_like());
+            let moments = self.moments.get_or_insert_with(|| Moments::new(&self.weights));
+            moments.update(&mut self.weights, &gradient, optimizer)
         })
     }
 
     fn adapter(&self) -> Result<Adapter> {
         let (Model { name, lora, .. }, _turn) = (&self.model, self.decoder.turns.take());
-        Ok(Adapter::new(name, lora.rank, lora.alpha, self.lora.to_matrices(&self.decoder.shape)?))
+        let matrices = lora::download(&self.weights, &self.decoder.shape)?;
+        Ok(Adapter::new(name, lora.rank, lora.alpha, matrices))
+    }
+
+    fn publish(&self, version: u64) -> Result<bool> {
+        let _turn = self.decoder.turns.take();
+        let norm = self.decoder.processor.pass(|| self.weights.norm())?;
+        ensure!(norm.is_finite(), NotFinite("the updated adapter".into()));
+        self.sampler.replace(version, || self.current())?;
+        Ok(true)
     }
 
     fn load(&mut self, adapter: &Adapter) -> Result<()> {
-        self.gradient = None;
-        self.lora = self.shaped(&adapter.weights)?;
+        (self.gradient, self.current) = (None, OnceLock::new());
+        self.weights = self.shaped(&adapter.weights)?;
         Ok(())
     }
 
@@ -261,8 +296,9 @@ impl Policy for DecoderPolicy {
         std::fs::write(folder.join(OPTIMIZER), serde_json::to_string(&state)?)?;
         if let Some(moments) = &self.moments {
             let _turn = self.decoder.turns.take();
-            moments.mean.to_matrices(&self.decoder.shape)?.write(&folder.join(MEAN))?;
-            moments.variance.to_matrices(&self.decoder.shape)?.write(&folder.join(VARIANCE))?;
+            lora::download(&moments.mean, &self.decoder.shape)?.write(&folder.join(MEAN))?;
+            lora::download(&moments.variance, &self.decoder.shape)?
+                .write(&folder.join(VARIANCE))?;
         }
         Ok(())
     }
@@ -272,9 +308,8 @@ impl Policy for DecoderPolicy {
         let read = |file: &str| self.shaped(&Matrices::read(&folder.join(file))?);
         let moments = (updates > 0)
             .then(|| anyhow::Ok(Moments { updates, mean: read(MEAN)?, variance: read(VARIANCE)? }));
-        (self.moments, self.lora, self.gradient) =
-            (moments.transpose()?, self.shaped(&adapter.weights)?, None);
-        Ok(())
+        self.moments = moments.transpose()?;
+        self.load(adapter)
     }
 }
 
@@ -286,10 +321,19 @@ impl Hashes {
 }
 
 impl DecoderPolicy {
-    fn shaped(&self, matrices: &Matrices) -> Result<Lora> {
-        let pairs = lora::check(&self.decoder.shape, matrices, self.model.lora.rank)?;
+    /// The caller holds the device's turn.
+    fn current(&self) -> Result<Arc<Lora>> {
+        if let Some(lora) = self.current.get() {
+            return Ok(lora.clone());
+        }
+        let lora = Lora::new(&self.decoder.processor, &self.weights, self.model.lora.alpha);
+        let lora = lora.map_err(retriable)?;
+        Ok(self.current.get_or_init(|| Arc::new(lora)).clone())
+    }
+
+    fn shaped(&self, matrices: &Matrices) -> Result<Parameters> {
         let _turn = self.decoder.turns.take();
-        Lora::new(&self.decoder.processor, &pairs, self.model.lora.alpha)
+        lora::upload(&self.decoder.processor, &self.decoder.shape, matrices, self.model.lora.rank)
     }
 }
 
@@ -301,6 +345,10 @@ pub(crate) fn describe(model: &Model) -> Result<(Files, Architecture)> {
 
 fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Config) {
     tracing::info!("running on {processor}, since {why}");
+    if processor.is_gpu() {
+        let kernels = if processor.is_tuned() { "the tensor-core" } else { "the portable" };
+        tracing::info!("this model runs on {kernels} kernels");
+    }
     if !config.memory.learns {
         return;
     }

@@ -9,10 +9,14 @@ use rlcore::Seed;
 /// A tensor repeats after this many values. It is prime, so that rows still differ.
 const PERIOD: usize = 262_139;
 
+/// Qwen2.5's keys have biases far above their other values, which is hard on 16 bits.
+const KEY_BIAS: f32 = 8.0;
+
 /// Gains are near 1, and a matrix keeps the size of what it multiplies.
 pub(crate) fn tensor(seed: Seed, name: &str, shape: &[usize], dtype: DType) -> TensorData {
     let (middle, spread) = match shape {
         [_, inputs] => (0.0, (3.0 / *inputs as f32).sqrt()),
+        _ if name.ends_with("k_proj.bias") => (0.0, KEY_BIAS),
         _ => (f32::from(name.ends_with(".weight")), 0.1),
     };
     let mut random = ChaCha8Rng::seed_from_u64(seed.child(name, 0).0);

@@ -3,8 +3,7 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, bail, ensure};
-use burn::tensor::{DType, Tensor, TensorData};
-use kernels::Processor;
+use burn::tensor::TensorData;
 use rlcore::unknown_name;
 use serde::Deserialize;
 
@@ -99,7 +98,7 @@ impl RopeConfig {
 
 impl Rope {
     /// The table that [`kernels::rope`] takes, with a row for each position.
-    pub fn angles(&self, positions: &[usize], processor: &Processor) -> Tensor<2> {
+    pub fn angles(&self, positions: &[usize]) -> TensorData {
         let mut table = Vec::with_capacity(positions.len() * 2 * self.frequencies.len());
         for position in positions {
             let angles = || self.frequencies.iter().map(|frequency| *position as f32 * frequency);
@@ -107,9 +106,6 @@ impl Rope {
                 angles().map(f32::cos).chain(angles().map(f32::sin)).map(|value| value * self.gain),
             );
         }
-        processor.upload(
-            TensorData::new(table, [positions.len(), 2 * self.frequencies.len()]),
-            DType::F32,
-        )
+        TensorData::new(table, [positions.len(), 2 * self.frequencies.len()])
     }
 }

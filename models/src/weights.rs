@@ -6,9 +6,9 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::{DType, Tensor, TensorData};
+use burn::tensor::{DType, TensorData};
 use half::{bf16, f16};
-use kernels::{Nf4, Processor, Weight};
+use kernels::{Nf4, Norm, Part, Processor, Stored};
 use rlcore::config::Quant;
 use rlcore::{Seed, bad_input, ensure_input, text};
 use safetensors::Dtype;
@@ -35,13 +35,6 @@ pub(crate) struct Weights {
     quantize: bool,
     /// Stands in for the files.
     random: Option<(Seed, Architecture)>,
-}
-
-/// A matrix on the host, as its file has it.
-#[derive(Clone)]
-pub(crate) enum Stored {
-    Dense(TensorData),
-    Nf4(Nf4),
 }
 
 #[derive(Deserialize)]
@@ -126,21 +119,23 @@ impl Weights {
     pub fn rounded(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
         Ok(match self.matrix(name, shape)? {
             Stored::Dense(data) if self.quantize => {
-                Stored::Nf4(Nf4::quantize_on(data, &self.processor)?.with_nested_scales())
+                Stored::Nf4(Nf4::quantize(&data).with_nested_scales())
             }
             stored => stored,
         })
     }
 
-    /// The same, packed for products.
-    pub fn linear(&mut self, name: &str, shape: [usize; 2]) -> Result<Weight> {
-        self.rounded(name, shape)?.pack(&self.processor)
+    /// The same with its bias, if it has one.
+    pub fn part(&mut self, path: &str, shape: [usize; 2]) -> Result<Part> {
+        let (matrix, bias) =
+            (self.rounded(&format!("{path}.weight"), shape)?, format!("{path}.bias"));
+        let bias = self.has(&bias).then(|| self.floats(&bias, &shape[..1])).transpose()?;
+        Ok(Part { matrix, bias })
     }
 
-    /// A gain or a bias.
-    pub fn vector(&mut self, name: &str, len: usize, dtype: DType) -> Result<Tensor<1>> {
-        let data = self.floats(name, &[len])?;
-        Ok(self.processor.upload(data, dtype))
+    pub fn norm(&mut self, path: &str, len: usize, epsilon: f32) -> Result<Norm> {
+        let gain = self.floats(&format!("{path}.weight"), &[len])?;
+        Ok(Norm { gain: self.processor.upload(gain, DType::F32), epsilon })
     }
 
     /// A tensor of bf16, f16 or f32.
@@ -203,21 +198,6 @@ impl Weights {
         read.with_context(|| format!("cannot read {}", path.display()))?;
         self.hasher.update(bytemuck::cast_slice(&values));
         Ok(values)
-    }
-}
-
-impl Stored {
-    /// The CPU keeps a dense matrix's precision, and a GPU gives it the activations'.
-    pub fn pack(self, processor: &Processor) -> Result<Weight> {
-        let weight = match self {
-            Self::Nf4(matrix) => Weight::pack_nf4(&matrix, &processor.device),
-            Self::Dense(data) => {
-                let dtype = if processor.is_gpu() { processor.dtype() } else { data.dtype() };
-                Weight::pack(processor.upload(data, dtype))
-            }
-        };
-        weight.check()?;
-        Ok(weight)
     }
 }
 

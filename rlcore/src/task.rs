@@ -74,6 +74,12 @@ pub trait TaskSource: Stateful + Send + Sync {
     /// The next task, or `None` when the source has run dry, which ends the run.
     async fn next(&mut self, seed: Seed) -> Result<Option<Task>>;
 
+    /// Whether the next draw has another program work on the learner's GPU. The learner then first
+    /// hands back the memory that it is not using.
+    fn wants_device(&self) -> bool {
+        false
+    }
+
     /// The tasks that are known ahead, in their own order. They are checked before training, and
     /// may be more than memory holds.
     fn known(&self) -> Box<dyn Iterator<Item = Result<Task>> + Send + '_> {

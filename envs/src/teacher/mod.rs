@@ -110,6 +110,10 @@ impl TaskSource for TeacherSource {
         Ok(task)
     }
 
+    fn wants_device(&self) -> bool {
+        self.supply.as_ref().is_some_and(Supply::is_teachers_turn)
+    }
+
     fn known(&self) -> Box<dyn Iterator<Item = Result<Task>> + Send + '_> {
         Box::new(self.replay.iter().flat_map(Spool::iter))
     }

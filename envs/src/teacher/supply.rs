@@ -49,6 +49,11 @@ impl Supply {
         Ok(Self { stock, filler })
     }
 
+    /// Whether the next draw has the teacher take a turn.
+    pub fn is_teachers_turn(&self) -> bool {
+        matches!(self.filler, Filler::InTurns(_)) && self.stock.lock().ready() == 0
+    }
+
     /// The next problem, as soon as there is one; `None` when the replay or the budget has ended.
     pub async fn draw(&mut self, settings: &Settings, seed: Seed) -> Result<Option<Task>> {
         let (start, mut next_word) = (Instant::now(), FIRST_WORD);

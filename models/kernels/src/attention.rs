@@ -38,6 +38,12 @@ impl KvCache {
         Self { pages: None, heads }
     }
 
+    /// A cache of `count` pages of zeros, of the device and type of `like`.
+    pub(crate) fn zeros(heads: Heads, count: usize, like: &Tensor<2>) -> Self {
+        let flat = Tensor::<1>::zeros([count * heads.page_len()], (&like.device(), like.dtype()));
+        Self { pages: Some(flat.reshape([count, heads.page_len()])), heads }
+    }
+
     /// Makes room for `count` pages, of the device and type of `like`, and keeps what it holds.
     pub fn reserve(&mut self, count: usize, like: &Tensor<2>) {
         if self.pages.as_ref().is_none_or(|pages| pages.dims()[0] < count) {
@@ -47,6 +53,19 @@ impl KvCache {
                 None => room,
             }));
         }
+    }
+
+    /// Its pages, once it has room for `count`. `like` is only asked if it must grow.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn with_room(
+        &mut self,
+        count: usize,
+        like: impl FnOnce() -> Tensor<2>,
+    ) -> &Tensor<2> {
+        if self.pages.as_ref().is_none_or(|pages| pages.dims()[0] < count) {
+            self.reserve(count, &like());
+        }
+        self.pages.as_ref().expect("room was just made")
     }
 
     /// Stores the rows of `k` and `v` where `layout` puts them, then attends with those of `q`.

@@ -4,7 +4,7 @@ use burn::backend::tensor::{FloatTensor, IntTensor};
 use burn::backend::{Backend, Dispatch, ExtensionType, backend_extension};
 use burn::tensor::Tensor;
 
-use crate::{Draw, Heads, Layout, Nf4, Targets};
+use crate::{AdamStep, Draw, Heads, Layout, Nf4, Targets};
 
 /// A [`Weight`](crate::Weight)'s data, in whatever order its backend likes.
 #[derive(Clone, Debug, ExtensionType)]
@@ -93,8 +93,6 @@ pub(crate) trait Kernels: Backend {
         grad: FloatTensor<Self>,
     ) -> (FloatTensor<Self>, FloatTensor<Self>, FloatTensor<Self>);
 
-    /// The packed bytes, in integers of any size, and each block's scale.
-    fn quantize_nf4(matrix: FloatTensor<Self>) -> (IntTensor<Self>, FloatTensor<Self>);
     fn pack(weight: FloatTensor<Self>) -> FloatTensor<Self>;
     fn pack_nf4(like: FloatTensor<Self>, matrix: &Nf4) -> (IntTensor<Self>, FloatTensor<Self>);
     /// A matrix that is to be overwritten.
@@ -104,6 +102,18 @@ pub(crate) trait Kernels: Backend {
         first: usize,
         rows: FloatTensor<Self>,
     ) -> FloatTensor<Self>;
+    /// Adds the values of `term` to those of a flat `sums` from `start` on.
+    fn add_at(sums: FloatTensor<Self>, start: usize, term: FloatTensor<Self>) -> FloatTensor<Self>;
+    /// The norms of some pieces that make up a flat tensor.
+    fn partial_norms(values: FloatTensor<Self>) -> FloatTensor<Self>;
+    /// The first three, updated. On a GPU that is in place, whoever else holds them.
+    fn adamw(
+        weights: FloatTensor<Self>,
+        mean: FloatTensor<Self>,
+        variance: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        step: &AdamStep,
+    ) -> (FloatTensor<Self>, FloatTensor<Self>, FloatTensor<Self>);
     fn store(
         cache: FloatTensor<Self>,
         k: FloatTensor<Self>,

@@ -1,11 +1,14 @@
 //! The kernels on burn's CubeCL backend, which serves CUDA and wgpu.
 
 use burn::backend::{BackendTensor, Cube, DispatchTensor, DispatchTensorKind, TensorMetadata};
-use burn::tensor::DType;
-use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
+use burn::tensor::{DType, Tensor};
+use cubes::{CubeTensor as Buffer, Move, Output, Quantized, Strided, Tables};
 
-use crate::backend::{Forward, Frozen, Kernels, attend_once};
-use crate::{Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
+use crate::backend::{Forward, Frozen, Kernels, attend_once, raw};
+use crate::{
+    AdamStep, Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Parameters, Processor, Targets,
+    Update,
+};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
@@ -84,10 +87,6 @@ impl Kernels for Cube {
         cubes::attend_backward([&q, &k, &v], heads.into(), cache, &grad, layout.piece).into()
     }
 
-    fn quantize_nf4(matrix: Buffer) -> (Buffer, Buffer) {
-        cubes::quantize(&matrix, &cubes::upload(&matrix, &NF4_LEVELS, DType::F32)).into()
-    }
-
     fn pack(weight: Buffer) -> Buffer {
         cubes::dense(&weight, weight.dtype)
     }
@@ -111,6 +110,28 @@ impl Kernels for Cube {
         matrix
     }
 
+    fn add_at(sums: Buffer, start: usize, term: Buffer) -> Buffer {
+        cubes::add_at(&sums, start, &term);
+        sums
+    }
+
+    fn partial_norms(values: Buffer) -> Buffer {
+        cubes::partial_norms(&values)
+    }
+
+    fn adamw(
+        weights: Buffer,
+        mean: Buffer,
+        variance: Buffer,
+        gradient: Buffer,
+        step: &AdamStep,
+    ) -> (Buffer, Buffer, Buffer) {
+        let AdamStep { betas, gains, variance_bias, epsilon, rate, decay } = *step;
+        let numbers = [betas[0], gains[0], betas[1], gains[1], variance_bias, epsilon, rate, decay];
+        cubes::adamw([&weights, &mean, &variance], &gradient, numbers);
+        (weights, mean, variance)
+    }
+
     fn store(cache: Buffer, k: Buffer, v: Buffer, heads: Heads, layout: &Layout) -> Buffer {
         cubes::store(&cache, [&k, &v], heads.into(), tables(layout, &k));
         cache
@@ -121,14 +142,52 @@ impl Kernels for Cube {
     }
 
     fn draw(logits: Buffer, draws: &[Draw]) -> Buffer {
-        let row =
-            |how: &Draw| [how.temperature, how.top_k as f32, how.top_p as f32, how.uniform as f32];
-        cubes::draw(&logits, &draws.iter().map(row).collect::<Vec<_>>())
+        cubes::draw(&logits, &cubes::upload(&logits, &draw_numbers(draws), DType::F32))
     }
 }
 
+pub(crate) fn draw_numbers(draws: &[Draw]) -> Vec<[f32; 4]> {
+    let row =
+        |how: &Draw| [how.temperature, how.top_k as f32, how.top_p as f32, how.uniform as f32];
+    draws.iter().map(row).collect()
+}
+
+/// A copy of an adapter in the activations' type. The portable kernels read it in PEFT's order.
+pub(crate) fn updates(
+    parameters: &Parameters,
+    on: &Processor,
+    scale: f32,
+) -> Result<Vec<Update>, Failure> {
+    if on.is_tuned() {
+        return crate::tuned::updates(parameters, scale);
+    }
+    let (shape, values) = (&parameters.shape, on_card(parameters.values()));
+    let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
+        let (features, from, to) = match index % 2 {
+            0 => (rows, [columns, 1], [1, rows]),
+            _ => (columns, [1, columns], [rows, 1]),
+        };
+        Move {
+            features,
+            from: Strided { start, strides: from },
+            to: Strided { start, strides: to },
+        }
+    });
+    let whole = (values.meta.num_elements(), on.dtype());
+    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
+    check_buffers(std::slice::from_ref(&copy))?;
+    Ok(shape.apart(scale, |start, [rows, columns]| {
+        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
+    }))
+}
+
+/// The buffer of a tensor that is on a GPU.
+pub(crate) fn on_card<const D: usize>(tensor: &Tensor<D>) -> Buffer {
+    buffer(raw(tensor)).expect("a card's kernels are given the card's tensors")
+}
+
 /// The tensor's buffer, if it is on a GPU.
-pub(crate) fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
+fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
     match tensor.kind {
         DispatchTensorKind::Cube(BackendTensor::Float(buffer) | BackendTensor::Int(buffer)) => {
             Some(buffer)
@@ -143,11 +202,14 @@ fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets
 }
 
 pub(crate) fn check_raw(tensors: impl IntoIterator<Item = DispatchTensor>) -> Result<(), Failure> {
-    let buffers: Vec<_> = tensors.into_iter().filter_map(buffer).collect();
-    cubes::failure(&buffers).map_or(Ok(()), |failure| Err(failure.into()))
+    check_buffers(&Vec::from_iter(tensors.into_iter().filter_map(buffer)))
 }
 
-pub(crate) fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
+pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), Failure> {
+    cubes::failure(buffers).map_or(Ok(()), |failure| Err(failure.into()))
+}
+
+fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
     layout.tables.get_or_init(|| Tables::new(like, sequences(layout)))
 }
 

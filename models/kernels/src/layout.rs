@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::Heads;
+
 /// Positions in one page of a [`KvCache`](crate::KvCache).
 pub const PAGE: usize = 32;
 
@@ -31,12 +33,33 @@ pub struct Layout {
     positions: Vec<usize>,
     /// For each row, its page and its offset there.
     pub(crate) slots: Vec<(usize, usize)>,
-    /// On a GPU, this many rows have attention scores at a time.
+    /// Those of [`Layout::tree`], if it is one.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
+    pub(crate) spans: Option<Vec<(usize, Option<usize>)>>,
+    /// With the portable kernels, this many rows have attention scores at a time.
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) piece: usize,
     /// The runs on the device. They go there once for all layers.
     #[cfg(feature = "gpu")]
     pub(crate) tables: std::sync::OnceLock<cubes::Tables>,
+    /// The same for the tensor cores' kernels.
+    #[cfg(feature = "gpu")]
+    pub(crate) schedule: std::sync::OnceLock<cubes::tensor_core::Schedule>,
+}
+
+/// The sizes of a [`Recording`](crate::Recording).
+#[derive(Clone, Copy, Debug)]
+pub struct StepRoom {
+    /// The most rows.
+    pub rows: usize,
+    /// The values in each.
+    pub width: usize,
+    /// The shape of attention.
+    pub heads: Heads,
+    /// What each cache has room for.
+    pub cache_pages: usize,
+    /// The most that [`Layout::tiles`] may be, with the portable kernels.
+    pub tiles: usize,
 }
 
 /// Some rows of one run, which are worked on together.
@@ -65,13 +88,16 @@ impl Layout {
             runs,
             positions,
             slots,
+            spans: None,
             piece: 256,
+            #[cfg(feature = "gpu")]
+            schedule: Default::default(),
             #[cfg(feature = "gpu")]
             tables: Default::default(),
         }
     }
 
-    /// On a GPU, lets about this many rows have attention scores at a time.
+    /// With the portable kernels, lets about this many rows have attention scores at a time.
     pub fn in_pieces_of(self, piece: usize) -> Self {
         Self { piece, ..self }
     }
@@ -79,9 +105,9 @@ impl Layout {
     /// The layout of a prefix tree. Each span is a length and, unless it is a root, the index of
     /// the earlier span that it follows.
     pub fn tree(spans: impl IntoIterator<Item = (usize, Option<usize>)>) -> Self {
-        let mut runs: Vec<Run> = Vec::new();
+        let (spans, mut runs) = (Vec::from_iter(spans), Vec::<Run>::new());
         let mut index = 0;
-        for (len, parent) in spans {
+        for &(len, parent) in &spans {
             let mut pages = parent.map_or(Vec::new(), |parent| runs[parent].pages.clone());
             for start in (0..len).step_by(PAGE) {
                 pages.push(Page { index, filled: PAGE.min(len - start) });
@@ -89,7 +115,7 @@ impl Layout {
             }
             runs.push(Run { len, pages });
         }
-        Self::new(runs)
+        Self { spans: Some(spans), ..Self::new(runs) }
     }
 
     /// The position of each row in its sequence.

@@ -4,6 +4,9 @@
 //! works under burn's autodiff, and also comes with its backward half, for a caller that replays a
 //! block and wants to say what stays in memory.
 //!
+//! A model is built from [`Linear`], [`SelfAttention`] and [`Norm`]. The first two have the tensor
+//! cores' kernels where the [`Processor`] is tuned, and are else made of the operations below them.
+//!
 //! On the CPU every operation keeps one promise: **a row's result depends neither on the other rows in
 //! the batch nor on the number of threads**, bit for bit. Each sum runs in one fixed order, however
 //! the work is tiled. Continuous batching and exact resume rest on that.
@@ -22,26 +25,34 @@ mod cpu;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod layout;
+mod linear;
 mod nf4;
 #[cfg(not(feature = "gpu"))]
 mod no_gpu;
+mod parameters;
 mod processor;
 #[cfg(feature = "gpu")]
 mod recording;
 mod rows;
+mod self_attention;
+#[cfg(feature = "gpu")]
+mod tuned;
 mod weight;
 
 pub use attention::{Heads, KvCache, attention, attention_backward};
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
-pub use layout::{Layout, PAGE, Page, Run};
+pub use layout::{Layout, PAGE, Page, Run, StepRoom};
+pub use linear::{Linear, Part, Projections, Scored, Stored, linear};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
 #[cfg(not(feature = "gpu"))]
 pub use no_gpu::Recording;
-pub use processor::{Failure, Processor, check, read};
+pub use parameters::{AdamStep, LinearShape, Parameters, Update};
+pub use processor::{Failure, Processor, check, read, suits_tensor_cores};
 #[cfg(feature = "gpu")]
 pub use recording::Recording;
 pub use rows::{
-    Draw, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample, swiglu,
-    swiglu_backward,
+    Draw, Norm, chunk_rows, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample,
+    swiglu, swiglu_backward,
 };
+pub use self_attention::{Attended, Placement, SelfAttention, self_attention};
 pub use weight::{LowRank, Targets, Weight};

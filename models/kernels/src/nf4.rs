@@ -2,14 +2,11 @@
 
 use std::sync::LazyLock;
 
-use burn::backend::Dispatch;
-use burn::tensor::{DType, Int, Tensor, TensorData};
+use burn::tensor::{DType, TensorData};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use crate::backend::{Kernels, wrap};
 use crate::cpu::vectorized;
-use crate::{Failure, Processor, read};
 
 /// What each code stands for, as a share of its block's scale.
 pub const NF4_LEVELS: [f32; 16] = [
@@ -75,23 +72,6 @@ impl Nf4 {
             other => panic!("{other:?} cannot be quantised"),
         };
         Self { shape: matrix.shape().dims(), codes, scales }
-    }
-
-    /// The same, with a processor's kernel.
-    pub fn quantize_on(matrix: TensorData, processor: &Processor) -> Result<Self, Failure> {
-        let (shape, stored): ([usize; 2], _) = (matrix.shape().dims(), matrix.dtype());
-        let dtype =
-            if !processor.is_gpu() || processor.holds(stored) { stored } else { DType::F32 };
-        let (codes, scales) =
-            Dispatch::quantize_nf4(processor.upload::<2>(matrix, dtype).into_dispatch());
-        let scales = read(&wrap::<1>(scales))?;
-        let codes = Tensor::<1, Int>::from_dispatch(codes).try_into_data();
-        let codes = codes.map_err(|error| Failure::Other(error.to_string()))?;
-        Ok(Self {
-            shape,
-            codes: codes.bytes()[..(shape[0] * shape[1]).div_ceil(2)].to_vec(),
-            scales,
-        })
     }
 
     /// Rounds the scales as double quantisation does.

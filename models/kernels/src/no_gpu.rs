@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 
-use burn::tensor::{Device, Tensor};
+use burn::tensor::{Device, Tensor, TensorData};
 
-use crate::{Failure, Layout};
+use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom};
 
 const CPU_ONLY: &str = "this build is for the CPU alone. Build without --no-default-features";
 
@@ -17,7 +17,7 @@ pub(crate) struct Gpu {
     never: Infallible,
 }
 
-/// A decoding pass that a card repeats without the host.
+/// A decoding step that a card repeats without the host.
 pub struct Recording(Infallible);
 
 impl Gpu {
@@ -39,6 +39,8 @@ impl Gpu {
 
     pub fn release(&self) {}
 
+    pub fn make_room(&self) {}
+
     pub fn free_bytes(&self) -> Option<u64> {
         match self.never {}
     }
@@ -51,23 +53,33 @@ impl Gpu {
 impl Recording {
     /// Fails.
     pub fn new(
-        _: [Tensor<2>; 2],
-        _: Layout,
-        _: impl FnMut([Tensor<2>; 2], &Layout) -> Tensor<2> + Send,
+        _: &Processor,
+        _: StepRoom,
+        _: impl FnMut(Tensor<2>, &Placement) -> Tensor<2> + Send,
     ) -> Result<Self, Failure> {
         Err(Failure::Other(CPU_ONLY.into()))
     }
 
-    /// The result for other inputs.
-    pub fn replay(&self, _: &[Tensor<2>; 2], _: &Layout) -> Result<Tensor<2>, Failure> {
+    /// Whether it has room for this step.
+    pub fn fits(&self, _: &Layout) -> bool {
+        match self.0 {}
+    }
+
+    /// Takes a step.
+    pub fn replay(
+        &self,
+        _: [TensorData; 2],
+        _: &Layout,
+        _: &[Draw],
+    ) -> Result<Vec<(u32, f32)>, Failure> {
         match self.0 {}
     }
 }
 
 impl Layout {
-    /// With no card, no two passes need telling apart.
-    pub fn outline(&self) -> [usize; 2] {
-        [self.positions().len(), 0]
+    /// With no card, it takes none.
+    pub fn tiles(&self) -> usize {
+        0
     }
 }
 

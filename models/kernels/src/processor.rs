@@ -12,7 +12,16 @@ use crate::backend::raw;
 pub(crate) use crate::gpu::check_raw;
 #[cfg(not(feature = "gpu"))]
 pub(crate) use crate::no_gpu::{Gpu, check_raw};
-use crate::{instruction_set, on_all_cores};
+use crate::{Heads, NF4_BLOCK, instruction_set, on_all_cores};
+
+/// The limits of the tensor cores' attention, which a plan must know even in a build without them.
+const MOST_HEAD_SIZE: usize = 128;
+const MOST_GROUP: usize = 64;
+#[cfg(feature = "gpu")]
+const _: () = assert!(
+    MOST_HEAD_SIZE == cubes::tensor_core::MAX_HEAD_SIZE
+        && MOST_GROUP == cubes::tensor_core::Schedule::MAX_GROUP
+);
 
 /// The CPU or a card, and the type of the activations there.
 #[derive(Clone)]
@@ -20,6 +29,7 @@ pub struct Processor {
     /// burn's name for it.
     pub device: Device,
     dtype: DType,
+    tuned: bool,
     gpu: Option<Gpu>,
 }
 
@@ -36,7 +46,7 @@ pub enum Failure {
 impl Processor {
     /// All cores, in f32.
     pub fn cpu() -> Self {
-        Self { device: Device::flex(), dtype: DType::F32, gpu: None }
+        Self { device: Device::flex(), dtype: DType::F32, tuned: false, gpu: None }
     }
 
     /// The first NVIDIA card, in bf16 if its tensor cores take that. The error says what to do.
@@ -51,7 +61,37 @@ impl Processor {
 
     /// The same with activations of another type, if it has that.
     pub fn with_dtype(self, dtype: DType) -> Option<Self> {
-        self.holds(dtype).then_some(Self { dtype, ..self })
+        self.holds(dtype).then_some(Self { dtype, tuned: false, ..self })
+    }
+
+    /// The same with the tensor cores' kernels, if they [suit](suits_tensor_cores) such a model.
+    pub fn tuned_for(self, widths: [usize; 2], heads: Heads) -> Self {
+        Self { tuned: suits_tensor_cores(self.dtype, widths, heads), ..self }
+    }
+
+    /// Whether layers that are made for it have the tensor cores' kernels.
+    pub fn is_tuned(&self) -> bool {
+        self.tuned
+    }
+
+    /// The rows that decoding steps are recorded for, from the fewest on. A step with fewer is padded.
+    pub fn step_rows(&self) -> &'static [usize] {
+        match (&self.gpu, self.tuned) {
+            (None, _) => &[],
+            (_, true) => &[16, 32, 64, 128, 256],
+            // With more rows, the portable product takes large buffers.
+            (_, false) => &[1, 4, 16, 32],
+        }
+    }
+
+    /// The rows that a decoding step of `rows` may grow by at no cost: its padding, for as long as
+    /// the tensor cores wait for the weights.
+    pub fn spare_rows(&self, rows: usize) -> usize {
+        const MEMORY_BOUND_ROWS: usize = 32;
+        let padded = self.step_rows().iter().find(|padded| **padded >= rows);
+        padded
+            .filter(|padded| self.tuned && **padded <= MEMORY_BOUND_ROWS)
+            .map_or(0, |all| all - rows)
     }
 
     /// The type of activations.
@@ -114,6 +154,11 @@ impl Processor {
         self.gpu.iter().for_each(Gpu::release);
     }
 
+    /// Also has the driver give that memory to other processes. Taking it again costs time.
+    pub fn make_room(&self) {
+        self.gpu.iter().for_each(Gpu::make_room);
+    }
+
     /// On a card, the most bytes that were reserved during `work`. Counting them slows it down.
     pub fn peak_bytes<R>(&self, work: impl FnOnce() -> R) -> (R, Option<u64>) {
         let Some(gpu) = &self.gpu else { return (work(), None) };
@@ -133,8 +178,19 @@ impl Processor {
 
     fn on(gpu: Gpu) -> Self {
         let dtype = if gpu.bf16 { DType::BF16 } else { DType::F32 };
-        Self { device: gpu.device.clone(), dtype, gpu: Some(gpu) }
+        Self { device: gpu.device.clone(), dtype, tuned: false, gpu: Some(gpu) }
     }
+}
+
+/// Whether the tensor cores' kernels take a model with these hidden and intermediate sizes. Only CUDA
+/// cards from sm_80 on have bf16.
+pub fn suits_tensor_cores(dtype: DType, widths: [usize; 2], heads: Heads) -> bool {
+    let Heads { queries, keys, size } = heads;
+    dtype == DType::BF16
+        && widths.iter().chain([&(queries * size)]).all(|inputs| inputs.is_multiple_of(NF4_BLOCK))
+        && size.is_multiple_of(16)
+        && size <= MOST_HEAD_SIZE
+        && queries / keys <= MOST_GROUP
 }
 
 /// Waits for a tensor's values.

@@ -1,55 +1,84 @@
-//! A decoding pass that a card repeats without the host.
+//! A decoding step that a card repeats without the host.
 
-use burn::tensor::Tensor;
+use burn::tensor::{DType, Tensor, TensorData};
+use cubes::tensor_core::Schedule;
+use cubes::{CubeTensor, Tables};
 
-use crate::backend::raw;
-use crate::gpu::{buffer, sequences, tables};
-use crate::{Failure, Layout};
+use crate::gpu::{draw_numbers, on_card, sequences};
+use crate::rows::drawn;
+use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom, read, tuned};
 
-/// One pass over a batch that has a row for each sequence. It holds on to all memory that it touches.
+/// One pass, and a draw from each of its rows. It serves any step that [fits](Recording::fits), and
+/// holds on to all memory that it touches.
 pub struct Recording {
     graph: cubes::Graph,
-    inputs: [Tensor<2>; 2],
-    layout: Layout,
-    output: Tensor<2>,
+    room: StepRoom,
+    /// Its tables are the ones that the graph reads.
+    at: Placement,
+    x: Tensor<2>,
+    draws: CubeTensor,
+    drawn: Tensor<2>,
 }
 
 impl Recording {
-    /// Records what `work` does to two inputs on a card. It must neither upload nor read, and may
-    /// be run again with no harm. After a failure, any cache that it writes is lost.
+    /// Records how `work` makes logits of a step's rows. It must neither upload nor read. No row has
+    /// a sequence yet, so no cache changes; but after a failure, any that it would write is lost.
     pub fn new(
-        inputs: [Tensor<2>; 2],
-        layout: Layout,
-        mut work: impl FnMut([Tensor<2>; 2], &Layout) -> Tensor<2> + Send,
+        on: &Processor,
+        room: StepRoom,
+        mut work: impl FnMut(Tensor<2>, &Placement) -> Tensor<2> + Send,
     ) -> Result<Self, Failure> {
-        let like = on_card(&inputs[0])?;
-        tables(&layout, &like);
-        let (graph, output) = cubes::Graph::record(&like, || work(inputs.clone(), &layout))?;
-        Ok(Self { graph, inputs, layout, output })
+        let StepRoom { rows, width, heads, .. } = room;
+        let zeros = |width: usize, dtype: DType| {
+            on.upload::<2>(TensorData::new(vec![0.0f32; rows * width], [rows, width]), dtype)
+        };
+        let (x, angles) = (zeros(width, on.dtype()), zeros(heads.size, DType::F32));
+        let (draws, mut layout) = (on_card(&zeros(4, DType::F32)), Layout::new(Vec::new()));
+        match on.is_tuned() {
+            true => {
+                layout.schedule =
+                    Schedule::decoding(&draws, heads.into(), rows, room.cache_pages).into()
+            }
+            false => layout.tables = Tables::decoding(&draws, rows, room.tiles).into(),
+        }
+        let at = Placement { layout, angles };
+        let (graph, drawn) =
+            cubes::Graph::record(&draws, || cubes::draw(&on_card(&work(x.clone(), &at)), &draws))?;
+        let drawn = Tensor::from_primitive::<burn::backend::Cube>(drawn);
+        Ok(Self { graph, room, at, x, draws, drawn })
     }
 
-    /// The result for other inputs, and a layout of the same [`Layout::outline`]. The next replay
-    /// overwrites it.
-    pub fn replay(&self, inputs: &[Tensor<2>; 2], layout: &Layout) -> Result<Tensor<2>, Failure> {
-        assert_eq!(layout.outline(), self.layout.outline());
-        for (held, new) in self.inputs.iter().zip(inputs) {
-            cubes::set_rows(&on_card(held)?, 0, &on_card(new)?);
+    /// Whether it has room for this step. On the tensor cores, lengths do not matter.
+    pub fn fits(&self, layout: &Layout) -> bool {
+        layout.positions().len() <= self.room.rows
+            && (self.at.layout.schedule.get().is_some() || layout.tiles() <= self.room.tiles)
+    }
+
+    /// Takes a step with these rows and their angles, and returns each one's token and log-probability.
+    pub fn replay(
+        &self,
+        inputs: [TensorData; 2],
+        layout: &Layout,
+        draws: &[Draw],
+    ) -> Result<Vec<(u32, f32)>, Failure> {
+        for (held, new) in [&self.x, &self.at.angles].into_iter().zip(inputs) {
+            cubes::overwrite::<u8>(&on_card(held), new.convert_dtype(held.dtype()).bytes());
         }
-        crate::check(&self.inputs)?;
-        tables(&self.layout, &on_card(&self.output)?).overwrite(sequences(layout));
+        cubes::overwrite(&self.draws, &draw_numbers(draws));
+        if let Some(schedule) = self.at.layout.schedule.get() {
+            schedule.set_sequences(self.room.heads.into(), &tuned::sequences(layout));
+        }
+        self.at.layout.tables.get().inspect(|tables| tables.set_sequences(sequences(layout)));
         self.graph.replay()?;
-        Ok(self.output.clone())
+        Ok(drawn(&read(&self.drawn)?[..2 * draws.len()]))
     }
 }
 
 impl Layout {
-    /// Decoding passes whose layouts agree in this launch the same kernels on the same sizes.
-    pub fn outline(&self) -> [usize; 2] {
-        let lens = self.runs.iter().map(|run| run.pages.iter().map(|page| page.filled).sum());
-        [self.positions().len(), cubes::Tables::tiles_for(lens)]
+    /// The tiles of positions that the portable kernels take to decode it.
+    pub fn tiles(&self) -> usize {
+        Tables::tiles_for(
+            self.runs.iter().map(|run| run.pages.iter().map(|page| page.filled).sum()),
+        )
     }
-}
-
-fn on_card(tensor: &Tensor<2>) -> Result<cubes::CubeTensor, Failure> {
-    buffer(raw(tensor)).ok_or_else(|| Failure::Other("only a card records passes".into()))
 }

@@ -21,6 +21,26 @@ pub struct Draw {
     pub uniform: f64,
 }
 
+/// [`rms_norm`] with its frozen gain.
+pub struct Norm {
+    /// In f32.
+    pub gain: Tensor<1>,
+    /// Added to the mean square.
+    pub epsilon: f32,
+}
+
+impl Norm {
+    /// See [`rms_norm`].
+    pub fn forward(&self, x: &Tensor<2>) -> Tensor<2> {
+        rms_norm(x, &self.gain, self.epsilon)
+    }
+
+    /// The gradient of `x`.
+    pub fn backward(&self, x: &Tensor<2>, grad: &Tensor<2>) -> Tensor<2> {
+        rms_norm_backward(x, &self.gain, self.epsilon, grad)
+    }
+}
+
 /// RMS normalisation of each piece of a row that is as long as `gain`: the whole row, or a head.
 /// The gain is frozen.
 pub fn rms_norm(x: &Tensor<2>, gain: &Tensor<1>, epsilon: f32) -> Tensor<2> {
@@ -60,11 +80,15 @@ pub fn swiglu_backward(gate: &Tensor<2>, up: &Tensor<2>, grad: &Tensor<2>) -> [T
 /// Draws a token for each row, with its log-probability after temperature, top-k and top-p. That is
 /// not finite when the row's logits are not.
 pub fn sample(logits: &Tensor<2>, draws: &[Draw]) -> Result<Vec<(u32, f32)>, Failure> {
-    let drawn = read(&wrap::<2>(Dispatch::draw(raw(logits), draws)))?;
-    Ok(drawn.as_chunks().0.iter().map(|&[token, logprob]| (token as u32, logprob)).collect())
+    Ok(drawn(&read(&wrap::<2>(Dispatch::draw(raw(logits), draws)))?))
 }
 
-/// Replaces the rows of `x` by what `change` makes of them, at most `most` at a time.
+/// Tokens and log-probabilities, from the numbers that a draw gives.
+pub(crate) fn drawn(numbers: &[f32]) -> Vec<(u32, f32)> {
+    numbers.as_chunks().0.iter().map(|&[token, logprob]| (token as u32, logprob)).collect()
+}
+
+/// Replaces the rows of `x` by what `change` makes of them, in even chunks of at most `most`.
 pub fn in_chunks(
     mut x: Tensor<2>,
     most: usize,
@@ -74,10 +98,17 @@ pub fn in_chunks(
     if rows <= most {
         return change(0..rows, x);
     }
+    let most = chunk_rows(rows, most);
     for first in (0..rows).step_by(most) {
         let len = most.min(rows - first);
         let changed = change(first..first + len, x.clone().narrow(0, first, len));
         x = wrap(Dispatch::set_rows(x.into_dispatch(), first, changed.into_dispatch()));
     }
     x
+}
+
+/// The rows in each of [`in_chunks`]' chunks but the last. They are whole tiles where `most` is.
+pub fn chunk_rows(rows: usize, most: usize) -> usize {
+    const TILE_ROWS: usize = 128;
+    rows.div_ceil(rows.div_ceil(most).max(1)).next_multiple_of(TILE_ROWS).min(most).min(rows)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use burn::tensor::{Device, Tensor, TensorData};
-use kernels::{Nf4, Processor, Weight};
+use kernels::{Nf4, Processor, Stored, Weight};
 use rlcore::config::{Model, Precision, Quant};
 use rlcore::{Adapter, Json, Matrix, Seed, ensure_input, text};
 use rltrain::progress;
@@ -18,7 +18,7 @@ use crate::hub::Files;
 use crate::lora;
 use crate::policy::{Hashes, describe};
 use crate::template::ChatTemplate;
-use crate::weights::{Stored, Weights};
+use crate::weights::Weights;
 
 /// What training reads, and then what only other tools and people do.
 const READ: [&str; 5] = [

@@ -1,10 +1,10 @@
-//! The bytes that each phase holds. The counts follow the tensors that `block.rs` and the kernels keep
-//! alive, so a change there is a change here. They are f64, which no setting overflows.
+//! The bytes that each phase holds. They are counted in f64, which no setting overflows.
 
 use kernels::{NF4_BLOCK, PAGE};
-use rlcore::config::{Quant, Settings};
+use rlcore::config::{Quant, Settings, Train};
 
-use super::{Parts, Sizes, Target, cache_room, piece};
+use super::activations::{Activations, Keep, Kernels, Work};
+use super::{Parts, Sizes, Target, cache_room};
 use crate::architecture::Architecture;
 use crate::sampler::MAX_SEQUENCES;
 
@@ -14,20 +14,14 @@ const GPU_RUNTIME: f64 = 450e6;
 const CPU_RUNTIME: [f64; 2] = [90e6, 600.0];
 /// What the CPU's allocator holds for each byte of activations: freed ones stay for a second.
 const CPU_SLACK: f64 = 1.25;
+/// The cache and kept activations each take at most this much of what their phase leaves.
+pub(super) const SPARE_SHARE: f64 = 0.9;
 
 pub(super) struct Estimate<'a> {
     pub shape: &'a Architecture,
     pub settings: &'a Settings,
     pub target: &'a Target,
     pub sizes: Sizes,
-}
-
-/// The bytes of one row of each kind of activation.
-struct Widths {
-    hidden: f64,
-    inner: f64,
-    queries: f64,
-    keys: f64,
 }
 
 impl Estimate<'_> {
@@ -41,74 +35,82 @@ impl Estimate<'_> {
         self.shape.layers as f64 * self.shape.heads.page_len() as f64 * self.size()
     }
 
-    pub fn sampling(&self) -> Parts {
-        let Settings { train, sampling, eval, .. } = self.settings;
-        let steps = 1 + self.steps_ahead();
-        let at_once = train.concurrency.saturating_mul(steps).min(MAX_SEQUENCES);
+    /// The pages that the cache takes, and whether sequences may have to wait for them.
+    pub fn cache_pages(&self) -> (usize, bool) {
+        let Settings { sampling, eval, .. } = self.settings;
         let pages = |sequences: usize, group: usize| {
             sequences.div_ceil(group) * self.prompt().div_ceil(PAGE)
                 + sequences * (self.answer() - 1).div_ceil(PAGE)
         };
-        let episodes = train.tasks_per_step().saturating_mul(sampling.group_size * steps);
-        let held_out = if eval.tasks.is_empty() { 0 } else { pages(at_once, eval.samples) };
-        let wanted = pages(episodes.min(at_once), sampling.group_size).max(held_out);
+        let held_out = if eval.tasks.is_empty() { 0 } else { pages(self.at_once(), eval.samples) };
+        let wanted = pages(self.episodes(), sampling.group_size).max(held_out);
         let limit = self.sizes.cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(PAGE));
-        let room = cache_room(wanted.min(limit).max(pages(1, 1)), limit, self.target.gpu);
+        (cache_room(wanted.min(limit).max(pages(1, 1)), limit, self.target.gpu), wanted > limit)
+    }
 
+    pub fn sampling(&self) -> Parts {
+        let (pages, is_short) = self.cache_pages();
         // A sequence that had to leave the cache comes back as one long prompt.
-        let prefill = if wanted > limit { self.longest() } else { self.prompt() };
-        let (rows, w) = (prefill.min(self.sizes.chunk_tokens) as f64, self.widths());
-        let mlp = rows * (2.0 * w.inner + 2.0 * w.hidden) + self.dequantized().max(rows * w.inner);
-        let attention =
-            rows * (2.0 * w.hidden + 2.0 * w.queries) + self.scores(prefill, 4.0 + self.size());
-        let logits = (episodes.min(at_once) * self.shape.vocabulary) as f64 * 4.0;
-        let activations = (mlp.max(attention) + logits + self.kept()) as u64;
+        let rows = if is_short { self.longest() } else { self.prompt() };
+        let prefill = self.activations().prefill(Work { longest: rows, ..self.work(rows) });
+        let activations = (prefill + self.decoding() + self.kept()) as u64;
         // With steps ahead, it samples between the learner's micro-batches.
-        let gradient = if steps > 1 { self.gradient() } else { 0 };
-        let cache = (room as f64 * self.page_bytes()) as u64;
+        let gradient = if self.steps_ahead() > 0 { self.gradient() } else { 0 };
+        let cache = (pages as f64 * self.page_bytes()) as u64;
         Parts { cache, gradient, activations, ..self.lasting() }
     }
 
-    /// The height of the backward pass: the output layer, or the last block's MLP or attention.
     pub fn learning(&self) -> Parts {
-        if !self.settings.memory.learns {
-            return self.lasting();
-        }
-        let (w, gpu, [rows, targets]) = (self.widths(), self.target.gpu, self.micro_batch());
-        let saved =
-            rows * (self.shape.layers as f64 * w.hidden + 4.0 * self.shape.heads.size as f64);
-        let logits =
-            targets.min(piece(self.sizes.chunk_tokens) as f64) * self.shape.vocabulary as f64;
-        let head = 3.0 * targets * w.hidden
-            + if gpu { logits * (4.0 + self.size()) } else { targets * w.hidden };
-
-        // The gradient, the normed input, and queries, keys and values before and after their norm.
-        let normed = if self.shape.head_norms { w.queries + w.keys } else { 0.0 };
-        let held = rows * (2.0 * w.hidden + w.queries + 2.0 * w.keys + normed);
-        let chunk = rows.min(self.sizes.chunk_tokens as f64);
-        let mlp = rows * (w.queries + w.hidden)
-            + chunk * (4.0 * w.inner + w.hidden)
-            + self.dequantized().max(chunk * w.inner);
-        let attention = match gpu {
-            true => {
-                let keys = 2.0 * w.keys * (1.0 + 4.0 / self.size());
-                rows * (2.0 * w.queries + keys)
-                    + self.scores(self.longest(), 8.0 + 2.0 * self.size())
-            }
-            false => rows * (5.0 * w.queries + 6.0 * w.keys),
-        };
-        let activations = ((saved + head.max(held + mlp.max(attention)))
-            * if gpu { 1.0 } else { CPU_SLACK }
-            + self.kept()) as u64;
-        Parts { gradient: self.gradient(), cache: self.kept_cache(), activations, ..self.lasting() }
+        self.learning_of(self.micro_batch())
     }
 
-    /// The adapter passes through one more copy on the host.
-    pub fn updating(&self) -> Parts {
-        let (lasting, copy) =
-            (self.lasting(), if self.target.gpu { 0.0 } else { 4.0 * self.adapter_len() });
+    /// With a micro-batch of this many rows.
+    pub fn learning_of(&self, rows: usize) -> Parts {
+        let Settings { memory, train, .. } = self.settings;
+        if !memory.learns {
+            return self.lasting();
+        }
+        let (counts, work) = (self.activations(), self.work(rows));
+        let pass = counts.learning(work, Keep::default()).max(self.sizes.activation_bytes as f64);
+        let activations =
+            (pass * if self.target.gpu { 1.0 } else { CPU_SLACK } + self.kept()) as u64;
+        let lasting = self.lasting();
+        // After a step's first update, the learner's copy is no longer the sampler's.
+        let copy =
+            if self.target.gpu && train.epochs * train.minibatches > 1 { self.copy() } else { 0.0 };
         let adapter = lasting.adapter.saturating_add(copy as u64);
+        Parts {
+            adapter,
+            gradient: self.gradient(),
+            cache: self.kept_cache(),
+            activations,
+            ..lasting
+        }
+    }
+
+    /// An adapter that is saved or loaded passes through one more copy.
+    pub fn updating(&self) -> Parts {
+        let lasting = self.lasting();
+        let adapter = lasting.adapter.saturating_add(self.gradient());
         Parts { adapter, cache: self.kept_cache(), activations: self.kept() as u64, ..lasting }
+    }
+
+    /// The bytes of activations at which the learner replays least, if it may have most of what is
+    /// spare; 0 if it keeps none. A step that is only one chunk keeps none, and so stays small.
+    pub fn activation_bytes(&self, room: u64) -> u64 {
+        let (counts, work, learning) =
+            (self.activations(), self.work(self.micro_batch()), self.learning());
+        let is_large = self.step_rows() > self.sizes.chunk_tokens as f64;
+        if !(self.is_tuned() && self.settings.memory.learns && is_large) {
+            return 0;
+        }
+        let spare = SPARE_SHARE * room.saturating_sub(learning.total()) as f64;
+        counts.learning(work, counts.keepable(work, learning.activations as f64 + spare)).ceil()
+            as u64
+    }
+
+    pub fn is_tuned(&self) -> bool {
+        kernels::suits_tensor_cores(self.target.dtype, self.shape.widths(), self.shape.heads)
     }
 
     /// The rows that the sampler may keep for the learner, in a tenth of the memory that is spare.
@@ -127,7 +129,28 @@ impl Estimate<'_> {
     }
 
     fn kept_row(&self) -> f64 {
-        (self.shape.layers as f64 + 1.0) * self.widths().hidden
+        self.activations().levels()
+    }
+
+    /// The logits of a step. On the tensor cores each bucket of rows has its own, in a pool whose
+    /// pages are all as large as they.
+    fn decoding(&self) -> f64 {
+        let rows = match self.is_tuned() {
+            true => 3 * self.episodes().next_power_of_two().max(16),
+            false => self.episodes(),
+        };
+        rows as f64 * self.shape.vocabulary as f64 * 4.0
+    }
+
+    fn at_once(&self) -> usize {
+        self.settings.train.concurrency.saturating_mul(1 + self.steps_ahead()).min(MAX_SEQUENCES)
+    }
+
+    /// Those that are decoded together.
+    fn episodes(&self) -> usize {
+        let Settings { train, sampling, .. } = self.settings;
+        let in_flight = sampling.group_size * (1 + self.steps_ahead());
+        train.tasks_per_step().saturating_mul(in_flight).min(self.at_once())
     }
 
     fn step_rows(&self) -> f64 {
@@ -177,40 +200,46 @@ impl Estimate<'_> {
         }
     }
 
-    /// The rows and the targets of the largest micro-batch. A group's prompt stands once, and answers
-    /// that end early may fill it to the brim.
-    fn micro_batch(&self) -> [f64; 2] {
+    /// The rows of the largest micro-batch. A group's prompt stands once, and answers that end early
+    /// may fill it to the brim.
+    fn micro_batch(&self) -> usize {
         let Settings { train, sampling, .. } = self.settings;
-        let groups = train.batch_size.min(train.tasks_per_step().div_ceil(train.minibatches));
-        let answers = groups * sampling.group_size * self.answer();
-        let rows = (groups * self.prompt() + answers)
-            .min(self.sizes.micro_batch_tokens)
-            .max(self.longest());
-        [rows, answers.min(rows - self.prompt())].map(|count| count as f64)
+        let group = self.prompt() + sampling.group_size * self.answer();
+        let joined = match train.micro_batch_tokens {
+            0 => group.max(Train::JOINED_TOKENS),
+            stated => stated,
+        };
+        (self.groups() * group).min(joined).min(self.sizes.micro_batch_tokens).max(self.longest())
     }
 
-    /// On a GPU, a sequence's gathered keys and values, and a piece of its scores at `bytes` each.
-    fn scores(&self, len: usize, bytes: f64) -> f64 {
-        let rows = piece(self.sizes.chunk_tokens).min(self.prompt().max(self.answer())).min(len);
-        let each = rows.next_multiple_of(16) as f64 * self.shape.heads.queries as f64 * bytes;
-        f64::from(self.target.gpu)
-            * len.next_multiple_of(128) as f64
-            * (each + 2.0 * self.widths().keys)
+    fn groups(&self) -> usize {
+        let train = &self.settings.train;
+        train.batch_size.min(train.tasks_per_step().div_ceil(train.minibatches))
     }
 
-    /// On a GPU, the largest matrix while it is dequantised.
-    fn dequantized(&self) -> f64 {
-        f64::from(self.target.gpu && self.quantized())
-            * self.shape.hidden as f64
-            * self.widths().inner
+    fn work(&self, rows: usize) -> Work {
+        let answers = self.groups() * self.settings.sampling.group_size * self.answer();
+        let targets = answers.min(rows.saturating_sub(self.prompt()));
+        Work { rows, targets, longest: self.longest(), span: self.prompt().max(self.answer()) }
     }
 
-    fn widths(&self) -> Widths {
-        let Architecture { hidden, intermediate, heads, .. } = *self.shape;
-        let [hidden, inner, queries, keys] =
-            [hidden, intermediate, heads.queries * heads.size, heads.keys * heads.size]
-                .map(|len| len as f64 * self.size());
-        Widths { hidden, inner, queries, keys }
+    fn activations(&self) -> Activations<'_> {
+        let kernels = match (self.target.gpu, self.is_tuned()) {
+            (false, _) => Kernels::Cpu,
+            (true, false) => Kernels::Portable { dequantizes: self.quantized() },
+            (true, true) => Kernels::TensorCore,
+        };
+        Activations {
+            shape: self.shape,
+            kernels,
+            size: self.size(),
+            chunk: self.sizes.chunk_tokens,
+        }
+    }
+
+    /// The adapter as the products want it.
+    fn copy(&self) -> f64 {
+        self.adapter_len() * self.size()
     }
 
     fn adapter_len(&self) -> f64 {
@@ -222,7 +251,7 @@ impl Estimate<'_> {
             .shape
             .projections()
             .map(|(_, [outputs, inputs])| count(outputs as f64, inputs as f64));
-        self.shape.layers as f64 * block.iter().sum::<f64>()
+        self.shape.layers as f64 * block.sum::<f64>()
     }
 
     fn quantized(&self) -> bool {

@@ -1,12 +1,14 @@
 //! Predicting a run's memory from `config.json`, and choosing sizes that fit.
 
+mod activations;
 mod estimate;
 
 use std::fmt;
 
+pub(crate) use activations::Keep;
 use anyhow::Result;
 use burn::tensor::DType;
-use estimate::Estimate;
+use estimate::{Estimate, SPARE_SHARE};
 use kernels::{PAGE, Processor};
 use rlcore::config::{Device, Quant, Settings};
 use serde::Serialize;
@@ -20,6 +22,13 @@ const GIB: f64 = (1u64 << 30) as f64;
 const ASSUMED_GIB: f64 = 24.0;
 /// Below this, a pass spends its time on launches and on reading weights.
 pub(crate) const LEAST_CHUNK: usize = 128;
+/// The tensor cores' kernels dequantise nothing, and larger chunks only fill the card more evenly.
+const TUNED_CHUNK: usize = 4096;
+/// Where the plan sets the limit on a micro-batch, it is at most this.
+const MOST_MICRO_BATCH: usize = 32_768;
+/// The share of a card's memory that is planned with. Each tensor is an allocation of the driver's, and
+/// the gaps between them take the rest.
+const USABLE_SHARE: f64 = 0.95;
 
 /// What a run will take of its device's memory, if every answer is as long as it may be.
 #[derive(Clone, Debug, Serialize)]
@@ -27,7 +36,7 @@ pub(crate) const LEAST_CHUNK: usize = 128;
 pub struct Plan {
     /// The most at any moment.
     pub peak_bytes: u64,
-    /// Whether that is within `available_bytes`, or those are unknown.
+    /// Whether that is within `available_bytes`, or those are unknown. A GPU keeps 5% of them spare.
     pub fits: bool,
     /// What is held at the peak.
     pub parts: Parts,
@@ -86,8 +95,12 @@ pub struct Sizes {
     pub chunk_tokens: usize,
     /// The limit on the KV cache; `None` if memory is unknown.
     pub cache_tokens: Option<usize>,
+    /// What the KV cache takes from the start; 0 if it grows as needed.
+    pub reserved_tokens: usize,
     /// The most rows whose block inputs are kept from sampling for learning.
     pub kept_tokens: usize,
+    /// What the learner's activations may take so that less is replayed; 0 keeps none.
+    pub activation_bytes: u64,
 }
 
 /// What a plan needs to know of a device.
@@ -117,9 +130,9 @@ pub(crate) fn cache_room(needed: usize, limit: usize, gpu: bool) -> usize {
     needed.next_multiple_of(step).min(limit.max(needed))
 }
 
-/// On a GPU, this many rows have attention scores or logits at a time.
-pub(crate) fn piece(chunk: usize) -> usize {
-    chunk.div_ceil(4)
+/// On a GPU, this many rows have logits at a time, and with the portable kernels attention scores.
+pub(crate) fn piece(chunk: usize, tuned: bool) -> usize {
+    chunk.div_ceil(if tuned { 8 } else { 4 })
 }
 
 impl Target {
@@ -131,6 +144,12 @@ impl Target {
             dtype: processor.dtype(),
             available,
         }
+    }
+
+    /// The bytes to plan with.
+    fn room(&self) -> Option<u64> {
+        self.available
+            .map(|bytes| if self.gpu { (USABLE_SHARE * bytes as f64) as u64 } else { bytes })
     }
 
     fn absent(name: &str, usual: DType, settings: &Settings) -> Self {
@@ -170,8 +189,9 @@ impl Plan {
     /// Why a run cannot start, if it cannot.
     pub(crate) fn refusal(&self) -> Option<String> {
         let (needed, available) = (Gib(self.peak_bytes), Gib(self.available_bytes?));
+        let spare = if self.peak_bytes <= available.0 { " and 5% to spare" } else { "" };
         Some(format!(
-            "this needs {needed} on {}, but {available} are available. {}",
+            "this needs {needed}{spare} on {}, but {available} are available. {}",
             self.device,
             self.advice.as_ref()?
         ))
@@ -179,19 +199,31 @@ impl Plan {
 
     /// Lowers the micro-batch and then the chunk until learning fits, and gives the cache what is left.
     fn fitted(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
-        let (memory, room) = (&settings.memory, target.available.unwrap_or(u64::MAX));
-        // The MLP's four wide tensors then take about as much as one dequantised matrix of a 7B model.
-        let usual =
-            (1 << (20_000_000 / shape.intermediate).max(1).ilog2()).clamp(LEAST_CHUNK, 2048);
+        let (memory, room) = (&settings.memory, target.room().unwrap_or(u64::MAX));
         let sizes = Sizes {
             micro_batch_tokens: settings.train.micro_batch_tokens,
-            chunk_tokens: if memory.chunk_tokens == 0 { usual } else { memory.chunk_tokens },
+            chunk_tokens: memory.chunk_tokens,
             cache_tokens: None,
+            reserved_tokens: 0,
             kept_tokens: 0,
+            activation_bytes: 0,
         };
         let mut estimate = Estimate { shape, settings, target, sizes };
+        if memory.chunk_tokens == 0 {
+            // The MLP's four wide tensors then take about as much as one dequantised matrix of a 7B model.
+            let usual =
+                (1 << (20_000_000 / shape.intermediate).max(1).ilog2()).clamp(LEAST_CHUNK, 2048);
+            estimate.sizes.chunk_tokens = if estimate.is_tuned() { TUNED_CHUNK } else { usual };
+        }
         // With the least cache, sequences are recomputed, which takes the most beside it.
         estimate.sizes.cache_tokens = Some(estimate.longest());
+        if settings.train.micro_batch_tokens == 0 {
+            // Prompts may be longer than assumed, so this is what fits, and not what is expected.
+            let mut limits = (LEAST_CHUNK..=MOST_MICRO_BATCH).rev().step_by(LEAST_CHUNK);
+            let fitting = limits.find(|rows| estimate.learning_of(*rows).total() <= room);
+            estimate.sizes.micro_batch_tokens =
+                fitting.unwrap_or(LEAST_CHUNK).max(estimate.longest());
+        }
         while estimate.learning().total() > room {
             let (longest, sizes) = (estimate.longest(), &mut estimate.sizes);
             if sizes.micro_batch_tokens > longest {
@@ -206,12 +238,18 @@ impl Plan {
         let cached = phases.into_iter().filter(|parts| parts.cache > 0);
         let beside = cached.map(|parts| Parts { cache: 0, ..parts }.total()).max();
         let left = room.saturating_sub(beside.unwrap_or(0));
-        let fitting = (0.9 * left as f64 / estimate.page_bytes()) as usize * PAGE;
+        let fitting = (SPARE_SHARE * left as f64 / estimate.page_bytes()) as usize * PAGE;
         estimate.sizes.cache_tokens = match memory.cache_tokens {
             0 => target.available.map(|_| fitting.max(estimate.longest().next_multiple_of(PAGE))),
             stated => Some(stated),
         };
-        estimate.sizes.kept_tokens = target.available.map_or(0, |room| estimate.keepable(room));
+        if estimate.is_tuned() && memory.learns {
+            estimate.sizes.reserved_tokens = estimate.cache_pages().0 * PAGE;
+        }
+        if let Some(room) = target.room() {
+            estimate.sizes.kept_tokens = estimate.keepable(room);
+            estimate.sizes.activation_bytes = estimate.activation_bytes(room);
+        }
         let phases = Phases {
             sampling: estimate.sampling(),
             learning: estimate.learning(),
@@ -335,7 +373,7 @@ impl fmt::Display for Plan {
             cache_tokens.map_or(String::new(), |most| format!(", at most {most} in the cache"));
         writeln!(
             f,
-            "\n{micro_batch_tokens} tokens in a micro-batch, {chunk_tokens} in a chunk{cache}"
+            "\nat most {micro_batch_tokens} tokens in a micro-batch, {chunk_tokens} in a chunk{cache}"
         )?;
         f.write_str(&self.verdict())
     }

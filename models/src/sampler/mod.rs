@@ -1,5 +1,6 @@
 //! The local sampler: continuous batching over a paged KV cache, on a thread of its own.
 
+mod drafts;
 mod engine;
 mod kept;
 mod pages;
@@ -7,8 +8,9 @@ mod parking;
 mod replays;
 mod reply;
 mod sequence;
+mod step;
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak, mpsc};
 
 use anyhow::{Context, Result};
@@ -18,6 +20,7 @@ use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input}
 use rltrain::Batch;
 use tokio::sync::oneshot;
 
+use self::engine::CacheRoom;
 use self::kept::{Kept, Past};
 use self::parking::Claim;
 use crate::decoder::Decoder;
@@ -41,11 +44,9 @@ pub(crate) struct LocalSampler {
 /// Weights to sample from. A request keeps those that it started with.
 #[derive(Default)]
 struct Version {
-    lora: Option<Lora>,
+    lora: Option<Arc<Lora>>,
     number: u64,
     kept: Mutex<Kept>,
-    /// The stamp of the last adapter that was found equal to `lora`, or 0.
-    matched: AtomicU64,
 }
 
 enum Order {
@@ -68,15 +69,18 @@ impl LocalSampler {
     pub fn start(
         decoder: Arc<Decoder>,
         template: Arc<ChatTemplate>,
-        reference: Option<Lora>,
-        Sizes { cache_tokens, kept_tokens, .. }: Sizes,
+        reference: Option<Arc<Lora>>,
+        Sizes { cache_tokens, reserved_tokens, kept_tokens, .. }: Sizes,
     ) -> Result<Self> {
-        let limit = cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE));
+        let room = CacheRoom {
+            limit: cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE)),
+            first: reserved_tokens / kernels::PAGE,
+        };
         let (orders, queue) = mpsc::channel();
         let shared = decoder.clone();
         std::thread::Builder::new()
             .name("sampler".into())
-            .spawn(move || engine::serve(&shared, &template, limit, &queue))?;
+            .spawn(move || engine::serve(&shared, &template, room, &queue))?;
         let reference = Arc::new(Version { lora: reference, ..Version::default() });
         let (claims, current) = (Arc::default(), RwLock::new(reference.clone()));
         Ok(Self { decoder, orders, claims, current, reference, kept_tokens })
@@ -84,26 +88,26 @@ impl LocalSampler {
 
     /// The input of each block from `first` on and the output of the last, if all of the batch was
     /// sampled for a training step with just these weights.
-    pub fn recall(&self, batch: &Batch, lora: &Lora, first: usize) -> Option<Vec<Tensor<2>>> {
+    pub fn recall(&self, batch: &Batch, lora: &Arc<Lora>, first: usize) -> Option<Vec<Tensor<2>>> {
         let version = self.current.read().unwrap_or_else(PoisonError::into_inner).clone();
+        version.lora.as_ref().filter(|own| Arc::ptr_eq(own, lora))?;
         let (kept, shape) = (version.kept(), &self.decoder.shape);
         let rows = kept.find(batch)?;
-        let levels = (first..=shape.layers).map(|level| kept.level(&rows, level, shape.hidden));
-        version.matches(lora).then(|| levels.collect())
+        Some((first..=shape.layers).map(|level| kept.level(&rows, level, shape.hidden)).collect())
+    }
+
+    /// Has later requests answered by the weights that `make` gives. The caller holds the device's turn.
+    pub fn replace(&self, number: u64, make: impl FnOnce() -> Result<Arc<Lora>>) -> Result<()> {
+        // The old weights go first, and no request starts in between.
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        *current = self.reference.clone();
+        let kept = Mutex::new(Kept::new(self.kept_tokens));
+        *current = Arc::new(Version { lora: Some(make()?), number, kept });
+        Ok(())
     }
 }
 
 impl Version {
-    /// Whether these weights compute what `lora` does. A step's micro-batches share one comparison.
-    fn matches(&self, lora: &Lora) -> bool {
-        let is_same = self.matched.load(Ordering::Relaxed) == lora.stamp()
-            || self.lora.as_ref().is_some_and(|own| own.equals(lora));
-        if is_same {
-            self.matched.store(lora.stamp(), Ordering::Relaxed);
-        }
-        is_same
-    }
-
     fn kept(&self) -> MutexGuard<'_, Kept> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -147,15 +151,13 @@ impl Sampler for LocalSampler {
 
     async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
         let Adapter { weights, rank, alpha, .. } = adapter;
-        let checked = lora::check(&self.decoder.shape, weights, *rank)?;
-        let _turn = self.decoder.turns.take();
-        // The old weights go first, and no request starts in between.
-        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
-        *current = self.reference.clone();
-        let lora = Some(Lora::frozen(&self.decoder.processor, &checked, *alpha)?);
-        let kept = Mutex::new(Kept::new(self.kept_tokens));
-        *current = Arc::new(Version { lora, number, kept, ..Version::default() });
-        Ok(())
+        let Decoder { processor, shape, turns, .. } = &*self.decoder;
+        lora::check(shape, weights, *rank)?;
+        let _turn = turns.take();
+        self.replace(number, || {
+            Ok(Lora::new(processor, &lora::upload(processor, shape, weights, *rank)?, *alpha)?
+                .into())
+        })
     }
 
     fn pinned(&self) -> Option<Arc<dyn Sampler>> {
@@ -180,6 +182,7 @@ mod tests {
     use super::*;
     use crate::architecture::Architecture;
     use crate::hub::Files;
+    use crate::plan::Keep;
 
     #[tokio::test]
     async fn what_is_kept_gives_the_learner_its_own_bits() {
@@ -189,8 +192,9 @@ mod tests {
         let template = Arc::new(ChatTemplate::load(&files, shape.context).unwrap());
         let (size, trained) = (config::Lora::default(), Adapter::read(&golden).unwrap());
         let matrices = lora::initialize(&shape, &size, Seed(0), Some(&trained)).unwrap();
-        let pairs = lora::check(&shape, &matrices, size.rank).unwrap();
-        let lora = Lora::new(&cpu, &pairs, size.alpha).unwrap();
+        let parameters = lora::upload(&cpu, &shape, &matrices, size.rank).unwrap();
+        let [lora, other] =
+            [(); 2].map(|()| Arc::new(Lora::new(&cpu, &parameters, size.alpha).unwrap()));
         let mut weights = crate::weights::Weights::open(&files, &cpu, Default::default()).unwrap();
         let decoder = Arc::new(Decoder::load(&mut weights, shape, 16).unwrap());
         // The cache is so small that answers are evicted, and computed again.
@@ -198,10 +202,12 @@ mod tests {
             micro_batch_tokens: 0,
             chunk_tokens: 16,
             cache_tokens: Some(200),
+            reserved_tokens: 0,
             kept_tokens: 1000,
+            activation_bytes: 0,
         };
         let sampler = LocalSampler::start(decoder.clone(), template, None, sizes).unwrap();
-        sampler.load(&Adapter::new("", size.rank, size.alpha, matrices), 0).await.unwrap();
+        sampler.replace(0, || Ok(lora.clone())).unwrap();
 
         let mut sampling = Sampling::default();
         (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 40);
@@ -215,17 +221,18 @@ mod tests {
         let all = tokio::join!(of_a_step(0), of_a_step(1), of_a_step(2), of_a_step(3));
         let batch = Batch::new(&<[_; 4]>::from(all), 1.0);
 
-        let learn = |known| {
-            let pass = decoder.forward(&batch, Some(&lora), true, known).unwrap();
-            let (scores, mut sum) = (pass.scores.clone(), lora.zeros_like());
-            decoder.backward(pass, &lora, scores.ones_like(), &mut sum);
-            (kernels::read(&scores).unwrap(), sum.to_matrices(&decoder.shape).unwrap())
+        let learn = |blocks, known| {
+            let keep = Keep { blocks, logits: false };
+            let forward = decoder.forward(&batch, Some(&lora), Some(keep), known).unwrap();
+            let (scores, mut sums) = (forward.scored.scores.clone(), parameters.zeros_like());
+            decoder.backward(forward, &lora, scores.ones_like(), &mut sums);
+            (kernels::read(&scores).unwrap(), sums.read().unwrap())
         };
-        assert!(learn(Some(sampler.recall(&batch, &lora, 0).unwrap())) == learn(None));
+        let replayed = learn(0, None);
+        assert!(learn(0, Some(sampler.recall(&batch, &lora, 0).unwrap())) == replayed);
+        assert!(learn(1, None) == replayed);
 
-        let mut moved = lora.clone();
-        moved.tensors_mut().last().unwrap().inplace(|tensor| tensor + 1e-3);
-        assert!(sampler.recall(&batch, &moved, 0).is_none());
+        assert!(sampler.recall(&batch, &other, 0).is_none());
         let evaluated = Batch::new(&[answer(4, None).await], 1.0);
         assert!(sampler.recall(&evaluated, &lora, 0).is_none());
     }

@@ -88,6 +88,15 @@ impl Pages {
             self.held.iter().map(|(lease, filled)| Page { index: lease.index, filled: *filled });
         Run { len, pages: pages.collect() }
     }
+
+    /// Gives up all but the first `len` positions. What goes must be the sequence's own.
+    pub fn truncate(&mut self, mut len: usize) {
+        self.held.retain_mut(|(_, filled)| {
+            *filled = len.min(*filled);
+            len -= *filled;
+            *filled > 0
+        });
+    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-//! On a card, a decoding step that is like the last one is recorded, and replayed from then on.
+//! On a card, decoding steps are replayed from recordings: one for each bucket of rows.
+//!
+//! All smaller buckets are recorded along with a new one, so an answer that ends costs nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use burn::tensor::Tensor;
-use kernels::{Failure, KvCache, Layout, Recording};
+use kernels::{Failure, KvCache, Layout, Recording, StepRoom};
 
 use super::Version;
 use crate::decoder::Decoder;
@@ -11,44 +12,52 @@ use crate::decoder::Decoder;
 /// It must be reset before the caches move.
 #[derive(Default)]
 pub(super) struct Replays {
-    /// The weights and the outline of the last step.
-    last: Option<(Arc<Version>, [usize; 2])>,
-    recording: Option<Recording>,
-}
-
-/// Why a step has no logits.
-pub(super) enum Refusal {
-    /// The step may succeed unrecorded, but the caches are lost.
-    Recording(Failure),
-    Step(Failure),
+    /// For each set of weights, from the fewest rows on.
+    recordings: Vec<(Weak<Version>, Vec<Recording>)>,
 }
 
 impl Replays {
-    /// Adds a token of each sequence to the caches, and returns the logits of the next.
-    pub fn step(
+    /// The smallest recording that fits a step, or `None` if it has too many rows for any. The caches
+    /// have room for `cache_pages`, and after a failure they are lost.
+    pub fn find(
         &mut self,
         decoder: &Decoder,
         version: &Arc<Version>,
-        (tokens, layout): (&[u32], Layout),
-        caches: &mut [KvCache],
-    ) -> Result<Tensor<2>, Refusal> {
-        let (inputs, outline) = (decoder.inputs(tokens, &layout), layout.outline());
-        let mut work = |inputs, layout: &Layout| {
-            decoder.logits(&decoder.extend(inputs, layout, version.lora.as_ref(), caches, None))
+        layout: &Layout,
+        (caches, cache_pages): (&mut [KvCache], usize),
+    ) -> Result<Option<&Recording>, Failure> {
+        let buckets = decoder.processor.step_rows();
+        let Some(bucket) = buckets.iter().position(|rows| *rows >= layout.positions().len()) else {
+            return Ok(None);
         };
-        let before = self.last.replace((version.clone(), outline));
-        if !before.is_some_and(|(weights, last)| Arc::ptr_eq(&weights, version) && last == outline)
-        {
-            self.recording = None;
-            return Ok(work(inputs, &layout));
+        let recordings = self.of(version);
+        if recordings.get(bucket).is_some_and(|recording| !recording.fits(layout)) {
+            // The portable kernels are recorded for a length, which the sequences have outgrown.
+            recordings.clear();
         }
-        let recording = match self.recording.take() {
-            Some(recording) => recording,
-            None => {
-                let own = decoder.inputs(tokens, &layout);
-                Recording::new(own, layout.clone(), work).map_err(Refusal::Recording)?
-            }
-        };
-        self.recording.insert(recording).replay(&inputs, &layout).map_err(Refusal::Step)
+        for &rows in buckets[..=bucket].iter().skip(recordings.len()) {
+            let (width, heads) = (decoder.shape.hidden, decoder.shape.heads);
+            let tiles = layout.tiles().next_power_of_two();
+            let room = StepRoom { rows, width, heads, cache_pages, tiles };
+            recordings.push(Recording::new(&decoder.processor, room, |x, at| {
+                decoder.logits(&decoder.extend(x, at, version.lora.as_deref(), caches, None))
+            })?);
+        }
+        Ok(Some(&recordings[bucket]))
+    }
+
+    /// Frees the weights that only recordings still hold.
+    pub fn sweep(&mut self) {
+        self.recordings.retain(|(version, _)| version.strong_count() > 0);
+    }
+
+    fn of(&mut self, version: &Arc<Version>) -> &mut Vec<Recording> {
+        let version = Arc::downgrade(version);
+        let known = self.recordings.iter().position(|(other, _)| other.ptr_eq(&version));
+        let index = known.unwrap_or_else(|| {
+            self.recordings.push((version, Vec::new()));
+            self.recordings.len() - 1
+        });
+        &mut self.recordings[index].1
     }
 }

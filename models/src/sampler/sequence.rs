@@ -6,6 +6,7 @@ use kernels::Draw;
 use rlcore::{Completion, NotFinite, Repetition, Stop};
 
 use super::Job;
+use super::drafts::Drafter;
 use super::kept::Past;
 use super::pages::Pages;
 use super::reply::Reply;
@@ -21,12 +22,14 @@ pub(super) struct Sequence {
     pub past: Option<Past>,
     pub ids: Vec<u32>,
     logprobs: Vec<f32>,
+    /// `None` where no row is spare.
+    drafter: Option<Drafter>,
     reply: Reply,
     repetition: Repetition,
 }
 
 impl Sequence {
-    pub fn new(job: Job) -> Self {
+    pub fn new(job: Job, drafter: Option<Drafter>) -> Self {
         Self {
             repetition: Repetition::new(&job.request.sampling),
             job,
@@ -35,6 +38,7 @@ impl Sequence {
             past: None,
             ids: Vec::new(),
             logprobs: Vec::new(),
+            drafter,
             reply: Reply::default(),
         }
     }
@@ -44,28 +48,45 @@ impl Sequence {
         [&self.job.request.ids, &self.ids[..self.ids.len().saturating_sub(1)]].concat()
     }
 
-    /// Each token's random number comes from the request's seed and the token's place alone.
-    pub fn draw(&self) -> Draw {
+    /// A guess at its next tokens, at most `most`, and none that would be its last for their number.
+    pub fn draft(&self, most: usize) -> Vec<u32> {
+        let left = self.job.request.sampling.max_new_tokens - self.ids.len();
+        let drafter = self.drafter.as_ref().filter(|_| self.past.is_none());
+        drafter.map_or(Vec::new(), |drafter| drafter.draft(most.min(left - 1)))
+    }
+
+    /// For the token that is `ahead` of the next. Its random number comes from the request's seed and
+    /// its place alone.
+    pub fn draw(&self, ahead: usize) -> Draw {
         let (sampling, seed) = (&self.job.request.sampling, self.job.request.seed);
         Draw {
             temperature: sampling.temperature as f32,
             top_k: sampling.top_k,
             top_p: sampling.top_p,
-            uniform: seed.child("token", self.ids.len() as u64).uniform(),
+            uniform: seed.child("token", (self.ids.len() + ahead) as u64).uniform(),
         }
     }
 
-    /// Adds a token, and says why the sequence ends with it, if it does.
-    pub fn push(
+    /// Adds tokens up to one that it ends with, and then says why. Its pages give up drafts that were
+    /// wrong, or came too late.
+    pub fn extend(
         &mut self,
-        token: u32,
-        logprob: f32,
+        drawn: &[(u32, f32)],
         template: &ChatTemplate,
-    ) -> Result<Option<Stop>> {
+    ) -> Option<Result<Stop>> {
+        let stop = drawn
+            .iter()
+            .find_map(|&(token, logprob)| self.push(token, logprob, template).transpose());
+        self.pages.truncate(self.job.request.ids.len() + self.ids.len().saturating_sub(1));
+        stop
+    }
+
+    fn push(&mut self, token: u32, logprob: f32, template: &ChatTemplate) -> Result<Option<Stop>> {
         ensure!(logprob.is_finite(), NotFinite("the model's logits".into()));
         let is_stuck = self.repetition.is_stuck(&self.ids, token);
         self.ids.push(token);
         self.logprobs.push(logprob);
+        self.drafter.iter().for_each(|drafter| drafter.push(token));
         let (request, len) = (&self.job.request, self.ids.len());
         let in_all = request.sampled_before + len;
         let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));

@@ -25,7 +25,6 @@ impl Settings {
             ("sampling.max_new_tokens", sampling.max_new_tokens, 1 << 30),
             ("train.batch_size", train.batch_size, 1 << 16),
             ("train.grad_accum", train.grad_accum, 1 << 16),
-            ("train.micro_batch_tokens", train.micro_batch_tokens, 1 << 30),
             ("train.epochs", train.epochs, 1 << 10),
             ("train.minibatches", train.minibatches, 1 << 16),
             ("train.keep_checkpoints", train.keep_checkpoints, 1 << 30),
@@ -46,6 +45,7 @@ impl Settings {
         }
         let optional = [
             ("sampling.max_repeated_tokens", sampling.max_repeated_tokens, 16, 1 << 16),
+            ("train.micro_batch_tokens", train.micro_batch_tokens, 1, 1 << 30),
             ("train.step_tokens", train.step_tokens, 1, 1 << 40),
             ("train.staleness", train.staleness, 1, 16),
             ("memory.cache_tokens", memory.cache_tokens, 32, 1 << 30),

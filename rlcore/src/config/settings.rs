@@ -136,7 +136,8 @@ pub struct Train {
     pub batch_size: usize,
     /// A step draws `batch_size * grad_accum` tasks.
     pub grad_accum: usize,
-    /// A micro-batch with more tokens than this, after sharing, is split further.
+    /// A micro-batch with more tokens than this, after sharing, is split further. With 0 it holds
+    /// whole groups, as far as memory allows.
     pub micro_batch_tokens: usize,
     /// The tokens that a step may sample; 0 is 4096 for each episode.
     pub step_tokens: usize,
@@ -230,6 +231,9 @@ impl Settings {
 }
 
 impl Train {
+    /// With `micro_batch_tokens` at 0, groups share a micro-batch up to this many tokens.
+    pub const JOINED_TOKENS: usize = 2048;
+
     /// How many tasks a step draws.
     pub fn tasks_per_step(&self) -> usize {
         self.batch_size.saturating_mul(self.grad_accum)
@@ -267,7 +271,7 @@ impl Default for Train {
             steps: 40,
             batch_size: 2,
             grad_accum: 1,
-            micro_batch_tokens: 2048,
+            micro_batch_tokens: 0,
             step_tokens: 0,
             epochs: 1,
             minibatches: 1,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-use rlcore::config::Settings;
+use rlcore::config::{Settings, Train};
 use rlcore::{Group, Weights};
 
 use crate::learners::Followers;
@@ -191,8 +191,8 @@ fn minibatches(data: &[Datum], count: usize) -> Vec<Range<usize>> {
         .collect()
 }
 
-/// Cuts the segments into batches of at most `batch_size` groups and `micro_batch_tokens` rows. A
-/// segment that is longer than that stands alone.
+/// Cuts the segments into batches of at most `batch_size` groups and `micro_batch_tokens` rows. A group
+/// is cut only if it is larger than that, and a segment that is stands alone.
 fn micro_batches(
     policy: &dyn Policy,
     groups: &[Group],
@@ -201,15 +201,29 @@ fn micro_batches(
 ) -> Result<Vec<(Range<usize>, Batch)>> {
     let sequences = segments.iter().map(|id| Sequence::of(id.find(groups)?));
     let sequences = sequences.collect::<Result<Vec<_>>>()?;
-    let most = settings.train.micro_batch_tokens.min(policy.micro_batch_tokens());
+    let [joined, most] = match settings.train.micro_batch_tokens {
+        0 => [Train::JOINED_TOKENS, usize::MAX],
+        stated => [stated; 2],
+    }
+    .map(|rows| rows.min(policy.micro_batch_tokens()));
+    let added = |at: usize| sequences[at].rows_beyond(Some(&sequences[at - 1]));
     let mut batches = Vec::new();
     let mut start = 0;
     while start < segments.len() {
         let (mut end, mut rows, mut tasks) = (start + 1, sequences[start].rows_beyond(None), 1);
         while end < segments.len() {
-            rows += sequences[end].rows_beyond(Some(&sequences[end - 1]));
-            tasks += usize::from(segments[end].group != segments[end - 1].group);
-            if rows > most || tasks > settings.train.batch_size {
+            let group = segments[end].group;
+            if group != segments[end - 1].group {
+                let whole = (end..segments.len()).take_while(|at| segments[*at].group == group);
+                tasks += 1;
+                if tasks > settings.train.batch_size
+                    || rows + whole.map(added).sum::<usize>() > joined
+                {
+                    break;
+                }
+            }
+            rows += added(end);
+            if rows > most {
                 break;
             }
             end += 1;

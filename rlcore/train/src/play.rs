@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use rlcore::{Adapter, Budget, Config, Group, Seed, Task};
+use anyhow::{Context, Result, ensure};
+use rlcore::registry::Kind;
+use rlcore::{Adapter, Budget, Config, Group, NotFinite, Sampler, Seed, Task};
 use tokio::runtime::Handle;
 
 use crate::clock::Clocked;
@@ -59,13 +60,24 @@ impl Trainer {
             }
             self.enqueue(drawn)?;
         }
-        self.publish(self.policy.adapter()?, self.done).await
+        self.publish(self.done).await
     }
 
-    /// Has steps that are drawn from now on played by this adapter.
-    pub(crate) async fn publish(&mut self, adapter: Adapter, version: u64) -> Result<()> {
-        self.sampler.load(&adapter, version).await?;
-        self.published = (self.config.train.staleness > 0).then(|| Arc::new(adapter));
+    /// Has steps that are drawn from now on played by the policy's adapter. It is read to the host only
+    /// for a sampler elsewhere, or for the checkpoints of steps ahead.
+    pub(crate) async fn publish(&mut self, version: u64) -> Result<()> {
+        let is_local = self.config.plugin(<dyn Sampler>::TABLE, "local").is_some();
+        let is_published = is_local && self.policy.publish(version)?;
+        let is_kept = self.config.train.staleness > 0;
+        if is_published && !is_kept {
+            return Ok(());
+        }
+        let adapter = self.policy.adapter()?;
+        if !is_published {
+            ensure!(adapter.weights.is_finite(), NotFinite("the updated adapter".into()));
+            self.sampler.load(&adapter, version).await?;
+        }
+        self.published = is_kept.then(|| Arc::new(adapter));
         Ok(())
     }
 
@@ -178,6 +190,9 @@ impl Trainer {
     async fn draw(&mut self, mut seed: Seed) -> Result<Option<Task>> {
         let demonstrates = self.algorithm.needs().demonstrations;
         for skipped in 1.. {
+            if self.tasks.wants_device() {
+                self.policy.make_room();
+            }
             let Some(task) = self.tasks.next(seed).await? else { break };
             let checked = self.runner.check_task(&task).and_then(|()| match demonstrates {
                 true => self.runner.check_demonstration(&task),

@@ -79,6 +79,9 @@ pub trait Policy: Send {
         false
     }
 
+    /// Lets other programs have the device's memory that it is not using now.
+    fn make_room(&self) {}
+
     /// The accumulated gradient, under the adapter's names.
     fn gradients(&self) -> Result<Matrices>;
 
@@ -92,13 +95,21 @@ pub trait Policy: Send {
     /// The adapter as it is now.
     fn adapter(&self) -> Result<Adapter>;
 
+    /// Gives [`Policy::sampler`] the adapter as it is now, without a trip through the host. Returns
+    /// false if it cannot, and then [`Sampler::load`] is used. An adapter that is not finite gives
+    /// [`rlcore::NotFinite`].
+    fn publish(&self, _version: u64) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Takes over another learner's adapter, and discards the accumulated gradient. Only
     /// `learners.count` above 1 needs this.
     fn load(&mut self, _adapter: &Adapter) -> Result<()> {
         anyhow::bail!("this policy cannot be one of several learners")
     }
 
-    /// A sampler that shares the base weights. It sees updates only through [`Sampler::load`].
+    /// A sampler that shares the base weights. It sees updates only through [`Sampler::load`] and
+    /// [`Policy::publish`].
     fn sampler(&self) -> Arc<dyn Sampler>;
 
     /// The model's tokenizer and chat template.

@@ -153,9 +153,7 @@ impl Trainer {
         let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
         let followers = &mut self.followers;
         let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer, followers)?;
-        let adapter = policy.adapter()?;
-        ensure!(adapter.weights.is_finite(), NotFinite("the updated adapter".into()));
-        runtime.block_on(self.publish(adapter, self.done + 1))?;
+        runtime.block_on(self.publish(self.done + 1))?;
 
         self.done += 1;
         self.plugins = Plugins { tasks: self.tasks.save()?, algorithm: self.algorithm.save()? };

@@ -1,6 +1,7 @@
 //! `temper doctor`. It reads no model, and with `--gpu` needs neither a network nor a sandbox.
 
 mod model;
+mod profile;
 mod step;
 mod timing;
 mod toolchains;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use kernels::{Processor, checks};
 use rlcore::config::{Device, Sources};
-use rlcore::{Json, bad_input, text};
+use rlcore::{Json, bad_input, ensure_input, text};
 use serde_json::json;
 
 use crate::commands::options::given;
@@ -21,7 +22,7 @@ const WORKLOAD: &str = r#"
 [default]
 model = { quant = "nf4", lora = { rank = 32, alpha = 64 }, decoder = { random_weights = true } }
 sampling = { group_size = 8, max_new_tokens = 256, ignore_stop_tokens = true }
-train = { batch_size = 1 }
+train = { batch_size = 1, concurrency = 256 }
 "#;
 
 #[derive(clap::Args)]
@@ -35,6 +36,9 @@ pub struct Args {
     /// Run only these stages
     #[arg(long, requires = "gpu", value_delimiter = ',', value_name = "STAGE,...")]
     only: Vec<Stage>,
+    /// Run only the kernel checks whose name holds this
+    #[arg(long, requires = "gpu", value_name = "TEXT")]
+    case: Option<String>,
     /// A config.json whose shape is measured [default: Qwen2.5-7B's]
     #[arg(long, requires = "gpu", value_name = "FILE")]
     shape: Option<PathBuf>,
@@ -49,6 +53,7 @@ pub struct Args {
 enum Stage {
     Kernels,
     Step,
+    Profile,
     Speed,
     Memory,
 }
@@ -93,7 +98,13 @@ impl Args {
 
         let wants = |stage: Stage| self.only.is_empty() || self.only.contains(&stage);
         if wants(Stage::Kernels) {
-            for check in checks::against_cpu(&gpu) {
+            let part = self.case.as_deref().unwrap_or("");
+            let mut checks = checks::against_cpu(&gpu, part).peekable();
+            ensure_input!(
+                checks.peek().is_some(),
+                "--case: no kernel check on {gpu} is named `{part}`"
+            );
+            for check in checks {
                 report.compare(check.name, check.gap.map_err(Into::into), check.tolerance)?;
             }
         }
@@ -101,9 +112,13 @@ impl Args {
             let checked = step::against_cpu(&config, &gpu, &mut report);
             report.survive("a training step", checked)?;
         }
+        let folder = model::folder(&shape)?;
+        (config.model.name, config.memory.learns) = (folder.path().display().to_string(), true);
+        if wants(Stage::Profile) {
+            let timed = profile::each_kernel(&config, &gpu, &mut report);
+            report.survive("timing the kernels", timed)?;
+        }
         if wants(Stage::Speed) || wants(Stage::Memory) {
-            let folder = model::folder(&shape)?;
-            (config.model.name, config.memory.learns) = (folder.path().display().to_string(), true);
             let measured = timing::measure(
                 &config,
                 &gpu,

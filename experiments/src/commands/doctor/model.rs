@@ -29,6 +29,15 @@ pub fn tiny() -> Json {
     })
 }
 
+/// One of the 7B's key heads with its queries. Its random keys have large biases, as Qwen2.5's do.
+pub fn biased() -> Json {
+    json!({
+        "model_type": "qwen2", "num_hidden_layers": 2, "hidden_size": 192, "intermediate_size": 320,
+        "num_attention_heads": 7, "num_key_value_heads": 1, "head_dim": 128, "vocab_size": 1000,
+        "max_position_embeddings": 512, "dtype": "bfloat16",
+    })
+}
+
 /// A model folder with this `config.json`, and a tokenizer that is never asked anything.
 pub fn folder(config: &Json) -> Result<TempDir> {
     let (folder, words) =

@@ -4,10 +4,11 @@ use anyhow::Result;
 use futures::executor::block_on;
 use kernels::{Processor, checks};
 use rlcore::config::{Device, Precision, Quant};
-use rlcore::{Config, Matrices, Seed, Weights};
+use rlcore::{Adapter, Config, Matrices, Seed, Weights};
 use rltrain::{AdamW, Batch, Policy, Sequence};
+use serde_json::json;
 
-use super::{Report, model};
+use super::{Report, Status, model};
 
 /// A result passes through this many times the roundings of one kernel.
 const DEPTH: f32 = 4.0;
@@ -21,12 +22,7 @@ pub fn against_cpu(config: &Config, gpu: &Processor, report: &mut Report) -> Res
     let mut on_cpu = config.clone();
     (on_cpu.device, on_cpu.model.precision) = (Device::Cpu, Precision::Auto);
 
-    // A fresh adapter's `B` is 0, which would leave `A` with no gradient.
-    let mut adapter = on_cpu.build::<dyn Policy>()?.adapter()?;
-    let values = adapter.weights.0.values_mut().flat_map(|matrix| &mut matrix.values);
-    (0..).zip(values).for_each(|(at, value)| {
-        *value = 0.1 * (Seed(0).child("adapter", at).uniform() as f32 - 0.5)
-    });
+    let adapter = trained(on_cpu.build::<dyn Policy>()?.adapter()?);
     let path = folder.path().join("adapter");
     adapter.write(&path)?;
     (config.model.adapter, on_cpu.model.adapter) = (Some(path.clone()), Some(path));
@@ -63,15 +59,50 @@ pub fn against_cpu(config: &Config, gpu: &Processor, report: &mut Report) -> Res
     block_on(card.sampler().load(&updated, 1))?;
     // The answers cross from one tile of positions into the next, between two replays.
     let prompt = model::tokens("prompt", 0, 3 * 128 - 4);
-    let answers = model::sample(card.as_ref(), std::slice::from_ref(&prompt), &config.sampling)?;
-    let sequences = answers.iter().map(|answer| Sequence::new(&prompt, &answer.ids));
+    let [sampled, scored] = sampled_and_scored(card.as_ref(), cpu.as_ref(), &prompt, &config)?;
+    let gap = checks::gap(&sampled, &scored);
+    report.compare("sampling after the step", Ok(gap), checks::tolerance(gpu))?;
+    logprob_gap(config, gpu, report)
+}
+
+/// What training logs as `logprob_gap`: the mean distance in nats between the card's two sides.
+fn logprob_gap(mut config: Config, gpu: &Processor, report: &mut Report) -> Result<()> {
+    let folder = model::folder(&model::biased())?;
+    (config.model.name, config.model.adapter) = (folder.path().display().to_string(), None);
+    let mut card = config.build::<dyn Policy>()?;
+    let adapter = trained(card.adapter()?);
+    card.load(&adapter)?;
+    block_on(card.sampler().load(&adapter, 1))?;
+    let prompt = model::tokens("prompt", 0, 70);
+    let [sampled, scored] = sampled_and_scored(card.as_ref(), card.as_ref(), &prompt, &config)?;
+    let gaps = sampled.iter().zip(&scored).map(|(a, b)| (a - b).abs());
+    let (gap, limit) = (gaps.sum::<f32>() / sampled.len() as f32, checks::tolerance(gpu));
+    let status = if gap <= limit { Status::Ok } else { Status::Failed };
+    let detail = format!("{gap:.1e} nats between sampler and learner, of {limit:.1e} allowed");
+    report.add(status, "the log-prob gap", &detail, json!({ "gap": gap, "tolerance": limit }))
+}
+
+/// The log-probs of a group's answers, from the policy that draws them and from another.
+fn sampled_and_scored(
+    sampler: &dyn Policy,
+    scorer: &dyn Policy,
+    prompt: &[u32],
+    config: &Config,
+) -> Result<[Vec<f32>; 2]> {
+    let answers = model::sample(sampler, &[prompt.into()], &config.sampling)?;
+    let sequences = answers.iter().map(|answer| Sequence::new(prompt, &answer.ids));
     let batch = Batch::new(&sequences.collect::<Result<Vec<_>>>()?, config.sampling.temperature);
-    let sampled: Vec<f32> = answers.into_iter().flat_map(|answer| answer.logprobs).collect();
-    let gap = checks::gap(
-        &sampled,
-        &batch.by_sequence(&cpu.logprobs(&batch, Weights::Current)?).concat(),
-    );
-    report.compare("sampling after the step", Ok(gap), checks::tolerance(gpu))
+    let scored = batch.by_sequence(&scorer.logprobs(&batch, Weights::Current)?).concat();
+    Ok([answers.into_iter().flat_map(|answer| answer.logprobs).collect(), scored])
+}
+
+/// A fresh adapter's `B` is 0, which would leave `A` with no effect and no gradient.
+fn trained(mut adapter: Adapter) -> Adapter {
+    let values = adapter.weights.0.values_mut().flat_map(|matrix| &mut matrix.values);
+    (0..).zip(values).for_each(|(at, value)| {
+        *value = 0.1 * (Seed(0).child("adapter", at).uniform() as f32 - 0.5)
+    });
+    adapter
 }
 
 fn worst(found: &Matrices, expected: &Matrices) -> f32 {

@@ -2,18 +2,27 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::executor::block_on;
-use kernels::{Processor, checks};
+use futures::future::try_join_all;
+use kernels::{PAGE, Processor, checks};
 use models::Plan;
-use rlcore::Config;
+use rlcore::{Config, Request, Seed};
 use rltrain::{AdamW, Batch, Policy};
 use serde_json::json;
 
 use super::{Report, Status, model};
 
-const DECODED_TOKENS: usize = 64;
-const LEAST_BANDWIDTH_SHARE: f64 = 0.5;
+/// The sequences that are decoded together, and those whose share of the bandwidth is judged.
+pub const BATCHES: [usize; 5] = [1, 8, 32, 64, 256];
+const JUDGED_BATCH: usize = 32;
+const LEAST_BANDWIDTH_SHARE: f64 = 0.6;
+/// Answers that share a prompt while decoding is timed.
+const GROUP: usize = 4;
+/// The clock starts after the first of these tokens, and runs for the second.
+const TOKENS: [usize; 2] = [4, 64];
+/// The most that the plain copy moves.
+const COPIED_BYTES: u64 = 120_000_000;
 const PLAN_TOLERANCE: f64 = 0.1;
 
 pub fn measure(
@@ -22,8 +31,10 @@ pub fn measure(
     [speed, memory]: [bool; 2],
     report: &mut Report,
 ) -> Result<()> {
-    let bandwidth = speed.then(|| checks::bandwidth(gpu)).transpose()?;
-    let (plan, start) = (models::plan(config)?, Instant::now());
+    let plan = models::plan(config)?;
+    let copied = plan.parts.weights.min(COPIED_BYTES) as usize;
+    let bandwidth = speed.then(|| checks::bandwidth(gpu, copied)).transpose()?;
+    let start = Instant::now();
     let mut policy = config.build::<dyn Policy>()?;
     let seconds = start.elapsed().as_secs_f64();
     report.add(Status::Ok, "loading", &format!("{seconds:.1} s"), json!({ "seconds": seconds }))?;
@@ -70,11 +81,19 @@ pub fn measure(
 fn update(policy: &mut dyn Policy, batch: &Batch, config: &Config) -> Result<()> {
     model::learn(policy, batch)?;
     policy.step(&AdamW::at_step(&config.train, 0))?;
-    block_on(policy.sampler().load(&policy.adapter()?, 1))
+    if !policy.publish(1)? {
+        block_on(policy.sampler().load(&policy.adapter()?, 1))?;
+    }
+    Ok(())
 }
 
-/// Each rate is from the difference between a short run and a long one, which leaves out the prefill
-/// and the recording. Both stay within one tile of positions.
+/// The lengths that are timed, for a model with this context.
+pub fn contexts(most: usize) -> Vec<usize> {
+    let mut lengths = [1 << 10, 1 << 13, 1 << 15].map(|len: usize| len.min(most)).to_vec();
+    lengths.dedup();
+    lengths
+}
+
 fn decoding(
     policy: &dyn Policy,
     config: &Config,
@@ -82,36 +101,67 @@ fn decoding(
     bandwidth: f64,
     report: &mut Report,
 ) -> Result<()> {
-    let mut rates = Vec::new();
-    for batch in [1, 8, 32] {
-        let seconds = |tokens: usize| {
-            let (mut sampling, start) = (config.sampling.clone(), Instant::now());
-            (sampling.group_size, sampling.max_new_tokens) = (batch, tokens);
-            model::sample(policy, &[model::tokens("prompt", 0, 32)], &sampling)?;
-            anyhow::Ok(start.elapsed().as_secs_f64())
-        };
-        let (_compiling, short, long) = (seconds(4)?, seconds(4)?, seconds(4 + DECODED_TOKENS)?);
-        let rate = (batch * DECODED_TOKENS) as f64 / (long - short);
-        let check = format!("decoding at batch {batch}");
+    let shape = models::dimensions(&config.model)?;
+    let (contexts, size) = (contexts(shape.context), models::processor(config)?.0.dtype().size());
+    let position_bytes = shape.layers * shape.heads.page_len() / PAGE * size;
+    // Of the adapter's f32, decoding reads a copy in the activations' type.
+    let weight_bytes =
+        plan.parts.weights as usize + plan.phases.learning.gradient as usize / 4 * size;
+    let batches = BATCHES.into_iter().filter(|rows| *rows <= config.train.concurrency);
+    let cases =
+        batches.map(|rows| (rows, contexts[0])).chain(contexts[1..].iter().map(|len| (1, *len)));
+    let mut judged = (0, 0.0);
+    for (rows, context) in cases {
+        // The request that starts the clock needs a row too.
+        let (rows, tokens) = (rows.min(BATCHES[BATCHES.len() - 1] - 1), TOKENS[1].min(context / 4));
+        let prompt = context.saturating_sub(TOKENS[0] + tokens).max(1);
+        let seconds = seconds_per_token(policy, config, rows, [prompt, tokens])?;
+        let positions = rows.div_ceil(GROUP) * prompt + rows * (TOKENS[0] + tokens / 2);
+        let bytes = weight_bytes + positions * position_bytes;
+        let (rate, share) = (rows as f64 / seconds, bytes as f64 / seconds / bandwidth);
+        let figures = json!({
+            "rows": rows, "context": context, "seconds_per_token": seconds, "tokens_per_second": rate,
+            "bytes": bytes, "share": share,
+        });
+        let detail = format!("{:.2} ms a token, {rate:.0} tokens/s", 1e3 * seconds);
         report.add(
             Status::Ok,
-            &check,
-            &format!("{rate:.1} tokens/s"),
-            json!({ "tokens_per_second": rate }),
+            &format!("decoding at batch {rows} and context {context}"),
+            &detail,
+            figures,
         )?;
-        rates.push(rate);
+        if rows <= JUDGED_BATCH && context == contexts[0] {
+            judged = (rows, share);
+        }
     }
-    let share = rates[0] * plan.parts.weights as f64 / bandwidth;
+    let (rows, share) = judged;
     let status = if share < LEAST_BANDWIDTH_SHARE { Status::Flagged } else { Status::Ok };
     let detail = format!(
-        "at batch 1 the weights are read at {:.0}% of the {:.0} GB/s that a plain copy reaches",
+        "at batch {rows} decoding reads its bytes at {:.0}% of the {:.0} GB/s that a plain copy reaches",
         100.0 * share,
         bandwidth / 1e9
     );
-    report.add(
-        status,
-        "bandwidth",
-        &detail,
-        json!({ "share": share, "bytes_per_second": bandwidth }),
-    )
+    let figures = json!({ "rows": rows, "share": share, "bytes_per_second": bandwidth });
+    report.add(status, "bandwidth", &detail, figures)
+}
+
+/// The clock starts when one more request, which is short, has ended. By then all prompts are in the
+/// cache and the step is recorded.
+fn seconds_per_token(
+    policy: &dyn Policy,
+    config: &Config,
+    rows: usize,
+    [prompt, tokens]: [usize; 2],
+) -> Result<f64> {
+    let sampler = policy.sampler();
+    let ended = async |index: usize| {
+        let mut sampling = config.sampling.clone();
+        sampling.max_new_tokens = TOKENS[0] + if index < rows { tokens } else { 0 };
+        let prompt = model::tokens("prompt", index.min(rows - 1) / GROUP, prompt);
+        sampler.sample(Request::new(prompt, sampling, Seed(index as u64))).await?;
+        anyhow::Ok(Instant::now())
+    };
+    let mut ends = block_on(try_join_all((0..=rows).map(ended)))?;
+    let (start, end) = ends.pop().zip(ends.into_iter().min()).context("nothing was decoded")?;
+    Ok((end - start).as_secs_f64() / tokens as f64)
 }

@@ -1,7 +1,7 @@
 //! Making and viewing tensors, and the launch geometry that every kernel shares.
 
 use burn::backend::TensorMetadata;
-use burn::tensor::{DType, Shape};
+use burn::tensor::{Bytes, DType, Shape};
 use burn_cubecl::kernel::{cast, into_contiguous};
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::ir::FloatKind;
@@ -35,9 +35,23 @@ pub fn upload<E: bytemuck::Pod>(like: &CubeTensor, values: &[E], dtype: DType) -
     CubeTensor::new_contiguous(like.client.clone(), like.device.clone(), shape, handle, dtype)
 }
 
+/// Replaces the start of a buffer, where a recording will find it.
+pub fn overwrite<E: bytemuck::Pod>(buffer: &CubeTensor, values: &[E]) {
+    let bytes: &[u8] = bytemuck::cast_slice(values);
+    assert!(bytes.len() <= buffer.meta.num_elements() * buffer.dtype.size());
+    buffer.client.write(&buffer.handle, Bytes::from_bytes_vec(bytes.into()));
+}
+
 /// The tensor in `dtype`, row-major with no gaps. It is copied only if it must be.
 pub fn dense(tensor: &CubeTensor, dtype: DType) -> CubeTensor {
     into_contiguous(cast(tensor.clone(), dtype))
+}
+
+/// A view of a flat buffer from the value `start` on, which must be aligned as the device wants.
+pub fn view(buffer: &CubeTensor, start: usize, shape: [usize; 2]) -> CubeTensor {
+    let handle = buffer.handle.clone().offset_start((start * buffer.dtype.size()) as u64);
+    let (client, device) = (buffer.client.clone(), buffer.device.clone());
+    CubeTensor::new_contiguous(client, device, shape.into(), handle, buffer.dtype)
 }
 
 /// A view with the last two axes swapped.

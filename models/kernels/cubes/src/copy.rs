@@ -136,6 +136,14 @@ pub(crate) fn add(sum: &CubeTensor, term: &CubeTensor) {
     copy.run(Place::rows(term, 0, width), Place::rows(sum, 0, width));
 }
 
+/// Adds a dense `term` to the values of `sums` from `start` on, in place.
+pub fn add_at(sums: &CubeTensor, start: usize, term: &CubeTensor) {
+    let (term, len) = (dense(term, term.dtype), term.meta.num_elements());
+    assert!(start + len <= sums.meta.num_elements());
+    let place = |tensor, start| Place { tensor, start, row_stride: 0, head_stride: 0, table: None };
+    Copy::new([1, 1, len]).adding(true).run(place(&term, 0), place(sums, start));
+}
+
 /// A matrix of zeros on the device of `like`, which holds floats.
 pub(crate) fn zeros(like: &CubeTensor, [rows, width]: [usize; 2], dtype: DType) -> CubeTensor {
     let matrix = empty(like, [rows, width], dtype);

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUmemPool_attribute};
@@ -17,6 +18,8 @@ pub(crate) struct Card {
     pub capability: i32,
     /// The versions in use.
     pub software: String,
+    /// Where the kernels that this compiler makes are kept.
+    pub cache: PathBuf,
 }
 
 impl Card {
@@ -27,13 +30,19 @@ impl Card {
 
     /// What neither this process nor another has taken.
     pub fn free_bytes(&self) -> Option<u64> {
-        self.context.synchronize().ok()?;
+        self.context.bind_to_thread().ok()?;
+        Some(result::mem_get_info().ok()?.0 as u64)
+    }
+
+    /// Hands the freed memory that the driver's pool holds back to the card.
+    pub fn trim(&self) -> Result<(), DriverError> {
+        self.context.synchronize()?;
         // SAFETY: the device is the context's own, and its default pool lives as long as it does.
         unsafe {
             let pool = result::device::get_default_mem_pool(self.context.cu_device());
             let _ = pool.and_then(|pool| result::mem_pool::trim_to(pool, 0));
         }
-        Some(result::mem_get_info().ok()?.0 as u64)
+        Ok(())
     }
 
     /// By default the driver hands freed memory back at every wait, and maps it again for the next
@@ -76,8 +85,9 @@ fn probe() -> Result<Card, String> {
     }
     let context = CudaContext::new(0).map_err(refused)?;
     let (major, minor) = context.compute_capability().map_err(refused)?;
-    let software = format!("sm_{major}{minor}, CUDA {driver}, NVRTC {}", nvrtc::load(driver)?);
-    let card = Card { context, capability: 10 * major + minor, software };
+    let (compiler, cache) = nvrtc::load(driver)?;
+    let software = format!("sm_{major}{minor}, CUDA {driver}, NVRTC {compiler}");
+    let card = Card { context, capability: 10 * major + minor, software, cache };
     let _ = card.keep_freed_memory();
     Ok(card)
 }

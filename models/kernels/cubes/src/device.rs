@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use burn::tensor::Device;
+use cubecl::config::cache::CacheConfig;
 use cubecl::config::memory::CudaAllocator;
 use cubecl::config::streaming::StreamPolicy;
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
 use cubecl::device::WgpuDeviceKind;
 use cubecl::prelude::*;
+use cubecl::records::RecordLevel;
 
 use crate::cuda;
 
@@ -30,6 +32,7 @@ impl Gpu {
     /// The first card that the NVIDIA driver shows, or what to do about there being none.
     pub fn cuda() -> Result<Self, String> {
         let card = cuda::Card::open()?;
+        configure(Some(&card.cache));
         let gpu = Self::open(cubecl::Device::cuda(0).map_err(|error| error.to_string())?);
         let name = format!("{} ({})", gpu.name, card.software);
         Ok(Self { name, bf16: card.capability >= 80, cuda: Some(card), ..gpu })
@@ -45,6 +48,7 @@ impl Gpu {
         {
             return Err("wgpu finds no card".into());
         }
+        configure(None);
         let find = |kind: WgpuDeviceKind| cubecl::Device::wgpu(kind).ok();
         let real =
             find(WgpuDeviceKind::DiscreteGpu(0)).or_else(|| find(WgpuDeviceKind::IntegratedGpu(0)));
@@ -58,13 +62,21 @@ impl Gpu {
     }
 
     fn open(device: cubecl::Device) -> Self {
-        let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
-        // Each stream has memory of its own, and learning must get what sampling has freed.
-        config.streaming.policy = StreamPolicy::Single;
-        config.memory.cuda.allocator = CudaAllocator::Async;
-        CubeClRuntimeConfig::try_set(config);
         let client = device.client();
         let name = client.properties().identity.name.clone();
         Self { device: Device::new(device), name, bf16: false, software: false, cuda: None, client }
     }
+}
+
+/// Only the first call counts. Compiled kernels are kept in `cache`, by card and by build of the program.
+fn configure(cache: Option<&Path>) {
+    let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
+    // Each stream has memory of its own, and learning must get what sampling has freed.
+    config.streaming.policy = StreamPolicy::Single;
+    config.memory.cuda.allocator = CudaAllocator::Async;
+    config.compilation.cache = cache.is_some();
+    config.environment.path =
+        cache.map_or(CacheConfig::Global, |at| CacheConfig::Directory(at.into()));
+    config.environment.records.level = RecordLevel::Off;
+    CubeClRuntimeConfig::try_set(config);
 }

@@ -8,26 +8,29 @@ use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use crate::buffer::{UNITS, arg, cube, cubes, dense, empty, upload};
+use crate::buffer::{UNITS, arg, cube, cubes, empty};
 use crate::reduce::{LOWEST, largest, total};
 
 /// The bits of f32's infinity. Those of NaN are larger, once its sign is cleared.
 const INFINITE: u32 = 0x7f80_0000;
 
-/// Each of `draws` is a row's temperature, top-k, top-p and random number. Each row of the result is
-/// the token and its log-probability, which is not finite if a logit was NaN or too large.
-pub fn draw(logits: &CubeTensor, draws: &[[f32; 4]]) -> CubeTensor {
-    let (logits, rows) = (dense(logits, DType::F32), draws.len());
-    let out = empty(&logits, [rows, 2], DType::F32);
+/// `draws` holds each row's temperature, top-k, top-p and random number. Each row of the result is the
+/// token and its log-probability, which is not finite if a logit was NaN or too large.
+pub fn draw(logits: &CubeTensor, draws: &CubeTensor) -> CubeTensor {
+    let ([rows, len], strides) = (logits.shape().dims(), logits.meta.strides());
+    assert!(logits.dtype == DType::F32 && strides[1] == 1 && draws.meta.num_elements() == 4 * rows);
+    let out = empty(logits, [rows, 2], DType::F32);
+    let (client, stride) = (&logits.client, strides[0]);
     draw_tokens::launch(
-        &logits.client,
+        client,
         cubes(rows),
         cube(),
-        arg(&logits),
-        arg(&upload(&logits, draws, DType::F32)),
+        arg(logits),
+        arg(draws),
         arg(&out),
         rows,
-        logits.shape()[1],
+        len,
+        stride,
     );
     out
 }
@@ -43,11 +46,18 @@ struct Row {
 
 /// A cube to each row.
 #[cube(launch)]
-fn draw_tokens(logits: &[f32], draws: &[f32], out: &mut [f32], rows: usize, len: usize) {
+fn draw_tokens(
+    logits: &[f32],
+    draws: &[f32],
+    out: &mut [f32],
+    rows: usize,
+    len: usize,
+    stride: usize,
+) {
     if CUBE_POS >= rows {
         terminate!();
     }
-    let (unit, start) = (UNIT_POS as usize, CUBE_POS * len);
+    let (unit, start) = (UNIT_POS as usize, CUBE_POS * stride);
     let (temperature, top_k) = (draws[4 * CUBE_POS], draws[4 * CUBE_POS + 1]);
     let (top_p, uniform) = (draws[4 * CUBE_POS + 2], draws[4 * CUBE_POS + 3]);
     let (mut own_top, mut own_broken) = (LOWEST.runtime(), LOWEST.runtime());

@@ -1,6 +1,6 @@
 //! Recording launches once, to replay them with new inputs.
 //!
-//! Decoding one token of a 7B model takes about 800 launches, and the host would need longer to queue
+//! Decoding one token of a 7B model takes about 400 launches, and the host would need longer to queue
 //! them than a card to run them.
 
 #![allow(unsafe_code)]

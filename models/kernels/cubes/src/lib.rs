@@ -1,8 +1,9 @@
 //! Temper's CubeCL kernels, which run on CUDA and on wgpu, and the search for a card.
 //!
-//! This crate knows buffers, and nothing of burn's dispatch or of models. Kernels are generic over the
-//! activations' type and do their arithmetic in f32. None uses a warp operation, so a software device
-//! runs the very code that CUDA does; tensor cores are left to burn's matrix product.
+//! This crate knows buffers, and nothing of burn's dispatch or of models. The kernels in
+//! [`tensor_core`] are the fast ones. The others are portable: they are generic over the activations'
+//! type, do their arithmetic in f32 and use no warp operation, so they serve wgpu and older cards, and a
+//! software device runs them.
 //!
 //! A launch only queues work. If it fails, so does each one that reads its result, and [`failure`]
 //! says why.
@@ -24,23 +25,26 @@ mod memory;
 mod nf4;
 mod nvrtc;
 mod paged;
+mod parameters;
 mod product;
 mod reduce;
 mod rows;
 mod scores;
 mod tables;
+pub mod tensor_core;
 mod thin;
 
 pub use attention::{attend, attend_backward};
-pub use buffer::{dense, empty, upload};
+pub use buffer::{dense, empty, overwrite, upload, view};
 pub use burn_cubecl::tensor::CubeTensor;
-pub use copy::set_rows;
+pub use copy::{add_at, set_rows};
 pub use device::Gpu;
 pub use draw::draw;
 pub use graph::Graph;
 pub use linear::{Frozen, adapted_linear, adapted_linear_backward, linear, linear_backward};
 pub use memory::{Failure, failure};
-pub use nf4::{Quantized, quantize};
+pub use nf4::Quantized;
+pub use parameters::{Move, Strided, adamw, partial_norms, rearrange};
 pub use rows::{norm, rotate, swiglu};
 pub use scores::Output;
 pub use tables::{Heads, Tables, store};

@@ -11,6 +11,7 @@ use cubecl::prelude::*;
 use cubecl::server::{IoError, LaunchError, ServerError};
 
 use crate::Gpu;
+use crate::cuda::Card;
 
 static WATCHING: AtomicBool = AtomicBool::new(false);
 static PEAK: AtomicU64 = AtomicU64::new(0);
@@ -41,9 +42,18 @@ impl Gpu {
         let _ = self.client.memory_cleanup();
     }
 
+    /// The same, and lets other processes have it.
+    pub fn make_room(&self) {
+        self.release();
+        // This waits until the frees have reached the driver.
+        reserved(&self.client);
+        // A card that refuses has no pool.
+        let _ = self.cuda.as_ref().map(Card::trim);
+    }
+
     /// The memory that is left, where the device tells.
     pub fn free_bytes(&self) -> Option<u64> {
-        self.release();
+        self.make_room();
         match &self.cuda {
             Some(card) => card.free_bytes(),
             None => Some(

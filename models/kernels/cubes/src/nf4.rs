@@ -1,10 +1,10 @@
-//! Quantising to NF4 and back. The packed bytes are bitsandbytes', read as little-endian words.
+//! Decoding NF4. The packed bytes are bitsandbytes', read as little-endian words.
 
 use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
-use crate::buffer::{Four, arg, cube, dense, elem, empty, spread};
+use crate::buffer::{Four, arg, cube, elem, empty, spread};
 
 /// Codes in a word, and words that share a scale.
 pub(crate) const WORD: usize = 8;
@@ -18,26 +18,6 @@ pub struct Quantized {
     pub codes: CubeTensor,
     /// What each of the 16 codes stands for, and then a scale for each block of 64.
     pub scales: CubeTensor,
-}
-
-/// The codes of `matrix` and each block's largest magnitude. The last block is padded with zeros.
-pub fn quantize(matrix: &CubeTensor, levels: &CubeTensor) -> [CubeTensor; 2] {
-    let (matrix, len) = (dense(matrix, matrix.dtype), matrix.meta.num_elements());
-    let blocks = len.div_ceil(WORD * WORD);
-    let codes = empty(&matrix, [blocks * WORD], DType::U32);
-    let scales = empty(&matrix, [blocks], DType::F32);
-    quantize_nf4::launch(
-        &matrix.client,
-        spread(blocks),
-        cube(),
-        arg(&matrix),
-        arg(levels),
-        arg(&codes),
-        arg(&scales),
-        len,
-        elem(&matrix),
-    );
-    [codes, scales]
 }
 
 /// The whole matrix, of this shape, in `dtype`.
@@ -81,48 +61,6 @@ pub(crate) fn decode(
         values.insert(lane, levels[((word >> shift) & 15) as usize] * scale);
     }
     values
-}
-
-/// A unit to each block.
-#[cube(launch)]
-fn quantize_nf4<F: Float>(
-    values: &[F],
-    levels: &[f32],
-    codes: &mut [u32],
-    scales: &mut [f32],
-    len: usize,
-    #[define(F)] _type: ElemType,
-) {
-    let first = ABSOLUTE_POS * WORD * WORD;
-    if first >= len {
-        terminate!();
-    }
-    // Magnitudes sort as their bits do, and NaN then comes out on top, where it shows.
-    let mut bits = 0u32;
-    for at in first..min(len, first + WORD * WORD) {
-        bits = max(bits, u32::reinterpret(f32::cast_from(values[at])) & 0x7fff_ffff);
-    }
-    let scale = f32::reinterpret(bits);
-    scales[ABSOLUTE_POS] = scale;
-    // Outside this range the scale or its inverse is subnormal, and some devices make that 0.
-    let (tiny, huge) = (scale < 1.0e-30f32, scale > 1.0e30f32);
-    let shift = select(tiny, 4294967296.0f32, select(huge, 0.0625f32, 1.0f32));
-    let inverse = 1.0f32 / max(scale * shift, 4.294_967e-29_f32);
-    for word in 0..WORD {
-        let mut packed = 0u32;
-        for lane in 0..WORD {
-            let (at, mut share) = (first + word * WORD + lane, 0.0f32);
-            if at < len {
-                share = f32::cast_from(values[at]) * shift * inverse;
-            }
-            let mut code = 0u32;
-            for level in 1..LEVELS {
-                code += u32::cast_from(share > (levels[level - 1] + levels[level]) * 0.5f32);
-            }
-            packed |= code << (4 * (lane ^ 1)) as u32;
-        }
-        codes[ABSOLUTE_POS * WORD + word] = packed;
-    }
 }
 
 /// A unit to each word.

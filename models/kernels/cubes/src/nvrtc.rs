@@ -13,7 +13,7 @@ const BUILTINS: &str = "libnvrtc-builtins.so.";
 const HEADERS: [&str; 2] = ["cuda_bf16.h", "crt/mma.h"];
 
 /// Major and minor.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Version(pub i32, pub i32);
 
 /// Where one installation keeps its libraries and its headers.
@@ -22,18 +22,22 @@ struct Place {
     includes: Vec<PathBuf>,
 }
 
-/// Loads the first NVRTC that is whole and no newer than the driver, which would refuse its code.
-pub(crate) fn load(driver: Version) -> Result<Version, String> {
-    let mut passed = String::new();
-    for place in places() {
+/// Loads the first NVRTC that has headers and is no newer than the driver, which would refuse its code.
+/// Returns its version, and a folder for the kernels that it compiles.
+pub(crate) fn load(driver: Version) -> Result<(Version, PathBuf), String> {
+    let (places, mut passed) = (places(), String::new());
+    for place in &places {
         for (folder, version) in place.libraries.iter().flat_map(|folder| versions(folder)) {
-            let lacks = |header: &&str| !place.includes.iter().any(|at| at.join(header).is_file());
-            let problem = match HEADERS.into_iter().find(lacks) {
+            // PyTorch brings NVRTC without all headers, and a toolkit may have them without NVRTC.
+            let lender = || places.iter().find(|other| other.has_headers_for(version));
+            let headers =
+                place.missing_header().map_or(Ok(place), |lacking| lender().ok_or(lacking));
+            let problem = match headers {
                 _ if version > driver => "is newer than the driver".into(),
                 _ if version < OLDEST => "is too old".into(),
-                Some(header) => format!("lacks the header {header}"),
-                None => match adopt(folder, version, &place.includes) {
-                    Ok(()) => return Ok(version),
+                Err(header) => format!("lacks the header {header}"),
+                Ok(headers) => match adopt(folder, version, &headers.includes) {
+                    Ok(()) => return Ok((version, cache_folder("kernels", (folder, version)))),
                     Err(problem) => problem,
                 },
             };
@@ -52,6 +56,28 @@ pub(crate) fn load(driver: Version) -> Result<Version, String> {
          with its headers.{passed} Set CUDA_PATH to a CUDA toolkit, or run `pip install \
          {packages}=={driver}.*` in an environment that is on the PATH"
     ))
+}
+
+impl Place {
+    fn header(&self, name: &str) -> Option<PathBuf> {
+        self.includes.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    }
+
+    fn missing_header(&self) -> Option<&'static str> {
+        HEADERS.into_iter().find(|name| self.header(name).is_none())
+    }
+
+    /// Whether it has all headers, and they are of this compiler's major version.
+    fn has_headers_for(&self, compiler: Version) -> bool {
+        let stated = || {
+            let text = fs::read_to_string(self.header("cuda.h")?).ok()?;
+            let number =
+                text.lines().find_map(|line| line.strip_prefix("#define CUDA_VERSION "))?;
+            number.trim().parse::<i32>().ok()
+        };
+        self.missing_header().is_none()
+            && stated().is_some_and(|number| number / 1000 == compiler.0)
+    }
 }
 
 fn places() -> Vec<Place> {
@@ -145,13 +171,7 @@ fn header_root(includes: &[PathBuf]) -> io::Result<PathBuf> {
     }
     let includes: Vec<_> =
         includes.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
-    let mut hasher = DefaultHasher::new();
-    includes.hash(&mut hasher);
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cache")));
-    let root =
-        cache.ok_or(io::ErrorKind::NotFound)?.join(format!("temper/cuda-{:x}", hasher.finish()));
+    let root = cache_folder("cuda", &includes);
     fs::create_dir_all(root.join("include"))?;
     for header in includes.iter().flat_map(|folder| children(folder, "")) {
         match link(&header, &root.join("include").join(header.file_name().unwrap_or_default())) {
@@ -160,6 +180,14 @@ fn header_root(includes: &[PathBuf]) -> io::Result<PathBuf> {
         }
     }
     Ok(root)
+}
+
+/// A folder in the user's cache that is this key's own.
+fn cache_folder(name: &str, key: impl Hash) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let cache = dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into());
+    cache.join(format!("temper/{name}-{:x}", hasher.finish()))
 }
 
 fn link(original: &Path, link: &Path) -> io::Result<()> {

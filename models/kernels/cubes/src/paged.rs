@@ -162,7 +162,7 @@ fn attend_tile<F: Float, N: Size>(
     }
 }
 
-/// A unit to each value of the result.
+/// A unit to each value of the result. A row that has no tiles gets zeros.
 #[cube(launch)]
 fn merge_tiles<F: Float>(
     parts: &[f32],
@@ -186,6 +186,6 @@ fn merge_tiles<F: Float>(
             mass = mass * fade + parts[part + size + 1] * share;
             top = higher;
         }
-        out[ABSOLUTE_POS] = F::cast_from(sum / mass);
+        out[ABSOLUTE_POS] = F::cast_from(sum / select(mass == 0.0f32, 1.0f32, mass));
     }
 }

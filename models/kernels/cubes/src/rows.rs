@@ -151,8 +151,7 @@ fn gate_rows<F: Float, N: Size>(
 ) {
     if ABSOLUTE_POS < len {
         let (one, gate) = (Vector::new(1.0f32), Vector::<f32, N>::cast_from(gate[ABSOLUTE_POS]));
-        // The limit keeps the exponential finite.
-        let open = one / (one + min(-gate, Vector::new(80.0f32)).exp());
+        let open = logistic::<N>(gate);
         #[comptime]
         let factor = match grad {
             ComptimeOption::None => gate,
@@ -162,4 +161,11 @@ fn gate_rows<F: Float, N: Size>(
         };
         out[ABSOLUTE_POS] = Vector::cast_from(open * factor * Vector::cast_from(up[ABSOLUTE_POS]));
     }
+}
+
+#[cube]
+pub(crate) fn logistic<N: Size>(x: Vector<f32, N>) -> Vector<f32, N> {
+    let one = Vector::new(1.0f32);
+    // The limit keeps the exponential finite.
+    one / (one + min(-x, Vector::new(80.0f32)).exp())
 }

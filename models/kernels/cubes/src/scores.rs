@@ -141,11 +141,22 @@ fn logit_slopes<F: Float>(
 ) {
     if ABSOLUTE_POS < len {
         let (row, token) = (first + ABSOLUTE_POS / vocabulary, ABSOLUTE_POS % vocabulary);
-        let (logprob, by_logprob) =
-            (logits[ABSOLUTE_POS] * cool - scores[3 * row + 2], grad[3 * row]);
-        let pull =
-            by_logprob + grad[3 * row + 1] * (logprob + scores[3 * row + 1]) - grad[3 * row + 2];
-        let push = select(token == targets[row] as usize, by_logprob, 0.0f32);
-        slopes[ABSOLUTE_POS] = F::cast_from((push - logprob.exp() * pull) * cool);
+        let (logit, is_target) = (logits[ABSOLUTE_POS] * cool, token == targets[row] as usize);
+        slopes[ABSOLUTE_POS] =
+            F::cast_from(logit_slope(logit, is_target, row, scores, grad) * cool);
     }
+}
+
+/// The gradient of a logit that has been divided by the temperature.
+#[cube]
+pub(crate) fn logit_slope(
+    logit: f32,
+    is_target: bool,
+    row: usize,
+    scores: &[f32],
+    grad: &[f32],
+) -> f32 {
+    let (logprob, by_logprob) = (logit - scores[3 * row + 2], grad[3 * row]);
+    let pull = by_logprob + grad[3 * row + 1] * (logprob + scores[3 * row + 1]) - grad[3 * row + 2];
+    select(is_target, by_logprob, 0.0f32) - logprob.exp() * pull
 }

@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use burn::backend::TensorMetadata;
-use burn::tensor::{Bytes, DType};
+use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
-use crate::buffer::{dense, upload};
+use crate::buffer::{dense, overwrite, upload};
 use crate::copy::{Copy, NO_ROW, Place};
 
 /// Sequences are padded to a multiple of this many positions, and decoded in tiles of them.
@@ -58,27 +58,31 @@ impl Heads {
 impl Tables {
     /// Each sequence is how many rows of the batch it has, and the slot of its every position.
     pub fn new(like: &CubeTensor, sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> Self {
-        let (numbers, runs, [row_slots, tile_runs, first_tiles]) = list(sequences);
-        Self {
-            numbers: upload(like, &numbers, DType::U32),
-            runs,
-            row_slots,
-            tile_runs,
-            first_tiles,
-        }
+        Self::upload(like, list(sequences, [0, 0]))
     }
 
-    /// Gives a recorded decoding pass other sequences, with as many rows and [`Tables::tiles_for`].
-    pub fn overwrite(&self, sequences: impl Iterator<Item = (usize, Vec<u32>)>) {
-        let (numbers, ..) = list(sequences);
+    /// For decoding up to this many rows and tiles. They are idle until they are
+    /// [given sequences](Tables::set_sequences).
+    pub fn decoding(like: &CubeTensor, rows: usize, tiles: usize) -> Self {
+        Self::upload(like, list(std::iter::empty(), [rows, tiles]))
+    }
+
+    /// Gives decoding tables their next step.
+    pub fn set_sequences(&self, sequences: impl Iterator<Item = (usize, Vec<u32>)>) {
+        let (numbers, ..) = list(sequences, [self.tile_runs - self.row_slots, self.tiles()]);
         assert_eq!(numbers.len(), self.numbers.meta.num_elements());
-        self.numbers.client.write(&self.numbers.handle, Bytes::from_elems(numbers));
+        overwrite(&self.numbers, &numbers);
     }
 
-    /// The tiles that sequences of these lengths are given. Some stay empty, so that the number seldom
-    /// changes as they grow.
+    /// The tiles that sequences of these lengths take.
     pub fn tiles_for(lens: impl Iterator<Item = usize>) -> usize {
-        lens.map(|len| len.div_ceil(TILE_POSITIONS)).sum::<usize>().next_power_of_two()
+        lens.map(|len| len.div_ceil(TILE_POSITIONS)).sum()
+    }
+
+    fn upload(like: &CubeTensor, (numbers, runs, offsets): Listed) -> Self {
+        let (numbers, [row_slots, tile_runs, first_tiles]) =
+            (upload(like, &numbers, DType::U32), offsets);
+        Self { numbers, runs, row_slots, tile_runs, first_tiles }
     }
 
     pub(crate) fn tiles(&self) -> usize {
@@ -115,7 +119,10 @@ impl Tables {
 }
 
 /// The numbers of [`Tables`], its runs, and its three offsets.
-fn list(sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> (Vec<u32>, Vec<Run>, [usize; 3]) {
+type Listed = (Vec<u32>, Vec<Run>, [usize; 3]);
+
+/// It is padded to at least this many rows and tiles. A spare row has no slot and no tiles.
+fn list(sequences: impl Iterator<Item = (usize, Vec<u32>)>, [rows, tiles]: [usize; 2]) -> Listed {
     let (mut numbers, mut runs) = (Vec::new(), Vec::new());
     let (mut row_slots, mut tile_runs, mut first_tiles) = (Vec::new(), Vec::new(), vec![0]);
     for (rows, slots) in sequences {
@@ -127,7 +134,9 @@ fn list(sequences: impl Iterator<Item = (usize, Vec<u32>)>) -> (Vec<u32>, Vec<Ru
         first_tiles.push(tile_runs.len() as u32);
         runs.push(Run { rows: first..first + rows, len, start });
     }
-    tile_runs.resize(Tables::tiles_for(runs.iter().map(|run| run.len)), NO_ROW);
+    row_slots.resize(rows.max(row_slots.len()), NO_ROW);
+    first_tiles.resize(first_tiles.len().max(rows + 1), tile_runs.len() as u32);
+    tile_runs.resize(tiles.max(tile_runs.len()), NO_ROW);
     numbers.resize(tile_runs.len() * TILE_POSITIONS, NO_ROW);
     let offsets = [row_slots, tile_runs, first_tiles].map(|part| {
         numbers.extend(&part);

@@ -5,6 +5,7 @@ mod draw;
 mod math;
 mod operand;
 mod packed;
+mod parameters;
 mod product;
 mod rows;
 mod scores;
@@ -30,7 +31,7 @@ pub use tile::peak_gflops;
 use tile::{Format, HALF, PANEL};
 
 use crate::backend::{Embedding, Forward, Frozen, Kernels, attend_once};
-use crate::{Draw, Heads, Layout, Nf4, Targets};
+use crate::{AdamStep, Draw, Heads, Layout, Nf4, Targets};
 
 type Floats = FloatTensor<Flex>;
 
@@ -136,12 +137,6 @@ impl Kernels for Flex {
         (tensor(dq, q.shape()), tensor(dk, k.shape()), tensor(dv, v.shape()))
     }
 
-    fn quantize_nf4(matrix: Floats) -> (Floats, Floats) {
-        let Nf4 { codes, scales, .. } = Nf4::quantize(&matrix.into_data());
-        let (bytes, blocks) = (codes.len(), scales.len());
-        (tensor(codes, [bytes]), tensor(scales, [blocks]))
-    }
-
     fn pack(weight: Floats) -> Floats {
         let [outputs, inputs] = weight.shape().dims();
         let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
@@ -173,6 +168,30 @@ impl Kernels for Flex {
         }
         whole.storage_mut()[first * columns..][..rows.len()].copy_from_slice(&rows);
         whole
+    }
+
+    fn add_at(mut sums: Floats, start: usize, term: Floats) -> Floats {
+        let own = sums.storage_mut::<f32>()[start..].iter_mut();
+        own.zip(read::<f32>(&term).iter()).for_each(|(sum, term)| *sum += term);
+        sums
+    }
+
+    fn partial_norms(values: Floats) -> Floats {
+        let norms = parameters::partial_norms(&read(&values));
+        let count = norms.len();
+        tensor(norms, [count])
+    }
+
+    fn adamw(
+        weights: Floats,
+        mean: Floats,
+        variance: Floats,
+        gradient: Floats,
+        step: &AdamStep,
+    ) -> (Floats, Floats, Floats) {
+        let mut all = [weights, mean, variance];
+        parameters::adamw(all.each_mut().map(|own| own.storage_mut()), &read(&gradient), step);
+        all.into()
     }
 
     fn store(mut cache: Floats, k: Floats, v: Floats, heads: Heads, layout: &Layout) -> Floats {

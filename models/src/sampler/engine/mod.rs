@@ -5,35 +5,46 @@
 //! conversation's pages stay between its turns, until a request that runs needs the room.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use burn::tensor::Tensor;
-use kernels::{Failure, KvCache, Layout, PAGE, Run};
+use kernels::{Failure, KvCache, Layout, PAGE, Processor, Run};
 use rlcore::Stop;
 
+use super::drafts::Groups;
 use super::pages::Pool;
 use super::parking::Parking;
-use super::replays::{Refusal, Replays};
+use super::replays::Replays;
 use super::sequence::Sequence;
-use super::{MAX_SEQUENCES, Order};
+use super::step::{Drawn, Step};
+use super::{Job, MAX_SEQUENCES, Order};
 use crate::decoder::Decoder;
 use crate::plan::cache_room;
 use crate::template::ChatTemplate;
 
-/// With more rows, a GPU's products take large buffers.
-const QUICK_ROWS: usize = 32;
+/// The pages of the caches.
+#[derive(Clone, Copy)]
+pub(super) struct CacheRoom {
+    /// The most. One sequence by itself is never held back.
+    pub limit: usize,
+    /// What they take from the start, since growing ends every recording.
+    pub first: usize,
+}
 
 struct Engine<'a> {
     decoder: &'a Decoder,
     template: &'a ChatTemplate,
     caches: Vec<KvCache>,
-    /// The pages that the caches have room for, and the most that they may have. One sequence by
-    /// itself is never held back.
+    /// The pages that the caches have room for, and what they may have.
     room: usize,
-    limit: usize,
+    allowed: CacheRoom,
+    /// The rows that a step of so many sequences has for drafts.
+    spare_rows: fn(&Processor, usize) -> usize,
+    groups: Groups,
     pool: Pool,
     /// `None` unless the decoder records.
     replays: Option<Replays>,
@@ -48,10 +59,10 @@ struct Engine<'a> {
 pub(super) fn serve(
     decoder: &Decoder,
     template: &ChatTemplate,
-    limit: usize,
+    allowed: CacheRoom,
     queue: &Receiver<Order>,
 ) {
-    let (mut engine, mut sweeps) = (Engine::new(decoder, template, limit), Vec::new());
+    let (mut engine, mut sweeps) = (Engine::new(decoder, template, allowed), Vec::new());
     loop {
         let is_idle = |engine: &Engine| engine.waiting.is_empty() && engine.running.is_empty();
         let awaited = match is_idle(&engine).then(|| queue.recv()) {
@@ -64,16 +75,17 @@ pub(super) fn serve(
         }
         for order in awaited.into_iter().chain(queue.try_iter()) {
             match order {
-                Order::Sample(job) => engine.waiting.push_back(Sequence::new(*job)),
+                Order::Sample(job) => engine.enter(*job),
                 Order::Sweep(done) => sweeps.push(done),
             }
         }
         engine.parking.sweep();
+        engine.replays.iter_mut().for_each(Replays::sweep);
         if is_idle(&engine) && engine.parking.is_empty() {
             if engine.room > 0 {
                 engine.free_cache();
             }
-            (engine.limit, engine.pool) = (limit, Pool::default());
+            (engine.allowed, engine.pool) = (allowed, Pool::default());
         }
         engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
         sweeps.clear();
@@ -81,15 +93,17 @@ pub(super) fn serve(
 }
 
 impl<'a> Engine<'a> {
-    fn new(decoder: &'a Decoder, template: &'a ChatTemplate, limit: usize) -> Self {
-        let (waiting, running, ended, pool, parking) = Default::default();
+    fn new(decoder: &'a Decoder, template: &'a ChatTemplate, allowed: CacheRoom) -> Self {
+        let (waiting, running, ended, pool, parking, groups) = Default::default();
         let replays = decoder.records.load(Ordering::Relaxed).then(Replays::default);
         Self {
             decoder,
             template,
             caches: decoder.caches(),
             room: 0,
-            limit,
+            allowed,
+            spare_rows: Processor::spare_rows,
+            groups,
             pool,
             replays,
             waiting,
@@ -97,6 +111,12 @@ impl<'a> Engine<'a> {
             ended,
             parking,
         }
+    }
+
+    fn enter(&mut self, job: Job) {
+        let drafts = (self.spare_rows)(&self.decoder.processor, 1) > 0;
+        let drafter = drafts.then(|| self.groups.join(&job.request));
+        self.waiting.push_back(Sequence::new(job, drafter));
     }
 
     /// Starts one request, or else draws a token for each that runs.
@@ -137,7 +157,8 @@ impl<'a> Engine<'a> {
         let len = prompt.len() + next.ids.len() - known;
         // Each sequence may need a page for its very next token.
         let added = len.div_ceil(PAGE) + self.running.len() + 1;
-        let is_over = |freed: usize| (self.pool.used() + added).saturating_sub(freed) > self.limit;
+        let is_over =
+            |freed: usize| (self.pool.used() + added).saturating_sub(freed) > self.allowed.limit;
         if self.running.is_empty() || !is_over(self.parking.page_count()) {
             while is_over(0) && self.parking.evict(&next.job.claim) {}
         }
@@ -163,8 +184,7 @@ impl<'a> Engine<'a> {
             let run = self.running[newest].pages.grow(tokens.len(), &self.pool);
             let layout = self.layout(vec![run]);
             let (batch, caches) = (&mut self.running[newest..], &mut self.caches);
-            let rows =
-                decoder.processor.pass(|| extend(decoder, batch, tokens, &layout, caches))?;
+            let rows = decoder.processor.pass(|| extend(decoder, batch, tokens, layout, caches))?;
             kernels::check([&rows])?;
             last = Some(rows.narrow(0, tokens.len() - 1, 1));
         }
@@ -174,15 +194,15 @@ impl<'a> Engine<'a> {
             sequence.after_prompt = computed.or(sequence.after_prompt.take());
             let logits: &Tensor<2> =
                 sequence.after_prompt.as_ref().expect("`admit` leaves a token to compute");
-            let drawn = kernels::sample(logits, &[sequence.draw()])?;
-            self.push(newest, drawn);
+            let drawn = kernels::sample(logits, &[sequence.draw(0)])?;
+            self.push(newest, vec![drawn]);
         }
         Ok(())
     }
 
     fn decode(&mut self) -> Result<(), Failure> {
         let is_full = |sequence: &&Sequence| sequence.pages.is_full();
-        while self.pool.used() + self.running.iter().filter(is_full).count() > self.limit {
+        while self.pool.used() + self.running.iter().filter(is_full).count() > self.allowed.limit {
             if self.parking.evict(&Weak::new()) {
                 continue;
             } else if self.running.len() <= 1 {
@@ -198,67 +218,65 @@ impl<'a> Engine<'a> {
             self.waiting.push_front(sequence);
         }
         self.running.sort_by_key(|sequence| Arc::as_ptr(&sequence.job.version));
-        let (decoder, mut drawn) = (self.decoder, Vec::new());
-        while let Some(version) =
-            self.running.get(drawn.len()).map(|first| first.job.version.clone())
-        {
-            let batch = self.running[drawn.len()..].iter_mut();
-            let (mut tokens, mut draws, mut runs) = (Vec::new(), Vec::new(), Vec::new());
-            for sequence in
-                batch.take_while(|sequence| Arc::ptr_eq(&sequence.job.version, &version))
-            {
-                tokens.extend(sequence.ids.last());
-                draws.push(sequence.draw());
-                runs.push(sequence.pages.grow(1, &self.pool));
-            }
-            let layout = self.layout(runs);
-            let batch = &mut self.running[drawn.len()..][..draws.len()];
-            let (on, quick) = (&decoder.processor, draws.len() <= QUICK_ROWS);
-            let step = || {
-                let logits = match self.replays.as_mut().filter(|_| quick) {
-                    Some(replays) => {
-                        replays.step(decoder, &version, (&tokens, layout), &mut self.caches)?
-                    }
-                    None => {
-                        let rows = extend(decoder, batch, &tokens, &layout, &mut self.caches);
-                        decoder.logits(&rows.map_err(Refusal::Step)?)
-                    }
-                };
-                kernels::sample(&logits, &draws).map_err(Refusal::Step)
-            };
-            match if quick { on.quick_pass(step) } else { on.pass(step) } {
-                Ok(tokens) => drawn.extend(tokens),
-                Err(Refusal::Step(failure)) => return Err(failure),
-                Err(Refusal::Recording(failure)) => {
-                    tracing::warn!("decoding goes on unrecorded, which is slower: {failure}");
-                    self.replays = None;
-                    decoder.records.store(false, Ordering::Relaxed);
-                    self.start_over();
-                    return Ok(());
-                }
-            }
+        let version = |sequence: &Sequence| Arc::as_ptr(&sequence.job.version);
+        let batches = self.running.chunk_by(|a, b| version(a) == version(b)).map(<[_]>::len);
+        let mut drawn = Vec::new();
+        for count in Vec::from_iter(batches) {
+            let Some(tokens) = self.step(drawn.len()..drawn.len() + count)? else { return Ok(()) };
+            drawn.extend(tokens);
         }
         self.push(0, drawn);
         Ok(())
     }
 
+    /// Draws for running sequences that share their weights. `None` if all had to start over.
+    fn step(&mut self, batch: Range<usize>) -> Result<Option<Vec<Drawn>>, Failure> {
+        let (decoder, on) = (self.decoder, &self.decoder.processor);
+        // A draft may take a page, but is not worth growing the cache or evicting for.
+        let has_pages = self.pool.used() + 2 * self.running.len() <= self.room;
+        let spare = if has_pages { (self.spare_rows)(on, batch.len()) } else { 0 };
+        let step = Step::new(&mut self.running[batch.clone()], &self.pool, spare);
+        let layout = self.layout(step.runs.clone());
+        let (batch, caches) = (&mut self.running[batch], &mut self.caches[..]);
+        let recording = self.replays.as_mut().map_or(Ok(None), |replays| {
+            replays.find(decoder, &batch[0].job.version, &layout, (caches, self.room))
+        });
+        let drawn = match recording {
+            Ok(Some(recording)) => {
+                recording.replay(decoder.inputs(&step.tokens, &layout), &layout, &step.draws)?
+            }
+            Ok(None) => on.pass(|| {
+                let rows = extend(decoder, batch, &step.tokens, layout, caches)?;
+                kernels::sample(&decoder.logits(&rows), &step.draws)
+            })?,
+            Err(Failure::OutOfMemory) => return Err(Failure::OutOfMemory),
+            Err(failure) => {
+                tracing::warn!("decoding goes on unrecorded, which is slower: {failure}");
+                self.replays = None;
+                decoder.records.store(false, Ordering::Relaxed);
+                self.start_over();
+                return Ok(None);
+            }
+        };
+        Ok(Some(step.accepted(&drawn).collect()))
+    }
+
     /// The layout of these runs, with room in the caches for them.
     fn layout(&mut self, runs: Vec<Run>) -> Layout {
-        let layout = Layout::new(runs);
+        let (layout, CacheRoom { limit, first }) = (Layout::new(runs), self.allowed);
         if layout.page_count() > self.room {
-            self.room =
-                cache_room(layout.page_count(), self.limit, self.decoder.processor.is_gpu());
+            let needed = layout.page_count().max(first.min(limit));
+            self.room = cache_room(needed, limit, self.decoder.processor.is_gpu());
             self.replays.iter_mut().for_each(|replays| *replays = Replays::default());
             self.decoder.reserve(&mut self.caches, self.room);
         }
         layout
     }
 
-    /// Gives a token to each running sequence from `first` on.
-    fn push(&mut self, first: usize, drawn: Vec<(u32, f32)>) {
-        for (mut sequence, (token, logprob)) in self.running.split_off(first).into_iter().zip(drawn)
-        {
-            match sequence.push(token, logprob, self.template).transpose() {
+    /// Gives its tokens to each running sequence from `first` on.
+    fn push(&mut self, first: usize, drawn: Vec<Drawn>) {
+        for (mut sequence, tokens) in self.running.split_off(first).into_iter().zip(drawn) {
+            match sequence.extend(&tokens, self.template) {
                 None => self.running.push(sequence),
                 Some(stop) => {
                     self.parking.park(&mut sequence);
@@ -275,7 +293,7 @@ impl<'a> Engine<'a> {
         let less = self.room * 3 / 4;
         let smaller_cache = self.running.len() > 1 || less >= self.pool.used().max(1);
         if failure == Failure::OutOfMemory && (smaller_cache || self.decoder.shrink()) {
-            self.limit = if smaller_cache { less } else { self.limit };
+            self.allowed.limit = if smaller_cache { less } else { self.allowed.limit };
             tracing::warn!("{failure} while sampling, which goes on with less at a time");
         } else {
             self.running.iter_mut().for_each(Sequence::evict);
@@ -302,18 +320,18 @@ impl<'a> Engine<'a> {
     }
 }
 
-/// [`Decoder::extend`] for sequences that share their weights and have equally many of `tokens`. It
-/// keeps the rows of those that have a past.
+/// [`Decoder::extend`] for sequences that share their weights. It keeps the rows of those that have a
+/// past, and then all have equally many of `tokens`.
 fn extend(
     decoder: &Decoder,
     batch: &mut [Sequence],
     tokens: &[u32],
-    layout: &Layout,
+    layout: Layout,
     caches: &mut [KvCache],
 ) -> Result<Tensor<2>, Failure> {
-    let (version, inputs) = (batch[0].job.version.clone(), decoder.inputs(tokens, layout));
+    let (version, (x, at)) = (batch[0].job.version.clone(), decoder.place(tokens, layout));
     let mut levels = batch.iter().any(|sequence| sequence.past.is_some()).then(Vec::new);
-    let rows = decoder.extend(inputs, layout, version.lora.as_ref(), caches, levels.as_mut());
+    let rows = decoder.extend(x, &at, version.lora.as_deref(), caches, levels.as_mut());
     let Some(levels) = levels else { return Ok(rows) };
     let levels = levels.into_iter().map(|level| kernels::read(&level));
     let levels = levels.collect::<Result<Vec<_>, Failure>>()?;
@@ -327,96 +345,4 @@ fn extend(
 }
 
 #[cfg(test)]
-mod tests {
-    use kernels::Processor;
-    use rlcore::{Request, Sampling, Seed};
-    use tokio::sync::oneshot;
-
-    use super::*;
-    use crate::architecture::Architecture;
-    use crate::hub::Files;
-    use crate::sampler::{Job, Version};
-    use crate::weights::Weights;
-
-    /// Gives `test` an engine in which 8 requests with one prompt wait, and their callers.
-    fn with_group(
-        limit: usize,
-        test: impl FnOnce(Engine, Vec<oneshot::Receiver<Result<rlcore::Completion>>>),
-    ) {
-        let files = Files::Folder(
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/llama/model").into(),
-        );
-        let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
-        let template = ChatTemplate::load(&files, shape.context).unwrap();
-        let mut weights = Weights::open(&files, &Processor::cpu(), Default::default()).unwrap();
-        let decoder = Decoder::load(&mut weights, shape, 64).unwrap();
-        let (mut engine, version) =
-            (Engine::new(&decoder, &template, limit), Arc::new(Version::default()));
-        let mut sampling = Sampling::default();
-        (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 100);
-        let enter = |seed| {
-            let (done, completion) = oneshot::channel();
-            let request = Request::new(vec![7; 90], sampling.clone(), Seed(seed));
-            engine.waiting.push_back(Sequence::new(Job {
-                request,
-                version: version.clone(),
-                claim: Weak::new(),
-                done,
-            }));
-            completion
-        };
-        let callers = (0..8).map(enter).collect();
-        test(engine, callers);
-    }
-
-    #[test]
-    fn a_group_holds_its_prompt_once_and_a_cancelled_request_leaves() {
-        with_group(usize::MAX, |mut engine, mut callers| {
-            (0..8).for_each(|_| engine.advance());
-            assert_eq!((engine.running.len(), engine.pool.used()), (8, 90usize.div_ceil(PAGE)));
-            callers.truncate(3);
-            engine.advance();
-            assert_eq!(engine.running.len(), 3);
-        });
-    }
-
-    #[test]
-    fn the_cache_stays_within_its_limit() {
-        with_group(12, |mut engine, _callers| {
-            let mut evicted = false;
-            while engine.ended.len() < 8 {
-                engine.advance();
-                evicted |= engine.waiting.iter().any(|sequence| !sequence.ids.is_empty());
-                assert!(engine.room <= 12);
-            }
-            assert!(evicted && engine.ended.iter().all(|(sequence, _)| sequence.ids.len() == 100));
-        });
-    }
-
-    #[test]
-    fn a_later_turn_computes_only_its_new_tokens_unless_the_room_was_needed() {
-        for (stranger, computed) in [(100, 6), (300, 195)] {
-            with_group(12, |mut engine, _callers| {
-                let claim = Arc::new(());
-                engine.waiting.truncate(2);
-                engine.waiting[0].job.claim = Arc::downgrade(&claim);
-                let mut other = engine.waiting.pop_back();
-                for ended in 1..=2 {
-                    while engine.ended.len() < ended {
-                        engine.advance();
-                    }
-                    engine.waiting.extend(other.take().map(|mut other| {
-                        let request = &mut other.job.request;
-                        (request.ids, request.sampling.max_new_tokens) = (vec![8; stranger], 2);
-                        other
-                    }));
-                }
-                assert!(engine.room <= 12);
-                let (Sequence { mut job, ids, .. }, _) = engine.ended.remove(0);
-                job.request.ids.extend(ids.iter().chain(&[9; 5]));
-                engine.waiting.push_back(Sequence::new(job));
-                assert_eq!(engine.admit().unwrap().len(), computed);
-            });
-        }
-    }
-}
+mod tests;

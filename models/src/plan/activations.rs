@@ -1,0 +1,186 @@
+//! The bytes of a pass's activations. The counts follow the tensors that `block.rs` and the kernels keep
+//! alive, so a change there is a change here. They are f64, which no setting overflows.
+
+use rltrain::Batch;
+
+use super::{Sizes, piece};
+use crate::architecture::Architecture;
+use crate::decoder::Decoder;
+
+/// The parts of a split product, which fill each multiprocessor's registers at most once.
+const SPLIT_BYTES: f64 = 17e6;
+/// Logits that share a summary of four f32.
+const SUMMARY_LOGITS: f64 = 32.0;
+
+/// What a forward pass keeps, so that the backward pass need not compute it again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Keep {
+    /// So many of the last blocks keep their activations.
+    pub blocks: usize,
+    pub logits: bool,
+}
+
+/// Whose tensors are counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kernels {
+    Cpu,
+    Portable { dequantizes: bool },
+    TensorCore,
+}
+
+pub(super) struct Activations<'a> {
+    pub shape: &'a Architecture,
+    pub kernels: Kernels,
+    /// The bytes of one activation.
+    pub size: f64,
+    pub chunk: usize,
+}
+
+/// The sizes of one pass.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    pub rows: usize,
+    pub targets: usize,
+    /// The positions of its longest sequence, and the rows of its longest span.
+    pub longest: usize,
+    pub span: usize,
+}
+
+/// The bytes of one row of each kind of activation.
+struct Widths {
+    hidden: f64,
+    inner: f64,
+    queries: f64,
+    keys: f64,
+}
+
+impl Keep {
+    /// As much of this batch as the plan has room for.
+    pub fn within(sizes: &Sizes, decoder: &Decoder, batch: &Batch) -> Self {
+        let (rows, targets) = (batch.tokens.len(), batch.targets.len());
+        let (shape, size) = (&decoder.shape, decoder.processor.dtype().size() as f64);
+        // Only the tensor cores' plan has any.
+        Activations { shape, kernels: Kernels::TensorCore, size, chunk: decoder.chunk() }.keepable(
+            Work { rows, targets, longest: rows, span: rows },
+            sizes.activation_bytes as f64,
+        )
+    }
+}
+
+impl Activations<'_> {
+    /// The most that stays within `bytes`. A block saves more arithmetic for its size than logits do.
+    pub fn keepable(&self, work: Work, bytes: f64) -> Keep {
+        let fits = |keep: &Keep| self.learning(work, *keep) <= bytes;
+        let blocks = (0..=self.shape.layers).rev().map(|blocks| Keep { blocks, logits: false });
+        let keep = blocks.into_iter().find(fits).unwrap_or_default();
+        Some(Keep { logits: true, ..keep }).filter(fits).unwrap_or(keep)
+    }
+
+    /// A prefill of up to a chunk of `work`'s rows.
+    pub fn prefill(&self, work: Work) -> f64 {
+        let (rows, w) = (work.rows.min(self.chunk) as f64, self.widths());
+        if self.kernels == Kernels::TensorCore {
+            let attention = 2.0 * w.hidden + 3.0 * w.queries + 4.0 * w.keys;
+            return rows * attention.max(3.0 * w.hidden + w.inner) + self.splits(rows);
+        }
+        let mlp = rows * (2.0 * w.inner + 2.0 * w.hidden) + self.dequantized().max(rows * w.inner);
+        let attention =
+            rows * (2.0 * w.hidden + 2.0 * w.queries) + self.scores(work, 4.0 + self.size);
+        mlp.max(attention)
+    }
+
+    /// The height of the backward pass: the output layer, or the last block's MLP or attention.
+    pub fn learning(&self, work: Work, keep: Keep) -> f64 {
+        let (w, rows, targets) = (self.widths(), work.rows as f64, work.targets as f64);
+        let inputs =
+            rows * (self.shape.layers as f64 * w.hidden + 4.0 * self.shape.heads.size as f64);
+        let chunk = kernels::chunk_rows(work.rows, self.chunk) as f64;
+        let (vocabulary, is_tuned) =
+            (self.shape.vocabulary as f64, self.kernels == Kernels::TensorCore);
+        let piece = targets.min(piece(self.chunk, is_tuned) as f64);
+        if is_tuned {
+            return inputs + self.on_tensor_cores([rows, chunk], [targets, piece], keep);
+        }
+
+        let gpu = self.kernels != Kernels::Cpu;
+        let head = 3.0 * targets * w.hidden
+            + if gpu { piece * vocabulary * (4.0 + self.size) } else { targets * w.hidden };
+        // The gradient, and queries, keys and values before and after their norm.
+        let normed = if self.shape.head_norms { w.queries + w.keys } else { 0.0 };
+        let held = rows * (w.hidden + w.queries + 2.0 * w.keys + normed);
+        let mlp = rows * (w.queries + w.hidden)
+            + chunk * 4.0 * w.inner
+            + self.dequantized().max(chunk * w.inner);
+        let attention = match gpu {
+            true => {
+                let keys = 2.0 * w.keys * (1.0 + 4.0 / self.size);
+                rows * (2.0 * w.queries + keys) + self.scores(work, 8.0 + 2.0 * self.size)
+            }
+            false => rows * (5.0 * w.queries + 6.0 * w.keys),
+        };
+        inputs + head.max(held + mlp.max(attention))
+    }
+
+    /// The input of each block and the output of the last, for one row.
+    pub fn levels(&self) -> f64 {
+        (self.shape.layers as f64 + 1.0) * self.widths().hidden
+    }
+
+    /// All of [`Activations::learning`] but the blocks' inputs.
+    fn on_tensor_cores(
+        &self,
+        [rows, chunk]: [f64; 2],
+        [targets, piece]: [f64; 2],
+        keep: Keep,
+    ) -> f64 {
+        let w = self.widths();
+        let qkv = w.queries + 2.0 * w.keys;
+        // Head norms need the projections too, which are f32.
+        let normed = if self.shape.head_norms { 2.0 * qkv } else { 0.0 };
+        let attended = qkv + normed + w.queries + 4.0 * self.shape.heads.queries as f64;
+        let block = rows * (attended + w.hidden + 2.0 * w.inner);
+
+        let logits = self.shape.vocabulary as f64 * (self.size + 16.0 / SUMMARY_LOGITS);
+        let head = 3.0 * targets * w.hidden
+            + piece * w.hidden
+            + logits * if keep.logits { targets } else { piece };
+        let mlp = match keep.blocks {
+            0 => rows * (attended + 2.0 * w.hidden) + chunk * 3.0 * w.inner,
+            _ => rows * w.hidden + chunk * w.inner,
+        };
+        let attention = match keep.blocks {
+            0 => rows * (attended + w.hidden + (w.queries + qkv).max(2.0 * qkv - normed)),
+            _ => 0.0,
+        };
+        keep.blocks as f64 * block + head.max(mlp).max(attention) + self.splits(piece)
+    }
+
+    fn splits(&self, rows: f64) -> f64 {
+        SPLIT_BYTES.min(16.0 * rows * self.widths().hidden)
+    }
+
+    /// With the portable kernels, a sequence's gathered keys and values, and a piece of its scores at
+    /// `bytes` each.
+    fn scores(&self, work: Work, bytes: f64) -> f64 {
+        let rows = piece(self.chunk, false).min(work.span).min(work.longest);
+        let each = rows.next_multiple_of(16) as f64 * self.shape.heads.queries as f64 * bytes;
+        f64::from(self.kernels != Kernels::Cpu)
+            * work.longest.next_multiple_of(128) as f64
+            * (each + 2.0 * self.widths().keys)
+    }
+
+    /// The largest matrix, while the portable kernels have it dequantised.
+    fn dequantized(&self) -> f64 {
+        f64::from(self.kernels == Kernels::Portable { dequantizes: true })
+            * self.shape.hidden as f64
+            * self.widths().inner
+    }
+
+    fn widths(&self) -> Widths {
+        let Architecture { hidden, intermediate, heads, .. } = *self.shape;
+        let [hidden, inner, queries, keys] =
+            [hidden, intermediate, heads.queries * heads.size, heads.keys * heads.size]
+                .map(|len| len as f64 * self.size);
+        Widths { hidden, inner, queries, keys }
+    }
+}
