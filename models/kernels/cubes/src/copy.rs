@@ -103,6 +103,7 @@ impl Copy {
             width / lanes,
             self.factor,
             u32::from(self.add),
+            [from, to].map(|place| place.table.is_some()),
             [elem(from.tensor), elem(to.tensor)],
         );
     }
@@ -154,6 +155,9 @@ pub(crate) fn zeros(like: &CubeTensor, [rows, width]: [usize; 2], dtype: DType) 
 
 /// `add` is no compile-time switch, so that the kernel always counts as reading `to`. CubeCL forgets
 /// that a buffer's earlier writer failed as soon as a kernel writes it without reading it.
+///
+/// `_has_table` is for the cache on disk, whose key says how many options are present, and not which.
+/// Any kernel whose options can trade places needs the like.
 #[cube(launch)]
 fn copy_rows<From: Float, To: Float, N: Size>(
     from: &[Vector<From, N>],
@@ -166,6 +170,7 @@ fn copy_rows<From: Float, To: Float, N: Size>(
     width: usize,
     factor: f32,
     add: u32,
+    #[comptime] _has_table: [bool; 2],
     #[define(From, To)] _types: [ElemType; 2],
 ) {
     let (column, line) = (ABSOLUTE_POS % width, ABSOLUTE_POS / width);

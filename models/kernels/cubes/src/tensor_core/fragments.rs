@@ -50,23 +50,22 @@ pub(super) fn copy_tile(
     #[comptime] shape: [usize; 2],
 ) {
     let chunks = comptime![shape[1] / CHUNK];
-    let count = comptime![shape[0] * chunks];
+    let (rows_a_turn, chunk) = (comptime![threads / chunks], thread % chunks);
+    let first_row = thread / chunks;
+    // In this form a thread's turns differ by constants, and take no registers of their own.
+    let target = to + first_row * comptime![pitch(shape[1])] + chunk * CHUNK_BYTES;
+    let rows = select(chunk < window.chunks, max(window.rows, first_row) - first_row, 0usize);
+    let mut at = window.start + first_row * window.stride + chunk;
     #[unroll]
-    for turn in 0..comptime![count.div_ceil(threads)] {
-        // In this form the compiler sees that a thread's turns differ by constants.
-        let (row, chunk) = if comptime![threads.is_multiple_of(chunks)] {
-            (thread / chunks + comptime![turn * threads / chunks], thread % chunks)
-        } else {
-            ((turn * threads + thread) / chunks, (turn * threads + thread) % chunks)
-        };
-        let target = to + row * comptime![pitch(shape[1])] + chunk * CHUNK_BYTES;
-        let at = window.start + row * window.stride + chunk;
-        let present = row < window.rows && chunk < window.chunks;
-        if comptime![(turn + 1) * threads <= count] {
-            copy_async::<Chunk>(target, from, at, present);
-        } else if row < comptime![shape[0]] {
-            copy_async::<Chunk>(target, from, at, present);
+    for turn in 0..comptime![shape[0].div_ceil(rows_a_turn)] {
+        let below = comptime![turn * rows_a_turn];
+        let target = target + comptime![below * pitch(shape[1])];
+        if comptime![threads.is_multiple_of(chunks) && below + rows_a_turn <= shape[0]] {
+            copy_async::<Chunk>(target, from, at, below < rows);
+        } else if first_row < comptime![rows_a_turn.min(shape[0] - below)] {
+            copy_async::<Chunk>(target, from, at, below < rows);
         }
+        at += rows_a_turn * window.stride;
     }
 }
 

@@ -5,7 +5,7 @@ use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
 use super::fragments::{CHUNK, TILE};
-use super::nf4::{self, Levels};
+use super::nf4;
 use super::product::{
     Accumulate, AccumulateLaunch, COUNTERS, LowRank, Product, Right, Store, StoreLaunch, View,
 };
@@ -19,8 +19,7 @@ const NO_PART: usize = u32::MAX as usize;
 #[derive(Clone)]
 pub struct Linear {
     weights: CubeTensor,
-    /// `None` for bf16.
-    levels: Option<Levels>,
+    is_nf4: bool,
     inputs: usize,
     parts: Vec<usize>,
     bias: Option<CubeTensor>,
@@ -80,7 +79,7 @@ impl Linear {
 
     /// From a matrix of bf16, whose rows are those of each part in turn.
     pub fn dense(weights: &CubeTensor, parts: Vec<usize>) -> Self {
-        Self::new(dense(weights, DType::BF16), None, weights.shape()[1], parts)
+        Self::new(dense(weights, DType::BF16), false, weights.shape()[1], parts)
     }
 
     /// From each part's codes and scales, as bitsandbytes has them.
@@ -90,12 +89,12 @@ impl Linear {
         inputs: usize,
         levels: &[f32; LEVELS],
     ) -> Self {
-        let mut tiles = Vec::new();
+        let mut tiles = nf4::tables(levels);
         parts
             .iter()
             .for_each(|(codes, scales)| nf4::append_tiles(&mut tiles, codes, scales, inputs));
         let outputs = parts.iter().map(|(_, scales)| scales.len() * nf4::BLOCK / inputs).collect();
-        Self::new(upload(like, &tiles, DType::U32), Some(Levels::new(levels)), inputs, outputs)
+        Self::new(upload(like, &tiles, DType::U32), true, inputs, outputs)
     }
 
     /// The same with a bias for each output.
@@ -163,13 +162,18 @@ impl Linear {
     /// `x` times the transposed matrix.
     pub(super) fn product<'a>(&'a self, x: View<'a>) -> Product<'a> {
         assert_eq!(x.shape[1], self.inputs);
-        Product::new(x, self.view(), self.levels.map_or(Right::Dense, Right::Nf4), &self.counters)
+        Product::new(
+            x,
+            self.view(),
+            if self.is_nf4 { Right::Nf4 } else { Right::Dense },
+            &self.counters,
+        )
     }
 
     /// `grad` times the matrix.
     pub(super) fn pull_back(&self, grad: &CubeTensor, low_rank: Option<LowRank>) -> CubeTensor {
         let by_x = empty(grad, [grad.shape()[0], self.inputs], DType::BF16);
-        let format = self.levels.map_or(Right::DenseTransposed, Right::Nf4Transposed);
+        let format = if self.is_nf4 { Right::Nf4Transposed } else { Right::DenseTransposed };
         let product = Product::new(View::of(grad), self.view(), format, &self.counters);
         store(
             &Product { low_rank, ..product },
@@ -178,11 +182,11 @@ impl Linear {
         by_x
     }
 
-    fn new(weights: CubeTensor, levels: Option<Levels>, inputs: usize, parts: Vec<usize>) -> Self {
+    fn new(weights: CubeTensor, is_nf4: bool, inputs: usize, parts: Vec<usize>) -> Self {
         assert!(inputs.is_multiple_of(Self::INPUT_UNIT) && parts.len() <= 3);
         assert!(parts.iter().rev().skip(1).all(|outputs| outputs.is_multiple_of(TILE)));
         let counters = upload(&weights, &[0u32; COUNTERS], DType::U32);
-        Self { weights, levels, inputs, parts, bias: None, counters }
+        Self { weights, is_nf4, inputs, parts, bias: None, counters }
     }
 
     fn view(&self) -> View<'_> {

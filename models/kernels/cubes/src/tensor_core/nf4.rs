@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 use half::bf16;
 
 use super::fragments::{CHUNK_BYTES, TILE, chunk_of};
-use super::ptx::{Chunk, WARP, permute};
+use super::ptx::{Chunk, WARP, load_chunk, permute};
 use crate::nf4::LEVELS;
 
 /// Inputs that share a scale.
@@ -18,16 +18,20 @@ pub(super) const BLOCK: usize = 64;
 pub(super) const SCALES_AT: usize = WARP * CHUNK_BYTES;
 pub(super) const TILE_BYTES: usize = SCALES_AT + 4 * TILE;
 
-/// The 16 levels in bf16, as tables for `prmt`: four words of their low bytes, and four of the high.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Levels([[u32; 4]; 2]);
+/// Before the first tile stand the 16 levels in bf16, as tables for `prmt`: a chunk of their low bytes,
+/// and one of the high.
+pub(super) const TABLE_CHUNKS: usize = 2;
 
-impl Levels {
-    pub fn new(levels: &[f32; LEVELS]) -> Self {
-        Self([0, 1].map(|byte| {
-            bytemuck::cast(levels.map(|level| bf16::from_f32(level).to_le_bytes()[byte]))
-        }))
-    }
+/// Those tables in registers. As constants, the assembler would set a register up for every look-up.
+#[derive(CubeType)]
+pub(super) struct Levels {
+    low: Chunk,
+    high: Chunk,
+}
+
+/// The start of a matrix.
+pub(super) fn tables(levels: &[f32; LEVELS]) -> Vec<u8> {
+    [0, 1].map(|byte| levels.map(|level| bf16::from_f32(level).to_le_bytes()[byte])).concat()
 }
 
 /// Appends the tiles of a matrix in bitsandbytes' order. Missing outputs of the last are zeros.
@@ -58,9 +62,14 @@ pub(super) fn slot(thread: usize) -> usize {
     thread ^ (thread / 8)
 }
 
+#[cube]
+pub(super) fn load_levels(tables: usize) -> Levels {
+    Levels { low: load_chunk(tables), high: load_chunk(tables + CHUNK_BYTES) }
+}
+
 /// The levels of a word's eight codes. Each byte gives one word of the result.
 #[cube]
-pub(super) fn decode(codes: u32, #[comptime] levels: Levels) -> Chunk {
+pub(super) fn decode(codes: u32, levels: &Levels) -> Chunk {
     // `prmt` looks among eight bytes, so a code's top bit chooses between two look-ups.
     let within = codes & 0x7777_7777u32;
     let between = ((codes >> 1) & 0x4444_4444u32) | 0x3210_3210u32;
@@ -70,16 +79,15 @@ pub(super) fn decode(codes: u32, #[comptime] levels: Levels) -> Chunk {
 }
 
 #[cube]
-fn decode_four(within: u32, between: u32, #[comptime] levels: Levels) -> (u32, u32) {
-    let low = look_up(within, between, comptime![levels.0[0]]);
-    let high = look_up(within, between, comptime![levels.0[1]]);
+fn decode_four(within: u32, between: u32, levels: &Levels) -> (u32, u32) {
+    let (low, high) = (look_up(levels.low, within, between), look_up(levels.high, within, between));
     // Of each byte, the high half comes first.
     (permute(low, high, 0x4051u32), permute(low, high, 0x6273u32))
 }
 
 #[cube]
-fn look_up(within: u32, between: u32, #[comptime] table: [u32; 4]) -> u32 {
-    let lower = permute(comptime![table[0]].runtime(), comptime![table[1]].runtime(), within);
-    let upper = permute(comptime![table[2]].runtime(), comptime![table[3]].runtime(), within);
+fn look_up(table: Chunk, within: u32, between: u32) -> u32 {
+    let lower = permute(table.extract(0usize), table.extract(1usize), within);
+    let upper = permute(table.extract(2usize), table.extract(3usize), within);
     permute(lower, upper, between)
 }

@@ -49,12 +49,12 @@ pub(super) fn load_matrices(row: usize, #[comptime] transposed: bool) -> Chunk {
     result
 }
 
-/// Starts to copy `from[at]` to shared memory, or zeros unless it is `present`.
+/// Starts to copy `from[at]` to shared memory, or zeros unless it is `present`. Then nothing is read.
 #[cube]
 pub(super) fn copy_async<T: CubePrimitive>(to: usize, from: &[T], at: usize, present: bool) {
     let size = T::size();
     let cache = comptime![if size == 16 { "cg" } else { "ca" }];
-    let source = &from[select(present, at, 0usize)];
+    let source = &from[at];
     let filled = select(present, size, 0usize);
     gpu_asm!(
         "cp.async.{cache}.shared.global [{to}], [{source}], {size}, {filled};",

@@ -4,7 +4,7 @@ use cubecl::prelude::*;
 
 use super::epilogue::Epilogue;
 use super::low_rank::{LowRank, add_low_rank};
-use super::step::{fetch, multiply};
+use super::step::{fetch, fetch_tables, multiply};
 use super::tiling::{Right, SUMS_PITCH, Tiling};
 use crate::tensor_core::fragments::{TILE, lane, warp, zero_sums};
 use crate::tensor_core::ptx::{self, Chunk, Sums, WARP};
@@ -81,6 +81,8 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
 
     let shared = ptx::reserve_shared(comptime![tiling.shared_bytes()]);
     let (stages, stage_bytes) = (comptime![tiling.stages], comptime![tiling.stage_bytes()]);
+    let tables = shared + comptime![tiling.tables_at()];
+    fetch_tables(tables, right, tiling);
     let first = split * grid.steps_each;
     let steps = min(grid.steps_each, grid.steps - first);
     for step in 0..comptime![stages - 1] {
@@ -106,7 +108,13 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
         }
         ptx::commit_copies();
         if has_work {
-            multiply(&mut sums, shared + step % stages * stage_bytes, tiling);
+            multiply(
+                &mut sums,
+                shared + step % stages * stage_bytes,
+                tables,
+                grid.rows - row,
+                tiling,
+            );
         }
     }
     sync_cube();
@@ -176,7 +184,7 @@ fn stash(sums: &Array<Sums>, to: usize, #[comptime] tile: usize, #[comptime] til
         #[unroll]
         for half in 0..2usize {
             let at = to + comptime![8 * half * SUMS_PITCH + 32 * eighth];
-            if comptime![matches!(tiling.right, Right::Nf4Transposed(_))] {
+            if comptime![tiling.right == Right::Nf4Transposed] {
                 // See `step::transposed_nf4_fragments` for this order.
                 let index = comptime![4 * tile + 2 * (eighth % 2)];
                 let value = comptime![2 * half + eighth / 2];

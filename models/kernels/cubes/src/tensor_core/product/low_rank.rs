@@ -4,7 +4,7 @@
 use cubecl::prelude::*;
 
 use super::kernel::{Grid, Operand, Place};
-use super::tiling::{Right, Tiling};
+use super::tiling::{Right, TILES_AT_ONCE, Tiling};
 use crate::tensor_core::fragments::{TILE, chunk_of, lane};
 use crate::tensor_core::ptx::{self, Chunk, Sums};
 
@@ -18,6 +18,7 @@ pub(super) struct LowRank {
 }
 
 /// Each thread of a quad loads a whole chunk of both operands. That reorders the terms, alike in both.
+/// Rows and columns past the end repeat the last, and their sums are never written.
 #[cube]
 pub(super) fn add_low_rank(
     sums: &mut Array<Sums>,
@@ -38,32 +39,30 @@ pub(super) fn add_low_rank(
             let mut weights = Array::<Chunk>::new(2usize);
             #[unroll]
             for half in 0..2usize {
-                let column = if comptime![matches!(tiling.right, Right::Nf4Transposed(_))] {
+                let column = if comptime![tiling.right == Right::Nf4Transposed] {
                     // See `step::transposed_nf4_fragments` for this order.
                     grid.column(place.pair, g % 2) + g / 2 * 2 + comptime![8 * which + half]
                 } else {
                     first + g + comptime![8 * half]
                 };
-                weights[half] = chunk_at(factor, column, chunk) & mask;
+                let at = factor.start + min(column, factor.rows - 1) * factor.stride + chunk;
+                weights[half] = factor.values[at] & mask;
             }
+            let start = low.start + part * factor.chunks + chunk;
+            // See `step::multiply` for these batches.
             #[unroll]
-            for tile in 0..comptime![tiling.row_tiles] {
-                let row = place.row + g + comptime![tile * TILE];
-                let upper = chunk_at(low, row, part * factor.chunks + chunk);
-                let lower = chunk_at(low, row + 8, part * factor.chunks + chunk);
-                #[unroll]
-                for square in 0..2usize {
-                    let (one, other) = (comptime![2 * square], comptime![2 * square + 1]);
-                    let rows = chunk_of(
-                        upper.extract(one),
-                        lower.extract(one),
-                        upper.extract(other),
-                        lower.extract(other),
-                    );
+            for batch in 0..comptime![tiling.row_tiles.div_ceil(TILES_AT_ONCE)] {
+                let first = comptime![batch * TILES_AT_ONCE];
+                if grid.rows - place.row > comptime![first * TILE] {
+                    // Counted from `start`, the indices take no registers between the turns of the loop.
+                    let last = start + (low.rows - 1) * low.stride;
+                    let at = start + (place.row + g + comptime![first * TILE]) * low.stride;
                     #[unroll]
-                    for half in 0..2usize {
-                        let (at, own) = (comptime![4 * tile + 2 * which + half], weights[half]);
-                        sums[at] = ptx::mma(rows, own.extract(one), own.extract(other), sums[at]);
+                    for tile in 0..comptime![tiling.row_tiles.min(TILES_AT_ONCE)] {
+                        let upper = min(at + comptime![tile * TILE] * low.stride, last);
+                        let lower = min(upper + 8 * low.stride, last);
+                        let index = comptime![4 * (first + tile) + 2 * which];
+                        add_tile(sums, low.values[upper], low.values[lower], &weights, index);
                     }
                 }
             }
@@ -71,8 +70,28 @@ pub(super) fn add_low_rank(
     }
 }
 
-/// Rows past the end repeat the last. Their sums are never written.
+/// Adds 32 terms to the sums at `index` and the next.
 #[cube]
-fn chunk_at(matrix: &Operand, row: usize, chunk: usize) -> Chunk {
-    matrix.values[matrix.start + min(row, matrix.rows - 1) * matrix.stride + chunk]
+fn add_tile(
+    sums: &mut Array<Sums>,
+    upper: Chunk,
+    lower: Chunk,
+    weights: &Array<Chunk>,
+    #[comptime] index: usize,
+) {
+    #[unroll]
+    for square in 0..2usize {
+        let (one, other) = (comptime![2 * square], comptime![2 * square + 1]);
+        let rows = chunk_of(
+            upper.extract(one),
+            lower.extract(one),
+            upper.extract(other),
+            lower.extract(other),
+        );
+        #[unroll]
+        for half in 0..2usize {
+            let (at, own) = (comptime![index + half], weights[half]);
+            sums[at] = ptx::mma(rows, own.extract(one), own.extract(other), sums[at]);
+        }
+    }
 }

@@ -5,16 +5,27 @@
 use cubecl::prelude::*;
 
 use super::kernel::{Grid, Operand, Place};
-use super::tiling::{Right, STEP, Tiling, WARP_COLUMNS};
+use super::tiling::{Right, STEP, TILES_AT_ONCE, Tiling, WARP_COLUMNS};
 use crate::tensor_core::fragments::{
     CHUNK, CHUNK_BYTES, TILE, Window, chunk_of, copy_tile, lane, left_fragment, pitch,
     right_fragments, warp, zero_sums,
 };
-use crate::tensor_core::nf4::{self, Levels, SCALES_AT, TILE_BYTES};
+use crate::tensor_core::nf4::{self, Levels, SCALES_AT, TABLE_CHUNKS, TILE_BYTES};
 use crate::tensor_core::ptx::{self, Chunk, Sums, WARP};
 
 /// The squares along a step.
 const DEPTH: usize = STEP / TILE;
+
+/// Starts to copy NF4's tables, if the right operand has any.
+#[cube]
+pub(super) fn fetch_tables(to: usize, right: &Operand, #[comptime] tiling: Tiling) {
+    let chunk = UNIT_POS_X as usize;
+    if comptime![tiling.right.is_nf4()] {
+        if chunk < TABLE_CHUNKS {
+            ptx::copy_async::<Chunk>(to + chunk * CHUNK_BYTES, &right.values, chunk, true);
+        }
+    }
+}
 
 /// Starts the copies of a step into `stage`.
 #[cube]
@@ -36,7 +47,7 @@ pub(super) fn fetch(
     copy_tile(stage, &left.values, &window, thread, threads, comptime![tiling.left_tile()]);
 
     let to = stage + comptime![tiling.left_bytes()];
-    if comptime![tiling.right.levels().is_some()] {
+    if comptime![tiling.right.is_nf4()] {
         fetch_nf4(to, step, right, grid, place, tiling);
     } else if comptime![tiling.right.is_transposed()] {
         let window = window_at(right, term, place.cube_pair * WARP_COLUMNS);
@@ -53,65 +64,97 @@ pub(super) fn fetch(
     }
 }
 
-/// Adds the terms in `stage` to this warp's sums, which are four for each tile of rows.
+/// Adds the terms in `stage` to this warp's sums, which are four for each tile of rows. So many `rows`
+/// are left of the result.
 #[cube]
-pub(super) fn multiply(sums: &mut Array<Sums>, stage: usize, #[comptime] tiling: Tiling) {
+pub(super) fn multiply(
+    sums: &mut Array<Sums>,
+    stage: usize,
+    tables: usize,
+    rows: usize,
+    #[comptime] tiling: Tiling,
+) {
     let (across, right) = (comptime![tiling.warps_across], stage + comptime![tiling.left_bytes()]);
-    let (pair, first_row) = (warp() % across, warp() / across * comptime![tiling.row_tiles * TILE]);
+    let pair = warp() % across;
     // For each square along the step, those of the first tile of columns and of the second.
     let mut weights = Array::<Chunk>::new(2 * DEPTH);
     let mut scales = Array::<Sums>::new(2usize);
     #[comptime]
     match tiling.right {
-        Right::Nf4(levels) => {
-            nf4_fragments(&mut weights, &mut scales, right + 2 * pair * TILE_BYTES, levels)
+        Right::Nf4 => nf4_fragments(
+            &mut weights,
+            &mut scales,
+            right + 2 * pair * TILE_BYTES,
+            &nf4::load_levels(tables),
+        ),
+        Right::Nf4Transposed => {
+            transposed_nf4_fragments(&mut weights, right, pair, &nf4::load_levels(tables))
         }
-        Right::Nf4Transposed(levels) => transposed_nf4_fragments(&mut weights, right, pair, levels),
         _ => dense_fragments(&mut weights, right, pair, tiling),
     }
 
-    let is_scaled = comptime![matches!(tiling.right, Right::Nf4(_))];
+    // The branch also keeps the assembler from starting on all tiles at once, for which it would spill.
+    #[unroll]
+    for batch in 0..comptime![tiling.row_tiles.div_ceil(TILES_AT_ONCE)] {
+        let first = comptime![batch * TILES_AT_ONCE];
+        if rows > comptime![first * TILE] {
+            #[unroll]
+            for tile in first..comptime![tiling.row_tiles.min(first + TILES_AT_ONCE)] {
+                multiply_tile(sums, &weights, &scales, stage, tile, tiling);
+            }
+        }
+    }
+}
+
+#[cube]
+fn multiply_tile(
+    sums: &mut Array<Sums>,
+    weights: &Array<Chunk>,
+    scales: &Array<Sums>,
+    stage: usize,
+    #[comptime] tile: usize,
+    #[comptime] tiling: Tiling,
+) {
+    let first_row = warp() / comptime![tiling.warps_across] * comptime![tiling.row_tiles * TILE];
+    let is_scaled = comptime![tiling.right == Right::Nf4];
     let (columns, transposed) =
         (comptime![tiling.left_tile()[1]], comptime![tiling.left_transposed]);
     let row_bytes = comptime![if transposed { 2 } else { pitch(columns) }];
     let term_bytes = comptime![if transposed { pitch(columns) } else { 2 }];
-    #[unroll]
-    for tile in 0..comptime![tiling.row_tiles] {
-        let mut terms = zero_sums(4usize);
-        if comptime![!is_scaled] {
-            #[unroll]
-            for eighth in 0..4usize {
-                terms[eighth] = sums[comptime![4 * tile + eighth]];
-            }
-        }
-        #[unroll]
-        for square in 0..DEPTH {
-            let offset = comptime![TILE * (tile * row_bytes + square * term_bytes)];
-            let rows = left_fragment(stage + first_row * row_bytes + offset, columns, transposed);
-            #[unroll]
-            for eighth in 0..4usize {
-                let both = weights[comptime![2 * square + eighth / 2]];
-                let first = both.extract(comptime![eighth % 2 * 2]);
-                let second = both.extract(comptime![eighth % 2 * 2 + 1]);
-                terms[eighth] = ptx::mma(rows, first, second, terms[eighth]);
-            }
-        }
+    let mut terms = zero_sums(4usize);
+    if comptime![!is_scaled] {
         #[unroll]
         for eighth in 0..4usize {
-            let at = comptime![4 * tile + eighth];
-            if is_scaled {
-                // A step is one block, so its scale is applied to the sums, and rounds no weight.
-                let mut sum = sums[at];
-                #[unroll]
-                for value in 0..4usize {
-                    let column = comptime![eighth % 2 * 2 + value % 2];
-                    let scale = scales[comptime![eighth / 2]].extract(column);
-                    sum.insert(value, fma(terms[eighth].extract(value), scale, sum.extract(value)));
-                }
-                sums[at] = sum;
-            } else {
-                sums[at] = terms[eighth];
+            terms[eighth] = sums[comptime![4 * tile + eighth]];
+        }
+    }
+    #[unroll]
+    for square in 0..DEPTH {
+        let offset = comptime![TILE * (tile * row_bytes + square * term_bytes)];
+        let rows = left_fragment(stage + first_row * row_bytes + offset, columns, transposed);
+        #[unroll]
+        for eighth in 0..4usize {
+            let both = weights[comptime![2 * square + eighth / 2]];
+            let first = both.extract(comptime![eighth % 2 * 2]);
+            let second = both.extract(comptime![eighth % 2 * 2 + 1]);
+            terms[eighth] = ptx::mma(rows, first, second, terms[eighth]);
+        }
+    }
+    #[unroll]
+    for eighth in 0..4usize {
+        let at = comptime![4 * tile + eighth];
+        if is_scaled {
+            // A step is one block, so its scale is applied to the sums, and rounds no weight.
+            let mut sum = sums[at];
+            #[unroll]
+            for value in 0..4usize {
+                let column = comptime![eighth % 2 * 2 + value % 2];
+                let scale = scales[comptime![eighth / 2]].extract(column);
+                sum.insert(value, fma(terms[eighth].extract(value), scale, sum.extract(value)));
             }
+            sums[at] = sum;
+        } else {
+            sums[at] = terms[eighth];
         }
     }
 }
@@ -138,24 +181,19 @@ fn fetch_nf4(
 ) {
     let blocks = matrix.chunks / (nf4::BLOCK / CHUNK);
     #[unroll]
-    for turn in 0..3usize {
-        // The last turn is for the scales of both, which take eight threads.
-        let (which, chunk) = if comptime![turn < 2] {
-            (turn.runtime(), lane())
-        } else {
-            (lane() / 4 % 2, WARP + lane() % 4)
-        };
+    for which in 0..2usize {
         let slot = 2 * warp() + which;
         let (output, block) = if comptime![tiling.right.is_transposed()] {
             (step * STEP + slot % DEPTH * TILE, place.cube_pair / 2 + slot / DEPTH)
         } else {
             (grid.column(place.pair, which), step)
         };
-        let at = (output / TILE * blocks + block) * (TILE_BYTES / CHUNK_BYTES) + chunk;
-        let target = to + slot * TILE_BYTES + chunk * CHUNK_BYTES;
-        if comptime![turn < 2] || lane() < 8 {
-            let present = output < matrix.rows && block < blocks;
-            ptx::copy_async::<Chunk>(target, &matrix.values, at, present);
+        let tile = TABLE_CHUNKS + (output / TILE * blocks + block) * (TILE_BYTES / CHUNK_BYTES);
+        let (target, at) = (to + slot * TILE_BYTES + lane() * CHUNK_BYTES, tile + lane());
+        let present = output < matrix.rows && block < blocks;
+        ptx::copy_async::<Chunk>(target, &matrix.values, at, present);
+        if lane() < (TILE_BYTES - SCALES_AT) / CHUNK_BYTES {
+            ptx::copy_async::<Chunk>(target + SCALES_AT, &matrix.values, at + WARP, present);
         }
     }
 }
@@ -185,7 +223,7 @@ fn nf4_fragments(
     weights: &mut Array<Chunk>,
     scales: &mut Array<Sums>,
     tiles: usize,
-    #[comptime] levels: Levels,
+    levels: &Levels,
 ) {
     #[unroll]
     for which in 0..2usize {
@@ -219,7 +257,7 @@ fn transposed_nf4_fragments(
     weights: &mut Array<Chunk>,
     tiles: usize,
     pair: usize,
-    #[comptime] levels: Levels,
+    levels: &Levels,
 ) {
     let (g, t) = (lane() / 4, lane() % 4);
     let half_words = select(g % 2 == 0, 0x5410u32, 0x7632u32);

@@ -1,13 +1,15 @@
 //! How a product is divided among cubes and warps.
 
-use crate::tensor_core::fragments::{TILE, pitch};
-use crate::tensor_core::nf4::{self, Levels};
+use crate::tensor_core::fragments::{CHUNK_BYTES, TILE, pitch};
+use crate::tensor_core::nf4;
 use crate::tensor_core::ptx::WARP;
 
 /// The terms that one step of the pipeline adds to each sum.
 pub(super) const STEP: usize = nf4::BLOCK;
 /// Each warp makes two tiles of columns.
 pub(in crate::tensor_core) const WARP_COLUMNS: usize = 2 * TILE;
+/// Tiles of rows whose products may overlap.
+pub(super) const TILES_AT_ONCE: usize = 2;
 /// The bytes between two rows of a warp's sums, on their way to the epilogue.
 pub(super) const SUMS_PITCH: usize = 4 * WARP_COLUMNS + 32;
 /// The A100 and the H100 have more shared memory than this, and GeForce cards have 99 KiB.
@@ -23,9 +25,9 @@ pub(in crate::tensor_core) enum Right {
     /// The same, for a result that is only as wide as LoRA's rank, or a few times that.
     Narrow,
     /// In tiles of NF4, with an output for each column of the result.
-    Nf4(Levels),
+    Nf4,
     /// The same matrix, with an output for each term.
-    Nf4Transposed(Levels),
+    Nf4Transposed,
 }
 
 /// What a kernel is compiled for.
@@ -44,14 +46,11 @@ pub(super) struct Tiling {
 impl Right {
     /// Whether its rows are the terms of the sums.
     pub fn is_transposed(self) -> bool {
-        !matches!(self, Self::Dense | Self::Nf4(_))
+        !matches!(self, Self::Dense | Self::Nf4)
     }
 
-    pub(super) fn levels(self) -> Option<Levels> {
-        match self {
-            Self::Nf4(levels) | Self::Nf4Transposed(levels) => Some(levels),
-            _ => None,
-        }
+    pub(super) fn is_nf4(self) -> bool {
+        matches!(self, Self::Nf4 | Self::Nf4Transposed)
     }
 }
 
@@ -64,9 +63,9 @@ impl Tiling {
         let [row_tiles, warps_down, warps_across, stages] = match right {
             Right::Narrow if left_transposed => [2, 2, 2, 4],
             Right::Narrow => [1, 2, 2, 6],
-            Right::Nf4(_) if few_tiles < 8 => [few_tiles, 1, 4, if is_roomy { 5 } else { 3 }],
+            Right::Nf4 if few_tiles < 8 => [few_tiles, 1, 4, if is_roomy { 5 } else { 3 }],
             Right::Dense if few_tiles < 8 => [few_tiles, 1, 4, 3],
-            Right::Nf4(_) | Right::Nf4Transposed(_) => [8, 1, 8, 3],
+            Right::Nf4 | Right::Nf4Transposed => [8, 1, 8, 3],
             Right::Dense | Right::DenseTransposed => [4, 2, 4, if is_roomy { 3 } else { 2 }],
         };
         Self { left_transposed, right, row_tiles, warps_down, warps_across, stages }
@@ -90,7 +89,7 @@ impl Tiling {
 
     /// The cubes that each multiprocessor should get.
     pub fn resident(self) -> usize {
-        if matches!(self.right, Right::Nf4(_)) && self.warps() == 4 { 2 } else { 1 }
+        if self.right == Right::Nf4 && self.warps() == 4 { 2 } else { 1 }
     }
 
     pub fn most_splits(self) -> usize {
@@ -112,9 +111,14 @@ impl Tiling {
         let right_bytes = match self.right {
             Right::Dense => self.columns() * pitch(STEP),
             Right::DenseTransposed | Right::Narrow => STEP * pitch(self.columns()),
-            Right::Nf4(_) | Right::Nf4Transposed(_) => self.columns() / TILE * nf4::TILE_BYTES,
+            Right::Nf4 | Right::Nf4Transposed => self.columns() / TILE * nf4::TILE_BYTES,
         };
         self.left_bytes() + right_bytes
+    }
+
+    /// NF4's tables stand after the stages.
+    pub fn tables_at(self) -> usize {
+        self.stages * self.stage_bytes()
     }
 
     /// Tiles of rows that go to the epilogue at a time, through the memory that the stages had.
@@ -124,6 +128,6 @@ impl Tiling {
 
     pub fn shared_bytes(self) -> usize {
         let sums = self.warps() * self.tiles_a_round() * TILE * SUMS_PITCH;
-        sums.max(self.stages * self.stage_bytes())
+        sums.max(self.tables_at() + nf4::TABLE_CHUNKS * CHUNK_BYTES)
     }
 }
