@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs every test. It first installs what stands in for a card: Mesa's software Vulkan, on which the
-# kernels run, and NVRTC of CUDA 12 and 13, which compiles them. It also installs the languages'
+# Runs every test. It first installs what the GPU's tests need beside our emulator: Mesa's software
+# Vulkan, NVRTC of CUDA 12 and 13, and NVIDIA's assembler. It also installs the languages'
 # missing toolchains, llama.cpp as a real teacher, what reads our exports and reports, and Podman,
 # Harbor and mini-swe-agent for the agents, and the test runners that mined tasks use.
 # Arguments go to the test harness.
@@ -49,6 +49,7 @@ install_cuda() {
 }
 install_cuda 12 nvidia-cuda-{nvrtc,runtime,nvcc,cccl}-cu12=='12.4.*'
 install_cuda 13 nvidia-cuda-{nvrtc,runtime,crt,cccl}=='13.0.*'
+install_cuda assembler --no-deps nvidia-cuda-nvcc=='13.0.*' nvidia-cuda-nvdisasm=='13.2.*'
 
 wait "$build"
 trap - EXIT

@@ -1,8 +1,9 @@
 //! Fixtures for the tests that cross crates. They panic where a test would.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use rlcore::config::Sources;
 use rlcore::{Config, Json, Matrices, text};
@@ -15,6 +16,28 @@ pub const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
 /// A path in the reference values.
 pub fn golden(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(path)
+}
+
+/// One of the repository's scripts.
+pub fn script(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts").join(name)
+}
+
+/// Runs the calling test again on the CUDA emulator, in a process of its own, and `body` only there.
+pub fn on_emulator(body: impl FnOnce()) {
+    const INSIDE: &str = "TEST_IS_ON_EMULATOR";
+    if env::var_os(INSIDE).is_some() {
+        return body();
+    }
+    let (test, cache) = (std::thread::current(), TempDir::new().unwrap());
+    let mut command = Command::new(script("emulate.sh"));
+    command.arg(env::current_exe().unwrap()).arg(test.name().unwrap());
+    command.args(["--exact", "--include-ignored", "--nocapture"]).env(INSIDE, "1");
+    let output = command.env("XDG_CACHE_HOME", cache.path()).output().unwrap();
+    let [said, failure] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    println!("{said}");
+    assert!(output.status.success() && said.contains("ok. 1 passed"), "{failure}");
 }
 
 /// The config of the model in `folder` on the CPU, with more `KEY=VALUE` settings.

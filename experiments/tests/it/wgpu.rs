@@ -23,7 +23,7 @@ fn agrees_with_the_cpu(precision: &str) {
     assert!(rows[0]["detail"].as_str().unwrap().ends_with(precision));
     assert_eq!(
         rows.iter().filter(|row| row["status"] == "ok" && row["gap"].is_number()).count(),
-        15
+        16
     );
 }
 

@@ -51,6 +51,12 @@ fn grpo_loss_and_gradients_match_trl() {
 }
 
 #[test]
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+fn the_tensor_core_kernels_are_within_twice_pytorchs_error_in_bf16() {
+    tests::on_emulator(|| reference::check_bf16(&shared("golden")));
+}
+
+#[test]
 fn the_variants_losses_and_gradients_match_trl() {
     reference::check_variants(&shared("golden"));
 }

@@ -75,3 +75,10 @@ fn the_gpu_kernels_match_transformers_peft_and_trl() {
     reference::check_logprobs(&golden(""), &["device=wgpu"]);
     reference::check_grpo(&golden(""), &["device=wgpu"]);
 }
+
+#[test]
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+#[ignore = "needs the emulator and scripts/peers.sh"]
+fn the_tensor_core_kernels_are_within_twice_pytorchs_error_in_bf16() {
+    tests::on_emulator(|| reference::check_bf16(&golden("")));
+}

@@ -52,6 +52,21 @@ fn pitfall_03_a_fault_does_not_move_the_baseline() {
 }
 
 #[test]
+fn by_default_a_micro_batch_holds_whole_groups_however_long() {
+    // Each group has 37 + 8 * 399 rows, and the prompt would stand again wherever one was cut.
+    let answer = |prompt: u32, index: u32| {
+        let mut row = row(prompt, 400, Some(index as f32));
+        row["completion_ids"] = json!(vec![index; 400]);
+        row
+    };
+    let groups = [0, 50].map(|prompt| group(&Vec::from_iter((0..8).map(|at| answer(prompt, at)))));
+    for settings in [&[][..], &["train.micro_batch_tokens=5000"]] {
+        let (metrics, _) = update(&adapted(&golden("llama"), settings), &groups, |_| {});
+        assert_eq!(metrics.rows, 2 * (37 + 8 * 399));
+    }
+}
+
+#[test]
 fn pitfall_05_any_micro_batch_split_gives_the_same_gradient() {
     let rows = |prompt| {
         [(1, 1.0), (3, 0.0), (5, 0.3), (7, 0.9)].map(|(len, reward)| row(prompt, len, Some(reward)))

@@ -109,7 +109,60 @@ pub fn check_variants(root: &Path) {
     }
 }
 
-fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
+/// On CUDA in bf16, log-probs and GRPO's gradients may be twice as far off as PyTorch's are.
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+pub fn check_bf16(root: &Path) {
+    let mut peer =
+        std::process::Command::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/peers/bin/python"));
+    peer.arg("-I").arg(tests::golden("../peers/bf16_errors.py"));
+    let output = peer.args(FAMILIES.map(|family| root.join(family))).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let theirs: Vec<Json> =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter().flatten().collect();
+    assert_eq!(theirs.len(), FAMILIES.len());
+
+    let norm =
+        |values: &[f32]| values.iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt();
+    let distance =
+        |a: &[f32], b: &[f32]| norm(&Vec::from_iter(a.iter().zip(b).map(|(a, b)| a - b)));
+    let flat =
+        |matrices: Matrices| Vec::from_iter(matrices.0.into_values().flat_map(|one| one.values));
+    let mut worst: f64 = 0.0;
+    for (name, theirs) in FAMILIES.iter().zip(theirs) {
+        let (family, rows) = (root.join(name), rows(&root.join(name).join("logprobs.jsonl")));
+        for (key, theirs) in theirs.as_object().unwrap() {
+            let quant = if key.starts_with("nf4") { "model.quant=nf4" } else { "model.quant=none" };
+            let settings = ["device=cuda", "model.precision=bf16", quant];
+            let ours = if let Some(prefix) = key.strip_suffix("gradients") {
+                let (_, _, found, expected) =
+                    loss_and_gradients(&family, prefix, "grpo", &settings);
+                let expected = flat(expected);
+                distance(&flat(found), &expected) / norm(&expected)
+            } else {
+                let (config, temperature) = match key.as_str() {
+                    "base" => (config(&family.join("model"), &settings), 1.0),
+                    _ => (adapted(&family, &settings), 0.7),
+                };
+                let policy = config.build::<dyn Policy>().unwrap();
+                let found = score(policy.as_ref(), &rows, temperature, Weights::Current);
+                distance(&found, &column(&rows, key)) / (found.len() as f64).sqrt()
+            };
+            let theirs = theirs.as_f64().unwrap();
+            println!("{name}, {key}: {ours:.4} against PyTorch's {theirs:.4}");
+            assert!(ours.is_finite());
+            worst = worst.max(ours / theirs);
+        }
+    }
+    assert!(worst > 0.1 && worst <= 2.0, "{worst} times PyTorch's error");
+}
+
+/// Our metrics, TRL's loss, our gradients, and TRL's.
+fn loss_and_gradients(
+    family: &Path,
+    prefix: &str,
+    name: &str,
+    settings: &[&str],
+) -> (Metrics, f64, Matrices, Matrices) {
     let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
     let rows = given["batch"].as_array().unwrap();
     let groups: Vec<Group> = rows.chunks(4).map(group).collect();
@@ -121,12 +174,17 @@ fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
             datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
         }
     });
-    let (found, loss) = (metrics.loss, given["losses"][name]["loss"].as_f64().unwrap());
+    let expected = Matrices::read(&family.join(format!("{prefix}{name}.gradients.safetensors")));
+    (metrics, given["losses"][name]["loss"].as_f64().unwrap(), gradients, expected.unwrap())
+}
+
+fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
+    let (metrics, loss, gradients, expected) = loss_and_gradients(family, prefix, name, settings);
+    let found = metrics.loss;
     assert!((found - loss).abs() <= 1e-3 * loss.abs(), "{name}: {found} against {loss}");
     let clips = metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05);
     assert_eq!(clips, name != "sapo", "{name}");
-    let expected = Matrices::read(&family.join(format!("{prefix}{name}.gradients.safetensors")));
-    assert_matrices_close(&gradients, &expected.unwrap(), 1e-3);
+    assert_matrices_close(&gradients, &expected, 1e-3);
 }
 
 pub fn check_nf4_bytes(root: &Path) {

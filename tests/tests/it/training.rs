@@ -145,6 +145,39 @@ fn every_kind_of_episode_learns() {
     }
 }
 
+#[test]
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+#[ignore = "needs the emulator; run scripts/test.sh"]
+fn a_model_in_nf4_learns_on_the_tensor_core_kernels() {
+    tests::on_emulator(|| {
+        let steps = train(&["device=cuda", "model.quant=nf4"], Shape::Single);
+        let (before, after) = (mean(&steps[..3], "reward"), mean(&steps[35..], "reward"));
+        println!("from {before} to {after}, with a gap of {}", mean(&steps, "logprob_gap"));
+        assert!(before < 0.35 && after > before + 0.25);
+        assert!(steps.iter().all(|step| step["logprob_gap"].as_f64().unwrap() < 0.02));
+    });
+}
+
+/// Only a step of more than one chunk keeps anything.
+#[test]
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+#[ignore = "needs the emulator; run scripts/test.sh"]
+fn kept_activations_and_logits_give_the_gradient_of_a_replay() {
+    tests::on_emulator(|| {
+        let step = |prompt_tokens: &str| {
+            let settings =
+                ["device=cuda", "train.steps=1", "memory.chunk_tokens=128", prompt_tokens];
+            let (mut config, out) = (toy(&settings), TempDir::new().unwrap());
+            config.memory.learns = true;
+            trainer(&config, Shape::Agent, &out).run().unwrap();
+            let adapter = std::fs::read(out.path().join("adapter/adapter_model.safetensors"));
+            (models::plan(&config).unwrap().sizes.activation_bytes, adapter.unwrap())
+        };
+        let [replayed, kept] = ["memory.prompt_tokens=1", "memory.prompt_tokens=500"].map(step);
+        assert!(replayed.0 == 0 && kept.0 > 0 && replayed.1 == kept.1);
+    });
+}
+
 /// All but `sft`, which needs solutions and has a test of its own.
 #[test]
 fn every_algorithm_learns() {

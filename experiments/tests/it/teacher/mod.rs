@@ -172,6 +172,24 @@ fn in_turns_the_teacher_is_unloaded_before_each_spell_of_training() {
 }
 
 #[test]
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+#[ignore = "needs the emulator; run scripts/test.sh"]
+fn the_gpus_spare_memory_is_handed_back_before_the_teachers_turn() {
+    let server = Server::hooked(good(4), |_, request| {
+        let is_ollamas = request.path.starts_with("/api/");
+        is_ollamas.then(|| server::Response::Http(200, "", json!({ "models": [] }).to_string()))
+    });
+    let project = Project::taught_by(&server.url());
+    let turns = "--set tasks.teacher.turns=true --set tasks.teacher.stock=2";
+    let train = project.command(&format!("{TRAIN} --steps 2 --set device=cuda {turns}"));
+    succeeded(project.emulated(&train).env("EMULATOR_DRY", "1").output().unwrap());
+    let report = project.json("report.json");
+    let events = report["events"].as_str().unwrap();
+    let between_steps = &events[events.find('G').unwrap()..events.rfind('G').unwrap()];
+    assert!(between_steps.contains('T') && report["trimmed_bytes"].as_u64() > Some(1 << 20));
+}
+
+#[test]
 fn a_problem_that_does_not_fit_the_students_context_is_skipped() {
     let mut long = Problem::good(0);
     long.description += &" Really.".repeat(200);

@@ -11,7 +11,6 @@
 //! Only `kernels` calls this crate, so it is no part of the public API.
 
 #![doc(hidden)]
-#![expect(clippy::needless_range_loop, reason = "kernels have no iterators")]
 
 mod attention;
 mod buffer;

@@ -22,7 +22,7 @@ pub(super) const CASES: [Case; 11] = [
     }),
     ("tensor cores: small attention, with head norms", |inputs| tree(inputs, SMALL_HEADS, true)),
     ("tensor cores: small decoding attention", |inputs| decoding(inputs, SMALL_HEADS)),
-    ("tensor cores: the 7B's attention projections", |inputs| {
+    ("tensor cores: the 7B's queries, keys and values", |inputs| {
         let (rows, keys) = ([32, 65], HEADS_7B.keys * HEADS_7B.size);
         let qkv = Layer::new(inputs, HIDDEN_7B, &[HIDDEN_7B, keys, keys], 64, true)?;
         qkv.check(inputs, &rows)
@@ -194,7 +194,8 @@ fn decoding(inputs: &mut Inputs, heads: Heads) -> Results {
     let mut steps = vec![vec![Run { len: 8 * PAGE + 7, pages: prompt.clone() }]];
     steps.extend((1..3).map(|step| {
         let run = |index: usize| {
-            let (shared, len) = ([9, 9, 9, 2, 0][index % 5], if index % 8 == 0 { 3 } else { 1 });
+            let (shared, len) =
+                ([9, 9, 9, 2, 0][index % 5], if index.is_multiple_of(8) { 3 } else { 1 });
             Run { len, pages: [&prompt[..shared], &[page(9 + index, step * len)]].concat() }
         };
         (0..25).map(run).collect()

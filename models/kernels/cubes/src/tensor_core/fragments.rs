@@ -60,9 +60,8 @@ pub(super) fn copy_tile(
     for turn in 0..comptime![shape[0].div_ceil(rows_a_turn)] {
         let below = comptime![turn * rows_a_turn];
         let target = target + comptime![below * pitch(shape[1])];
-        if comptime![threads.is_multiple_of(chunks) && below + rows_a_turn <= shape[0]] {
-            copy_async::<Chunk>(target, from, at, below < rows);
-        } else if first_row < comptime![rows_a_turn.min(shape[0] - below)] {
+        let is_whole = comptime![threads.is_multiple_of(chunks) && below + rows_a_turn <= shape[0]];
+        if is_whole.runtime() || first_row < comptime![rows_a_turn.min(shape[0] - below)] {
             copy_async::<Chunk>(target, from, at, below < rows);
         }
         at += rows_a_turn * window.stride;

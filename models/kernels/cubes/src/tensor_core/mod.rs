@@ -4,6 +4,8 @@
 //! run on CUDA alone. No index is clamped for them: each kernel masks its own edges, and its launch
 //! checks whatever an index is read from.
 
+#![expect(clippy::collapsible_if, reason = "the outer condition is known when a kernel is made")]
+
 mod attention;
 mod fragments;
 mod gate;

@@ -109,7 +109,7 @@ pub(super) fn flash_query_gradient(
         if line.is_real {
             let head = line.row * comptime![heads + 2 * keys] + line.head;
             store_line(out, head, &sums, scale, half, shape);
-            if lane() % 4 == 0 {
+            if lane().is_multiple_of(4usize) {
                 let mut terms = RowTerms::new(logs.extract(comptime![2 * half]));
                 terms.insert(1usize, pulls.extract(comptime![2 * half]));
                 row_terms[line.head * rows + line.row] = terms;

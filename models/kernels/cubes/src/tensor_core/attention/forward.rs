@@ -175,7 +175,7 @@ fn write(
         } else {
             store_line(out, head, sums, inverse, half, shape);
         }
-        if lane() % 4 == 0 {
+        if lane().is_multiple_of(4usize) {
             log_sums[line.head * targets + line.target] = tops.extract(first) + mass.ln() * LOG2_E;
         }
     }

@@ -175,7 +175,7 @@ impl Epilogue for Score {
         summary.insert(3usize, ptx::sum_over(at_target, 4u32));
         if row < rows {
             let slice = row * columns.div_ceil(WARP_COLUMNS) + first_column / WARP_COLUMNS;
-            if first_column % WARP_COLUMNS == 0 {
+            if first_column.is_multiple_of(WARP_COLUMNS) {
                 this.summaries[slice] = summary;
             }
             if this.keeps_logits != 0 {

@@ -260,7 +260,7 @@ fn transposed_nf4_fragments(
     levels: &Levels,
 ) {
     let (g, t) = (lane() / 4, lane() % 4);
-    let half_words = select(g % 2 == 0, 0x5410u32, 0x7632u32);
+    let half_words = select(g.is_multiple_of(2usize), 0x5410u32, 0x7632u32);
     #[unroll]
     for square in 0..DEPTH {
         let tile = tiles + (pair / 2 * DEPTH + square) * TILE_BYTES;
@@ -271,8 +271,10 @@ fn transposed_nf4_fragments(
         #[unroll]
         for half in 0..2usize {
             let (first, second) = (comptime![2 * half], comptime![2 * half + 1]);
-            let of_even = select(pair % 2 == 0, even.extract(first), even.extract(second));
-            let of_odd = select(pair % 2 == 0, odd.extract(first), odd.extract(second));
+            let of_even =
+                select(pair.is_multiple_of(2usize), even.extract(first), even.extract(second));
+            let of_odd =
+                select(pair.is_multiple_of(2usize), odd.extract(first), odd.extract(second));
             let values = nf4::decode(ptx::permute(of_even, of_odd, half_words), levels);
             #[unroll]
             for eighth in 0..4usize {
