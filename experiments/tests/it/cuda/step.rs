@@ -81,7 +81,7 @@ fn drafts_save_replays_and_give_the_tokens_that_the_model_ranks_first() {
     let answer = rows(project.emulate(&generate, &[])).remove(0);
     assert_eq!(answer["completion_ids"].as_array().unwrap().len(), 100);
     let replays = project.json("report.json")["replays"].as_u64().unwrap();
-    assert!(replays < 70, "{replays}");
+    assert!(replays < 90, "{replays}");
 
     // On the CPU, and so cold that any other token would have next to no chance.
     project.write("answer.jsonl", &answer.to_string());

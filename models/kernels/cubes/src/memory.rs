@@ -102,6 +102,12 @@ pub(crate) fn cause(error: &ServerError) -> Failure {
         }
         ServerError::Io(IoError::OutOfMemory { .. } | IoError::BufferTooBig { .. })
         | ServerError::Launch(LaunchError::OutOfMemory { .. }) => Failure::OutOfMemory,
+        // An upload to a buffer that found no memory hides that first failure.
+        ServerError::Io(IoError::NotFound { reason, .. })
+            if reason.to_string().contains("never initialized") =>
+        {
+            Failure::OutOfMemory
+        }
         // A compiler's message ends with the kernel's whole source.
         other => {
             Failure::Other(other.to_string().split("[Source]").next().unwrap_or("").trim().into())

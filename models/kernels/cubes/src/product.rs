@@ -65,7 +65,14 @@ fn square_tiled(
     let MatmulProblem { m, n, k, .. } = problem;
     // A cube makes 128 by 128 outputs. If that gives too few, it makes 64 by 64 and takes longer strides.
     let cubes = out.meta.num_elements() / (m * n) * m.div_ceil(128) * n.div_ceil(128);
-    let (warps, depth) = if cubes >= MANY_CUBES { (8, 2) } else { (4, 4) };
+    // Rows that cannot be read two values at a time leave no registers for those.
+    let is_ragged = [left, right]
+        .iter()
+        .any(|side| side.meta.strides().iter().any(|at| *at > 1 && at % 2 == 1));
+    let (warps, depth) = match cubes >= MANY_CUBES {
+        true => (8, 2),
+        false => (4, if is_ragged { 2 } else { 4 }),
+    };
     let options = PlaneTilingBlueprintOptions {
         row_count: Some(warps),
         partition_k: Some(depth),

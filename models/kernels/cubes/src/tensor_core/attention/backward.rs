@@ -77,9 +77,8 @@ pub(super) fn flash_query_gradient(
         if has_work {
             let (stage, entry) = (shared + page % stages * stage_bytes, entries[first_page + page]);
             let seen = (visible(entry, upper.position), visible(entry, lower.position));
-            #[unroll]
-            for tile in 0..2usize {
-                let keys_at = stage + comptime![tile * shape.tile_bytes()];
+            for tile in 0..field(entry, 2usize).div_ceil(TILE) {
+                let keys_at = stage + tile * comptime![shape.tile_bytes()];
                 let scores = dot_products(&lines, keys_at, shape);
                 let mut slopes =
                     dot_products(&grads, keys_at + comptime![shape.page_bytes()], shape);
@@ -90,7 +89,7 @@ pub(super) fn flash_query_gradient(
                     #[unroll]
                     for value in 0..4usize {
                         let seen = if comptime![value < 2] { seen.0 } else { seen.1 };
-                        let is_seen = page_row(comptime![2 * tile + within], value) < seen;
+                        let is_seen = tile * TILE + page_row(within, value) < seen;
                         weights.insert(
                             value,
                             select(is_seen, ptx::exp2(powers.extract(value)), 0.0f32),
