@@ -27,7 +27,10 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     let chosen = std::env::var("TEMPER_LOG").ok().filter(|filter| !filter.is_empty());
     let chosen = chosen.and_then(|filter| filter.parse().ok());
     let filter = chosen.unwrap_or_else(|| {
-        Targets::new().with_default(Level::INFO).with_target("hf_hub", Level::ERROR)
+        // CubeCL warns of each allocation that fails, where we say once what comes of it.
+        Targets::new()
+            .with_default(Level::INFO)
+            .with_targets([("hf_hub", Level::ERROR), ("cubecl", Level::ERROR)])
     });
     let log =
         tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(|| Log);

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::Result;
 use burn::tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
 use kernels::{
-    KvCache, Layout, Linear, Norm, Parameters, Part, Placement, Processor, Scored, Targets, Weight,
+    Embedding, KvCache, Layout, Linear, Norm, Parameters, Part, Placement, Processor, Scored,
+    Targets,
 };
 use rlcore::ensure_input;
 use rltrain::Batch;
@@ -20,8 +21,7 @@ use crate::weights::Weights;
 pub(crate) struct Decoder {
     pub shape: Architecture,
     pub processor: Processor,
-    /// Always on the host: a pass reads few of its rows.
-    embedding: Weight,
+    embedding: Embedding,
     blocks: Vec<Block>,
     norm: Norm,
     /// The same memory as `embedding` when the two are tied, on the CPU.
@@ -52,10 +52,11 @@ impl Decoder {
         let output = |matrix| kernels::linear(vec![Part { matrix, bias: None }], &processor);
         let stored = weights.matrix("model.embed_tokens.weight", size)?;
         let tied = (shape.tied && processor.is_gpu()).then(|| output(stored.clone()));
-        let embedding = stored.pack(&Processor::cpu())?;
-        let head = match shape.tied {
-            true => tied.unwrap_or_else(|| Ok(embedding.clone().into()))?,
-            false => output(weights.matrix("lm_head.weight", size)?)?,
+        let embedding = Embedding::new(stored, &processor)?;
+        let head = match (tied, &embedding) {
+            (Some(head), _) => head?,
+            (None, Embedding::Packed(weight)) if shape.tied => (**weight).clone().into(),
+            _ => output(weights.matrix("lm_head.weight", size)?)?,
         };
         let blocks = (0..shape.layers)
             .map(|index| Block::load(weights, &shape, index))
@@ -99,19 +100,19 @@ impl Decoder {
     /// Gives each cache room for `pages`.
     pub fn reserve(&self, caches: &mut [KvCache], pages: usize) {
         self.processor.pass(|| {
-            let like = self.upload(self.embed(&[0]));
+            let like = self.upload(self.embedding.rows(&[0]));
             caches.iter_mut().for_each(|cache| cache.reserve(pages, &like));
         });
     }
 
     /// What a pass needs from the host: the tokens' embeddings, and their angles.
     pub fn inputs(&self, tokens: &[u32], layout: &Layout) -> [TensorData; 2] {
-        [self.embed(tokens), self.shape.rope.angles(layout.positions())]
+        [self.embedding.rows(tokens), self.shape.rope.angles(layout.positions())]
     }
 
     /// The same on the device.
     pub fn place(&self, tokens: &[u32], layout: Layout) -> (Tensor<2>, Placement) {
-        (self.upload(self.embed(tokens)), self.placement(layout))
+        (self.upload(self.embedding.rows(tokens)), self.placement(layout))
     }
 
     /// Adds rows to the caches, and returns the last block's output for each. `levels` receives the
@@ -203,7 +204,7 @@ impl Decoder {
         pass: &Pass,
         mut saving: Option<(Keep, &mut Saved)>,
     ) -> Tensor<2> {
-        let mut x = self.upload(self.embed(tokens));
+        let mut x = self.upload(self.embedding.rows(tokens));
         for (index, block) in self.blocks.iter().enumerate() {
             let updates = lora.map(|lora| lora.block(index));
             x = match &mut saving {
@@ -220,10 +221,6 @@ impl Decoder {
             };
         }
         x
-    }
-
-    fn embed(&self, tokens: &[u32]) -> TensorData {
-        self.embedding.rows(tokens).into_data()
     }
 
     fn upload(&self, rows: TensorData) -> Tensor<2> {

@@ -86,7 +86,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let (files, shape) = describe(&model)?;
         let (processor, why) = device::processor(cx.config)?;
         let processor = processor.tuned_for(shape.widths(), shape.heads);
-        let plan = Plan::new(&shape, cx.config, &Target::of(&processor, cx.config));
+        let plan = Plan::new(&shape, cx.config, &Target::of(&processor, cx.config))?;
         if let Some(refusal) = plan.refusal() {
             return Err(bad_input!("{refusal}"));
         }

@@ -6,9 +6,13 @@ Each gets a line of JSON. `base`, `adapter` and `nf4_adapter` are the root mean 
 log-probs. `gradients`, and `nf4.gradients` where the family has such, are the norm of the error in
 GRPO's gradients as a share of their own. The same code runs in f32 first, and must then give the
 reference values. As in TRL, the adapter is f32 and the softmax is taken in f32.
+
+The tokens that are clipped are those that the reference values clip. A few lie within rounding of
+the bound, and which side they fell on would outweigh all other error.
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -52,9 +56,13 @@ def logprobs(model: Any, row: dict[str, Any], temperature: float) -> torch.Tenso
     return (logits.float() / temperature).log_softmax(-1)[range(len(completion)), completion]
 
 
+def scored_rows(family: Path) -> list[Any]:
+    return [json.loads(line) for line in (family / "logprobs.jsonl").read_text().splitlines()]
+
+
 @torch.no_grad()
 def logprob_error(model: Any, family: Path, key: str, temperature: float) -> float:
-    rows = map(json.loads, (family / "logprobs.jsonl").read_text().splitlines())
+    rows = scored_rows(family)
     gaps = [logprobs(model, row, temperature) - torch.tensor(row[key]) for row in rows]
     return torch.cat(gaps).square().mean().sqrt().item()
 
@@ -62,11 +70,12 @@ def logprob_error(model: Any, family: Path, key: str, temperature: float) -> flo
 def gradient_error(model: Any, family: Path, prefix: str) -> float:
     given = json.loads((family / f"{prefix}losses.json").read_text())
     settings, rows = given["losses"]["grpo"]["settings"], given["batch"]
-    for row in rows:
-        current = logprobs(model, row, TEMPERATURE)
-        ratio = (current - torch.tensor(row["old_logprobs"])).exp()
-        clipped = ratio.clamp(1 - settings["epsilon"], 1 + settings["epsilon"])
-        gain = torch.minimum(ratio * row["advantage"], clipped * row["advantage"])
+    key = "nf4_adapter" if prefix else "adapter"
+    for row, exact in zip(rows, scored_rows(family), strict=True):
+        current, old = logprobs(model, row, TEMPERATURE), torch.tensor(row["old_logprobs"])
+        change = (torch.tensor(exact[key]) - old).exp() - 1
+        is_clipped = change * math.copysign(1, row["advantage"]) > settings["epsilon"]
+        gain = (current - old).exp() * row["advantage"] * ~is_clipped
         drift = torch.tensor(row["reference_logprobs"]) - current
         ((settings["beta"] * (drift.exp() - drift - 1) - gain).mean() / len(rows)).backward()
     found = {name.replace(".default", ""): each.grad for name, each in model.named_parameters()}

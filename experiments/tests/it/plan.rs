@@ -61,6 +61,32 @@ fn sampling_ahead_keeps_the_cache_beside_learning() {
 }
 
 #[test]
+fn whole_groups_leave_the_cache_its_share_and_the_cpu_half_of_what_is_spare() {
+    let (project, long) =
+        (project(), "--set sampling.group_size=8 --set sampling.max_new_tokens=4096");
+    let both = |more: &str| {
+        [0, 2048].map(|rows| {
+            plan(&project, &format!("{long} {more} --set train.micro_batch_tokens={rows}"))
+        })
+    };
+    let [whole, small] = both("--memory-gib 14 --set train.staleness=1");
+    let cache = |plan: &Json| plan["sizes"]["cache_tokens"].as_f64().unwrap();
+    assert!(whole["fits"] == true && cache(&whole) > 0.8 * cache(&small), "{whole:#}");
+
+    let learning = |plan: &Json| {
+        plan["phases"]["learning"]
+            .as_object()
+            .unwrap()
+            .values()
+            .filter_map(Json::as_f64)
+            .sum::<f64>()
+    };
+    let [whole, small] =
+        both("--set device=cpu --set memory.limit_gib=20").each_ref().map(learning);
+    assert!(whole > small && whole <= (small + 20.0 * GIB) / 2.0, "{whole} against {small}");
+}
+
+#[test]
 fn less_memory_lowers_the_sizes_and_then_names_a_setting_that_helps() {
     let project = project();
     let wide = "--set sampling.max_new_tokens=1024 --set train.micro_batch_tokens=16384";
@@ -96,8 +122,25 @@ fn less_memory_lowers_the_sizes_and_then_names_a_setting_that_helps() {
 }
 
 #[test]
+fn an_adapter_past_a_gpus_indices_is_refused() {
+    let said =
+        project().fail(2, "plan 7b.toml --model 7b --memory-gib 139 --set model.lora.rank=2048");
+    assert!(said.ends_with("adapter can have at most 1664"), "{said}");
+}
+
+#[test]
+fn a_group_of_the_7b_is_one_micro_batch_that_keeps_its_activations() {
+    let lengths = "--set memory.prompt_tokens=512 --set sampling.max_new_tokens=1024";
+    let plan = plan(&project(), &format!("--memory-gib 24 {lengths}"));
+    let size = |key: &str| plan["sizes"][key].as_f64().unwrap();
+    assert!(size("micro_batch_tokens") >= 4608.0 && size("chunk_tokens") == 4096.0, "{plan:#}");
+    assert!(size("activation_bytes") > 4608.0 * 3e6, "{plan:#}");
+    assert!(plan["peak_bytes"].as_f64().unwrap() <= 0.95 * 24.0 * GIB, "{plan:#}");
+}
+
+#[test]
 fn extreme_settings_overflow_nothing() {
-    let largest = "sampling.group_size=65536 train.batch_size=65536 train.grad_accum=65536 model.lora.rank=4096 \
+    let largest = "sampling.group_size=65536 train.batch_size=65536 train.grad_accum=65536 model.lora.rank=1664 \
                    train.micro_batch_tokens=1073741824 memory.prompt_tokens=1073741824 sampling.max_new_tokens=1073741824";
     let arguments = format!("--memory-gib 1e-9 --set {}", largest.replace(' ', " --set "));
     assert_eq!(plan(&project(), &arguments)["fits"], false);

@@ -22,6 +22,7 @@ mod autodiff;
 mod backend;
 pub mod checks;
 mod cpu;
+mod embedding;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod layout;
@@ -41,13 +42,16 @@ mod weight;
 
 pub use attention::{Heads, KvCache, attention, attention_backward};
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
+pub use embedding::Embedding;
 pub use layout::{Layout, PAGE, Page, Run, StepRoom};
 pub use linear::{Linear, Part, Projections, Scored, Stored, linear};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
 #[cfg(not(feature = "gpu"))]
 pub use no_gpu::Recording;
 pub use parameters::{AdamStep, LinearShape, Parameters, Update};
-pub use processor::{Failure, Processor, check, read, suits_tensor_cores};
+pub use processor::{
+    Failure, MOST_GPU_VALUES, Processor, TUNED_STEP_ROWS, check, read, suits_tensor_cores,
+};
 #[cfg(feature = "gpu")]
 pub use recording::Recording;
 pub use rows::{

@@ -114,6 +114,16 @@ impl Stored {
         weight.check()?;
         Ok(weight)
     }
+
+    pub(crate) fn into_dense(self) -> TensorData {
+        match self {
+            Self::Dense(data) => data,
+            Self::Nf4(matrix) => {
+                let rows = Vec::from_iter(0..matrix.shape[0] as u32);
+                Weight::pack_nf4(&matrix, &Processor::cpu().device).rows(&rows).into_data()
+            }
+        }
+    }
 }
 
 impl From<Weight> for Box<dyn Linear> {

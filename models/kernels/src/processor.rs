@@ -23,6 +23,11 @@ const _: () = assert!(
         && MOST_GROUP == cubes::tensor_core::Schedule::MAX_GROUP
 );
 
+/// See [`Processor::step_rows`].
+pub const TUNED_STEP_ROWS: [usize; 5] = [16, 32, 64, 128, 256];
+/// A GPU's kernels index a buffer with 32 bits. This leaves some for padding.
+pub const MOST_GPU_VALUES: usize = 4_200_000_000;
+
 /// The CPU or a card, and the type of the activations there.
 #[derive(Clone)]
 pub struct Processor {
@@ -78,7 +83,7 @@ impl Processor {
     pub fn step_rows(&self) -> &'static [usize] {
         match (&self.gpu, self.tuned) {
             (None, _) => &[],
-            (_, true) => &[16, 32, 64, 128, 256],
+            (_, true) => &TUNED_STEP_ROWS,
             // With more rows, the portable product takes large buffers.
             (_, false) => &[1, 4, 16, 32],
         }

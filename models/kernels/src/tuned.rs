@@ -9,7 +9,7 @@ use crate::gpu::{check_buffers, on_card};
 use crate::parameters::{ALIGNMENT, AdapterShape, Factors};
 use crate::{
     Attended, Failure, Heads, KvCache, Layout, Linear, NF4_LEVELS, Norm, PAGE, Parameters, Part,
-    Placement, Processor, Projections, Scored, SelfAttention, Stored, Targets, Update, Weight,
+    Placement, Processor, Projections, Scored, SelfAttention, Stored, Targets, Update,
 };
 
 /// A prefill of at most this many rows is split along its keys, as decoding is.
@@ -248,16 +248,6 @@ impl Stored {
         match self {
             Self::Dense(data) => data.shape().dims(),
             Self::Nf4(matrix) => matrix.shape,
-        }
-    }
-
-    fn into_dense(self) -> TensorData {
-        match self {
-            Self::Dense(data) => data,
-            Self::Nf4(matrix) => {
-                let rows = Vec::from_iter(0..matrix.shape[0] as u32);
-                Weight::pack_nf4(&matrix, &Processor::cpu().device).rows(&rows).into_data()
-            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The bytes of a pass's activations. The counts follow the tensors that `block.rs` and the kernels keep
 //! alive, so a change there is a change here. They are f64, which no setting overflows.
 
+use kernels::TUNED_STEP_ROWS;
 use rltrain::Batch;
 
 use super::{Sizes, piece};
@@ -87,6 +88,20 @@ impl Activations<'_> {
         let attention =
             rows * (2.0 * w.hidden + 2.0 * w.queries) + self.scores(work, 4.0 + self.size);
         mlp.max(attention)
+    }
+
+    /// A decoding step of this many rows. On the tensor cores each bucket up to theirs has a recording,
+    /// with its own logits, partial results of attention, and parts of products.
+    pub fn decoding(&self, rows: usize) -> f64 {
+        let (logits, w) = (4.0 * self.shape.vocabulary as f64, self.widths());
+        if self.kernels != Kernels::TensorCore {
+            return rows as f64 * logits;
+        }
+        let row = logits + 24.0 * w.queries + w.inner + 3.0 * w.hidden;
+        let recording = |rows: f64| rows * row + 512.0 * w.queries + 2.0 * self.splits(rows);
+        let needed =
+            TUNED_STEP_ROWS.iter().filter(|bucket| **bucket < 2 * rows.max(TUNED_STEP_ROWS[0]));
+        needed.map(|bucket| recording(*bucket as f64)).sum()
     }
 
     /// The height of the backward pass: the output layer, or the last block's MLP or attention.

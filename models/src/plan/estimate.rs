@@ -30,6 +30,11 @@ impl Estimate<'_> {
         self.prompt() + self.answer()
     }
 
+    /// A prompt with all its answers.
+    pub fn group_rows(&self) -> usize {
+        self.prompt() + self.settings.sampling.group_size * self.answer()
+    }
+
     /// One page of every layer's cache.
     pub fn page_bytes(&self) -> f64 {
         self.shape.layers as f64 * self.shape.heads.page_len() as f64 * self.size()
@@ -53,7 +58,8 @@ impl Estimate<'_> {
         // A sequence that had to leave the cache comes back as one long prompt.
         let rows = if is_short { self.longest() } else { self.prompt() };
         let prefill = self.activations().prefill(Work { longest: rows, ..self.work(rows) });
-        let activations = (prefill + self.decoding() + self.kept()) as u64;
+        let activations =
+            (prefill + self.activations().decoding(self.episodes()) + self.kept()) as u64;
         // With steps ahead, it samples between the learner's micro-batches.
         let gradient = if self.steps_ahead() > 0 { self.gradient() } else { 0 };
         let cache = (pages as f64 * self.page_bytes()) as u64;
@@ -96,11 +102,11 @@ impl Estimate<'_> {
     }
 
     /// The bytes of activations at which the learner replays least, if it may have most of what is
-    /// spare; 0 if it keeps none. A step that is only one chunk keeps none, and so stays small.
+    /// spare; 0 if it keeps none. Micro-batches of one chunk keep none, so that a small job stays small.
     pub fn activation_bytes(&self, room: u64) -> u64 {
         let (counts, work, learning) =
             (self.activations(), self.work(self.micro_batch()), self.learning());
-        let is_large = self.step_rows() > self.sizes.chunk_tokens as f64;
+        let is_large = work.rows > self.sizes.chunk_tokens;
         if !(self.is_tuned() && self.settings.memory.learns && is_large) {
             return 0;
         }
@@ -132,16 +138,6 @@ impl Estimate<'_> {
         self.activations().levels()
     }
 
-    /// The logits of a step. On the tensor cores each bucket of rows has its own, in a pool whose
-    /// pages are all as large as they.
-    fn decoding(&self) -> f64 {
-        let rows = match self.is_tuned() {
-            true => 3 * self.episodes().next_power_of_two().max(16),
-            false => self.episodes(),
-        };
-        rows as f64 * self.shape.vocabulary as f64 * 4.0
-    }
-
     fn at_once(&self) -> usize {
         self.settings.train.concurrency.saturating_mul(1 + self.steps_ahead()).min(MAX_SEQUENCES)
     }
@@ -154,9 +150,7 @@ impl Estimate<'_> {
     }
 
     fn step_rows(&self) -> f64 {
-        let Settings { train, sampling, .. } = self.settings;
-        let answers = sampling.group_size as f64 * self.answer() as f64;
-        train.tasks_per_step() as f64 * (self.prompt() as f64 + answers)
+        self.settings.train.tasks_per_step() as f64 * self.group_rows() as f64
     }
 
     fn steps_ahead(&self) -> usize {
@@ -203,9 +197,8 @@ impl Estimate<'_> {
     /// The rows of the largest micro-batch. A group's prompt stands once, and answers that end early
     /// may fill it to the brim.
     fn micro_batch(&self) -> usize {
-        let Settings { train, sampling, .. } = self.settings;
-        let group = self.prompt() + sampling.group_size * self.answer();
-        let joined = match train.micro_batch_tokens {
+        let group = self.group_rows();
+        let joined = match self.settings.train.micro_batch_tokens {
             0 => group.max(Train::JOINED_TOKENS),
             stated => stated,
         };

@@ -2,15 +2,16 @@
 
 mod activations;
 mod estimate;
+mod fitting;
 
 use std::fmt;
 
 pub(crate) use activations::Keep;
 use anyhow::Result;
 use burn::tensor::DType;
-use estimate::{Estimate, SPARE_SHARE};
-use kernels::{PAGE, Processor};
+use kernels::{MOST_GPU_VALUES, Processor};
 use rlcore::config::{Device, Quant, Settings};
+use rlcore::ensure_input;
 use serde::Serialize;
 
 use crate::architecture::Architecture;
@@ -22,10 +23,6 @@ const GIB: f64 = (1u64 << 30) as f64;
 const ASSUMED_GIB: f64 = 24.0;
 /// Below this, a pass spends its time on launches and on reading weights.
 pub(crate) const LEAST_CHUNK: usize = 128;
-/// The tensor cores' kernels dequantise nothing, and larger chunks only fill the card more evenly.
-const TUNED_CHUNK: usize = 4096;
-/// Where the plan sets the limit on a micro-batch, it is at most this.
-const MOST_MICRO_BATCH: usize = 32_768;
 /// The share of a card's memory that is planned with. Each tensor is an allocation of the driver's, and
 /// the gaps between them take the rest.
 const USABLE_SHARE: f64 = 0.95;
@@ -120,7 +117,7 @@ pub fn plan(settings: &Settings) -> Result<Plan> {
         (Err(_), Device::Wgpu) => Target::absent("a wgpu card", DType::F32, settings),
         (Err(error), _) => return Err(error),
     };
-    Ok(Plan::new(&shape, settings, &target))
+    Plan::new(&shape, settings, &target)
 }
 
 /// The pages that a cache takes when it needs `needed`. It grows in steps, since each is a copy, and
@@ -160,7 +157,14 @@ impl Target {
 }
 
 impl Plan {
-    pub(crate) fn new(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
+    pub(crate) fn new(shape: &Architecture, settings: &Settings, target: &Target) -> Result<Self> {
+        let per_rank: usize =
+            shape.projections().map(|(_, [outputs, inputs])| outputs + inputs).sum();
+        let (rank, most) = (settings.model.lora.rank, MOST_GPU_VALUES / (shape.layers * per_rank));
+        ensure_input!(
+            !target.gpu || rank <= most,
+            "`model.lora.rank` is {rank}, but on a GPU this model's adapter can have at most {most}"
+        );
         let context = shape.context;
         if settings.sampling.max_new_tokens >= context {
             tracing::info!(
@@ -169,7 +173,7 @@ impl Plan {
             );
         }
         let plan = Self::fitted(shape, settings, target);
-        Self { advice: (!plan.fits).then(|| advice(shape, settings, target)), ..plan }
+        Ok(Self { advice: (!plan.fits).then(|| advice(shape, settings, target)), ..plan })
     }
 
     /// The plan in a line.
@@ -197,59 +201,9 @@ impl Plan {
         ))
     }
 
-    /// Lowers the micro-batch and then the chunk until learning fits, and gives the cache what is left.
     fn fitted(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
-        let (memory, room) = (&settings.memory, target.room().unwrap_or(u64::MAX));
-        let sizes = Sizes {
-            micro_batch_tokens: settings.train.micro_batch_tokens,
-            chunk_tokens: memory.chunk_tokens,
-            cache_tokens: None,
-            reserved_tokens: 0,
-            kept_tokens: 0,
-            activation_bytes: 0,
-        };
-        let mut estimate = Estimate { shape, settings, target, sizes };
-        if memory.chunk_tokens == 0 {
-            // The MLP's four wide tensors then take about as much as one dequantised matrix of a 7B model.
-            let usual =
-                (1 << (20_000_000 / shape.intermediate).max(1).ilog2()).clamp(LEAST_CHUNK, 2048);
-            estimate.sizes.chunk_tokens = if estimate.is_tuned() { TUNED_CHUNK } else { usual };
-        }
-        // With the least cache, sequences are recomputed, which takes the most beside it.
-        estimate.sizes.cache_tokens = Some(estimate.longest());
-        if settings.train.micro_batch_tokens == 0 {
-            // Prompts may be longer than assumed, so this is what fits, and not what is expected.
-            let mut limits = (LEAST_CHUNK..=MOST_MICRO_BATCH).rev().step_by(LEAST_CHUNK);
-            let fitting = limits.find(|rows| estimate.learning_of(*rows).total() <= room);
-            estimate.sizes.micro_batch_tokens =
-                fitting.unwrap_or(LEAST_CHUNK).max(estimate.longest());
-        }
-        while estimate.learning().total() > room {
-            let (longest, sizes) = (estimate.longest(), &mut estimate.sizes);
-            if sizes.micro_batch_tokens > longest {
-                sizes.micro_batch_tokens = (sizes.micro_batch_tokens / 2).max(longest);
-            } else if memory.chunk_tokens == 0 && sizes.chunk_tokens > LEAST_CHUNK {
-                sizes.chunk_tokens /= 2;
-            } else {
-                break;
-            }
-        }
-        let phases = [estimate.sampling(), estimate.learning(), estimate.updating()];
-        let cached = phases.into_iter().filter(|parts| parts.cache > 0);
-        let beside = cached.map(|parts| Parts { cache: 0, ..parts }.total()).max();
-        let left = room.saturating_sub(beside.unwrap_or(0));
-        let fitting = (SPARE_SHARE * left as f64 / estimate.page_bytes()) as usize * PAGE;
-        estimate.sizes.cache_tokens = match memory.cache_tokens {
-            0 => target.available.map(|_| fitting.max(estimate.longest().next_multiple_of(PAGE))),
-            stated => Some(stated),
-        };
-        if estimate.is_tuned() && memory.learns {
-            estimate.sizes.reserved_tokens = estimate.cache_pages().0 * PAGE;
-        }
-        if let Some(room) = target.room() {
-            estimate.sizes.kept_tokens = estimate.keepable(room);
-            estimate.sizes.activation_bytes = estimate.activation_bytes(room);
-        }
+        let (estimate, room) =
+            (fitting::fit(shape, settings, target), target.room().unwrap_or(u64::MAX));
         let phases = Phases {
             sampling: estimate.sampling(),
             learning: estimate.learning(),

@@ -134,9 +134,8 @@ pub fn check_bf16(root: &Path) {
             let quant = if key.starts_with("nf4") { "model.quant=nf4" } else { "model.quant=none" };
             let settings = ["device=cuda", "model.precision=bf16", quant];
             let ours = if let Some(prefix) = key.strip_suffix("gradients") {
-                let (_, _, found, expected) =
-                    loss_and_gradients(&family, prefix, "grpo", &settings);
-                let expected = flat(expected);
+                let found = gradients_with_exact_clips(&family, prefix, &settings);
+                let expected = flat(given_gradients(&family, prefix, "grpo"));
                 distance(&flat(found), &expected) / norm(&expected)
             } else {
                 let (config, temperature) = match key.as_str() {
@@ -156,35 +155,56 @@ pub fn check_bf16(root: &Path) {
     assert!(worst > 0.1 && worst <= 2.0, "{worst} times PyTorch's error");
 }
 
-/// Our metrics, TRL's loss, our gradients, and TRL's.
-fn loss_and_gradients(
+/// GRPO's gradients, with just those tokens clipped that are in f32. A few lie within rounding of the
+/// bound, and which side they fell on would outweigh all other error. PyTorch's side does the same.
+#[cfg(all(feature = "gpu", target_os = "linux"))]
+fn gradients_with_exact_clips(family: &Path, prefix: &str, settings: &[&str]) -> Matrices {
+    let key = if prefix.is_empty() { "adapter" } else { "nf4_adapter" };
+    let exact = rows(&family.join("logprobs.jsonl"));
+    let settings = [settings, &["algorithm.grpo.clip_eps=0.99"]].concat();
+    let clip = |index: usize, datum: &mut Datum| {
+        let pairs = floats(&exact[index][key]).into_iter().zip(datum.old_logprobs.clone().unwrap());
+        for (advantage, (new, old)) in datum.advantages.iter_mut().zip(pairs) {
+            *advantage *= f32::from(((new - old).exp() - 1.0) * advantage.signum() <= 0.2);
+        }
+    };
+    given_update(family, prefix, &settings, clip).1
+}
+
+/// One update on the batch of a family's `losses.json`, after `adjust` has had each datum.
+fn given_update(
     family: &Path,
     prefix: &str,
-    name: &str,
     settings: &[&str],
-) -> (Metrics, f64, Matrices, Matrices) {
+    adjust: impl Fn(usize, &mut Datum),
+) -> (Metrics, Matrices) {
     let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
     let rows = given["batch"].as_array().unwrap();
     let groups: Vec<Group> = rows.chunks(4).map(group).collect();
-    let config = adapted(family, &[settings, &[&format!("algorithm.use={name}")]].concat());
-    let (metrics, gradients) = update(&config, &groups, |data| {
-        for (datum, row) in data.iter_mut().zip(rows) {
+    update(&adapted(family, settings), &groups, |data| {
+        for (index, (datum, row)) in data.iter_mut().zip(rows).enumerate() {
             datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
             datum.old_logprobs = Some(floats(&row["old_logprobs"]));
             datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));
+            adjust(index, datum);
         }
-    });
-    let expected = Matrices::read(&family.join(format!("{prefix}{name}.gradients.safetensors")));
-    (metrics, given["losses"][name]["loss"].as_f64().unwrap(), gradients, expected.unwrap())
+    })
+}
+
+fn given_gradients(family: &Path, prefix: &str, name: &str) -> Matrices {
+    Matrices::read(&family.join(format!("{prefix}{name}.gradients.safetensors"))).unwrap()
 }
 
 fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
-    let (metrics, loss, gradients, expected) = loss_and_gradients(family, prefix, name, settings);
-    let found = metrics.loss;
+    let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
+    let chosen = format!("algorithm.use={name}");
+    let (metrics, gradients) =
+        given_update(family, prefix, &[settings, &[&chosen]].concat(), |_, _| {});
+    let (found, loss) = (metrics.loss, given["losses"][name]["loss"].as_f64().unwrap());
     assert!((found - loss).abs() <= 1e-3 * loss.abs(), "{name}: {found} against {loss}");
     let clips = metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05);
     assert_eq!(clips, name != "sapo", "{name}");
-    assert_matrices_close(&gradients, &expected, 1e-3);
+    assert_matrices_close(&gradients, &given_gradients(family, prefix, name), 1e-3);
 }
 
 pub fn check_nf4_bytes(root: &Path) {

@@ -158,7 +158,7 @@ fn a_model_in_nf4_learns_on_the_tensor_core_kernels() {
     });
 }
 
-/// Only a step of more than one chunk keeps anything.
+/// Only a micro-batch of more than one chunk keeps anything.
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
 #[ignore = "needs the emulator; run scripts/test.sh"]

@@ -106,6 +106,24 @@ fn running_out_of_memory_tries_again_with_less() {
     }
 }
 
+/// The logits of 64 rows and of the smaller buckets take 68 MB, and those of 32 rows 29.
+#[test]
+#[ignore = "needs the emulator; run scripts/test.sh"]
+fn running_out_of_memory_while_recording_leaves_recording_on() {
+    let project = Project::new();
+    tests::edit_json(&project.path("model/config.json"), &json!({ "vocab_size": 152_064 }));
+    let settings = set(
+        "device=cuda model.decoder.random_weights=true memory.limit_gib=24 env.bench.prompt_tokens=32
+         sampling.group_size=32 sampling.max_new_tokens=4",
+    );
+    let train = format!("train --profile bench --model model --steps 1 --json {settings}");
+    let output = project.emulate(&train, &[("EMULATOR_DRY", "1"), ("EMULATOR_MIB", "120")]);
+    let log = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(log.contains("while sampling, which goes on") && !log.contains("unrecorded"), "{log}");
+    assert_eq!(rows(output)[0]["faults"], 0);
+    assert!(project.json("report.json")["replays"].as_u64() > Some(0));
+}
+
 #[test]
 #[ignore = "needs the emulator; run scripts/test.sh"]
 fn a_card_that_cannot_record_gives_the_same_answer() {

@@ -18,19 +18,25 @@ impl Graph {
     /// it. Its result is written by each replay. `work` must neither upload nor read.
     ///
     /// After a failure, whatever `work` writes counts as unwritten.
-    pub fn record<R: Send + 'static>(
+    pub fn record(
         like: &CubeTensor,
-        mut work: impl FnMut() -> R + Send,
-    ) -> Result<(Self, R), Failure> {
+        mut work: impl FnMut() -> CubeTensor + Send,
+    ) -> Result<(Self, CubeTensor), Failure> {
         let client = &like.client;
-        // Another thread's launches would be recorded too.
-        let recorded = client.exclusive(|| {
+        let record = |()| {
             client.graph_prepare()?;
-            drop(work());
+            if let Err(error) = client.check([&work().handle]) {
+                // This only undoes the preparation. A capture would fail too, and hide the cause.
+                let _ = client.stop_capture();
+                return Err(error);
+            }
             client.start_capture()?;
             let result = work();
             Ok((Self(client.stop_capture()?), result))
-        });
+        };
+        // Another thread's launches would be recorded too. And only with buffers of exactly their size
+        // is the second run sure to fit in what the first has left.
+        let recorded = client.exclusive(|| client.memory_persistent_allocation((), record));
         recorded.flatten().map_err(|error| cause(&error))
     }
 

@@ -1,7 +1,7 @@
 //! Where buffers come from, how many bytes they take, and what happens when there are none left.
 //!
 //! CubeCL's usual pool is made of pages as large as the largest buffer so far, so what it reserves is
-//! hard to foresee. Only decoding, whose buffers are many and small, is left to it.
+//! hard to foresee. Only a few small buffers of the sampler's are left to it.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 

@@ -8,6 +8,8 @@ use burn::tensor::{DType, Tensor};
 use super::Inputs;
 use super::layers::Layer;
 use crate::backend::{Kernels, raw, wrap};
+#[cfg(feature = "gpu")]
+use crate::gpu::on_card;
 use crate::{
     AdamStep, Draw, Failure, Heads, KvCache, Layout, NF4_BLOCK, Norm, PAGE, Page, Part, Processor,
     Projections, Run, Targets, read,
@@ -282,8 +284,9 @@ fn time_recorded(
     mut call: impl FnMut(usize) -> Tensor<2> + Send,
 ) -> Result<f64, Failure> {
     const REPLAYS: usize = 4;
-    let all = || (0..calls).map(&mut call).last().expect("there is a call");
-    let (graph, last) = cubes::Graph::record(&crate::gpu::on_card(like), all)?;
+    let all = || on_card(&(0..calls).map(&mut call).last().expect("there is a call"));
+    let (graph, last) = cubes::Graph::record(&on_card(like), all)?;
+    let last = Tensor::<2>::from_primitive::<burn::backend::Cube>(last);
     let mut replayed = Ok(());
     let seconds = time(REPLAYS, |_| {
         replayed = replayed.clone().and(graph.replay().map_err(Failure::from));

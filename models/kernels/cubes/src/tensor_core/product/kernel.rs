@@ -71,7 +71,7 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
     counters: &[u32],
     #[comptime] tiling: Tiling,
 ) {
-    let (tile, split) = (CUBE_POS_X as usize, CUBE_POS_Y as usize);
+    let (tile, split, splits) = (CUBE_POS_X as usize, CUBE_POS_Y as usize, CUBE_COUNT_Y as usize);
     let across = comptime![tiling.warps_across];
     let cube_row = tile / grid.row_block_stride % grid.row_blocks * comptime![tiling.rows()];
     let cube_pair = tile / grid.column_block_stride % grid.column_blocks * across;
@@ -93,7 +93,8 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
     }
     let mut sums = zero_sums(comptime![4 * tiling.row_tiles]);
     if comptime![tiling.right != Right::Narrow] {
-        if has_work && split == 0 {
+        // The last part has the fewest steps.
+        if has_work && split + 1 == splits {
             add_low_rank(&mut sums, low_rank, grid, &place, tiling);
         }
     }
@@ -119,16 +120,17 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
     }
     sync_cube();
 
-    let splits = CUBE_COUNT_Y as usize;
     if has_work {
         hand_over::<E>(&sums, shared, epilogue, parts, grid, &place, tiling);
     }
     if splits > 1 {
-        ptx::fence();
+        // The barriers extend one thread's fences to all of its cube's writes and reads.
         sync_cube();
         if UNIT_POS_X == 0 {
-            ptx::store_floats(shared, f32::cast_from(ptx::arrive(counters, tile, splits)), 0.0f32);
             ptx::fence();
+            let is_last = ptx::arrive(counters, tile, splits);
+            ptx::fence();
+            ptx::store_floats(shared, f32::cast_from(is_last), 0.0f32);
         }
         sync_cube();
         if has_work && ptx::load_floats(shared).extract(0usize) != 0.0f32 {

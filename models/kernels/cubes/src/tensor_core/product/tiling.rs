@@ -93,7 +93,7 @@ impl Tiling {
     }
 
     pub fn most_splits(self) -> usize {
-        if self.right == Right::Narrow { 16 } else { 8 }
+        if self.right == Right::Narrow { 32 } else { 8 }
     }
 
     /// The shape of a step's tile of the left operand.
