@@ -1,14 +1,13 @@
 #!/usr/bin/env bash
 # Packs `temper`, the GPU benchmark and its peers, for a GPU machine with no Rust and no network:
-#   tar xf temper.tar.xz && python3 temper/run.py
-# Usage: pack.sh [ARCHIVE]
+#   tar xf temper.tar.gz && python3 temper/run.py
+# Usage: pack.sh [ARCHIVE]. A name that ends in .tar.xz makes it smaller.
 # It builds `temper` as `cargo run` does, unless TEMPER_BINARY names one.
 set -euo pipefail
-archive=${1:+$(realpath "$1")}
+archive=$(realpath "${1:-temper.tar.gz}")
 binary=${TEMPER_BINARY:+$(realpath "$TEMPER_BINARY")}
 cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-target}
-archive=${archive:-$target/temper.tar.xz}
 most_mib=60
 
 if [ -z "$binary" ]; then
@@ -32,13 +31,14 @@ rm -rf "${peers:?}"/{bin,studio,unsloth_cli}
 find "$peers/bitsandbytes" -name 'libbitsandbytes_*.so' ! -name '*_cpu.so' ! -name '*_cuda130.so' \
   -delete
 
-tar cf - -C "$staged" --owner 0 --group 0 temper | xz -T0 >"$staged/archive"
-bytes=$(wc -c <"$staged/archive")
+packed=$staged/packed-$(basename "$archive")
+tar caf "$packed" -C "$staged" --owner 0 --group 0 temper
+bytes=$(wc -c <"$packed")
 size="$((bytes >> 20)).$((bytes % (1 << 20) * 10 >> 20)) MiB"
 if [ "$bytes" -ge $((most_mib << 20)) ]; then
   echo "The archive would take $size, which is not under $most_mib MiB." >&2
   exit 1
 fi
 mkdir -p "$(dirname "$archive")"
-mv "$staged/archive" "$archive"
+mv "$packed" "$archive"
 echo "$archive: $size"

@@ -36,7 +36,7 @@ for binary in "${completed[@]}"; do
     "$root/bin/$binary$suffix" completions "${pair%%:*}" >"$root/completions/${pair#*:}"
   done
 done
-cp -R LICENSE-* README.md ARCHITECTURE.md .env.example docs experiments/profiles "$root"
+cp -R LICENSE-* README.md ARCHITECTURE.md CHANGELOG.md .env.example docs experiments/profiles "$root"
 
 # The archive gets its name only when it is whole.
 tar -C "$scratch" --owner=0 --group=0 --numeric-owner -czf "$scratch/archive" "$name"
