@@ -1,4 +1,4 @@
-//! All of an adapter in one tensor, so that an update is one kernel and a checkpoint one read.
+//! All of an adapter in one tensor, so that an update is one kernel and a checkpoint a few reads.
 
 use std::sync::Arc;
 
@@ -11,6 +11,8 @@ use crate::{Failure, LowRank, Processor, read};
 
 /// Each matrix starts at a multiple of this many values, where any device can view it in place.
 pub(crate) const ALIGNMENT: usize = 256;
+/// About this many values are read at once, so that the host never holds all of them twice.
+const READ_VALUES: usize = 1 << 24;
 
 /// The inputs of a [`Linear`](crate::Linear), and the outputs of each of its parts.
 pub type LinearShape = (usize, Vec<usize>);
@@ -93,13 +95,18 @@ impl Parameters {
 
     /// The reverse of [`Parameters::upload`].
     pub fn read(&self) -> Result<Vec<Vec<f32>>, Failure> {
-        let (values, matrices) = (read(self.values())?, Vec::from_iter(self.shape.matrices()));
-        let factor = |(start, [rows, columns]): (usize, [usize; 2])| {
-            let mut factor = vec![0.0; rows * columns];
-            transpose(&values[start..][..rows * columns], columns, &mut factor);
-            factor
-        };
-        Ok(matrices.into_par_iter().map(factor).collect())
+        let (matrices, mut factors) = (Vec::from_iter(self.shape.matrices()), Vec::new());
+        for piece in matrices.chunk_by(|(a, _), (b, _)| a / READ_VALUES == b / READ_VALUES) {
+            let ((first, _), (last, [rows, columns])) = (piece[0], piece[piece.len() - 1]);
+            let end = last + (rows * columns).next_multiple_of(ALIGNMENT);
+            let values = read(&self.values().clone().slice(first..end))?;
+            factors.par_extend(piece.par_iter().map(|&(start, [rows, columns])| {
+                let mut factor = vec![0.0; rows * columns];
+                transpose(&values[start - first..][..rows * columns], columns, &mut factor);
+                factor
+            }));
+        }
+        Ok(factors)
     }
 
     /// LoRA's rank.

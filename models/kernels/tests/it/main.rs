@@ -3,6 +3,7 @@
 mod attention;
 mod linear;
 mod nf4;
+mod parameters;
 mod rows;
 
 use std::process::Command;
