@@ -31,6 +31,7 @@ pub struct Scored {
     /// As [`Weight::scores`] has them.
     pub scores: Tensor<2>,
     /// What spares the backward pass a product, if it was kept.
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) logits: Vec<[Tensor<2>; 2]>,
 }
 
