@@ -8,8 +8,8 @@ use std::f32::consts::LOG2_E;
 use cubecl::prelude::*;
 
 use super::tiles::{
-    PAGE, Shape, add_weighted, by_line, dot_products, fetch_head, fetch_page, field, line_of,
-    load_lines, page_row, store_line, visible,
+    PAGE, Shape, add_weighted, await_page, by_line, dot_products, fetch_head, field, line_of,
+    load_lines, page_row, start_pages, store_line, visible,
 };
 use crate::tensor_core::fragments::{TILE, lane, warp, zero_sums};
 use crate::tensor_core::ptx::{self, Chunk, Sums};
@@ -34,26 +34,15 @@ pub(super) fn flash_query_gradient(
     scale: f32,
     #[comptime] shape: Shape,
 ) {
-    let (stages, stage_bytes) = (comptime![shape.stages], comptime![2 * shape.page_bytes()]);
-    let (shared, header) = (ptx::reserve_shared(comptime![stages * stage_bytes]), entries[0]);
+    let shared = ptx::reserve_shared(comptime![shape.stages * shape.stage_bytes()]);
+    let header = entries[0];
     let (keys, heads) = (comptime![shape.keys], comptime![shape.queries()]);
     if CUBE_POS >= field(header, 1usize) * keys {
         terminate!();
     }
     let (block, key_head) = (entries[field(header, 0usize) + CUBE_POS / keys], CUBE_POS % keys);
     let (first_page, pages) = (field(block, 2usize), field(block, 3usize));
-    for page in 0..comptime![stages - 1] {
-        if page < pages {
-            fetch_page(
-                shared + page * stage_bytes,
-                cache,
-                entries[first_page + page],
-                key_head,
-                shape,
-            );
-        }
-        ptx::commit_copies();
-    }
+    start_pages(shared, cache, entries, block, key_head, shape);
     let has_work = warp() * TILE < field(block, 1usize) * comptime![shape.group];
     let upper = line_of(entries, block, key_head, warp() * TILE + lane() / 4, shape);
     let lower = line_of(entries, block, key_head, warp() * TILE + lane() / 4 + 8, shape);
@@ -66,16 +55,9 @@ pub(super) fn flash_query_gradient(
 
     let mut sums = zero_sums(comptime![2 * shape.squares()]);
     for page in 0..pages {
-        ptx::await_copies(comptime![stages - 2]);
-        sync_cube();
-        let ahead = page + comptime![stages - 1];
-        if ahead < pages {
-            let to = shared + ahead % stages * stage_bytes;
-            fetch_page(to, cache, entries[first_page + ahead], key_head, shape);
-        }
-        ptx::commit_copies();
+        let stage = await_page(shared, cache, entries, block, key_head, page, shape);
         if has_work {
-            let (stage, entry) = (shared + page % stages * stage_bytes, entries[first_page + page]);
+            let entry = entries[first_page + page];
             let seen = (visible(entry, upper.position), visible(entry, lower.position));
             for tile in 0..field(entry, 2usize).div_ceil(TILE) {
                 let keys_at = stage + tile * comptime![shape.tile_bytes()];

@@ -5,8 +5,8 @@ use std::f32::consts::LOG2_E;
 use cubecl::prelude::*;
 
 use super::tiles::{
-    Line, Shape, add_weighted, by_line, dot_products, fetch_page, field, line_of, load_lines,
-    page_row, store_line, visible,
+    Line, Shape, add_weighted, await_page, by_line, dot_products, field, line_of, load_lines,
+    page_row, start_pages, store_line, visible,
 };
 use crate::reduce::LOWEST;
 use crate::tensor_core::fragments::{TILE, lane, warp, zero_sums};
@@ -29,19 +29,13 @@ pub(super) fn flash_forward(
     #[comptime] shape: Shape,
     #[comptime] partial: bool,
 ) {
-    let (stages, stage_bytes) = (comptime![shape.stages], comptime![2 * shape.page_bytes()]);
-    let (shared, header) = (ptx::reserve_shared(comptime![stages * stage_bytes]), entries[0]);
+    let shared = ptx::reserve_shared(comptime![shape.stages * shape.stage_bytes()]);
+    let header = entries[0];
     let (keys, heads) = (comptime![shape.keys], comptime![shape.queries()]);
     for work in range_stepped(CUBE_POS, field(header, 1usize) * keys, CUBE_COUNT) {
         let (block, key_head) = (entries[field(header, 0usize) + work / keys], work % keys);
         let (first_page, pages) = (field(block, 2usize), field(block, 3usize));
-        for page in 0..comptime![stages - 1] {
-            if page < pages {
-                let to = shared + page * stage_bytes;
-                fetch_page(to, cache, entries[first_page + page], key_head, shape);
-            }
-            ptx::commit_copies();
-        }
+        start_pages(shared, cache, entries, block, key_head, shape);
         // One sequence fills only one warp. Cubes differ in which, so that all tensor cores are used.
         let first_line = (warp() + work) % comptime![shape.warps] * TILE;
         let has_work = first_line < field(block, 1usize) * comptime![shape.group];
@@ -57,17 +51,9 @@ pub(super) fn flash_forward(
         let mut sums = zero_sums(comptime![2 * shape.squares()]);
         let (mut tops, mut masses) = (Sums::new(NO_SCORE), Sums::new(0.0f32));
         for page in 0..pages {
-            ptx::await_copies(comptime![stages - 2]);
-            sync_cube();
-            let ahead = page + comptime![stages - 1];
-            if ahead < pages {
-                let to = shared + ahead % stages * stage_bytes;
-                fetch_page(to, cache, entries[first_page + ahead], key_head, shape);
-            }
-            ptx::commit_copies();
+            let stage = await_page(shared, cache, entries, block, key_head, page, shape);
             if has_work {
-                let (stage, entry) =
-                    (shared + page % stages * stage_bytes, entries[first_page + page]);
+                let entry = entries[first_page + page];
                 let seen = (visible(entry, upper.position), visible(entry, lower.position));
                 let mut scores =
                     masked_scores(&lines, stage, seen.0, seen.1, scale * LOG2_E, shape);

@@ -59,6 +59,11 @@ impl Shape {
     pub fn tile_bytes(self) -> usize {
         TILE * pitch(self.size)
     }
+
+    /// Of a page's keys, and after them its values.
+    pub fn stage_bytes(self) -> usize {
+        2 * self.page_bytes()
+    }
 }
 
 /// One of an entry's four numbers.
@@ -108,18 +113,57 @@ pub(super) fn fetch_head(
     copy_tile(to, from, &window, UNIT_POS_X as usize, threads, comptime![[PAGE, shape.size]]);
 }
 
-/// Starts to copy a page's keys, and after them its values.
+/// Starts to copy the first pages that a block of queries sees.
 #[cube]
-pub(super) fn fetch_page(
-    to: usize,
+pub(super) fn start_pages(
+    shared: usize,
     cache: &[Chunk],
-    page: Chunk,
+    entries: &[Chunk],
+    block: Chunk,
     head: usize,
     #[comptime] shape: Shape,
 ) {
+    for page in 0..comptime![shape.stages - 1] {
+        fetch_page(shared, cache, entries, block, head, page, shape);
+    }
+}
+
+/// Waits for one of those pages, starts to copy another, and returns where its keys are.
+#[cube]
+pub(super) fn await_page(
+    shared: usize,
+    cache: &[Chunk],
+    entries: &[Chunk],
+    block: Chunk,
+    head: usize,
+    page: usize,
+    #[comptime] shape: Shape,
+) -> usize {
+    ptx::await_copies(comptime![shape.stages - 2]);
+    sync_cube();
+    fetch_page(shared, cache, entries, block, head, page + comptime![shape.stages - 1], shape);
+    shared + page % comptime![shape.stages] * comptime![shape.stage_bytes()]
+}
+
+/// Makes a group of the copies of a page's keys and values. It is empty past the block's last page.
+#[cube]
+fn fetch_page(
+    shared: usize,
+    cache: &[Chunk],
+    entries: &[Chunk],
+    block: Chunk,
+    head: usize,
+    page: usize,
+    #[comptime] shape: Shape,
+) {
     let (keys, heads) = (comptime![shape.keys], comptime![2 * shape.keys]);
-    fetch_head(to, cache, page, head, heads, shape);
-    fetch_head(to + comptime![shape.page_bytes()], cache, page, keys + head, heads, shape);
+    if page < field(block, 3usize) {
+        let to = shared + page % comptime![shape.stages] * comptime![shape.stage_bytes()];
+        let entry = entries[field(block, 2usize) + page];
+        fetch_head(to, cache, entry, head, heads, shape);
+        fetch_head(to + comptime![shape.page_bytes()], cache, entry, keys + head, heads, shape);
+    }
+    ptx::commit_copies();
 }
 
 /// Left operands from device memory: this thread's parts of two heads, counted from the buffer's start.
