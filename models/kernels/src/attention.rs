@@ -55,17 +55,9 @@ impl KvCache {
         }
     }
 
-    /// Its pages, once it has room for `count`. `like` is only asked if it must grow.
     #[cfg(feature = "gpu")]
-    pub(crate) fn with_room(
-        &mut self,
-        count: usize,
-        like: impl FnOnce() -> Tensor<2>,
-    ) -> &Tensor<2> {
-        if self.pages.as_ref().is_none_or(|pages| pages.dims()[0] < count) {
-            self.reserve(count, &like());
-        }
-        self.pages.as_ref().expect("room was just made")
+    pub(crate) fn pages(&self) -> &Tensor<2> {
+        self.pages.as_ref().expect("room is reserved before a pass")
     }
 
     /// Stores the rows of `k` and `v` where `layout` puts them, then attends with those of `q`.

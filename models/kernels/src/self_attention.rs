@@ -24,8 +24,8 @@ pub struct Attended {
 
 /// Causal grouped-query attention on the projections of one [`Linear`](crate::Linear).
 pub trait SelfAttention: Send + Sync {
-    /// With a cache, the rows also attend to what it holds, and are added to it. Without one, the layout
-    /// is a [tree](Layout::tree).
+    /// With a cache, which must [have room](KvCache::reserve), the rows also attend to what it holds, and
+    /// are added to it. Without one, the layout is a [tree](Layout::tree).
     fn forward(&self, qkv: Projections, at: &Placement, cache: Option<&mut KvCache>) -> Attended;
 
     /// The gradient of the projections, after a pass without a cache.

@@ -185,10 +185,7 @@ impl Linear for tensor_core::Linear {
 impl SelfAttention for TunedAttention {
     fn forward(&self, qkv: Projections, at: &Placement, cache: Option<&mut KvCache>) -> Attended {
         let [qkv] = qkv.into_array();
-        let cache = cache.map(|cache| {
-            let like = || tensor(cubes::empty(&on_card(&qkv), [1, 1], DType::BF16));
-            on_card(cache.with_room(at.layout.page_count(), like))
-        });
+        let cache = cache.map(|cache| on_card(cache.pages()));
         let schedule = self.schedule(&at.layout, &on_card(&qkv));
         let tensor_core::Attended { mixed, queries, keys_and_values, log_sums } =
             tensor_core::attend(&on_card(&qkv), &self.rotary(at), schedule, cache.as_ref());

@@ -105,7 +105,11 @@ impl Args {
                 "--case: no kernel check on {gpu} is named `{part}`"
             );
             for check in checks {
-                report.compare(check.name, check.gap.map_err(Into::into), check.tolerance)?;
+                report.compare(
+                    check.name,
+                    check.gap.map_err(Into::into),
+                    checks::tolerance(&gpu),
+                )?;
             }
         }
         if wants(Stage::Step) {

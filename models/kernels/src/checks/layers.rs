@@ -201,8 +201,10 @@ fn decoding(inputs: &mut Inputs, heads: Heads) -> Results {
         (0..25).map(run).collect()
     }));
     let (layer, mut cache) = (attention(inputs, heads, false), KvCache::new(heads));
+    let like = Tensor::empty([1, 1], (&inputs.on.device, inputs.on.dtype()));
     let found = steps.into_iter().map(|runs| {
         let at = inputs.place(Layout::new(runs), heads);
+        cache.reserve(at.layout.page_count(), &like);
         layer
             .forward(inputs.projected(at.layout.positions().len(), heads), &at, Some(&mut cache))
             .mixed

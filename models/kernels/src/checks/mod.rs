@@ -20,8 +20,6 @@ pub struct Check {
     pub name: &'static str,
     /// The largest difference in any result, as a share of that result's largest value.
     pub gap: Result<f32, Failure>,
-    /// What rounding to the activations' type explains.
-    pub tolerance: f32,
 }
 
 /// Makes the same inputs for either side: values that the card's type holds exactly.
@@ -50,7 +48,7 @@ pub fn against_cpu<'a>(gpu: &Processor, part: &'a str) -> impl Iterator<Item = C
             let expected = run(&Processor::cpu())?;
             Ok(found.iter().zip(&expected).map(|(a, b)| gap(a, b)).fold(0.0, f32::max))
         });
-        Check { name, gap, tolerance: tolerance(&gpu) }
+        Check { name, gap }
     })
 }
 

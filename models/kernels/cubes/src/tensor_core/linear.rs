@@ -74,9 +74,6 @@ impl Update<'_> {
 }
 
 impl Linear {
-    /// A layer's inputs must be a multiple of this.
-    pub const INPUT_UNIT: usize = nf4::BLOCK;
-
     /// From a matrix of bf16, whose rows are those of each part in turn.
     pub fn dense(weights: &CubeTensor, parts: Vec<usize>) -> Self {
         Self::new(dense(weights, DType::BF16), false, weights.shape()[1], parts)
@@ -183,7 +180,7 @@ impl Linear {
     }
 
     fn new(weights: CubeTensor, is_nf4: bool, inputs: usize, parts: Vec<usize>) -> Self {
-        assert!(inputs.is_multiple_of(Self::INPUT_UNIT) && parts.len() <= 3);
+        assert!(inputs.is_multiple_of(nf4::BLOCK) && parts.len() <= 3);
         assert!(parts.iter().rev().skip(1).all(|outputs| outputs.is_multiple_of(TILE)));
         let counters = upload(&weights, &[0u32; COUNTERS], DType::U32);
         Self { weights, is_nf4, inputs, parts, bias: None, counters }
