@@ -86,8 +86,6 @@ def _flags(bench: Bench, further: dict[str, object]) -> list[str]:
         "sampling.max_new_tokens": work.completion_tokens,
         "memory.prompt_tokens": work.prompt_tokens,
         "memory.limit_gib": work.memory_gib,
-        # A whole group, so that its prompt is computed once.
-        "train.micro_batch_tokens": work.prompt_tokens + work.group_size * work.completion_tokens,
         **further,
     }
     pairs = [f"{key}={value}" for key, value in settings.items()]
