@@ -83,6 +83,7 @@ struct Allocation {
   u64 page_bytes() const { return round_up(end(), PAGE) - first_page(); }
 };
 
+bool is_poison(u64 start, u64 end);
 char* reserve_addresses(u64 bytes);
 bool is_global(u64 address);
 // The live allocation that holds all of these bytes, if any.
@@ -135,6 +136,11 @@ struct Launch {
   Dim grid, block;
   u32 shared_bytes;
   void** arguments;
+
+  // The address that an argument holds, or 0 if it is no pointer.
+  u64 pointer(size_t index) const {
+    return kernel->parameters[index].pointer ? *(u64*)arguments[index] : 0;
+  }
 };
 
 struct Running {

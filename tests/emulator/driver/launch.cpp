@@ -37,10 +37,6 @@ struct SavedLaunch {
   }
 };
 
-u64 pointer_argument(const Launch& launch, size_t index) {
-  return launch.kernel->parameters[index].pointer ? *(u64*)launch.arguments[index] : 0;
-}
-
 void check_limits(const Launch& launch) {
   Dim grid = launch.grid, block = launch.block;
   if (!grid.x || !grid.y || !grid.z || grid.x > 0x7fffffff || grid.y > 65535 || grid.z > 65535) {
@@ -61,10 +57,10 @@ void check_limits(const Launch& launch) {
 void check_aliases(const Launch& launch) {
   const std::vector<Parameter>& parameters = launch.kernel->parameters;
   for (size_t written = 0; written < parameters.size(); written++) {
-    u64 address = pointer_argument(launch, written);
+    u64 address = launch.pointer(written);
     if (!address || !parameters[written].writable || !parameters[written].restricted) continue;
     for (size_t other = 0; other < parameters.size(); other++) {
-      if (other == written || pointer_argument(launch, other) != address) continue;
+      if (other == written || launch.pointer(other) != address) continue;
       trap(
           "aliased arguments: the writable __restrict__ parameter %zu (%s) is also passed as "
           "parameter %zu (%s)",
@@ -77,7 +73,7 @@ void check_aliases(const Launch& launch) {
 std::vector<const Allocation*> buffers_of(const Launch& launch) {
   std::vector<const Allocation*> buffers;
   for (size_t index = 0; index < launch.kernel->parameters.size(); index++) {
-    u64 address = pointer_argument(launch, index);
+    u64 address = launch.pointer(index);
     if (!address) continue;
     const Allocation* buffer = allocation_at(address, 0);
     if (!buffer) {

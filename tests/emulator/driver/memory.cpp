@@ -118,12 +118,12 @@ void shrink_pool(u64 keep) {
   report.held_bytes = std::min(report.held_bytes, keep - std::min(keep, pooled_bytes));
 }
 
+}  // namespace
+
 bool is_poison(u64 start, u64 end) {
   const unsigned char* bytes = (const unsigned char*)start;
   return start == end || (*bytes == POISON && memcmp(bytes, bytes + 1, end - start - 1) == 0);
 }
-
-}  // namespace
 
 char* reserve_addresses(u64 bytes) {
   void* start = mmap(nullptr, bytes, PROT_NONE, UNBACKED, -1, 0);

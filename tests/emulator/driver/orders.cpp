@@ -34,7 +34,7 @@ std::string describe_argument(const Launch& launch, const Allocation& allocation
   u64 nearest = allocation.start;
   for (size_t index = 0; index < launch.kernel->parameters.size(); index++) {
     const Parameter& parameter = launch.kernel->parameters[index];
-    u64 start = parameter.pointer ? *(u64*)launch.arguments[index] : 0;
+    u64 start = launch.pointer(index);
     if (start < nearest || start > address) continue;
     nearest = start;
     text = format("byte %lu of parameter %zu (%s)", address - start, index, parameter.name.c_str());

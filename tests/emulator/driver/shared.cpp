@@ -41,8 +41,7 @@ void move_bytes(void* to, const void* from, u32 bytes) {
 }
 
 void check_margin(const char* start, const char* end) {
-  if (start == end || (*start == char(POISON) && !memcmp(start, start + 1, end - start - 1)))
-    return;
+  if (is_poison(u64(start), u64(end))) return;
   while (*start == char(POISON)) start++;
   trap("%s, by a write", describe_shared(u64(start)).c_str());
 }
