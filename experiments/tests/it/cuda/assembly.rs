@@ -1,5 +1,6 @@
 //! Each kernel through NVIDIA's own compiler and assembler.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -28,7 +29,7 @@ impl Sass {
             ptx.display()
         );
         let name = ptx.file_name().unwrap().to_str().unwrap();
-        if !name.starts_with("product") && !name.starts_with("flash") {
+        if !is_tuned(name) {
             return Self(Vec::new());
         }
         // An array that is indexed at run time would be in memory too.
@@ -56,6 +57,10 @@ impl Sass {
     }
 }
 
+fn is_tuned(kernel: &str) -> bool {
+    kernel.starts_with("product") || kernel.starts_with("flash")
+}
+
 fn count(body: &[&String], operation: &str) -> usize {
     body.iter().filter(|line| line.contains(operation)).count()
 }
@@ -77,6 +82,16 @@ fn assembles_every_kernel(cuda: &str, sm: u32) {
 
     let (names, mut instructions_a_weight) = (project.listing("ptx"), Vec::new());
     assert_has_every_kernel(&names);
+    // The portable kernels leave their large products to burn.
+    let portable = names.iter().filter(|name| !is_tuned(name));
+    let ptx = String::from_iter(
+        portable.map(|name| fs::read_to_string(project.path("ptx").join(name)).unwrap()),
+    );
+    let products = Vec::from_iter(ptx.lines().filter(|line| line.contains("mma.sync")));
+    assert!(!products.is_empty(), "no portable product uses the tensor cores");
+    for product in products {
+        assert!(product.contains("m16n16k16.f32.bf16.bf16.f32"), "{product}");
+    }
     let target = format!("sm_{sm}{}", if sm >= 90 { "a" } else { "" });
     for name in names {
         let code = Sass::assemble(&project.path("ptx").join(&name), &target);
