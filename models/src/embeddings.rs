@@ -28,6 +28,8 @@ impl Embeddings {
     ) -> Result<Self> {
         let mut base = NAMES.map(|name| weights.entry(name).cloned());
         if shape.tied {
+            // Stored runs know such a model by a fingerprint without its head.
+            weights.unhashed = Some(NAMES[1]);
             let shared = base.iter().flatten().next().cloned();
             base = base.map(|entry| entry.or(shared.clone()));
         }

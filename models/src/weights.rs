@@ -22,6 +22,8 @@ use crate::shard::{self, Entry};
 pub(crate) struct Weights {
     entries: BTreeMap<String, Entry>,
     hasher: blake3::Hasher,
+    /// A tensor that the hash leaves out, with all that describes its quantisation.
+    pub unhashed: Option<&'static str>,
     pub processor: Processor,
     /// Whether linear layers that are stored dense are quantised.
     quantize: bool,
@@ -66,6 +68,7 @@ impl Weights {
         Ok(Self {
             entries,
             hasher: blake3::Hasher::new(),
+            unhashed: None,
             processor: processor.clone(),
             quantize,
             random: None,
@@ -78,7 +81,8 @@ impl Weights {
             (blake3::Hasher::new(), quant == Quant::Nf4 || shape.quantized);
         hasher.update(&seed.0.to_le_bytes());
         let random = Some((seed, shape.clone()));
-        Self { entries: BTreeMap::new(), hasher, processor: processor.clone(), quantize, random }
+        let processor = processor.clone();
+        Self { entries: BTreeMap::new(), hasher, unhashed: None, processor, quantize, random }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -144,9 +148,9 @@ impl Weights {
             info.shape
         );
         Ok(match info.dtype {
-            Dtype::BF16 => TensorData::new(self.read::<bf16>(&entry)?, shape.to_vec()),
-            Dtype::F16 => TensorData::new(self.read::<f16>(&entry)?, shape.to_vec()),
-            Dtype::F32 => TensorData::new(self.read::<f32>(&entry)?, shape.to_vec()),
+            Dtype::BF16 => TensorData::new(self.read::<bf16>(name, &entry)?, shape.to_vec()),
+            Dtype::F16 => TensorData::new(self.read::<f16>(name, &entry)?, shape.to_vec()),
+            Dtype::F32 => TensorData::new(self.read::<f32>(name, &entry)?, shape.to_vec()),
             other => {
                 return Err(bad_input!(
                     "{file}: `{name}` is {other}, but must be bf16, f16 or f32"
@@ -158,7 +162,7 @@ impl Weights {
     /// A tensor's bytes, whatever its type and shape.
     pub fn bytes(&mut self, name: &str) -> Result<Vec<u8>> {
         let entry = self.take(name)?;
-        self.read(&entry)
+        self.read(name, &entry)
     }
 
     /// The hash of all that was taken. Refuses weights that the decoder would have ignored.
@@ -181,9 +185,11 @@ impl Weights {
             .ok_or_else(|| bad_input!("the weights have no `{name}`, which config.json calls for"))
     }
 
-    fn read<E: bytemuck::Pod>(&mut self, entry: &Entry) -> Result<Vec<E>> {
+    fn read<E: bytemuck::Pod>(&mut self, name: &str, entry: &Entry) -> Result<Vec<E>> {
         let values = entry.read()?;
-        self.hasher.update(bytemuck::cast_slice(&values));
+        if !self.unhashed.is_some_and(|unhashed| name.starts_with(unhashed)) {
+            self.hasher.update(bytemuck::cast_slice(&values));
+        }
         Ok(values)
     }
 }

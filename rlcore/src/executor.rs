@@ -270,6 +270,12 @@ pub trait Executor: Send + Sync {
         String::new()
     }
 
+    /// A function or class of this name, whose results say yes to whatever assertions ask of them.
+    /// `None` where the types rule that out.
+    fn agreeable(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// The answer as one source file, with what its starter and preamble add. Where those are
     /// files of their own, it is the answer alone.
     fn whole_program(&self, program: &Program<'_>) -> String {

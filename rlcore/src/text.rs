@@ -35,6 +35,35 @@ pub fn read(path: &Path) -> Result<String> {
     read_at_most(path, MAX_FILE_MIB)
 }
 
+/// Reads the rest of a Python string that `quote` opened. `None` for what `repr` would not write.
+#[doc(hidden)]
+pub fn python_string(chars: &mut impl Iterator<Item = char>, quote: char) -> Option<String> {
+    let mut text = String::new();
+    loop {
+        text.push(match chars.next()? {
+            c if c == quote => return Some(text),
+            '\n' | '\r' | '\0' => return None,
+            '\\' => match chars.next()? {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'x' => code_point(chars, 2)?,
+                'u' => code_point(chars, 4)?,
+                'U' => code_point(chars, 8)?,
+                c @ ('\\' | '\'' | '"') => c,
+                _ => return None,
+            },
+            c => c,
+        });
+    }
+}
+
+fn code_point(chars: &mut impl Iterator<Item = char>, digits: usize) -> Option<char> {
+    let number =
+        (0..digits).try_fold(0, |number, _| Some(16 * number + chars.next()?.to_digit(16)?));
+    char::from_u32(number?)
+}
+
 /// [`read`], with a limit of the caller's.
 pub(crate) fn read_at_most(path: &Path, limit_mib: u64) -> Result<String> {
     let name = path.display();

@@ -1,7 +1,6 @@
 //! Python's way of writing lists and dicts, which pandas and some datasets put inside strings.
 
-use std::iter::Peekable;
-use std::str::Chars;
+use rlcore::text::python_string;
 
 /// `text` as JSON, if it is JSON already or a Python literal of plain values.
 pub(super) fn to_json(text: &str) -> Option<String> {
@@ -13,7 +12,7 @@ pub(super) fn to_json(text: &str) -> Option<String> {
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
-            '\'' | '"' => json += &serde_json::to_string(&string(&mut chars, c)?).ok()?,
+            '\'' | '"' => json += &serde_json::to_string(&python_string(&mut chars, c)?).ok()?,
             '(' => json.push('['),
             ')' | ']' | '}' => {
                 // Python allows a comma after the last item.
@@ -33,32 +32,6 @@ pub(super) fn to_json(text: &str) -> Option<String> {
         }
     }
     is_json(&json).then_some(json)
-}
-
-/// The rest of a string that `quote` opened.
-fn string(chars: &mut Peekable<Chars>, quote: char) -> Option<String> {
-    let mut text = String::new();
-    loop {
-        match chars.next()? {
-            c if c == quote => return Some(text),
-            '\\' => match chars.next()? {
-                'n' => text.push('\n'),
-                'r' => text.push('\r'),
-                't' => text.push('\t'),
-                'x' => text.push(code_point(chars, 2)?),
-                'u' => text.push(code_point(chars, 4)?),
-                'U' => text.push(code_point(chars, 8)?),
-                c @ ('\\' | '\'' | '"') => text.push(c),
-                // `repr` writes no others.
-                _ => return None,
-            },
-            c => text.push(c),
-        }
-    }
-}
-
-fn code_point(chars: &mut Peekable<Chars>, digits: usize) -> Option<char> {
-    char::from_u32(u32::from_str_radix(&String::from_iter(chars.take(digits)), 16).ok()?)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 //!
 //! In doubt a name is left out, since a wrong one could set a sound task aside.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rlcore::Tests;
 
@@ -40,6 +40,18 @@ pub(super) fn needed(spec: &Spec, language: &str) -> Vec<String> {
     }
     let mut seen = HashSet::new();
     names.into_iter().filter(|name| seen.insert(*name)).map(Into::into).collect()
+}
+
+/// The entry point, and every other name that `tests` call and the language does not have.
+pub(super) fn called<'a>(
+    spec: &'a Spec,
+    tests: &'a str,
+    language: &str,
+) -> impl Iterator<Item = &'a str> {
+    let builtins = if language == "python" { PYTHON_NAMES } else { JAVASCRIPT_NAMES };
+    let called = uses(tests, language).into_iter().filter(Use::is_call).map(|one| one.name);
+    let foreign = called.filter(|name| !is_builtin(name, builtins));
+    BTreeSet::from_iter(foreign.chain(spec.entry_point.as_deref())).into_iter()
 }
 
 /// The line with which `code` starts to define `name` at its top level.

@@ -14,6 +14,7 @@ use crate::code::{Answer, Rules, Spec, fences};
 use crate::limits::MAX_SECONDS;
 
 const IDLE_PASSES: &str = "doing nothing passes its tests";
+const AGREEING_PASSES: &str = "an object that agrees with everything passes its tests";
 const SOLUTION_FAILS: &str = "its solution fails";
 const TESTS_BROKEN: &str = "its tests cannot run";
 const SEVERAL_ANSWERS: &str = "it has several right answers and no checker";
@@ -60,7 +61,30 @@ impl Prover {
             return Ok(Some(flaw));
         }
         let flaw = self.flaw_in_tests(toolchains, spec).await?;
-        Ok(flaw.or_else(|| statement::find_flaw(task, spec)))
+        match flaw.or_else(|| statement::find_flaw(task, spec)) {
+            None if purpose == Purpose::Training => self.flaw_in_checks(toolchains, spec).await,
+            flaw => Ok(flaw),
+        }
+    }
+
+    /// Whether assertions take the answer's word for everything, as `Vec(1) + Vec(2) == Vec(3)` does.
+    async fn flaw_in_checks(&self, toolchains: &Toolchains, spec: &Spec) -> Result<Option<Flaw>> {
+        let Tests::Asserts(tests) = &spec.tests else { return Ok(None) };
+        let executor = languages(toolchains, spec)?[0];
+        let names = names::called(spec, tests, executor.names()[0]);
+        let code = Vec::from_iter(names.filter_map(|name| executor.agreeable(name))).join("\n");
+        if code.is_empty() {
+            return Ok(None);
+        }
+        let run = async {
+            let verdict = self.rules.judge(toolchains, spec, executor, &code).await?;
+            if verdict.status == Status::Ok {
+                return Ok(Err(Flaw::new(AGREEING_PASSES, AGREEING_PASSES)));
+            }
+            Ok(Ok(verdict.cpu_seconds))
+        };
+        let key = self.key("agreeable", spec, executor, &code).await?;
+        Ok(self.cache.get_or_find(key, run).await?.err())
     }
 
     /// Whether the tests cannot run, or pass an answer that does nothing.

@@ -164,12 +164,13 @@ impl<'a> Grader<'a> {
 
     async fn asserts(&mut self, subject: &dyn Subject, secret: u64) -> Result<()> {
         let Some(mut run) = self.run(subject, "").await? else { return Ok(()) };
-        if run.outcome.status == Status::Timeout && Tally::read(&run, secret).is_busy {
+        let mut tally = Tally::read(&run, secret);
+        if run.outcome.status == Status::Timeout && tally.is_busy {
             self.limits.seconds *= BUSY_FACTOR;
             let Some(again) = self.run(subject, "").await? else { return Ok(()) };
             run = again;
+            tally = Tally::read(&run, secret);
         }
-        let tally = Tally::read(&run, secret);
         let (status, what) = tally.ending(&run, &self.limits);
         self.count(status, &what);
         if let Some((passed, total)) = tally.counts {

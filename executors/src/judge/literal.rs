@@ -1,5 +1,7 @@
 //! Python's literals, as its source and `repr` write them. Anything unusual is left to Python.
 
+use rlcore::text::python_string;
+
 /// As deep as a value may nest here.
 const MAX_DEPTH: usize = 32;
 
@@ -130,8 +132,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn scalar(&mut self) -> Option<Literal> {
-        if let Some(quote) = ["'", "\""].into_iter().find(|quote| self.eat(quote)) {
-            return self.string(quote).map(Literal::Str);
+        let mut chars = self.0.trim_start_matches(' ').chars();
+        if let Some(quote @ ('\'' | '"')) = chars.next() {
+            let text = python_string(&mut chars, quote)?;
+            self.0 = chars.as_str();
+            return Some(Literal::Str(text));
         }
         let start = self.0.trim_start_matches(' ');
         let is_negative = self.eat("-");
@@ -156,26 +161,6 @@ impl<'a> Cursor<'a> {
         }
         number.parse().ok().map(Literal::Int)
     }
-
-    fn string(&mut self, quote: &str) -> Option<String> {
-        let mut text = String::new();
-        while !self.0.starts_with(quote) {
-            let mut characters = self.0.chars();
-            text.push(match characters.next()? {
-                '\n' | '\r' | '\0' => return None,
-                '\\' => match characters.next()? {
-                    'n' => '\n',
-                    't' => '\t',
-                    escaped @ ('\\' | '\'' | '"') => escaped,
-                    _ => return None,
-                },
-                character => character,
-            });
-            self.0 = characters.as_str();
-        }
-        self.0 = &self.0[quote.len()..];
-        Some(text)
-    }
 }
 
 #[test]
@@ -191,7 +176,7 @@ fn equality_is_pythons() {
     for (a, b) in [("[{1, 2}]", "[{2, 1}]"), ("{1: 2}", "{1: 3, 1: 2}")] {
         assert_eq!(equals(a, b), None, "{a} {b}");
     }
-    for text in ["nan", "07", "1 + 1", "'a' 'b'", "'''a'''", "b'a'", "'\\x41'", "1j", "{1: 2, 3}"] {
+    for text in ["nan", "07", "1 + 1", "'a' 'b'", "'''a'''", "b'a'", "'\\x4'", "1j", "{1: 2, 3}"] {
         assert!(Literal::parse(text).is_none(), "{text}");
     }
 }

@@ -136,6 +136,10 @@ impl<L: Language> Executor for Executing<L> {
         function.map_or(L::IDLE_PROGRAM.into(), |name| L::IDLE_FUNCTION.replace("NAME", name))
     }
 
+    fn agreeable(&self, name: &str) -> Option<String> {
+        L::AGREEABLE.map(|code| code.replace("NAME", name))
+    }
+
     fn whole_program(&self, program: &Program<'_>) -> String {
         L::whole_program(program)
     }

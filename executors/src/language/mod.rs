@@ -43,6 +43,8 @@ pub(crate) trait Language: Send + Sync + Sized + 'static {
     const IDLE_PROGRAM: &str = "";
     /// A function `NAME` that takes anything and does nothing, where the types allow one.
     const IDLE_FUNCTION: &str = "";
+    /// See [`rlcore::Executor::agreeable`]. It is called `NAME`.
+    const AGREEABLE: Option<&str> = None;
     /// The packages that are allowed by default, as in `packages.allow`.
     const COMMON: &[&str] = &[];
     /// Whether its harness for calls also takes those of [`crate::judge::Equations`].

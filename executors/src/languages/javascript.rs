@@ -69,6 +69,13 @@ impl Language for Node {
         "@datastructures-js/priority-queue", "@datastructures-js/queue",
     ];
     const IDLE_FUNCTION: &str = "function NAME() {}";
+    const AGREEABLE: Option<&str> = Some(
+        "function NAME() {
+            const get = (_, key) => (key === 'then' || typeof key !== 'string' ? undefined : yes)
+            const yes = (NAME.result ??= new Proxy(() => {}, { get, apply: () => yes }))
+            return yes
+        }",
+    );
     const OUT_OF_MEMORY: &[&str] =
         &["out of memory", "allocation failed", "bad_alloc", "Fatal process OOM"];
 

@@ -145,6 +145,16 @@ impl Language for Python {
         "bs4=beautifulsoup4", "sklearn=scikit-learn", "cv2=opencv-python-headless", "pytest",
     ];
     const IDLE_FUNCTION: &str = "def NAME(*_, **__): pass";
+    const AGREEABLE: Option<&str> = Some(
+        "class NAME:
+    def __init__(self, *_, **__): pass
+    def __call__(self, *_, **__): return self
+    def __getattr__(self, name): return super().__getattribute__(name) if name[0] == '_' else self
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = lambda *_: True
+    __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = __pow__ = __call__
+    __neg__ = __abs__ = __and__ = __or__ = __call__
+    __hash__ = lambda _: 0",
+    );
     const HAS_EQUATIONS: bool = true;
     const OUT_OF_MEMORY: &[&str] = &["MemoryError"];
 

@@ -43,6 +43,22 @@ fn tasks_check_gives_each_reason() {
 }
 
 #[test]
+fn tests_that_take_the_answers_word_for_everything_are_flawed() {
+    let project = Project::new();
+    let in_python = "assert Vec(1) + Vec(2) == Vec(3) != Vec(4)\nassert Vec(0).is_zero()";
+    let in_javascript = "assert.deepEqual(new Vec(1).add(new Vec(2)), new Vec(3))";
+    let rows = [("python", in_python), ("js", in_javascript)].map(|(language, tests)| {
+        let sound = format!("{tests}\nassert(Vec(1).x == 1)");
+        [tests, &sound]
+            .map(|tests| json!({ "prompt": "Vec", "language": language, "tests": tests }))
+    });
+    project.write("tasks.jsonl", &lines(rows.as_flattened()));
+    let rows = project.run("tasks check tasks.jsonl");
+    let agrees = |row: &Json| row["reason"].as_str().unwrap().contains("agrees with everything");
+    assert_eq!(Vec::from_iter(rows.iter().map(agrees)), [true, false, true, false], "{rows:?}");
+}
+
+#[test]
 fn training_replaces_flawed_tasks_and_resumes_exactly() {
     let project = Project::new();
     let mut tasks = flawed().map(|(task, _)| task).to_vec();

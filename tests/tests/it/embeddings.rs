@@ -117,6 +117,18 @@ fn a_tied_matrix_may_be_stored_twice_or_as_the_head_alone() {
 }
 
 #[test]
+fn a_head_that_the_config_ties_stays_out_of_the_fingerprint_that_stored_runs_have() {
+    let fingerprint =
+        |model: &Path| config(model, &[]).build::<dyn Policy>().unwrap().fingerprint();
+    let model = falsely_tied();
+    let with_head = fingerprint(model.path());
+    let mut weights = tensors(model.path());
+    weights.remove(HEAD).unwrap();
+    write_tensors(&model.path().join("model.safetensors"), &weights);
+    assert_eq!(with_head, fingerprint(model.path()));
+}
+
+#[test]
 fn unchanged_embeddings_in_an_adapter_change_nothing_and_are_not_carried_on() {
     let config =
         with_adapter(&golden("qwen2/model"), &case("adapter-with-saved-embeddings/adapter"));

@@ -145,6 +145,10 @@ impl Executor for Remote {
         self.local.idle(function)
     }
 
+    fn agreeable(&self, name: &str) -> Option<String> {
+        self.local.agreeable(name)
+    }
+
     async fn run(&self, _: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
         let run = Run {
             answer: self.source(self, program.code),

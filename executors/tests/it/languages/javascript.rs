@@ -81,6 +81,23 @@ async fn asynchronous_tests_must_finish() {
 }
 
 #[tokio::test]
+async fn an_answer_may_catch_a_callbacks_error_but_not_its_failed_check() {
+    let guesses =
+        "const f = done => { for (const r of [1, 2]) try { done(r)?.catch(() => {}) } catch {} }";
+    let demands = "f(r => { if (r !== 2) throw new Error('no') })";
+    check(&[
+        (demands, "const f = done => done(2)", Ok),
+        (demands, guesses, RuntimeError),
+        ("f(async r => { if (r !== 2) { throw new Error('no') } })", guesses, RuntimeError),
+        ("f((error, r) => { if (error) throw error; assert.equal(r, 2) })", guesses, RuntimeError),
+        ("f(r => { if (Math.abs(r - 0.5) > 0.1) throw new Error('no') })", guesses, RuntimeError),
+        ("f(item => { if (item === 1) throw new Error('skip') })", guesses, Ok),
+        ("f(item => { if (item !== 0) throw new Error('skip'); return item })", guesses, Ok),
+    ])
+    .await;
+}
+
+#[tokio::test]
 async fn many_calls_do_not_use_up_the_time_limit() {
     let tests = asserts("for (let n = 0; n < 10000; n++) assert.equal(f(n), n)");
     let limits = crate::limits(|limits| limits.seconds = 0.5);

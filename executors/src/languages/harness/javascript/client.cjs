@@ -22,7 +22,7 @@ function isBuiltinMethod(value) {
 
 class Answer extends Peer {
   #watch;
-  /** An assertion that failed in a callback. The answer may catch it, but the test still fails. */
+  /** A check that failed in a callback. The answer may catch it, but the test still fails. */
   #failure;
   #isTurnQueued = false;
   #timer;
@@ -46,7 +46,8 @@ class Answer extends Peer {
     this.#whenBusy = whenBusy;
 
     const apply = this.operations.get("apply");
-    this.operations.set("apply", (target, ...given) => watch.calling(target, () => apply(target, ...given)));
+    const fail = (error) => (this.#failure ??= { error });
+    this.operations.set("apply", (target, ...given) => watch.calling(target, () => apply(target, ...given), fail));
     this.operations.set("get", (target, key, receiver) => {
       const value = CLOSED.has(key) ? BUILTIN : Reflect.get(target, key, receiver);
       return isBuiltinMethod(value) && !ITERATION.has(key) ? BUILTIN : value;
@@ -77,7 +78,7 @@ class Answer extends Peer {
 
   sending(value) {
     if (typeof value === "function") this.#watch.passed(value);
-    if (value instanceof Error && value.code === "ERR_ASSERTION") this.#failure ??= value;
+    if (value instanceof Error && value.code === "ERR_ASSERTION") this.#failure ??= { error: value };
   }
 
   lost() {
@@ -88,7 +89,7 @@ class Answer extends Peer {
   #rethrow() {
     const failure = this.#failure;
     this.#failure = undefined;
-    if (failure) throw failure;
+    if (failure) throw failure.error;
   }
 
   /** Lets the answer's event loop run, and again every millisecond while it has work waiting. */

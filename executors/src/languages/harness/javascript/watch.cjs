@@ -2,13 +2,18 @@
 // even if a test still waits for a promise, or for its callback to be called.
 "use strict";
 
+const { isPromise } = require("node:util/types");
 const { promiseHooks } = require("node:v8");
 
 /** The name of the tests' file in stack traces. */
 const TESTS_FILE = "main.tests.js";
 /** Assertions that only say that their place must not be reached. */
 const UNREACHABLE = /\bassert\.(fail|ifError)\b|\bassert(\.ok)?\(\s*(false|0)\s*[,)]/g;
-const CHECK = /\bassert\s*[.(]|\bexpect\s*\(|\bif\b[^]*(\bthrow\b|\bprocess\.exit)/;
+const CONDITIONAL_FAILURE = /\bif\b[^]*(\bthrow\b|\bprocess\.exit)/;
+const ASSERTION = /\bassert\s*[.(]|\bexpect\s*\(/;
+/** `if (found !== 2) throw`, unlike `if (item === 2) throw`, which is there for the answer to catch. */
+const DEMAND = /\bif\s*\([^;{]*![^;{]*\{?\s*throw\b/;
+const RESULT = /\breturn[ \t]*[^\s;}]/;
 const NO_CODE = /\/\/.*|\/\*[^]*?\*\/|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/g;
 
 class Watch {
@@ -42,8 +47,8 @@ class Watch {
 
   /** Whether code checks something. @param {string} source */
   asserts(source) {
-    const code = source.replace(NO_CODE, "''").replace(UNREACHABLE, "");
-    return CHECK.test(code) || (code.match(/[\w$]+(?=\s*\()/g) ?? []).some((name) => this.#helpers.includes(name));
+    const code = codeOf(source);
+    return CONDITIONAL_FAILURE.test(code) || this.#hasAssertion(code);
   }
 
   /** Notes a function that the answer was given. */
@@ -52,17 +57,40 @@ class Watch {
     if (this.asserts(source)) this.#passed.add(source);
   }
 
-  /** Runs the answer's call of `callback`. One that asserts nothing may be meant to hang. */
-  calling(callback, call) {
+  /** Runs the answer's call of `callback`. `fail` gets an error that the answer may not catch. */
+  calling(callback, call, fail) {
     const source = sourceOf(callback);
-    this.#called.add(source);
-    return this.#passed.has(source) ? call() : this.#exempting(call);
+    // One that asserts nothing may be meant to hang.
+    if (!this.#passed.has(source)) return this.#exempting(call);
+    const code = codeOf(source);
+    const hasAssertion = this.#hasAssertion(code);
+    const takesResult = callback.length > 0 && !RESULT.test(code);
+    const mustReturn = takesResult || (callback.length > 0 && hasAssertion);
+    const returned = () => void this.#called.add(source);
+    const threw = (error) => {
+      const isCheck = takesResult && (hasAssertion || DEMAND.test(code));
+      if (isCheck) fail(error);
+      if (isCheck || !mustReturn) returned();
+    };
+    try {
+      const result = call();
+      if (isPromise(result)) result.then(returned, threw);
+      else returned();
+      return result;
+    } catch (error) {
+      threw(error);
+      throw error;
+    }
   }
 
   /** Why the tests have not finished, if they have not. @returns {string | undefined} */
   unfinished({ ignoresPromises }) {
-    if ([...this.#passed].some((source) => !this.#called.has(source))) return "a callback with assertions was never called";
+    if ([...this.#passed].some((source) => !this.#called.has(source))) return "a callback with assertions never ran to its end";
     return this.#waiting.size && !ignoresPromises ? "the tests wait for a promise that never settles" : undefined;
+  }
+
+  #hasAssertion(code) {
+    return ASSERTION.test(code) || (code.match(/[\w$]+(?=\s*\()/g) ?? []).some((name) => this.#helpers.includes(name));
   }
 
   #exempting(work) {
@@ -74,6 +102,10 @@ class Watch {
       this.#isExempt = before;
     }
   }
+}
+
+function codeOf(source) {
+  return source.replace(NO_CODE, "''").replace(UNREACHABLE, "");
 }
 
 function sourceOf(callback) {
