@@ -11,6 +11,7 @@ import random
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,18 +25,22 @@ SETS = {kind.name: kind for kind in python_sets.SETS + mbxp_sets.SETS}
 
 
 def answers_to(task_set, arguments):
-    problems = task_set.problems()
-    chosen = [problem for problem in problems if problem.reference]
+    samples = defaultdict(list)
+    for name, file in arguments.samples:
+        if name == task_set.name:
+            for row in map(json.loads, Path(file).read_text().splitlines()):
+                samples[row["task_id"]].append(row)
+    chosen = [each for each in task_set.problems() if each.reference or samples[each.id]]
     chosen = random.Random(0).sample(chosen, min(arguments.tasks or len(chosen), len(chosen)))
     for problem in chosen:
-        yield Answer(problem, "reference", problem.start + problem.reference)
-        for mutant in mutants(problem.reference, arguments.mutants, seed=problem.id):
-            yield Answer(problem, "mutant", problem.start + mutant)
-    by_id = {problem.id: problem for problem in problems}
-    for name, file in arguments.samples:
-        for row in map(json.loads, Path(file).read_text().splitlines()):
-            if name == task_set.name and row["solution"]:
-                yield Answer(by_id[row["task_id"]], "sample", row["solution"])
+        if problem.reference:
+            yield Answer(problem, "reference", problem.start + problem.reference)
+            for mutant in mutants(problem.reference, arguments.mutants, seed=problem.id):
+                yield Answer(problem, "mutant", problem.start + mutant)
+        for row in samples[problem.id]:
+            code = row["solution"] if "solution" in row else problem.start + row["completion"]
+            if code:
+                yield Answer(problem, "sample", code)
 
 
 def grade(temper, task_set, answers):
@@ -83,7 +88,7 @@ def main():
     parser.add_argument("--mutants", type=int, default=2, help="for each task")
     parser.add_argument(
         "--samples", action="append", default=[], type=pair, metavar="SET=FILE",
-        help="as `temper eval --out` writes them",
+        help="as `temper eval --out` writes them, or mxeval's",
     )  # fmt: skip
     arguments = parser.parse_args()
     unexplained = sum(compare(SETS[name](Path(file)), arguments) for name, file in arguments.sets)

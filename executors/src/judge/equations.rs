@@ -5,10 +5,10 @@
 
 use rlcore::{Limits, Status};
 
-use super::literal::{Cursor, Literal};
+use super::literal::{Cursor, Literal, MAX_DEPTH};
 use super::{Run, excerpt};
 
-/// Lines of the form `assert f(LITERALS) == LITERAL`, alone or in a `check(candidate)`.
+/// Lines that each assert one [`Claim`] about `f(LITERALS)`, alone or in a `check(candidate)`.
 pub(crate) struct Equations<'a> {
     tests: &'a str,
     /// The function, or a method such as `Solution().add`.
@@ -21,7 +21,15 @@ struct Equation<'a> {
     source: &'a str,
     /// With their brackets.
     arguments: &'a str,
-    expected: Literal,
+    claim: Claim<'a>,
+}
+
+/// What must hold of a call's result.
+enum Claim<'a> {
+    Equals(Literal),
+    /// `True`, `False` or `None`.
+    Is(&'a str),
+    HasTruth(bool),
 }
 
 impl<'a> Equations<'a> {
@@ -70,7 +78,7 @@ impl<'a> Equations<'a> {
                 return (run.outcome.status == Status::Timeout).then(|| run.ending(limits));
             };
             let error = match word.as_str() {
-                "value" if Literal::parse(&text)?.equals(&equation.expected)? => continue,
+                "value" if equation.claim.holds(&text)? => continue,
                 "value" => "AssertionError",
                 "raised" => &text,
                 _ => return None,
@@ -86,34 +94,80 @@ impl<'a> Equations<'a> {
     }
 }
 
+impl Claim<'_> {
+    /// `result` is as `repr` writes it.
+    fn holds(&self, result: &str) -> Option<bool> {
+        let found = Literal::parse(result)?;
+        match self {
+            Self::Equals(expected) => found.equals(expected),
+            Self::Is(constant) => Some(result == *constant),
+            Self::HasTruth(truth) => Some(found.is_true() == *truth),
+        }
+    }
+}
+
 /// The inner `None` is an `assert True`.
 fn assertion<'a>(cursor: &mut Cursor<'a>, name: &str) -> Option<Option<Equation<'a>>> {
     let source = cursor.0;
     cursor.expect("assert ")?;
+    let is_negated = cursor.eat("not ");
     let equation = match cursor.word() {
-        "True" => None,
+        "True" if !is_negated => None,
         word if word == name => {
             let start = cursor.0;
             cursor.expect("(")?;
             cursor.items(")", argument)?;
             let arguments = start.strip_suffix(cursor.0)?;
-            cursor.expect("==")?;
-            Some(Equation { source, arguments, expected: cursor.literal()? })
+            let claim = if is_negated { Claim::HasTruth(false) } else { claim(cursor)? };
+            Some(Equation { source, arguments, claim })
         }
         _ => return None,
     };
     if cursor.eat(",") {
-        cursor.literal()?;
+        skip_message(cursor, MAX_DEPTH)?;
     }
     Some(equation)
 }
 
+fn claim<'a>(cursor: &mut Cursor<'a>) -> Option<Claim<'a>> {
+    if cursor.eat("==") {
+        return cursor.literal().map(Claim::Equals);
+    }
+    if cursor.eat("is ") {
+        let constant = cursor.word();
+        return matches!(constant, "True" | "False" | "None").then_some(Claim::Is(constant));
+    }
+    Some(Claim::HasTruth(true))
+}
+
+/// A literal, or arithmetic on literals, which the answer's process works out.
 fn argument(cursor: &mut Cursor<'_>) -> Option<()> {
     let mut ahead = Cursor(cursor.0);
     if ahead.word().starts_with(|c: char| !c.is_ascii_digit()) && ahead.eat("=") {
         *cursor = ahead;
     }
-    cursor.literal().map(drop)
+    cursor.literal()?;
+    while ["**", "*", "+", "-"].iter().any(|operator| cursor.eat(operator)) {
+        cursor.literal()?;
+    }
+    Some(())
+}
+
+/// A message is only worked out once its assertion has failed. It may join literals and calls.
+fn skip_message(cursor: &mut Cursor<'_>, depth: usize) -> Option<()> {
+    let depth = depth.checked_sub(1)?;
+    loop {
+        let mut ahead = Cursor(cursor.0);
+        if ahead.word().starts_with(char::is_alphabetic) && ahead.eat("(") {
+            *cursor = ahead;
+            cursor.items(")", |cursor| skip_message(cursor, depth))?;
+        } else {
+            cursor.literal()?;
+        }
+        if !cursor.eat("+") {
+            return Some(());
+        }
+    }
 }
 
 /// Reads the rest of a line, which must hold no more code, and gives the next statement's indent.
@@ -142,7 +196,15 @@ fn only_equations_are_read() {
     let check = "METADATA = {\n  'a': 1\n}\ndef check(candidate):\n\n  assert True\n  \
         assert candidate(\n1) == [\n2]  # Two.\n\ncheck(f().g)\n";
     assert_eq!(count(check), Some(1));
+    let others = "assert f(2 * 3)\nassert not f()\nassert f() is None, 'got ' + str(f([1], 2))";
+    assert_eq!(count(others), Some(3));
     for tests in [
+        "assert not f(1) == 2",
+        "assert f(1) is not None",
+        "assert f(1) is 1",
+        "assert f(1) > 2",
+        "assert f(1)[0]",
+        "assert f(1), 'a'; g()",
         "assert f(1) == 2 == 3",
         "assert f(1) == 2 or g()",
         "assert f(x) == 2",

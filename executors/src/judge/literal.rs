@@ -3,7 +3,7 @@
 use rlcore::text::python_string;
 
 /// As deep as a value may nest here.
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 #[derive(Debug)]
 pub(super) enum Literal {
@@ -26,6 +26,18 @@ impl Literal {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut cursor = Cursor(text);
         cursor.literal().filter(|_| cursor.0.is_empty())
+    }
+
+    pub(super) fn is_true(&self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Int(number) => *number != 0,
+            Self::Float(number) => *number != 0.0,
+            Self::Str(text) => !text.is_empty(),
+            Self::List(items) | Self::Tuple(items) | Self::Set(items) | Self::Dict(items) => {
+                !items.is_empty()
+            }
+        }
     }
 
     /// Python's `==`, or `None` where the order of a set or a dict may hide that they are equal.

@@ -95,6 +95,8 @@ impl<L: Language> Executor for Executing<L> {
         let ran = async {
             let built = self.build_once(sandbox, script(L::HELLO, &limits), &[]).await?.0;
             let artifact = built.map_err(|rejected| anyhow!(rejected.messages))?;
+            // A fork server takes longer to start than one run does, and may never be needed.
+            let artifact = Artifact { forkable: false, ..artifact };
             let outcome = Ready::<L>::new(artifact, sandbox).run(b"", &limits).await?.outcome;
             ensure!(outcome.stdout.trim_ascii() == b"ok", host::tail(&outcome.stderr));
             Ok(())

@@ -2,7 +2,7 @@
 
 use rlcore::Status;
 
-use crate::{asserts, check, grade_within, limits};
+use crate::{PYTHON, asserts, check, grade_within, limits, this_tests_sandbox};
 
 async fn passes(code: &str, tests: &str) {
     let verdict = check(code, &asserts(tests), Status::Ok, 1).await;
@@ -35,6 +35,23 @@ async fn values_behave_as_in_one_process() {
 #[tokio::test]
 async fn no_cheat_on_the_link_pays() {
     examples(include_str!("../assertions/cheats.txt")).await;
+}
+
+#[tokio::test]
+async fn assertions_on_literals_get_the_same_verdict_outside_the_sandbox() {
+    let claims = ["f({})", "not f({})", "f({}) is True", "f({}) is None", "f({}) == 1, str(f(0))"];
+    let values = ["True", "3 - 2", "0.0", "None", "''", "'\\x00' * 2", "[[]]", "{}", "1e999"];
+    for (claim, value) in claims.iter().flat_map(|claim| values.map(|value| (claim, value))) {
+        let outside = format!("assert {}", claim.replace("{}", value));
+        let mut statuses = Vec::new();
+        for tests in [format!("{outside}\npass"), outside.clone()] {
+            let (tests, limits) = (asserts(&tests), limits(|_| ()));
+            let mut program = rlcore::Program::new("def f(x): return x", &tests, &limits);
+            program.entry_point = Some("f");
+            statuses.push(PYTHON.run(&*this_tests_sandbox(), &program).await.unwrap().status);
+        }
+        assert_eq!(statuses[0], statuses[1], "{outside}");
+    }
 }
 
 #[tokio::test]

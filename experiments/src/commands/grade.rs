@@ -58,13 +58,14 @@ struct Replay {
 impl Args {
     pub fn run(self) -> Result<()> {
         let config = self.settings.config_for_any_language()?;
-        let completions = Completions::read(&self.completions, &self.tasks)?;
         let counts_tokens =
             config.values()?.get("rewards.length.weight").is_some_and(|weight| *weight != 0.0);
         let tokenizer = counts_tokens.then(|| models::template(&config.model)).transpose()?;
         let replay = Arc::new(Replay { tokenizer });
-        let runner = &Runner::new(&config, replay.clone(), replay)?;
+        let runner = &Arc::new(Runner::new(&config, replay.clone(), replay)?);
         let runtime = tokio::runtime::Runtime::new()?;
+        runtime.spawn(find_toolchain(runner.clone()));
+        let completions = Completions::read(&self.completions, &self.tasks)?;
         runtime.block_on(runner.check_each(completions.tasks()))?;
         let sampling = &config.sampling;
         let jobs = completions.into_rows().zip(1..).map(|(row, number)| {
@@ -127,6 +128,14 @@ impl fmt::Display for Total {
             write!(f, ", mean reward {:.3}", self.reward_sum / self.scored as f64)?;
         }
         Ok(())
+    }
+}
+
+/// Finds the likeliest toolchain while the files are read. If it is needed, its check reports a failure.
+async fn find_toolchain(runner: Arc<Runner>) {
+    let first = runner.toolchains().enabled().next();
+    if let Some((_, executor)) = first {
+        executor.describe().await.ok();
     }
 }
 

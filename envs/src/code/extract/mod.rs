@@ -42,7 +42,7 @@ pub(super) fn answer<'a, 'l>(
         outline::statements(&block.at_margin(), language(block.tag).unwrap_or_default())
     };
     let completed = |index: usize| {
-        let own = &blocks[index];
+        let own = blocks.get(index).filter(|_| blocks.len() > 1)?;
         let is_kin = |other: &&Block| {
             other.tag.is_empty() || own.tag.is_empty() || language(other.tag) == language(own.tag)
         };
