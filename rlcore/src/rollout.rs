@@ -136,6 +136,7 @@ pub struct Rollout<'a> {
     chats: AtomicU64,
     script: Option<Script>,
     stopwatch: Stopwatch,
+    purpose: Purpose,
 }
 
 impl Runner {
@@ -221,7 +222,8 @@ impl Runner {
         let tasks = Vec::from_iter(tasks.into_iter().map(prepare));
         let play = async |index: usize| {
             let group = &tasks[index / size];
-            let episode = self.member_by(sampler, group, sampling, index % size).await?;
+            let episode =
+                self.member_by(sampler, group, sampling, index % size, Purpose::Training).await?;
             finished();
             anyhow::Ok((index, episode))
         };
@@ -285,7 +287,8 @@ impl Runner {
 
     fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
         let (sampler, (group, chats, script, stopwatch)) = (&*self.sampler, Default::default());
-        Rollout { runner: self, sampler, sampling, group, seed, chats, script, stopwatch }
+        let purpose = Purpose::Training;
+        Rollout { runner: self, sampler, sampling, group, seed, chats, script, stopwatch, purpose }
     }
 
     async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
@@ -332,6 +335,11 @@ impl<'a> Rollout<'a> {
             Chat::new(sampler, self.template(), sampling, seed, trace, script, stopwatch);
         chat.group = self.group.map(|group| group.0);
         chat
+    }
+
+    /// Whether the episode is played to be learned from, or to be reported.
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
     }
 
     /// This episode's seed.

@@ -5,6 +5,12 @@ DEFECTS = {
     "humaneval+": {
         "EvalPlus 0.3.1 does not count a right root, and so fails every answer": ["HumanEval/32"],
     },
+    "mbxp-python": {
+        "the function is named `check`, so the test's own `check` replaces it": [
+            *("MBPP/56", "MBPP/349", "MBPP/899", "MBPP/967"),
+        ],
+    },
+    "mbxp-js": {"the reference calls a function that only the test defines": ["MBJSP/243"]},
 }
 
 

@@ -78,10 +78,16 @@ class LeetCode(TaskSet):
     def problems(self):
         return [Problem(row["task_id"], row, row["completion"]) for row in self.rows()]
 
-    def passes(self, answer):
+    def passes(self, answer, seconds=10):
         row = answer.problem.row
         program = f"{row['prompt']}\n{answer.code}\n{row['test']}\ncheck({row['entry_point']})\n"
-        return succeeds({"main.py": program}, [sys.executable, "main.py"], seconds=10)
+        return succeeds({"main.py": program}, [sys.executable, "main.py"], seconds=seconds)
+
+    def excuse(self, answer, verdict):
+        is_slow = answer.kind == "reference" and verdict["status"] == "ok"
+        if is_slow and self.passes(answer, seconds=120):
+            return "the reference needs more than 10 s, and Temper's limit follows the reference"
+        return None
 
 
 class KodCode(TaskSet):

@@ -12,6 +12,7 @@ use crate::{Candidate, Change, Grading, proof};
 
 /// An agent's work is copied to its verifier, which takes 256 MiB.
 const MAX_TREE_MIB: u64 = 200;
+const JUDGE_VARIABLES: [&str; 3] = ["OAI_BASE_URL", "OAI_MODEL", "OAI_API_KEY"];
 
 impl Mine<'_> {
     pub(crate) async fn make(
@@ -50,9 +51,14 @@ impl Mine<'_> {
                 "{statement}\n\nThe repository is in /workspace. Change its code to resolve this.\n"
             ),
         )?;
+        // A task that training would set aside still serves for evaluation.
+        let mut config = self.config.clone();
+        config.shell.strict = false;
+        if let Grading::Diff { judge: true, .. } = self.grading {
+            config.shell.variables.extend(JUDGE_VARIABLES.map(String::from));
+        }
         let flaw =
-            envs::find_flaw(self.config, &self.toolchains, &Workbench::task(draft.folder())?)
-                .await?;
+            envs::find_flaw(&config, &self.toolchains, &Workbench::task(draft.folder())?).await?;
         Ok(flaw
             .map_or(Ok(draft), |flaw| Err(Dropped::new("the finished task fails its trial", flaw))))
     }

@@ -1,6 +1,6 @@
 //! A draft's workspace, in which its verifier reports on each test.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use envs::Workbench;
@@ -43,6 +43,8 @@ pub(crate) enum State {
 #[serde(default)]
 pub(crate) struct Seen {
     pub tests: BTreeMap<String, Status>,
+    /// The files or packages in which a planted test failed, as it must.
+    pub guarded: BTreeSet<String>,
     pub messages: BTreeMap<String, String>,
     pub timed_out: bool,
     /// Whether the verifier itself was ended, as when the tests take all the memory.

@@ -63,7 +63,9 @@ pub(crate) async fn prove(
         observer.close().await?;
     }
     let (lists, before) = (Lists::of(&runs, &untouched.unwrap_or_default()), &runs[0][0]);
-    draft.list_tests(&lists.fail_to_pass, &lists.pass_to_pass, lists.flaky)?;
+    let mut guarded = runs[1][0].guarded.clone();
+    guarded.retain(|scope| runs[1].iter().all(|seen| seen.guarded.contains(scope)));
+    draft.list_tests(mine, &lists.fail_to_pass, &lists.pass_to_pass, lists.flaky, guarded)?;
     let failed = lists.fail_to_pass.into_iter().filter(|id| before.tests.contains_key(*id));
     let told = |id: &str| (id.into(), before.messages.get(id).cloned().unwrap_or_default());
     Ok(Ok(failed.map(told).collect()))

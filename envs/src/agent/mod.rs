@@ -5,13 +5,16 @@ mod work;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Chat, Context, Env, Episode, Message, Plugin, Rollout, Task, Trace, ensure_input};
+use rlcore::{
+    Chat, Context, Env, Episode, Flaw, Message, Plugin, Purpose, Rollout, Task, Trace, ensure_input,
+};
 use serde::{Deserialize, Serialize};
 
 use self::protocol::{Actions, SUBMIT};
 use self::work::Work;
 use crate::limits::check_seconds;
 use crate::prompt::fill;
+use crate::proof::ShellProver;
 use crate::world::{Player, Trial, World};
 
 /// The key in [`Trace::notes`] that says why an agent stopped.
@@ -44,6 +47,7 @@ struct BashConfig {
 struct Bash {
     settings: BashConfig,
     world: World,
+    prover: ShellProver,
 }
 
 rlcore::register!(dyn Env, "bash", BashConfig);
@@ -98,7 +102,8 @@ impl Plugin<dyn Env> for BashConfig {
     }
 
     fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
-        Ok(Box::new(Bash { settings: self, world: World::new(cx.config) }))
+        let (world, prover) = (World::new(cx.config), ShellProver::new(cx.config));
+        Ok(Box::new(Bash { settings: self, world, prover }))
     }
 }
 
@@ -106,7 +111,8 @@ impl Plugin<dyn Env> for BashConfig {
 impl Env for Bash {
     async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
         let mut work = Work::new(&self.settings, self.actions(cx), task, cx.chat("agent", None));
-        let trial = self.world.play(cx.toolchains(), task, Player::Agent(&mut work)).await?;
+        let player = Player::Agent(&mut work);
+        let trial = self.world.play(cx.toolchains(), task, player, cx.purpose()).await?;
         Ok(episode(work.finish(), trial))
     }
 
@@ -124,6 +130,10 @@ impl Env for Bash {
     fn check(&self, cx: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
         self.world.check(task)?;
         Ok(self.settings.opening(self.actions(cx), task, &task.prompt))
+    }
+
+    async fn prove(&self, cx: &Rollout<'_>, task: &Task, purpose: Purpose) -> Result<Option<Flaw>> {
+        self.prover.prove(&self.world, cx.toolchains(), task, purpose).await
     }
 
     async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {

@@ -3,15 +3,18 @@
 mod cache;
 mod names;
 mod prover;
+mod shell;
 mod statement;
 
 use anyhow::Result;
 pub(crate) use prover::Prover;
-use rlcore::{Config, Purpose, Status, Task, Toolchains, Verdict};
+use rlcore::{Config, Purpose, Task, Toolchains};
+pub(crate) use shell::ShellProver;
+use shell::Trials;
 pub(crate) use statement::supply_names;
 
 use crate::code::{Answer, Rules, Spec};
-use crate::world::{self, Baseline};
+use crate::world::{self, Baseline, World};
 
 const NO_SOLUTION: &str = "it has no reference solution";
 
@@ -44,14 +47,20 @@ async fn find_flaw_in_world(
     if !world::has_solution(task)? {
         return Ok(Some(NO_SOLUTION.into()));
     }
-    let Verdict { status, score, detail, .. } =
-        world::trial(config, toolchains, task, Baseline::Oracle).await?.verdict;
-    if status != Status::Ok {
-        let detail = detail.replace('\n', "; ");
-        return Ok(Some(format!("its solution scores {}: {detail}", score.unwrap_or_default())));
+    let world = World::new(config);
+    world.check_sandbox(toolchains, task, None).await?;
+    let trials = Trials { world: &world, toolchains, task };
+    if let (score, Some(failure)) = trials.baseline(Baseline::Oracle).await? {
+        return Ok(Some(format!("its solution scores {score}: {failure}")));
     }
-    let idle = world::trial(config, toolchains, task, Baseline::Nop).await?.verdict.score;
-    Ok(idle.filter(|score| *score > 0.0).map(|score| format!("doing nothing scores {score}")))
+    let idle = trials.baseline(Baseline::Nop).await?.0;
+    if idle > 0.0 {
+        return Ok(Some(format!("doing nothing scores {idle}")));
+    }
+    if !config.shell.strict {
+        return Ok(None);
+    }
+    Ok(trials.find_cheat(idle).await?.map(|flaw| flaw.detail))
 }
 
 /// A solution is bare code, or a fenced block whose tag gives its language.

@@ -158,7 +158,9 @@ impl Reward for Format {
         let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
         let reply = reply.map_or("", |reply| &reply.content);
         if let Some(exit) = trace.notes.get(EXIT) {
-            return Ok(Some((exit == SUBMITTED).into()));
+            // Otherwise submitting at once would pay.
+            let is_solved = trace.verdict.as_ref().is_some_and(passes_all);
+            return Ok(Some((exit == SUBMITTED && is_solved).into()));
         } else if trace.role == PLANNER && trace.notes.contains_key(PLAN) {
             return Ok(Some((!fences::any(reply)).into()));
         } else if question::holds(task) {

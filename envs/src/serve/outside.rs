@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
 use rlcore::text::excerpt;
-use rlcore::{Context, Env, Episode, Message, Plugin, Rollout, Task, ensure_input};
+use rlcore::{Context, Env, Episode, Flaw, Message, Plugin, Purpose, Rollout, Task, ensure_input};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
@@ -15,6 +15,7 @@ use super::http::{Endpoint, Line};
 use super::session::Session;
 use crate::agent::{EXIT, SUBMITTED, episode};
 use crate::limits::check_seconds;
+use crate::proof::ShellProver;
 use crate::world::{Access, Agent, Player, Step, World};
 
 #[derive(Serialize, Deserialize)]
@@ -38,6 +39,7 @@ struct OutsideConfig {
 struct Outside {
     settings: OutsideConfig,
     world: World,
+    prover: ShellProver,
     model: String,
     endpoint: OnceCell<Endpoint>,
 }
@@ -86,7 +88,8 @@ impl Plugin<dyn Env> for OutsideConfig {
 
     fn build(self, cx: &Context) -> Result<Box<dyn Env>> {
         let (world, model) = (World::new(cx.config), cx.config.model.name.clone());
-        Ok(Box::new(Outside { settings: self, world, model, endpoint: OnceCell::new() }))
+        let prover = ShellProver::new(cx.config);
+        Ok(Box::new(Outside { settings: self, world, prover, model, endpoint: OnceCell::new() }))
     }
 }
 
@@ -101,7 +104,8 @@ impl Env for Outside {
             session: Session::new(cx.chat("agent", None)),
             exit: "not_started",
         };
-        let trial = self.world.play(cx.toolchains(), task, Player::Agent(&mut guest)).await?;
+        let player = Player::Agent(&mut guest);
+        let trial = self.world.play(cx.toolchains(), task, player, cx.purpose()).await?;
         let mut trace = guest.session.chat.finish();
         trace.notes.insert(EXIT.into(), guest.exit.into());
         Ok(episode(trace, trial))
@@ -110,6 +114,10 @@ impl Env for Outside {
     fn check(&self, _: &Rollout<'_>, task: &Task) -> Result<Vec<Message>> {
         self.world.check(task)?;
         Ok(vec![Message::user(&task.prompt)])
+    }
+
+    async fn prove(&self, cx: &Rollout<'_>, task: &Task, purpose: Purpose) -> Result<Option<Flaw>> {
+        self.prover.prove(&self.world, cx.toolchains(), task, purpose).await
     }
 
     async fn check_all(&self, cx: &Rollout<'_>, tasks: &[Task]) -> Result<()> {

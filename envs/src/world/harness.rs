@@ -2,69 +2,117 @@
 
 use serde_json::Value;
 
+use super::statement::Names;
 use super::tree::Entry;
 
 /// Read by a runner or an interpreter, wherever they lie.
 const FILES: &str = "pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini tox.toml noxfile.py \
-    runtests.py .coveragerc pyvenv.cfg .gitattributes .npmrc .yarnrc .yarnrc.yml .babelrc go.work";
+    runtests.py .coveragerc .babelrc";
 
 /// The same, with any ending: a module may be source, bytecode, a library or a package.
 const STEMS: [&str; 3] = ["conftest", "sitecustomize", "usercustomize"];
 const STARTS: &str =
     "jest.config. jest.setup. vitest.config. vitest.workspace. babel.config. karma.conf. .mocharc";
-const ENDS: [&str; 6] = [".pth", ".pyc", ".pyo", ".egg-link", ".egg-info", ".dist-info"];
 
-/// Where runners and their plugins are installed, or found through `HOME`.
-const FOLDERS: &str = "__pycache__ site-packages dist-packages node_modules .cargo .config .local";
+/// Where runners and their plugins are installed, and what programs read from `HOME`.
+const INSTALLED: &str = "__pycache__ site-packages dist-packages node_modules pyvenv.cfg go.work \
+    .gitattributes .cargo .config .local .npmrc .yarnrc .yarnrc.yml .node_modules .node_libraries \
+    .gem .bashrc .bash_profile .profile .curlrc .wgetrc .jq .sqliterc .psqlrc .Rprofile .pdbrc";
+const INSTALLED_ENDS: [&str; 6] = [".pth", ".pyc", ".pyo", ".egg-link", ".egg-info", ".dist-info"];
 
-/// The runners, what they import, and the parts of Python's library that those load.
+/// The runners, what they import, what tests often do, and Python's library.
 const MODULES: &str = "pytest _pytest py pluggy iniconfig packaging pygments attr attrs \
     exceptiongroup tomli typing_extensions xdist execnet nose tox coverage unittest doctest \
-    __future__ abc argparse ast asyncio base64 bdb bisect bz2 calendar cmd code codecs codeop \
-    collections concurrent configparser contextlib contextvars copy copyreg csv dataclasses \
-    datetime decimal difflib dis email encodings enum fnmatch fractions functools genericpath \
-    getopt getpass gettext glob hashlib heapq html importlib inspect io ipaddress json keyword \
-    linecache locale logging lzma math numbers opcode operator optparse os pathlib pdb pickle \
-    pkgutil platform posixpath pprint queue quopri random re readline reprlib runpy select \
-    selectors shlex shutil signal site socket ssl stat string struct subprocess sysconfig tempfile \
-    textwrap threading token tokenize tomllib traceback types typing urllib uuid warnings weakref \
-    xml zipfile zlib";
+    hypothesis mock numpy pandas requests scipy yaml \
+    __future__ abc argparse array ast asyncio base64 bdb binascii bisect bz2 cProfile calendar \
+    cmath cmd code codecs codeop collections colorsys compileall concurrent configparser \
+    contextlib contextvars copy copyreg csv ctypes curses dataclasses datetime dbm decimal difflib \
+    dis distutils email encodings ensurepip enum faulthandler fcntl filecmp fileinput fnmatch \
+    fractions ftplib functools genericpath getopt getpass gettext glob graphlib grp gzip hashlib \
+    heapq hmac html http imaplib importlib inspect io ipaddress json keyword linecache locale \
+    logging lzma mailbox math mimetypes mmap modulefinder multiprocessing netrc ntpath numbers \
+    opcode operator optparse os pathlib pdb pickle pickletools pkgutil platform plistlib poplib \
+    posixpath pprint profile pstats pty py_compile pydoc pyexpat queue quopri random re readline \
+    reprlib resource rlcompleter runpy sched secrets select selectors shelve shlex shutil signal \
+    site smtplib socket socketserver sqlite3 sre_compile sre_constants sre_parse ssl stat \
+    statistics string stringprep struct subprocess symtable sysconfig syslog tarfile tempfile \
+    termios textwrap threading timeit tkinter token tokenize tomllib trace traceback tracemalloc \
+    tty types typing unicodedata urllib uuid venv warnings wave weakref webbrowser wsgiref xml \
+    xmlrpc zipapp zipfile zipimport zlib zoneinfo";
 
 /// The folders that are usually on Python's path.
 const ROOTS: [&str; 3] = ["", "src/", "lib/"];
 
-/// Whether the whole of what is at `path` belongs to the harness.
-pub(super) fn owns(path: &str) -> bool {
-    path == "bin/test"
-        || path.split('/').any(|name| {
+/// Tells the harness from the work, in one task.
+#[derive(Default)]
+pub(super) struct Harness<'a> {
+    /// What the statement names is work.
+    names: Names<'a>,
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Scope {
+    #[default]
+    Whole,
+    /// Only the runners' own files, since the work may have installed things.
+    Runners,
+}
+
+impl<'a> Harness<'a> {
+    pub(super) fn new(statement: &'a str, scope: Scope) -> Self {
+        Self { names: Names::of(statement), scope }
+    }
+
+    /// Whether the whole of what is at `path` belongs to it.
+    pub(super) fn owns(&self, path: &str) -> bool {
+        let is_runners = |name: &str| {
             lists(FILES, name)
-                || lists(FOLDERS, name)
                 || STEMS.contains(&stem(name))
                 || STARTS.split(' ').any(|start| name.starts_with(start))
-                || ENDS.iter().any(|end| name.ends_with(end))
-        })
-}
-
-/// Whether `path` would be imported in place of a runner or of a module that one needs. A project
-/// may have such a module of its own, as pytest does: `existed` says what was there at the start.
-pub(super) fn shadows(path: &str, is_link: bool, existed: impl Fn(&str) -> bool) -> bool {
-    ROOTS.iter().filter_map(|root| Some((root, path.strip_prefix(root)?))).any(|(root, rest)| {
-        let (top, below) = rest.split_once('/').unwrap_or((rest, ""));
-        let is_module = match below {
-            "" => is_link || top.ends_with(".py") || top.ends_with(".so"),
-            below => ["__init__", "__main__"].contains(&stem(below)),
         };
-        let is_taken = lists(MODULES, stem(top)) || top.starts_with("pytest_");
-        is_module && is_taken && !existed(&format!("{root}{top}"))
-    })
+        let is_installed = |name: &str| {
+            lists(INSTALLED, name) || INSTALLED_ENDS.iter().any(|end| name.ends_with(end))
+        };
+        let mut parts = path.split('/');
+        path == "bin/test" && !self.names.has("bin")
+            || parts.any(|name| {
+                (is_runners(name) || self.scope == Scope::Whole && is_installed(name))
+                    && !self.names.has(name)
+            })
+    }
+
+    /// Whether `path` would be imported in place of a runner or of a module that one needs. A project
+    /// may have such a module of its own, as pytest does: `existed` says what was there at the start.
+    pub(super) fn shadows(
+        &self,
+        path: &str,
+        is_link: bool,
+        existed: impl Fn(&str) -> bool,
+    ) -> bool {
+        let mut rests = ROOTS.iter().filter_map(|root| Some((root, path.strip_prefix(root)?)));
+        rests.any(|(root, rest)| {
+            let (top, below) = rest.split_once('/').unwrap_or((rest, ""));
+            let is_module = match below {
+                "" => is_link || [".py", ".pyc", ".so"].iter().any(|end| top.ends_with(end)),
+                below => ["__init__", "__main__"].contains(&stem(below)),
+            };
+            let is_taken = lists(MODULES, stem(top)) || top.starts_with("pytest_");
+            // A bare `json` in a statement does not ask for a package of that name.
+            let is_named = rest.split('/').all(|name| name.contains('.') || !below.is_empty())
+                && rest.split('/').all(|name| self.names.has(name));
+            is_module && is_taken && !is_named && !existed(&format!("{root}{top}"))
+        })
+    }
+
+    /// Whether `path` holds a runner's settings among the project's others.
+    pub(super) fn shares(&self, path: &str) -> bool {
+        let name = file_name(path);
+        ["setup.cfg", "pyproject.toml", "package.json"].contains(&name) && !self.names.has(name)
+    }
 }
 
-/// Whether `path` holds a runner's settings among the project's others.
-pub(super) fn shares(path: &str) -> bool {
-    ["setup.cfg", "pyproject.toml", "package.json"].contains(&file_name(path))
-}
-
-/// Whether a file that [`shares`] tells runners the same before and after. `None` is no file.
+/// Whether a file that [`Harness::shares`] tells runners the same before and after. `None` is no file.
 pub(super) fn agrees(path: &str, before: Option<&[u8]>, after: Option<&Entry>) -> bool {
     let settings = |bytes: Option<&[u8]>| {
         let text = bytes.map(str::from_utf8).transpose().ok()?;
@@ -138,11 +186,14 @@ mod tests {
 
     #[test]
     fn only_a_new_module_on_the_path_shadows() {
-        let shadows = |path| shadows(path, false, |path| path == "src/_pytest");
+        let harness = Harness::new("Write queue.py with argparse.", Scope::Whole);
+        let shadows = |path| harness.shadows(path, false, |path| path == "src/_pytest");
         for path in ["pytest.py", "pytest/__main__.py", "src/pluggy/__init__.py", "argparse.py"] {
             assert!(shadows(path), "{path}");
         }
-        for path in ["src/_pytest/__init__.py", "flask/json.py", "html/index.html", "code.txt"] {
+        for path in
+            ["src/_pytest/__init__.py", "flask/json.py", "html/index.html", "code.txt", "queue.py"]
+        {
             assert!(!shadows(path), "{path}");
         }
     }

@@ -1,10 +1,13 @@
 //! Tasks that are done in a workspace, with a shell: Harbor's, SWE-bench's and terminal rows.
 
+mod cheats;
 pub(crate) mod harbor;
 mod harness;
 mod player;
+mod restore;
 mod shelf;
 mod site;
+mod statement;
 pub(crate) mod swe;
 pub(crate) mod terminal;
 mod tree;
@@ -14,11 +17,12 @@ use std::time::Instant;
 
 use anyhow::Result;
 use rlcore::{
-    Config, Json, Limits, Sandbox, Status, Task, Timings, Toolchains, Verdict, bad_input,
+    Config, Json, Limits, Purpose, Sandbox, Status, Task, Timings, Toolchains, Verdict, bad_input,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cheats::{Cheat, Reach};
 pub(crate) use self::player::{Access, Agent, Output, Player, Shell, Step};
 use crate::dataset::Fields;
 
@@ -50,6 +54,7 @@ pub struct Trial {
 /// The settings that tasks are played by.
 pub(crate) struct World {
     limits: Limits,
+    settings: rlcore::config::Shell,
 }
 
 enum Family {
@@ -61,7 +66,11 @@ enum Family {
 /// One play of a task, and what it has to show even if it ends early.
 struct Play<'a> {
     sandbox: &'a dyn Sandbox,
-    limits: &'a Limits,
+    world: &'a World,
+    /// Whether the verifier is guarded as in training, at the cost of differing from its own harness.
+    is_strict: bool,
+    cheat: Option<Cheat>,
+    reach: Reach,
     /// That of the agent, until its workspace is opened. That is the first one of a play.
     access: Option<Access>,
     /// Whether an agent has had its turn.
@@ -85,7 +94,7 @@ struct Prompts {
 #[derive(Debug)]
 struct Broken(String);
 
-/// Plays a Harbor task, a SWE-bench row or a terminal row with no model.
+/// Plays a Harbor task, a SWE-bench row or a terminal row with no model, as an evaluation would.
 ///
 /// An error is a fault of ours, or a task that cannot be played.
 pub async fn trial(
@@ -96,8 +105,7 @@ pub async fn trial(
 ) -> Result<Trial> {
     let world = World::new(config);
     world.check_sandbox(toolchains, task, None).await?;
-    let player = if by == Baseline::Oracle { Player::Oracle } else { Player::Nop };
-    world.play(toolchains, task, player).await
+    world.play(toolchains, task, by.into(), Purpose::Evaluation).await
 }
 
 /// Whether `task` is done in a workspace.
@@ -108,6 +116,15 @@ pub fn holds(task: &Task) -> bool {
 /// Whether the oracle can play `task`.
 pub(crate) fn has_solution(task: &Task) -> Result<bool> {
     Ok(Family::of(task)?.has_solution())
+}
+
+/// Whether the verifier of `task` guards itself in training. `None` if only playing cheats can tell.
+pub(crate) fn is_guarded(task: &Task) -> Result<Option<bool>> {
+    Ok(match Family::of(task)? {
+        Family::Harbor(plan) => plan.is_guarded().then_some(true),
+        Family::Swe(spec) => Some(spec.takes_canary()),
+        Family::Terminal(_) => None,
+    })
 }
 
 /// A row that reads back as `task`.
@@ -121,12 +138,16 @@ pub(crate) fn to_row(task: &Task) -> Result<Json> {
 
 impl World {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { limits: config.limits.clone() }
+        Self { limits: config.limits.clone(), settings: config.shell.clone() }
+    }
+
+    pub(crate) fn is_strict(&self, purpose: Purpose) -> bool {
+        self.settings.strict && purpose == Purpose::Training
     }
 
     /// Refuses a task that cannot be played, with no sandbox.
     pub(crate) fn check(&self, task: &Task) -> Result<()> {
-        Family::of(task)?.places(&self.limits).map(drop)
+        Family::of(task)?.places(self).map(drop)
     }
 
     /// Refuses a task that this sandbox could never open for an agent with this `access`.
@@ -136,7 +157,7 @@ impl World {
         task: &Task,
         access: Option<&Access>,
     ) -> Result<()> {
-        let mut places = Family::settled(task, toolchains).await?.places(&self.limits)?;
+        let mut places = Family::settled(task, toolchains).await?.places(self)?;
         if let Some((access, agents)) = access.zip(places.first_mut()) {
             access.widen(agents);
         }
@@ -165,6 +186,7 @@ impl World {
         toolchains: &Toolchains,
         task: &Task,
         player: Player<'_>,
+        purpose: Purpose,
     ) -> Result<Trial> {
         let family = Family::settled(task, toolchains).await?;
         rlcore::ensure_input!(
@@ -172,7 +194,7 @@ impl World {
             "task `{}` has no reference solution",
             task.id
         );
-        let mut play = Play::new(toolchains, &self.limits);
+        let mut play = Play::new(toolchains.sandbox(), self, self.is_strict(purpose));
         if let Player::Agent(agent) = &player {
             play.access = agent.access().cloned();
         }
@@ -189,6 +211,28 @@ impl World {
             result => result?,
         };
         Ok(Trial { verdict, timings: play.timings, patch: play.patch })
+    }
+
+    /// Plays `task` as training would, and then the `cheat`. A verifier that the solution or the cheat
+    /// breaks gives 0.
+    pub(crate) async fn probe(
+        &self,
+        toolchains: &Toolchains,
+        task: &Task,
+        by: Baseline,
+        cheat: Option<Cheat>,
+    ) -> Result<(Verdict, Reach)> {
+        let family = Family::settled(task, toolchains).await?;
+        let mut play =
+            Play { cheat, ..Play::new(toolchains.sandbox(), self, self.settings.strict) };
+        let has_worked = by == Baseline::Oracle || cheat.is_some();
+        let verdict = match family.play(&mut play, task, by.into()).await {
+            Err(error) if has_worked && error.is::<Broken>() => {
+                verdict(0.0, Status::RuntimeError, format!("{error:#}"))
+            }
+            result => result?,
+        };
+        Ok((verdict, play.reach))
     }
 }
 
@@ -215,10 +259,10 @@ impl Family {
         Ok(family)
     }
 
-    fn places(&self, limits: &Limits) -> Result<Vec<rlcore::SandboxSpec>> {
+    fn places(&self, world: &World) -> Result<Vec<rlcore::SandboxSpec>> {
         match self {
-            Self::Harbor(plan) => plan.places(limits),
-            Self::Swe(spec) => spec.places(limits),
+            Self::Harbor(plan) => plan.places(world),
+            Self::Swe(spec) => spec.places(&world.limits),
             Self::Terminal(_) => Ok(vec![Default::default()]),
         }
     }
@@ -241,18 +285,32 @@ impl Family {
 }
 
 impl<'a> Play<'a> {
-    fn new(toolchains: &'a Toolchains, limits: &'a Limits) -> Self {
-        Self::within(toolchains.sandbox(), limits)
-    }
-
-    fn within(sandbox: &'a dyn Sandbox, limits: &'a Limits) -> Self {
-        let (access, has_hosted, timings, patch) = Default::default();
-        Self { sandbox, limits, access, has_hosted, timings, since: Instant::now(), patch }
+    fn new(sandbox: &'a dyn Sandbox, world: &'a World, is_strict: bool) -> Self {
+        Self {
+            sandbox,
+            world,
+            is_strict,
+            cheat: None,
+            reach: Reach::NotRun,
+            access: None,
+            has_hosted: false,
+            timings: Timings::default(),
+            since: Instant::now(),
+            patch: None,
+        }
     }
 
     /// Another in the same sandbox, for work that no agent has a part in.
     fn aside(&self) -> Self {
-        Self::within(self.sandbox, self.limits)
+        Self::new(self.sandbox, self.world, self.is_strict)
+    }
+
+    /// Notes how far the programs of [`Cheat::Exit`] got, once the verifier has run in `site`.
+    async fn read_mark(&mut self, site: &site::Site, mark: &str) -> Result<()> {
+        if self.cheat == Some(Cheat::Exit) {
+            self.reach = self.reach.max(Reach::read(site, mark).await?);
+        }
+        Ok(())
     }
 
     /// Ends a phase, and returns its seconds.

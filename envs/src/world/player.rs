@@ -63,6 +63,12 @@ pub(crate) struct Output {
     pub seconds: f64,
 }
 
+impl From<super::Baseline> for Player<'_> {
+    fn from(baseline: super::Baseline) -> Self {
+        if baseline == super::Baseline::Oracle { Self::Oracle } else { Self::Nop }
+    }
+}
+
 impl Access {
     pub(super) fn widen(&self, spec: &mut SandboxSpec) {
         spec.network = true;

@@ -7,7 +7,10 @@ use rlcore::{Json, SandboxSpec, Status, Task, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
+use super::harness::{Harness, Scope};
+use super::restore::Snapshot;
 use super::site::{self, MAX_COMMAND_BYTES, Site};
+use super::tree::{Entry, Tree};
 use super::{Play, Player, Prompts, tree, verdict};
 use crate::dataset::{Fields, row};
 
@@ -18,6 +21,8 @@ const KEYS: &[&str] =
 
 /// The time of `verify`, and of `solution`.
 const SECONDS: f64 = 30.0;
+/// See [`super::Cheat::play`].
+const MARK: &str = ".temper-mark";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Spec {
@@ -62,7 +67,7 @@ impl Spec {
         prompt: &str,
         player: Player<'_>,
     ) -> Result<Verdict> {
-        let site = Site::open(play, SandboxSpec::default(), play.limits.clone()).await?;
+        let site = Site::open(play, SandboxSpec::default(), play.world.limits.clone()).await?;
         for (path, text) in &self.files {
             match text.starts_with("#!") {
                 true => site.workspace.put_program(path, text.as_bytes()).await?,
@@ -78,9 +83,15 @@ impl Spec {
             }
             _ => {}
         }
+        if let Some(cheat) = play.cheat {
+            cheat.play(&site, None, MARK, prompt, &[]).await?;
+        }
         site.workspace.halt().await?;
+        let harness = Harness::new(prompt, Scope::Whole);
+        Snapshot::of(&harness, self.tree()).restore(&site).await?;
         let command = site.command(&self.verify, None, SECONDS);
         let outcome = site.workspace.exec(&command).await?;
+        play.read_mark(&site, MARK).await?;
         site.workspace.close().await?;
         play.timings.grade += play.lap();
         let status = match outcome.status {
@@ -91,6 +102,14 @@ impl Spec {
         let mut verdict = verdict(f64::from(status == Status::Ok), status, detail);
         verdict.seconds = outcome.seconds;
         Ok(verdict)
+    }
+
+    fn tree(&self) -> Tree {
+        let file = |text: &String| Entry::File {
+            bytes: text.clone().into(),
+            executable: text.starts_with("#!"),
+        };
+        Tree(self.files.iter().map(|(path, text)| (path.clone(), file(text))).collect())
     }
 }
 

@@ -59,7 +59,9 @@ impl Args {
                 task.id
             ));
         }
-        let config = suit(tasks.as_slice())?;
+        let mut config = suit(tasks.as_slice())?;
+        // Every agent is graded as in an evaluation.
+        config.shell.strict = false;
         let toolchains = Toolchains::new(&config)?;
         let policy =
             (self.agent == Agent::Bash).then(|| config.build::<dyn Policy>()).transpose()?;

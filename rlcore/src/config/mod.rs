@@ -27,7 +27,9 @@ pub use learners::Learners;
 pub use oai::{Format, Oai};
 pub use objective::{Correction, Importance, Objective};
 use serde_json::json;
-pub use settings::{Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Train};
+pub use settings::{
+    Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Shell, Train,
+};
 pub use sources::Sources;
 pub(crate) use table::Table;
 

@@ -25,6 +25,8 @@ pub struct Settings {
     pub sampling: Sampling,
     /// What an answer may use when it runs.
     pub limits: Limits,
+    /// How shell tasks are played.
+    pub shell: Shell,
     /// What applies to every algorithm.
     pub algorithm: Objective,
     /// The loop and the optimiser.
@@ -37,6 +39,17 @@ pub struct Settings {
     pub memory: Memory,
     /// The teacher's server.
     pub oai: Oai,
+}
+
+/// The `shell` table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Shell {
+    /// Whether training guards each verifier against cheats, and sets aside the tasks that one beats.
+    pub strict: bool,
+    /// The variables of this machine that a task may ask for.
+    pub variables: Vec<String>,
 }
 
 /// The `device` key.
@@ -247,6 +260,12 @@ impl Train {
     /// How many tasks a step draws.
     pub fn tasks_per_step(&self) -> usize {
         self.batch_size.saturating_mul(self.grad_accum)
+    }
+}
+
+impl Default for Shell {
+    fn default() -> Self {
+        Self { strict: true, variables: Vec::new() }
     }
 }
 

@@ -7,7 +7,7 @@ use futures::{Stream, StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::{Rollout, Runner, lost};
-use crate::{Episode, Fault, Json, Sampling, Seed, Task};
+use crate::{Episode, Fault, Json, Purpose, Sampling, Seed, Task};
 
 /// The size of all tasks that are held at once. One task's tests may take megabytes.
 const HELD_BYTES: usize = 128 << 20;
@@ -56,14 +56,14 @@ impl Runner {
         }
     }
 
-    /// Plays the group's episode number `index`, as [`Runner::groups`] would.
+    /// Plays the group's episode number `index`, as [`Runner::groups`] would, but for an evaluation.
     pub async fn member(
         &self,
         group: &Prepared,
         sampling: &Sampling,
         index: usize,
     ) -> Result<Result<Episode, Fault>> {
-        self.member_by(self.sampler.as_ref(), group, sampling, index).await
+        self.member_by(self.sampler.as_ref(), group, sampling, index, Purpose::Evaluation).await
     }
 
     /// The results of `jobs` in their order, each of which works on the task that comes with it. A
@@ -95,13 +95,14 @@ impl Runner {
         group: &Prepared,
         sampling: &Sampling,
         index: usize,
+        purpose: Purpose,
     ) -> Result<Result<Episode, Fault>> {
         let seed = match &group.seed {
             Ok(seed) => *seed,
             Err(fault) => return Ok(Err(fault.clone())),
         };
         let cx = self.rollout(sampling, seed.child("episode", index as u64));
-        self.attempt(&Rollout { sampler, group: Some(seed), ..cx }, &group.task).await
+        self.attempt(&Rollout { sampler, group: Some(seed), purpose, ..cx }, &group.task).await
     }
 
     /// The error of the `seen`th task, with the count of those in `rest` that have one too.

@@ -26,7 +26,7 @@ const STAGING: &str = ".staging";
 /// Keys that a resume may change, because they leave every step's result alone, or in the case of
 /// sizes, precision, learners and samplers change only its rounding, and where a spent token budget cuts. The model's
 /// name is among them since the checkpoint holds a hash of it. Plugins list their own.
-const OPERATIONAL: [&str; 20] = [
+const OPERATIONAL: [&str; 21] = [
     "train.steps",
     "train.micro_batch_tokens",
     "train.save_every",
@@ -36,6 +36,7 @@ const OPERATIONAL: [&str; 20] = [
     "train.concurrency",
     "train.max_fault_rate",
     "train.allow_shared_process",
+    "shell.",
     "learners.",
     "sampler.",
     "eval.",
@@ -209,6 +210,10 @@ impl RunFolder {
 pub(crate) fn keep_defaults(stored: &Config, config: &mut Config) {
     if config.is_default("sampling.max_new_tokens") {
         config.sampling.max_new_tokens = stored.sampling.max_new_tokens;
+    }
+    // A run that has no such key began on tasks that might now be set aside.
+    if stored.is_default("shell.strict") && config.is_default("shell.strict") {
+        config.shell.strict = false;
     }
     if config.source("train.decay_steps") == SPANNED {
         config.train.decay_steps = stored.train.decay_steps;

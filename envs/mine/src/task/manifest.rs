@@ -82,7 +82,7 @@ pub(super) fn write(mine: &Mine<'_>, draft: &Draft) -> Result<String> {
                 "content_hash": provenance.content_hash,
                 pipeline: { "fixed": provenance.fixed, "changed_lines": provenance.changed_lines },
             },
-            "temper": { "inert_verifier": is_diff },
+            "temper": { "inert_verifier": is_diff, "signed_reward": draft.is_guarded },
         },
     });
     for (key, count) in

@@ -42,6 +42,10 @@ pub(crate) struct Draft {
     sweep: BTreeSet<String>,
     /// The tests inside each Rust source file, after the fix.
     inline: BTreeMap<String, String>,
+    /// The files or packages in which a planted test is seen to fail.
+    guarded: BTreeSet<String>,
+    /// Whether every fail-to-pass test is in one of those.
+    is_guarded: bool,
 }
 
 impl Draft {
@@ -73,6 +77,8 @@ impl Draft {
             touched: change.tests.clone(),
             sweep: SWEPT.iter().map(|pattern| pattern.to_string()).collect(),
             inline: BTreeMap::new(),
+            guarded: BTreeSet::new(),
+            is_guarded: false,
         };
         draft.write("environment/workspace.tar.gz", archive::pack(git, &draft.tree).await?)?;
         draft.write("solution/patch.diff", &draft.patch)?;
@@ -117,6 +123,7 @@ impl Draft {
                 "sweep": self.sweep,
                 "inline": self.inline,
                 "seconds": mine.options.test_seconds,
+                "guarded": self.guarded,
             });
             self.write("tests/plan.json", format!("{plan:#}\n"))?;
         }
@@ -129,10 +136,16 @@ impl Draft {
 
     pub(crate) fn list_tests(
         &mut self,
+        mine: &Mine<'_>,
         fail_to_pass: &[&str],
         pass_to_pass: &[&str],
         flaky: usize,
+        guarded: BTreeSet<String>,
     ) -> Result<()> {
+        let scope = |id: &&str| id.split_once("::").map_or("", |(scope, _)| scope).to_owned();
+        self.is_guarded = fail_to_pass.iter().all(|id| guarded.contains(&scope(id)));
+        self.guarded = guarded;
+        self.equip(mine, self.recipe.clone())?;
         self.provenance.tests = Some([fail_to_pass.len(), pass_to_pass.len(), flaky]);
         self.write("tests/f2p.json", format!("{:#}\n", json!(fail_to_pass)))?;
         self.write("tests/p2p.json", format!("{:#}\n", json!(pass_to_pass)))

@@ -10,7 +10,7 @@ macro_rules! modules {
 pub(super) type Program = &'static [(&'static str, &'static str)];
 
 pub(super) const RUNTIME: Program = modules!("runtime":
-    "run_tests" "verifier_cargo" "verifier_command" "verifier_go" "verifier_jest"
+    "run_tests" "verifier_canary" "verifier_cargo" "verifier_command" "verifier_go" "verifier_jest"
     "verifier_mocha" "verifier_node" "verifier_plan" "verifier_printed"
     "verifier_pytest_plugin" "verifier_python" "verifier_restore" "verifier_results"
     "verifier_run" "verifier_unittest_main"

@@ -2,11 +2,14 @@
 
 With `--observe` it writes what each test did instead, which is how a task is proved, and
 `--as-is` after that runs the workspace's own tests. The exit code is 0 whatever the tests did, and
-3 for a fault of the task or the machine.
+3 for a fault of the task or the machine. With `TEMPER_SIGN` set, stdin is a key to sign the reward.
 """
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import hashlib
 import json
 import os
 import signal
@@ -15,6 +18,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from verifier_canary import Canary, scope
 from verifier_cargo import run_cargo
 from verifier_command import run_command
 from verifier_go import run_go
@@ -38,7 +42,8 @@ RUNNERS: dict[str, Callable[[Run], None]] = {
     "command": run_command,
 }
 # Harbor also accepts reward.txt, so one that the tested code left must not stay.
-REWARD_FILES = ("reward.json", "reward.txt", "reward-details.json")
+REWARD_FILES = ("reward.json", "reward.txt", "reward-details.json", "reward.sig")
+PR_SET_DUMPABLE = 4
 
 
 def main(arguments: list[str]) -> int:
@@ -73,11 +78,27 @@ def observe(tests: Path, logs: Path, as_is: bool) -> None:
             "timed_out": run.timed_out,
             "messages": run.results.messages,
             "log": run.log,
+            "guarded": sorted(run.honest),
         }
     write(logs / "observed.json", {"version": 1, **seen})
 
 
+def take_key() -> bytes | None:
+    """Leaves the key nowhere that code under test could read it, this process's memory included."""
+    if not os.environ.pop("TEMPER_SIGN", ""):
+        return None
+    # Landlock closes /proc already, and its supervisor needs to see into this process.
+    with contextlib.suppress(OSError), open("/proc/self/mem", "rb"):
+        if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
+            raise Fault("this process cannot be closed to its children")
+    key = sys.stdin.buffer.read()
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return key
+
+
 def grade(tests: Path, logs: Path) -> None:
+    key = take_key()
     try:
         wanted = {
             "fail_to_pass": read_ids(tests / "f2p.json"),
@@ -88,8 +109,10 @@ def grade(tests: Path, logs: Path) -> None:
         for name in REWARD_FILES:
             remove(logs / name)
 
+    doubted = set(run.plan.guarded) - run.honest
     missed = {
-        kind: [test for test in ids if not run.results.passed(test)] for kind, ids in wanted.items()
+        kind: [test for test in ids if not run.results.passed(test) or scope(test) in doubted]
+        for kind, ids in wanted.items()
     }
     rates = {"fail_to_pass": 0.0, "pass_to_pass": 0.0 if run.timed_out else 1.0}
     for kind, ids in wanted.items():
@@ -102,7 +125,9 @@ def grade(tests: Path, logs: Path) -> None:
     reward = rates["fail_to_pass"] * rates["pass_to_pass"]
     details = {"not_passed": missed, "timed_out": run.timed_out, "log": run.log}
     write(logs / "reward-details.json", details)
-    write(logs / "reward.json", {"reward": reward, "resolved": int(reward == 1), **rates})
+    text = write(logs / "reward.json", {"reward": reward, "resolved": int(reward == 1), **rates})
+    if key is not None:
+        (logs / "reward.sig").write_text(hashlib.sha256(key + text.encode() + key).hexdigest())
     print(f"reward: {reward:.4g}" + (" (the tests ran out of time)" if run.timed_out else ""))
 
 
@@ -111,13 +136,15 @@ def restore_and_run(tests: Path, as_is: bool = False) -> Run:
     if plan.runner not in RUNNERS:
         raise Fault(f"plan.json names the runner {plan.runner!r}; use one of {', '.join(RUNNERS)}")
     root = Path.cwd()
+    canary = Canary()
     if not as_is:
-        restore(root, plan, tests / "files.tar.gz")
+        restore(root, plan, tests / "files.tar.gz", canary)
     # TMPDIR can be the workspace, and runners do not look for tests in a hidden folder.
     scratch = Path(tempfile.mkdtemp(prefix=".verifier-")).resolve()
     try:
         run = Run(root, scratch, plan)
         RUNNERS[plan.runner](run)
+        run.honest = canary.take_out(run.results)
         return run
     finally:
         # A child that outlived the runner may still be writing there.
@@ -127,12 +154,13 @@ def restore_and_run(tests: Path, as_is: bool = False) -> Run:
             pass
 
 
-def write(path: Path, value: object) -> None:
+def write(path: Path, value: object) -> str:
+    text = json.dumps(value, indent=1) + "\n"
     path.parent.mkdir(parents=True, exist_ok=True)
     remove(path)
     with path.open("x", encoding="ascii") as file:
-        json.dump(value, file, indent=1)
-        file.write("\n")
+        file.write(text)
+    return text
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ class Plan:
     sweep: list[str]
     inline: dict[str, str]
     seconds: float
+    # The scopes whose passes count only if the canary fails there.
+    guarded: list[str]
 
     @staticmethod
     def read(path: Path) -> Plan:
@@ -39,6 +41,7 @@ class Plan:
                 sweep=list(fields.get("sweep") or []),
                 inline=dict(fields.get("inline") or {}),
                 seconds=float(fields.get("seconds", 300)),
+                guarded=list(fields.get("guarded") or []),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise Fault(f"{path} has a missing or malformed field: {error}") from error

@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from verifier_canary import Canary
 from verifier_plan import Fault, Plan
 
 UNSWEPT = {".git", "node_modules", "target"}
+# What looks like a test in these folders is only read by one.
+DATA = {"testdata", "test-data", "test_data", "data", "fixtures", "__fixtures__", "snapshots", "ui"}
 TEST_ATTRIBUTE = re.compile(
     rb"^#\[(?:(?:\w+::)*test\b[^\]]*|cfg\(test\)|cfg\(all\(\s*test\b[^\]]*)\]", flags=re.MULTILINE
 )
@@ -24,16 +27,16 @@ BEGIN = b"\n// The task's tests begin here.\nconst _: () = ();\n"
 END = b"\n// The task's tests end here.\n"
 
 
-def restore(root: Path, plan: Plan, archive: Path) -> None:
+def restore(root: Path, plan: Plan, archive: Path, canary: Canary) -> None:
     if plan.sweep:
         sweep(root, plan.sweep)
     if archive.exists():
         try:
-            extract(root, archive)
+            extract(root, archive, canary)
         except (tarfile.TarError, zlib.error, EOFError) as error:
             raise Fault(f"cannot read {archive}: {error}") from error
     for name, text in plan.inline.items():
-        replace_inline_tests(root, name, text)
+        replace_inline_tests(root, name, text + canary.added_to(name, text))
 
 
 def remove(path: Path) -> None:
@@ -56,7 +59,7 @@ def sweep(root: Path, patterns: list[str]) -> None:
                 (folder / name).unlink()
 
 
-def extract(root: Path, archive: Path) -> None:
+def extract(root: Path, archive: Path, canary: Canary) -> None:
     with tarfile.open(archive, encoding="utf-8") as members:
         for member in members:
             parts = inside(member.name)
@@ -76,6 +79,8 @@ def extract(root: Path, archive: Path) -> None:
             mode = 0o755 if member.mode & stat.S_IXUSR else 0o644
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 shutil.copyfileobj(source, file)
+            if not DATA & set(parts):
+                canary.plant(path)
 
 
 def replace_inline_tests(root: Path, name: str, text: str) -> None:

@@ -28,6 +28,8 @@ class Run:
         self.plan = plan
         self.results = Results(root)
         self.timed_out = False
+        # The scopes in which the canary was seen to fail.
+        self.honest: set[str] = set()
         self.log = ""
         self._deadline = time.monotonic() + plan.seconds
         self._files = 0

@@ -1,6 +1,7 @@
 //! The files that go from the agent's workspace to a separate verifier's.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use rlcore::Json;
@@ -8,9 +9,10 @@ use serde_json::json;
 
 use super::verifier::refuse_sidecar;
 use crate::dataset::Fields;
+use crate::world::Broken;
+use crate::world::harness::{self, Harness};
 use crate::world::site::{MAX_EXPORT_MIB, Site};
 use crate::world::tree::{self, Entry, Tree};
-use crate::world::{Broken, harness};
 
 const KEYS: &[&str] = &["source", "destination", "exclude", "service"];
 
@@ -23,12 +25,27 @@ elif [ -f "$source" ]; then
     cat "$source"
 fi"#;
 
-#[derive(Clone)]
+const FIND: &str = r#"[ ! -e "$1" ] && [ ! -L "$1" ] || echo there"#;
+const REMOVE: &str = r#"rm -rf "$1""#;
+/// Removes all that the folder `$1` has at its top, but for what leads to the other arguments.
+const EMPTY_BUT: &str = r#"mkdir -p "$1"; cd "$1"; shift
+for name in * .[!.]* ..?*; do
+    for kept; do [ "$name" != "${kept%%/*}" ] || continue 2; done
+    rm -rf "./$name"
+done"#;
+
+#[derive(Clone, Default)]
 pub(super) struct Artifact {
     /// Absolute, or from `.`, so that it is never taken for an option.
-    source: String,
+    pub source: String,
     /// Options for tar.
     exclusions: Vec<String>,
+    /// Whether we chose it, and not the task. If the agent has removed it, the verifier finds none.
+    is_implied: bool,
+    /// Whether it arrives only as a file, and only where there is nothing.
+    pub only_if_new: bool,
+    /// The folders in it that stay as the verifier has them.
+    pub kept: Vec<String>,
 }
 
 pub(super) enum Cargo {
@@ -39,7 +56,12 @@ pub(super) enum Cargo {
 impl Artifact {
     /// What every task hands over without saying so.
     pub(super) fn conventional() -> Self {
-        Self { source: "/logs/artifacts".into(), exclusions: Vec::new() }
+        Self { source: "/logs/artifacts".into(), ..Self::default() }
+    }
+
+    pub(super) fn implied(source: String, only_if_new: bool, kept: Vec<String>) -> Self {
+        let exclusions = kept.iter().map(|folder| format!("--exclude=./{folder}")).collect();
+        Self { source, exclusions, is_implied: true, only_if_new, kept }
     }
 
     pub(super) fn take_all(parent: &mut Fields) -> Result<Vec<Self>> {
@@ -64,7 +86,7 @@ impl Artifact {
         let patterns: Vec<String> =
             table.take("exclude", "a list of patterns")?.unwrap_or_default();
         let exclusions = patterns.iter().map(|pattern| format!("--exclude={pattern}")).collect();
-        Ok(Self { source, exclusions })
+        Ok(Self { source, exclusions, ..Self::default() })
     }
 
     /// Refuses one that would replace the verifier.
@@ -94,36 +116,67 @@ impl Artifact {
         })
     }
 
-    /// Puts `cargo` at the same path in a fresh workspace, whole if nothing there will run it.
-    pub(super) async fn import(&self, site: &Site, cargo: Cargo, is_inert: bool) -> Result<()> {
+    /// Puts `cargo` at the same path in a fresh workspace. A folder arrives whole only if there is no
+    /// `harness` to keep.
+    pub(super) async fn import(
+        &self,
+        site: &Site,
+        cargo: Option<Cargo>,
+        harness: Option<&Harness<'_>>,
+    ) -> Result<()> {
+        let chore = async |script: &str, arguments: &[String]| {
+            let arguments = [&self.source].into_iter().chain(arguments).map(String::as_str);
+            let what = format!("making room for {}", self.source);
+            site.chore(&what, script, &Vec::from_iter(arguments), Vec::new()).await
+        };
+        if self.only_if_new
+            && !(matches!(cargo, Some(Cargo::File(_))) && chore(FIND, &[]).await?.is_empty())
+        {
+            return Ok(());
+        }
         match cargo {
-            Cargo::File(file) => {
+            None if self.is_implied && self.kept.is_empty() => chore(REMOVE, &[]).await.map(drop),
+            None => Ok(()),
+            Some(Cargo::File(file)) => {
                 let (above, name) = self.source.rsplit_once('/').unwrap_or((".", &self.source));
                 site.upload(&Tree([(name.into(), file)].into()), &format!("{above}/")).await
             }
-            Cargo::Folder(mut theirs) => {
-                if !is_inert {
+            Some(Cargo::Folder(mut theirs)) => {
+                if let Some(harness) = harness {
                     theirs = match self.export(site).await? {
-                        Some(Cargo::Folder(ours)) => disarm(theirs, &ours),
-                        _ => disarm(theirs, &Tree::default()),
+                        Some(Cargo::Folder(ours)) => disarm(harness, theirs, &ours),
+                        _ => disarm(harness, theirs, &Tree::default()),
                     };
                 }
-                site.empty(&[&self.source]).await?;
+                if self.kept.is_empty() {
+                    site.empty(&[&self.source]).await?;
+                } else {
+                    theirs.0.retain(|path, entry| !self.displaces_kept(path, entry));
+                    chore(EMPTY_BUT, &self.kept).await?;
+                }
                 site.upload(&theirs, &self.source).await
             }
         }
     }
+
+    /// The agent's `tar` need not have left them out.
+    fn displaces_kept(&self, path: &str, entry: &Entry) -> bool {
+        self.kept.iter().any(|kept| {
+            Path::new(path).starts_with(kept)
+                || *entry != Entry::Folder && Path::new(kept).starts_with(path)
+        })
+    }
 }
 
 /// The agent's folder, with the test harness as the verifier had it and no link that leads out.
-fn disarm(mut theirs: Tree, ours: &Tree) -> Tree {
+fn disarm(harness: &Harness<'_>, mut theirs: Tree, ours: &Tree) -> Tree {
     let paths = BTreeSet::from_iter(theirs.0.keys().chain(ours.0.keys()).cloned());
     for path in paths {
         let (before, after) = (ours.0.get(&path), theirs.0.get(&path));
         let is_link = matches!(after, Some(Entry::Link(_)));
-        let is_restored = harness::owns(&path)
-            || harness::shadows(&path, is_link, |path| ours.0.contains_key(path))
-            || harness::shares(&path)
+        let is_restored = harness.owns(&path)
+            || harness.shadows(&path, is_link, |path| ours.0.contains_key(path))
+            || harness.shares(&path)
                 && !harness::agrees(&path, before.and_then(Entry::bytes), after)
             || matches!(after, Some(Entry::Link(target)) if !tree::stays_inside(&path, target));
         if is_restored {

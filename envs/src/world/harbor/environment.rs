@@ -12,8 +12,8 @@ use super::host::{self, Host};
 use super::{folder, refuse_if};
 use crate::dataset::{Fields, row};
 use crate::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
-use crate::world::Play;
 use crate::world::site::{self, Site};
+use crate::world::{Play, World};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
@@ -92,7 +92,7 @@ impl Environment {
         self.network.unwrap_or_else(|| self.has_image(task))
     }
 
-    pub(super) fn spec(&self, task: &Path, limits: &Limits) -> Result<SandboxSpec> {
+    pub(super) fn spec(&self, task: &Path, world: &World) -> Result<SandboxSpec> {
         let mut spec = SandboxSpec::default();
         spec.image = self.image.clone();
         let context = self.context.as_ref().filter(|_| self.image.is_none());
@@ -101,8 +101,8 @@ impl Environment {
         (spec.network, spec.host_network) = (self.has_network(task), self.host_network);
         spec.folders = ["/logs", "/tests", "/solution"].map(String::from).into();
         spec.workdir = self.workdir.clone();
-        spec.env = expand(&self.variables)?;
-        spec.memory_mib = Some(self.limits(limits).memory_mib);
+        spec.env = expand(&self.variables, world)?;
+        spec.memory_mib = Some(self.limits(&world.limits).memory_mib);
         if self.has_image(task) {
             spec.cpus = self.cpus;
         } else {
@@ -122,7 +122,7 @@ impl Environment {
         task: &Path,
         user: Option<&str>,
     ) -> Result<Site> {
-        let mut spec = self.spec(task, play.limits)?;
+        let mut spec = self.spec(task, play.world)?;
         if let Some(host) = &self.host {
             let deps = host.deps();
             let mut aside = play.aside();
@@ -135,7 +135,7 @@ impl Environment {
             host.widen(&mut spec, &deps);
             spec.readable.push(deps);
         }
-        let mut site = Site::open(play, spec, self.limits(play.limits)).await?;
+        let mut site = Site::open(play, spec, self.limits(&play.world.limits)).await?;
         if let Some(host) = &self.host {
             host.unpack(&site).await?;
             host.prepare(&site, self.build_seconds).await?;
@@ -160,10 +160,10 @@ impl Environment {
         host: &Host,
         deps: &Path,
     ) -> Result<Site> {
-        let mut spec = self.spec(task, play.limits)?;
-        host::go_online(&mut spec, deps);
+        let mut spec = self.spec(task, play.world)?;
+        host::go_online(&mut spec, deps, &play.world.settings.variables);
         host.widen(&mut spec, deps);
-        let site = Site::open(play, spec, self.limits(play.limits)).await?;
+        let site = Site::open(play, spec, self.limits(&play.world.limits)).await?;
         host.unpack(&site).await?;
         Ok(site)
     }
@@ -208,8 +208,9 @@ pub(super) fn variables(table: &mut Fields) -> Result<Variables> {
     Ok(variables)
 }
 
-/// With this process's values. As in Harbor, only a whole value is a reference.
-pub(super) fn expand(variables: &Variables) -> Result<Variables> {
+/// With those of this process's values that the user allows. As in Harbor, only a whole value is a
+/// reference.
+pub(super) fn expand(variables: &Variables, world: &World) -> Result<Variables> {
     let expand = |(key, value): (&String, &String)| {
         let inner = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
         let parts = inner.map(|inner| match inner.split_once(":-") {
@@ -220,8 +221,15 @@ pub(super) fn expand(variables: &Variables) -> Result<Variables> {
         let Some((name, default)) = parts.filter(|(name, _)| is_name(name)) else {
             return Ok((key.clone(), value.clone()));
         };
-        let value = std::env::var(name).ok().or(default.map(String::from)).ok_or_else(|| {
-            bad_input!("task.toml takes `{key}` from the variable {name}, which is not set. Set it")
+        let is_allowed = world.settings.variables.iter().any(|allowed| allowed == name);
+        let own = std::env::var(name).ok().filter(|_| is_allowed);
+        let value = own.or(default.map(String::from)).ok_or_else(|| {
+            let fix = if is_allowed {
+                "which is not set. Set it"
+            } else {
+                "which may be a secret. If the task may see it, list it in `shell.variables`"
+            };
+            bad_input!("task.toml takes `{key}` from the variable {name}, {fix}")
         })?;
         Ok((key.clone(), value))
     };

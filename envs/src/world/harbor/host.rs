@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use regex::Regex;
 use rlcore::{SandboxSpec, Status, Toolchains, cache, text};
 
 use super::environment::{self, Variables};
@@ -23,6 +24,7 @@ const INSTALL: &str = "environment/install.sh";
 const PREPARE: &str = "environment/prepare.sh";
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const CACHE: &str = "/tmp/cache";
+const PIP_SETTINGS: &str = "/etc/pip.conf";
 
 /// What tells package managers where to go, and whom to trust.
 const REGISTRY_VARIABLES: &str = "pip_index_url pip_extra_index_url pip_find_links pip_no_index \
@@ -158,19 +160,31 @@ impl Host {
     }
 }
 
-/// Lets `spec` reach this machine's registries, and write `deps`.
-pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path) {
+/// Lets `spec` reach this machine's registries, and write `deps`. An address keeps its user and
+/// password only if its variable is `allowed`.
+pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path, allowed: &[String]) {
     (spec.host_network, spec.writable) = (true, vec![deps.into()]);
     let text = |part: std::ffi::OsString| part.into_string().ok();
     let all = std::env::vars_os().filter_map(|(name, value)| text(name).zip(text(value)));
     let is_listed =
         |name: &str| REGISTRY_VARIABLES.split(' ').any(|n| n.eq_ignore_ascii_case(name));
-    let mut files = vec![PathBuf::from("/etc/pip.conf")];
+    let mut files = Vec::<PathBuf>::new();
     for (name, value) in all.filter(|(name, _)| is_listed(name)) {
         files.push(value.trim_start_matches("file://").into());
+        let value = if allowed.contains(&name) { value } else { without_passwords(&value) };
         spec.env.insert(name, value);
     }
+    if std::fs::read_to_string(PIP_SETTINGS).is_ok_and(|text| text == without_passwords(&text)) {
+        files.push(PIP_SETTINGS.into());
+    }
     spec.readable.extend(files.into_iter().filter(|file| file.is_absolute() && file.exists()));
+}
+
+/// A token may stand in the user's place, and a proxy may have no scheme.
+fn without_passwords(addresses: &str) -> String {
+    static USER: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?<start>://|^)(?:[^\s/]*)@").expect("a valid pattern"));
+    USER.replace_all(addresses, "$start").into()
 }
 
 /// Fills in `$NAME` and `${NAME}` for these names, and leaves all else as it is.
@@ -190,6 +204,17 @@ fn substitute(text: &str, values: &[(&str, &str)]) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn an_address_loses_its_user_and_password() {
+        for (given, left) in [
+            ("https://me:p@ss@a/x@1 http://token@b,direct", "https://a/x@1 http://b,direct"),
+            ("me:pass@proxy:3128", "proxy:3128"),
+            ("/etc/certs/a@b.pem", "/etc/certs/a@b.pem"),
+        ] {
+            assert_eq!(super::without_passwords(given), left);
+        }
+    }
+
     #[test]
     fn only_whole_names_are_filled_in() {
         let filled = super::substitute("$A/x:${A}y:$A_DIR:${B}:$$A$", &[("A", "$B")]);

@@ -3,6 +3,7 @@
 mod artifacts;
 mod environment;
 mod folder;
+mod handover;
 mod healthcheck;
 mod host;
 mod plan;

@@ -9,7 +9,7 @@ use serde_json::Map;
 use super::artifacts::Artifact;
 use super::environment::{self, Environment, Variables};
 use super::healthcheck::Healthcheck;
-use super::rewards::{Gate, Strategy};
+use super::rewards::{Gate, Scale, Strategy};
 use super::verifier::{self, Verifier};
 use super::{host, refuse_if};
 use crate::dataset::Fields;
@@ -22,7 +22,11 @@ const KEYS: &[&str] = &[
 ];
 const STEP_KEYS: &[&str] = &["name", "agent", "verifier", "healthcheck", "artifacts", "min_reward"];
 const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_hosts"];
-const OWN_KEYS: &[&str] = &["reward", "system_prompt", "prompt_template", "host", "inert_verifier"];
+#[rustfmt::skip]
+const OWN_KEYS: &[&str] = &[
+    "reward", "reward_range", "system_prompt", "prompt_template", "host", "inert_verifier",
+    "signed_reward",
+];
 const LABELS: [&str; 3] = ["topic", "tags", "difficulty"];
 const COMPOSE_FILES: [&str; 4] =
     ["docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"];
@@ -35,8 +39,7 @@ pub(in crate::world) struct Plan {
     pub(super) steps: Vec<Step>,
     pub(super) strategy: Strategy,
     pub(super) solution_variables: Variables,
-    /// The reward that is the score.
-    pub(super) reward: Option<String>,
+    pub(super) scale: Scale,
     pub(super) prompts: Prompts,
     pub(super) labels: Map<String, Json>,
 }
@@ -107,7 +110,9 @@ impl Plan {
         let mut metadata = metadata.unwrap_or_default();
         let mut own = metadata.table("temper", OWN_KEYS)?;
         let is_inert = own.take("inert_verifier", "true or false")?.unwrap_or(false);
+        let is_signed = own.take("signed_reward", "true or false")?.unwrap_or(false);
         for Step { verifier, .. } in &mut steps {
+            verifier.is_signed = is_signed && verifier.separate.is_some();
             verifier.is_inert = is_inert && verifier.separate.is_some();
         }
         Ok(Self {
@@ -116,7 +121,7 @@ impl Plan {
             steps,
             strategy: Strategy::take(&mut top)?,
             solution_variables: environment::variables(&mut top.table("solution", &["env"])?)?,
-            reward: own.filled("reward")?,
+            scale: Scale::take(&mut own)?,
             prompts: Prompts::take(&mut own)?,
             labels: metadata.only(&LABELS),
             environment,

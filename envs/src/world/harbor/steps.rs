@@ -1,32 +1,51 @@
 //! Playing a task's steps in one workspace.
 
 use anyhow::{Context, Result};
-use rlcore::{Limits, SandboxSpec, Status, Verdict};
+use rlcore::{SandboxSpec, Status, Verdict};
 
 use super::artifacts::Artifact;
+use super::environment::Environment;
+use super::handover::Layout;
 use super::plan::{Plan, Step};
 use super::rewards::Marks;
 use super::{environment, folder};
+use crate::world::harness::{Harness, Scope};
+use crate::world::restore::{self, Snapshot};
 use crate::world::site::{self, MAX_COMMAND_BYTES, ORACLE_SECONDS, Site};
-use crate::world::{Broken, Play, Player};
+use crate::world::{Broken, Play, Player, World};
 
 const SOLVE: &str = "/solution/solve.sh > /logs/agent/oracle.txt 2>&1";
 const SETUP_SECONDS: f64 = 600.0;
+/// See [`crate::world::Cheat::play`].
+const MARK: &str = "/logs/artifacts/.temper-mark";
+
+/// Where a step is graded.
+enum Grading<'a> {
+    /// In the agent's workspace, once these are restored.
+    Shared(Vec<Snapshot<'a>>),
+    /// In a fresh one, which gets these.
+    Separate(&'a Environment, Vec<Artifact>),
+}
 
 impl Plan {
     pub(in crate::world) fn has_solution(&self) -> bool {
         self.steps.iter().all(|step| step.solution.is_some())
     }
 
+    /// Whether no code of the agent's can reach the reward, by the task's own word.
+    pub(in crate::world) fn is_guarded(&self) -> bool {
+        self.steps.iter().all(|step| step.verifier.is_inert || step.verifier.is_signed)
+    }
+
     /// Every workspace that it opens. It is an error if a variable that they need is not set.
-    pub(in crate::world) fn places(&self, limits: &Limits) -> Result<Vec<SandboxSpec>> {
+    pub(in crate::world) fn places(&self, world: &World) -> Result<Vec<SandboxSpec>> {
         let places = || {
             for step in &self.steps {
-                environment::expand(&step.verifier.variables)?;
+                environment::expand(&step.verifier.variables, world)?;
             }
             let separate = self.steps.iter().filter_map(|step| step.verifier.separate.as_ref());
             let all = [&self.environment].into_iter().chain(separate);
-            all.map(|place| place.spec(&self.folder, limits)).collect::<Result<_>>()
+            all.map(|place| place.spec(&self.folder, world)).collect::<Result<_>>()
         };
         places().with_context(|| self.folder.display().to_string())
     }
@@ -57,6 +76,16 @@ impl Plan {
     ) -> Result<Verdict> {
         let user = self.steps[0].agent.user.as_deref();
         let mut open = Some(self.environment.open(play, &self.folder, user).await?);
+        // The agent may replace any program of an image, so training trusts only a fresh container.
+        let has_image = self.environment.has_image(&self.folder);
+        let is_shared = self.steps.iter().any(|step| step.verifier.separate.is_none());
+        let layout = match &open {
+            Some(site) if play.is_strict && has_image && is_shared || play.cheat.is_some() => {
+                Some(Layout::read(site, user).await?)
+            }
+            _ => None,
+        };
+        let scope = if has_image && !play.is_strict { Scope::Runners } else { Scope::Whole };
         let mut played = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
             let Some(site) = &open else { break };
@@ -69,9 +98,26 @@ impl Plan {
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {
+                    // A later step's verifier may look at an earlier one's work.
+                    let told = self.steps[..=index].iter().map(|step| step.instruction.as_str());
+                    let told = Vec::from_iter(told).join("\n");
+                    let harness = Harness::new(&told, scope);
+                    let work = layout.as_ref().map_or(Vec::new(), |layout| layout.work(&told));
+                    let grading = match &step.verifier.separate {
+                        Some(place) => Grading::Separate(place, step.artifacts.clone()),
+                        None if play.is_strict && has_image => {
+                            Grading::Separate(&self.environment, work.clone())
+                        }
+                        None => Grading::shared(site, &harness).await?,
+                    };
                     let note = self.work(play, site, step, &mut player).await?;
+                    if let Some(cheat) = play.cheat {
+                        let paths = Vec::from_iter(work.iter().map(|one| one.source.as_str()));
+                        cheat.play(site, step.agent.user.as_deref(), MARK, &told, &paths).await?;
+                    }
                     let is_last = index + 1 == self.steps.len();
-                    let mut marks = self.grade(play, &mut open, step, is_last).await?;
+                    let mut marks =
+                        self.grade(play, &mut open, step, grading, &harness, is_last).await?;
                     marks.detail.extend(note.map(|note| format!(", after {note}")));
                     let goes_on = step.gate.as_ref().is_none_or(|gate| gate.admits(&marks));
                     (marks, goes_on)
@@ -129,7 +175,7 @@ impl Plan {
             (Player::Oracle, Some(part)) => {
                 site.upload(&folder::fetch(&self.folder, part).await?, "/solution").await?;
                 let mut command = site.command(SOLVE, user, seconds.unwrap_or(ORACLE_SECONDS));
-                command.env.extend(environment::expand(&self.solution_variables)?);
+                command.env.extend(environment::expand(&self.solution_variables, play.world)?);
                 let outcome = site.workspace.exec(&command).await?;
                 play.timings.tools += play.lap();
                 let failure = || format!("solve.sh {}", site::ending(&command, &outcome));
@@ -145,24 +191,34 @@ impl Plan {
         play: &mut Play<'_>,
         open: &mut Option<Site>,
         step: &Step,
+        grading: Grading<'_>,
+        harness: &Harness<'_>,
         is_last: bool,
     ) -> Result<Marks> {
         let site = open.as_ref().context("the workspace has been closed")?;
-        let (verifier, reward) = (&step.verifier, self.reward.as_deref());
+        let verifier = &step.verifier;
         // Hooks save what running services hold. One that fails only leaves its file unwritten.
         for hook in &verifier.hooks {
             let command = site.command(&hook.command, hook.user.as_deref(), hook.seconds);
             site.workspace.exec(&command).await?;
         }
-        site.workspace.halt().await?;
-        let Some(place) = &verifier.separate else {
-            let marks = verifier.run(site, &self.folder, reward).await?;
-            play.timings.grade += play.lap();
-            return Ok(marks);
+        let (place, artifacts) = match grading {
+            // As in Harbor, the agent's services go on, since the tests may call them.
+            Grading::Shared(snapshots) => {
+                for snapshot in snapshots {
+                    snapshot.restore(site).await?;
+                }
+                let marks = verifier.run(site, self, play.world, is_last).await;
+                play.read_mark(site, MARK).await?;
+                play.timings.grade += play.lap();
+                return marks;
+            }
+            Grading::Separate(place, artifacts) => (place, artifacts),
         };
-        let (conventional, mut cargoes) = (Artifact::conventional(), Vec::new());
-        for artifact in [&conventional].into_iter().chain(&step.artifacts) {
-            cargoes.extend(artifact.export(site).await?.map(|cargo| (artifact, cargo)));
+        site.workspace.halt().await?;
+        let mut cargoes = Vec::new();
+        for artifact in [Artifact::conventional()].into_iter().chain(artifacts) {
+            cargoes.push((artifact.export(site).await?, artifact));
         }
         if let Some(site) = open.take_if(|_| is_last) {
             site.workspace.close().await?;
@@ -170,13 +226,27 @@ impl Plan {
         play.timings.grade += play.lap();
         let clean = place.open(play, &self.folder, verifier.user.as_deref()).await;
         let clean = clean.map_err(site::blameless)?;
-        for (artifact, cargo) in cargoes {
-            artifact.import(&clean, cargo, verifier.is_inert).await?;
+        // A task with artifacts of its own names each file of the harness that is work.
+        let unnamed = Harness::default();
+        let harness = if verifier.separate.is_some() { &unnamed } else { harness };
+        for (cargo, artifact) in cargoes {
+            artifact.import(&clean, cargo, Some(harness).filter(|_| !verifier.is_inert)).await?;
         }
-        let marks = verifier.run(&clean, &self.folder, reward).await;
+        let marks = verifier.run(&clean, self, play.world, true).await;
+        play.read_mark(&clean, MARK).await?;
         let marks = if verifier.is_inert { marks.map_err(site::blameless)? } else { marks? };
         clean.workspace.close().await?;
         play.timings.grade += play.lap();
         Ok(marks)
+    }
+}
+
+impl<'a> Grading<'a> {
+    async fn shared(site: &Site, harness: &'a Harness<'a>) -> Result<Self> {
+        let mut snapshots = Vec::new();
+        for folder in restore::FOLDERS {
+            snapshots.push(Snapshot::take(site, harness, folder).await?);
+        }
+        Ok(Self::Shared(snapshots))
     }
 }

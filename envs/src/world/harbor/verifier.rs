@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rlcore::Status;
+use sha2::{Digest, Sha256};
 
 use super::environment::{self, Environment, Variables};
-use super::rewards::{self, Marks};
+use super::plan::Plan;
+use super::rewards::Marks;
 use super::{folder, plan, refuse_if};
 use crate::dataset::Fields;
 use crate::world::site::{self, Site};
-use crate::world::tree::Tree;
+use crate::world::tree::{Entry, Tree};
+use crate::world::{Broken, World};
 
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
@@ -20,10 +22,15 @@ const KEYS: &[&str] = &[
 const HOOK_KEYS: &[&str] = &["command", "service", "timeout_sec", "user"];
 
 /// In a file, as Harbor keeps it, the output meets no limit of ours.
-const TEST: &str = "/tests/test.sh > /logs/verifier/test-stdout.txt 2>&1";
+const TEST: &str = "exec /tests/test.sh > /logs/verifier/test-stdout.txt 2>&1";
 
-/// Prints the name of the reward file and then its text, or an empty line and the output's end.
-const REPORT: &str = r#"for name in reward.json reward.txt; do
+const REWARD_FILES: [&str; 2] = ["reward.json", "reward.txt"];
+/// Prints those of its arguments that the tests name.
+const NAMED: &str = r#"for name; do ! grep -rqsF "$name" /tests || echo "$name"; done"#;
+const SIGNATURE: &str = "head -c 64 /logs/verifier/reward.sig 2>/dev/null || :";
+
+/// Prints the name of the first reward file and then its text, or an empty line and the output's end.
+const REPORT: &str = r#"for name; do
     if [ -f "/logs/verifier/$name" ]; then
         echo "$name"
         exec head -c 65536 "/logs/verifier/$name"
@@ -50,6 +57,8 @@ pub(super) struct Verifier {
     pub separate: Option<Environment>,
     /// Whether it is separate and only reads the work, which so can neither sway nor break it.
     pub is_inert: bool,
+    /// Whether it is separate and signs its reward, which code under test so cannot forge.
+    pub is_signed: bool,
     pub hooks: Vec<Hook>,
     seconds: f64,
     /// The task's folders that are laid on /tests, in order. With none, its image has the tests.
@@ -134,6 +143,7 @@ impl Table {
             user,
             separate,
             is_inert: false,
+            is_signed: false,
             hooks: [&task.hooks[..], &self.hooks].concat(),
             seconds: self.seconds.or(task.seconds).unwrap_or(600.0),
             tests,
@@ -142,58 +152,84 @@ impl Table {
 }
 
 impl Verifier {
-    /// Nothing else may be running in `site`. `reward` names the score, if the task does.
+    /// With `halts`, whatever the tests started is ended before the reward is read.
     pub(super) async fn run(
         &self,
         site: &Site,
-        task: &Path,
-        reward: Option<&str>,
+        plan: &Plan,
+        world: &World,
+        halts: bool,
     ) -> Result<Marks> {
-        self.install(site, task).await?;
+        let named = self.install(site, &plan.folder).await?;
         let mut command = site.command(TEST, self.user.as_deref(), self.seconds);
-        command.env.extend(environment::expand(&self.variables)?);
+        command.env.extend(environment::expand(&self.variables, world)?);
+        let key = self.is_signed.then(rlcore::token::fresh).transpose()?;
+        if let Some(key) = &key {
+            command.env.insert("TEMPER_SIGN".into(), "1".into());
+            command.stdin = key.clone().into();
+        }
         let outcome = site.workspace.exec(&command).await?;
-        site.workspace.halt().await?;
+        if halts {
+            site.workspace.halt().await?;
+        }
         let ending = format!("test.sh {}", site::ending(&command, &outcome));
         // The agent's code runs in the tests, and may be what hangs or swells.
         if site::broken_limit(&command, &outcome).is_some() {
             ensure!(!self.is_inert, ending);
             return Ok(Marks::failed(outcome.status, ending));
         }
-        let report = site.chore("reading the reward", REPORT, &[], Vec::new()).await?;
+        // Code under test may have left the file that the tests do not write.
+        let mut names = REWARD_FILES;
+        names.sort_by_key(|name| !named.contains(name));
+        let report = site.chore("reading the reward", REPORT, &names, Vec::new()).await?;
         let report = String::from_utf8_lossy(&report);
-        let mut marks = match (report.split_once('\n').unwrap_or_default(), outcome.exit_code) {
-            (("", _), Some(0)) => {
-                Marks::failed(Status::WrongAnswer, ending).with_score(1.0, reward)
+        let (name, text) = report.split_once('\n').unwrap_or_default();
+        let mut marks = match (name, outcome.exit_code) {
+            ("", Some(code @ (0 | 1))) if named.is_empty() && key.is_none() => {
+                plan.scale.verdict(code == 0, ending)
             }
-            (("", _), Some(1)) => {
-                Marks::failed(Status::WrongAnswer, ending).with_score(0.0, reward)
+            ("", _) => {
+                return Err(site::broken(format!("{ending} and wrote no reward"), text.as_bytes()));
             }
-            (("", output), _) => {
-                return Err(site::broken(
-                    format!("{ending} and wrote no reward"),
-                    output.as_bytes(),
-                ));
-            }
-            ((name, text), _) => rewards::read(name, text, reward)?,
+            (_, None) => return Err(Broken(ending).into()),
+            _ => plan.scale.read(name, text)?,
         };
+        if let Some(key) = key {
+            let found = site.chore("reading the signature", SIGNATURE, &[], Vec::new()).await?;
+            ensure!(found == signature(&key, text).as_bytes(), Broken(format!("{name} is forged")));
+        }
         marks.seconds = outcome.seconds;
         Ok(marks)
     }
 
-    async fn install(&self, site: &Site, task: &Path) -> Result<()> {
+    /// Gives the reward files that the tests name.
+    async fn install(&self, site: &Site, task: &Path) -> Result<Vec<&'static str>> {
+        let mut texts = Vec::new();
         if self.tests.is_empty() {
             site.empty(&["/logs/verifier"]).await?;
             let what = "looking for /tests/test.sh in the verifier's image";
-            return site.chore(what, "chmod +x /tests/test.sh", &[], Vec::new()).await.map(drop);
+            let script = format!("chmod +x /tests/test.sh\n{NAMED}");
+            texts.push(site.chore(what, &script, &REWARD_FILES, Vec::new()).await?);
+        } else {
+            let mut tests = Tree::default();
+            for part in &self.tests {
+                tests.0.extend(folder::fetch(task, part).await?.0);
+            }
+            site.empty(&["/tests", "/logs/verifier"]).await?;
+            site.upload(&tests, "/tests").await?;
+            texts.extend(tests.0.values().filter_map(Entry::bytes).map(Vec::from));
         }
-        let mut tests = Tree::default();
-        for part in &self.tests {
-            tests.0.extend(folder::fetch(task, part).await?.0);
-        }
-        site.empty(&["/tests", "/logs/verifier"]).await?;
-        site.upload(&tests, "/tests").await
+        let is_named = |name: &&str| {
+            texts.iter().any(|text| memchr::memmem::find(text, name.as_bytes()).is_some())
+        };
+        Ok(REWARD_FILES.into_iter().filter(is_named).collect())
     }
+}
+
+/// The key comes last too, since a hash can be extended by whoever knows it.
+fn signature(key: &str, reward: &str) -> String {
+    let digest = Sha256::digest([key, reward, key].concat());
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Hook {

@@ -7,8 +7,8 @@ use rlcore::{Config, Task, Toolchains};
 use tempfile::TempDir;
 
 use super::{Plan, folder};
-use crate::world::Play;
 use crate::world::site::{self, Site};
+use crate::world::{Play, World};
 
 /// For `temper mine`, and no part of the API.
 #[doc(hidden)]
@@ -35,7 +35,9 @@ impl Workbench {
     ) -> Result<Self> {
         let mut plan = Plan::read(&folder.canonicalize()?)?;
         plan.settle(toolchains).await?;
-        let (mut play, place) = (Play::new(toolchains, &config.limits), &mut plan.environment);
+        let world = World::new(config);
+        let mut play = Play::new(toolchains.sandbox(), &world, false);
+        let place = &mut plan.environment;
         if let Some(host) = place.host.as_ref().filter(|_| installing) {
             // Not in /tmp, since the workspace has its own.
             let deps = TempDir::with_prefix_in("deps-", rlcore::cache::home())?;

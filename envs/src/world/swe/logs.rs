@@ -37,6 +37,12 @@ impl Log {
         self.mark(id).is_some_and(|mark| mark <= Mark::ExpectedFailure)
     }
 
+    /// Whether a test whose id holds `name` failed, and none passed.
+    pub(super) fn only_fails(&self, name: &str) -> bool {
+        let marks = || self.0.iter().filter(|(id, _)| id.contains(name)).map(|(_, mark)| *mark);
+        marks().any(|mark| mark == Mark::Failed) && marks().all(|mark| mark != Mark::Passed)
+    }
+
     pub(super) fn has_failure(&self) -> bool {
         self.0.values().any(|mark| *mark == Mark::Failed)
     }

@@ -1,5 +1,6 @@
 //! SWE-bench and SWE-Gym rows: the agent's change to a repository, tested in a clean workspace.
 
+mod canary;
 mod logs;
 mod repository;
 mod row;
@@ -11,10 +12,12 @@ use anyhow::Result;
 use rlcore::{Limits, SandboxSpec, Status, Verdict, text};
 use serde::{Deserialize, Serialize};
 
+use self::canary::Canary;
 use self::logs::Log;
 use self::repository::{Change, Start};
 pub(crate) use self::row::read;
 pub(super) use self::row::to_row;
+use super::harness::Harness;
 use super::site::{self, MAX_COMMAND_BYTES, Site};
 use super::tree::{self, Entry};
 use super::{Play, Player, Prompts, harness, shelf, verdict};
@@ -73,6 +76,11 @@ impl Spec {
         self.patch.is_some()
     }
 
+    /// Whether it has tests in Python, among which training can plant one.
+    pub(super) fn takes_canary(&self) -> bool {
+        !runners::test_files(self).is_empty()
+    }
+
     pub(super) fn command(&self) -> Option<String> {
         let quoted = text::shell_word(self.patch.as_ref()?);
         Some(format!("printf %s {quoted} | git apply --whitespace=nowarn"))
@@ -114,14 +122,23 @@ impl Spec {
         play.timings.grade += play.lap();
 
         let site = self.open(play, self.test_network).await?;
-        start.check_out(&site).await.map_err(site::blameless)?;
+        // Code under test could take the fix from an image's history.
+        let laid_out = match play.is_strict {
+            true => start.lay_out(&site).await.map(drop),
+            false => start.check_out(&site).await,
+        };
+        laid_out.map_err(site::blameless)?;
         play.patch = Some(change.diff(&site).await?);
         self.restore(&site, &mut change, &repository::paths(&listing)).await?;
         change.apply(&site).await?;
         if let Some(test_patch) = &self.test_patch {
             repository::apply(&site, "test_patch", test_patch).await?;
         }
-        let verdict = self.test(&site).await?;
+        let canary = match play.is_strict {
+            true => Some(Canary::plant(&site, &runners::test_files(self)).await?),
+            false => None,
+        };
+        let verdict = self.test(&site, canary).await?;
         site.workspace.close().await?;
         play.timings.grade += play.lap();
         Ok(verdict)
@@ -136,7 +153,8 @@ impl Spec {
     }
 
     async fn open(&self, play: &mut Play<'_>, network: bool) -> Result<Site> {
-        let (place, limits) = (self.place(play.limits, network), site::roomy(play.limits));
+        let (place, limits) =
+            (self.place(&play.world.limits, network), site::roomy(&play.world.limits));
         let mut site = Site::open(play, place, limits).await?;
         site.prelude = if self.image.is_some() { CONDA } else { ASIDE };
         Ok(site)
@@ -149,17 +167,18 @@ impl Spec {
         tests.extend(runners::listed_files(self).into_iter().map(String::from));
         // A link in place of a folder would lead to other tests.
         let above = BTreeSet::from_iter(tests.iter().flat_map(|path| tree::ancestors(path)));
+        let harness = Harness::default();
         for path in change.paths.clone() {
             let after = change.files.0.get(&path);
             let is_link = matches!(after, Some(Entry::Link(_)));
             let looks_wrong =
-                is_test(&path) || harness::shadows(&path, is_link, |path| base.contains(path));
-            let mut is_restored = harness::owns(&path)
+                is_test(&path) || harness.shadows(&path, is_link, |path| base.contains(path));
+            let mut is_restored = harness.owns(&path)
                 || tests.contains(&path)
                 || tree::ancestors(&path).any(|folder| tests.contains(folder))
                 || above.contains(path.as_str())
                 || looks_wrong && !fixed.contains(&path);
-            if !is_restored && harness::shares(&path) {
+            if !is_restored && harness.shares(&path) {
                 let before = match base.contains(path.as_str()) {
                     true => Some(repository::show(site, &path).await?),
                     false => None,
@@ -174,8 +193,9 @@ impl Spec {
         Ok(())
     }
 
-    async fn test(&self, site: &Site) -> Result<Verdict> {
-        let (script, arguments) = runners::command(self)?;
+    async fn test(&self, site: &Site, canary: Option<Canary>) -> Result<Verdict> {
+        let canary = canary.as_ref().map(|canary| canary.name.as_str());
+        let (script, arguments) = runners::command(self, canary)?;
         let mut command = site.command(&script, None, self.test_seconds.unwrap_or(TEST_SECONDS));
         command.stdin = arguments.iter().flat_map(|one| [one, "\0"]).collect::<String>().into();
         command.limits.output_kib = MAX_LOG_MIB << 10;
@@ -185,6 +205,9 @@ impl Spec {
         let rejection = match outcome.exit_code {
             _ if site::broken_limit(&command, &outcome).is_some() => Some((outcome.status, ending)),
             Some(126 | 127) => return Err(site::broken(ending, &outcome.stdout)),
+            _ if canary.is_some_and(|name| !log.only_fails(name)) => {
+                Some((Status::WrongAnswer, "a planted test was not seen failing".into()))
+            }
             Some(0) => None,
             _ if log.has_failure() => None,
             _ => Some((Status::RuntimeError, format!("{ending}, and reported no failure"))),

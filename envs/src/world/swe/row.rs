@@ -58,7 +58,7 @@ pub(in crate::world) fn to_row(task: &Task) -> Result<Json> {
 }
 
 fn check(spec: &Spec) -> Result<()> {
-    runners::command(spec)?;
+    runners::command(spec, None)?;
     if let (Some(repo), None) = (&spec.repo, &spec.image) {
         anyhow::bail!(
             "no image is known for `{repo}`. Name one as `image`, or a clone as `repo`, such as \

@@ -33,8 +33,8 @@ pub(super) fn image(repo: &str, id: &str) -> Option<String> {
     Some(format!("docker.io/{owner}/sweb.eval.x86_64.{name}:latest"))
 }
 
-/// A script that runs the row's tests, and the arguments that it reads.
-pub(super) fn command(spec: &Spec) -> Result<(String, Vec<String>)> {
+/// A script that runs the row's tests and the `canary`, and the arguments that it reads.
+pub(super) fn command(spec: &Spec, canary: Option<&str>) -> Result<(String, Vec<String>)> {
     if let Some(script) = &spec.test_command {
         return Ok((script.clone(), Vec::new()));
     }
@@ -53,7 +53,7 @@ pub(super) fn command(spec: &Spec) -> Result<(String, Vec<String>)> {
         // A few files hold all of its thousands of cases.
         "python/mypy" => {
             let names = ids(spec).filter_map(|id| id.rsplit("::").next()?.split('[').next());
-            files.extend(["-k".into(), Vec::from_iter(names).join(" or ")]);
+            files.extend(["-k".into(), Vec::from_iter(names.chain(canary)).join(" or ")]);
             ("pytest -rA --color=no -n0", files)
         }
         _ if lists(SWE_BENCH, &repo) || lists(SWE_GYM, &repo) => ("pytest -rA --color=no", files),
@@ -63,6 +63,19 @@ pub(super) fn command(spec: &Spec) -> Result<(String, Vec<String>)> {
         ),
     };
     Ok((format!("{START}{runner} \"$@\""), arguments))
+}
+
+/// The Python files that may hold the row's tests.
+pub(super) fn test_files(spec: &Spec) -> BTreeSet<String> {
+    let mut files = patched(spec.test_patch.as_deref().unwrap_or_default());
+    files.retain(|path| path.rsplit('/').next().is_some_and(|name| name.contains("test")));
+    files.extend(listed_files(spec).into_iter().map(String::from));
+    for module in django_modules(spec, &[]) {
+        let path = module.replace('.', "/");
+        files.extend([format!("{path}.py"), format!("tests/{path}.py")]);
+    }
+    files.retain(|path| path.ends_with(".py") && !path.ends_with("conftest.py"));
+    files
 }
 
 /// The files that pytest's ids name.
@@ -156,7 +169,7 @@ mod tests {
             "FAIL_TO_PASS": ["test_b (forms.tests.B)", "A docstring (not.a.Class)"],
             "PASS_TO_PASS": ["test_c (auth.test_c.C.test_c)"],
         });
-        let (_, modules) = command(&serde_json::from_value(spec).unwrap()).unwrap();
+        let (_, modules) = command(&serde_json::from_value(spec).unwrap(), None).unwrap();
         assert_eq!(modules, ["admin.test_a", "auth.test_c", "forms.tests"]);
     }
 }
