@@ -86,6 +86,10 @@ impl Overrides {
             ));
         }
         ensure_input!(
+            spec.hosts.is_empty() || !spec.network,
+            "the `{sandbox}` sandbox cannot redirect `hosts`. {USE_CONTAINERS}"
+        );
+        ensure_input!(
             spec.cpus.is_none(),
             "the `{sandbox}` sandbox cannot enforce `cpus`. {USE_CONTAINERS}"
         );

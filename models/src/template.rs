@@ -148,12 +148,12 @@ impl Template for ChatTemplate {
             .split_once(&mark)
             .context("the chat template leaves out the model's last reply")?;
         let mut ids = self.tokenizer.encode(after)?;
-        // The end marker is there already, unless the reply was cut or ended in some other way.
-        if sampled
-            .last()
-            .is_some_and(|last| self.stop_tokens.contains(last) && ids.first() == Some(last))
+        // A reply that was not cut has its end marker, which need not be the template's own.
+        if sampled.last().is_some_and(|last| self.stop_tokens.contains(last))
+            && let Some(end) = ids.iter().position(|id| self.stop_tokens.contains(id))
+            && self.tokenizer.decode(&ids[..end])?.trim().is_empty()
         {
-            ids.remove(0);
+            ids.drain(..=end);
         }
         Ok(ids)
     }

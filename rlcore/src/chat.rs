@@ -92,6 +92,16 @@ impl<'a> Chat<'a> {
     /// When the context is full the reply is empty, and the trace counts as truncated. Where the
     /// template has opened the reasoning, the reply starts with that tag, as if the model had written it.
     pub async fn send(&mut self, new: &[Message]) -> Result<Message> {
+        self.reply_to(new, false).await
+    }
+
+    /// The same, but the reply is started as a call of one of the [`Chat::tools`]. That start is not
+    /// trained on.
+    pub async fn send_for_call(&mut self, new: &[Message]) -> Result<Message> {
+        self.reply_to(new, true).await
+    }
+
+    async fn reply_to(&mut self, new: &[Message], must_call: bool) -> Result<Message> {
         let kwargs = Some(&self.chat_template_kwargs).filter(|kwargs| !kwargs.is_empty());
         let varied = kwargs.map_or(Ok(None), |kwargs| self.template.with_kwargs(kwargs))?;
         let template = varied.as_deref().unwrap_or(self.template);
@@ -99,7 +109,7 @@ impl<'a> Chat<'a> {
         let has_tools = !self.tools.is_empty();
         let is_of_tool = |one: &Message| !one.tool_calls.is_empty() || one.tool_call_id.is_some();
         let is_spelled = (has_tools || new.iter().any(is_of_tool)) && !template.knows_tools();
-        let context = match last {
+        let mut context = match last {
             Some(turn) if is_spelled => {
                 let (history, new) =
                     (tools::spelled_out(&self.history, &[]), tools::spelled_out(new, &[]));
@@ -110,10 +120,20 @@ impl<'a> Chat<'a> {
             None if has_tools => template.render_with_tools(new, &self.tools)?,
             None => template.render(new)?,
         };
+        let mut start = String::new();
+        if must_call {
+            start = tools::opening(&self.tools);
+            let reasoning = template.opened_reasoning(&context)?.map_or("", |_| "\n</think>\n\n");
+            context.extend(template.encode_reply(&format!("{reasoning}{start}"))?);
+        }
         let mut reply = self.turn(context, new).await?;
+        if must_call {
+            self.prefix_reply(&mut reply, &start);
+            tools::close(&mut reply.content);
+        }
         if has_tools {
             let turns = self.trace.turns().count() as u64;
-            tools::take_calls(&mut reply, self.seed.child("calls", turns));
+            tools::take_calls(&mut reply, &self.tools, self.seed.child("calls", turns));
         }
         Ok(reply)
     }
@@ -124,8 +144,7 @@ impl<'a> Chat<'a> {
         self.restart();
         let context = self.template.render_prefilled(messages, prefix)?;
         let mut reply = self.turn(context, messages).await?;
-        let logged = [self.history.last_mut(), self.trace.messages.last_mut(), Some(&mut reply)];
-        logged.into_iter().flatten().for_each(|message| message.content.insert_str(0, prefix));
+        self.prefix_reply(&mut reply, prefix);
         Ok(reply)
     }
 
@@ -152,6 +171,11 @@ impl<'a> Chat<'a> {
     /// Ends the conversation.
     pub fn finish(self) -> Trace {
         self.trace
+    }
+
+    fn prefix_reply(&mut self, reply: &mut Message, prefix: &str) {
+        let logged = [self.history.last_mut(), self.trace.messages.last_mut(), Some(reply)];
+        logged.into_iter().flatten().for_each(|message| message.content.insert_str(0, prefix));
     }
 
     fn open_segment(&self) -> Option<&Segment> {

@@ -58,7 +58,10 @@ fn text<'de, D: Deserializer<'de>>(source: D) -> Result<String, D::Error> {
     let text = match Json::deserialize(source)? {
         Json::Null => Some(String::new()),
         Json::String(text) => Some(text),
-        Json::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
+        Json::Array(parts) => {
+            let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
+            texts.map(|texts| texts.join("\n"))
+        }
         _ => None,
     };
     text.ok_or_else(|| Error::custom("`content` may hold only text"))

@@ -3,6 +3,7 @@
 //! Every request and result here is plain data, so that a sandbox may be on another machine.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -48,6 +49,9 @@ pub struct SandboxSpec {
     pub build: Option<Build>,
     /// Whether commands may use the network.
     pub network: bool,
+    /// Addresses for hosts of that network, in place of their own.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<String, IpAddr>,
     /// Whether commands without an image may use this machine's own network, and so reach its
     /// services too. This is for installing packages, and no agent gets it.
     pub host_network: bool,

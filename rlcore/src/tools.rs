@@ -7,6 +7,7 @@ use crate::{Json, Message, Seed};
 
 const OPEN: &str = "<tool_call>";
 const CLOSE: &str = "</tool_call>";
+const FENCE: &str = "```";
 
 /// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,32 +34,26 @@ impl ToolCall {
 }
 
 /// Moves the calls in a reply from its text to its `tool_calls`. They stand in `<tool_call>` tags,
-/// or are the whole reply, as Llama writes one. What cannot be read as a call stays text, and so
-/// does whatever stands in the reasoning.
-pub(crate) fn take_calls(reply: &mut Message, seed: Seed) {
+/// or are the whole reply, as Llama writes one, or are fenced JSON that names one of the `tools`, as
+/// Qwen2.5-Coder does. What cannot be read as a call stays text, and so does whatever stands in the
+/// reasoning.
+pub(crate) fn take_calls(reply: &mut Message, tools: &[Json], seed: Seed) {
     let start = reply.content.rfind("</think>").unwrap_or(0);
     let (thought, mut rest) = reply.content.split_at(start);
     if thought.is_empty() && rest.trim_start().starts_with("<think>") {
         return;
     }
-    let (mut text, mut calls) = (thought.to_owned(), Vec::new());
+    let mut calls = Vec::new();
     if let Some((call, after)) = call_at(rest).filter(|(_, after)| after.trim().is_empty()) {
         (calls, rest) = (vec![call], after);
     }
-    while let Some((before, inside)) = rest.split_once(OPEN) {
-        text += before;
-        let closed = call_at(inside)
-            .and_then(|(call, after)| Some((call, after.trim_start().strip_prefix(CLOSE)?)));
-        match closed {
-            Some((call, after)) => {
-                calls.push(call);
-                rest = after;
-            }
-            None => {
-                text += OPEN;
-                rest = inside;
-            }
-        }
+    let is_offered = |call: &ToolCall| tools.iter().any(|tool| name_of(tool) == Some(&call.name));
+    let mut unread = rest.to_owned();
+    if calls.is_empty() {
+        (unread, calls) = between(rest, OPEN, CLOSE, |_| true);
+    }
+    if calls.is_empty() {
+        (unread, calls) = between(rest, FENCE, FENCE, is_offered);
     }
     if calls.is_empty() {
         return;
@@ -67,7 +62,56 @@ pub(crate) fn take_calls(reply: &mut Message, seed: Seed) {
     for (index, call) in (0..).zip(&mut calls) {
         call.id = format!("{:09x}", seed.child("call", index).0 >> 28);
     }
-    (reply.content, reply.tool_calls) = ((text + rest).trim().into(), calls);
+    (reply.content, reply.tool_calls) = (format!("{thought}{unread}").trim().into(), calls);
+}
+
+/// The start of a reply that can only go on as a call of one of `tools`.
+pub(crate) fn opening(tools: &[Json]) -> String {
+    match tools {
+        [only] => format!("{OPEN}\n{{\"name\": {}, \"arguments\":", json!(name_of(only))),
+        _ => format!("{OPEN}\n{{\"name\": \""),
+    }
+}
+
+/// Ends such a reply after its first call, if that is whole. A model may not know the closing tag.
+pub(crate) fn close(reply: &mut String) {
+    let call = reply.rsplit_once("</think>").map_or(&**reply, |(_, after)| after).split_once(OPEN);
+    if let Some((_, after)) = call.and_then(|(_, inside)| call_at(inside)) {
+        reply.replace_range(reply.len() - after.len().., CLOSE);
+    }
+}
+
+fn name_of(tool: &Json) -> Option<&str> {
+    tool.get("function").unwrap_or(tool)["name"].as_str()
+}
+
+/// The calls between each `open` and `close` that `is_wanted` takes, and `text` without them.
+fn between(
+    mut text: &str,
+    open: &str,
+    close: &str,
+    is_wanted: impl Fn(&ToolCall) -> bool,
+) -> (String, Vec<ToolCall>) {
+    let (mut others, mut calls) = (String::new(), Vec::new());
+    while let Some((before, inside)) = text.split_once(open) {
+        others += before;
+        // A fence may have a tag.
+        let found = call_at(inside.trim_start_matches(|c: char| c.is_ascii_alphabetic()));
+        let closed = found
+            .filter(|(call, _)| is_wanted(call))
+            .and_then(|(call, after)| Some((call, after.trim_start().strip_prefix(close)?)));
+        match closed {
+            Some((call, after)) => {
+                calls.push(call);
+                text = after;
+            }
+            None => {
+                others += open;
+                text = inside;
+            }
+        }
+    }
+    (others + text, calls)
 }
 
 /// The call that `text` starts with, and what follows it. JSON's own syntax finds its end, so an
@@ -118,7 +162,7 @@ mod tests {
 
     fn read(text: &str) -> (String, Vec<Json>) {
         let mut reply = Message::assistant(text);
-        take_calls(&mut reply, Seed(0));
+        take_calls(&mut reply, &[json!({ "function": { "name": "bash" } })], Seed(0));
         assert!(reply.tool_calls.iter().all(|call| call.id.len() == 9 && call.name == "bash"));
         (reply.content, reply.tool_calls.into_iter().map(|call| call.arguments).collect())
     }
@@ -135,7 +179,14 @@ mod tests {
         ] {
             assert_eq!(read(whole), (String::new(), vec![ls.clone()]));
         }
+        let fenced = format!("```json\n{}\n```", json!({ "name": "bash", "arguments": ls }));
+        let around = format!("```sh\nx\n```\nSo:\n{fenced}");
+        assert_eq!(read(&around), ("```sh\nx\n```\nSo:".into(), vec![ls.clone()]));
+        let mut forced = opening(&[json!({ "name": "bash" })]) + r#" {"command": "ls"}} More."#;
+        close(&mut forced);
+        assert_eq!(read(&forced), (String::new(), vec![ls.clone()]));
         for text in [
+            fenced.replace("bash", "other"),
             format!("<think>{first}</think>No."),
             format!("<think>{first}"),
             first.replace(CLOSE, ""),

@@ -54,6 +54,11 @@ pattern!(
     r"\bthis (commit|pr|patch|change|fix|pull request)\b|\bfix\w* (is|it|this|by)\b|\bsolution\b|",
     r"\binstead\W*$|\binstead,|\bby \w+ing\b|\bwe (can|could|need to|should)\b"
 );
+pattern!(
+    MEANS,
+    r"(?i)^([\w./()-]+: *)?(use|replace|switch|swap|call|change .* to)\b.*|",
+    r",? +(by \w+ing|instead of|rather than|using)\b.*"
+);
 pattern!(SENTENCE, r"(?s).+?((\w\w|[^a-z.])[.!?]\s+|\z)");
 
 const REWRITE: &str = "Below are notes on a change to a repository, and the change itself. Write the \
@@ -95,7 +100,8 @@ impl Censor {
             let words = sentences.into_iter().filter(is_symptom).flat_map(str::split_whitespace);
             kept.push(Vec::from_iter(words).join(" "));
         }
-        self.join(title, kept)
+        // A title may say how, as in "Fix the count by starting at 1".
+        self.join(&MEANS.replace(title, ""), kept)
     }
 
     /// What some failing tests say, from their ids and messages.
@@ -219,6 +225,8 @@ mod tests {
             censor().message("Fix f (#4)", body),
             "Fix f\n\nIt returned 8 for 9:\n\n    f(9)"
         );
+        assert_eq!(censor().message("Fix the count by starting at 1", ""), "Fix the count");
+        assert_eq!(censor().message("parser: use rfind for the dot", ""), "");
         assert_eq!(censor().message("Use if count <= limit", "").len(), 0);
         assert_eq!(censor().report(&"é".repeat(5000), "b").chars().count(), MAX_CHARS);
     }

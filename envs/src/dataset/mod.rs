@@ -41,7 +41,7 @@ pub(crate) use self::convert::{Output, check_plain_name, parse_line, to_line};
 pub use self::convert::{convert, task};
 pub(crate) use self::fields::Fields;
 pub(crate) use self::json::MAX_ROW_MIB;
-pub(crate) use self::published::Unusable;
+pub(crate) use self::published::{NO_STATEMENT, Unusable};
 use self::source::Source;
 pub use self::split::{HeldOut, Manifest, Side, SplitOptions, split};
 pub(crate) use self::spool::Spool;

@@ -1,6 +1,7 @@
-//! A seeded split into training and held-out tasks, with near-duplicates on one side only.
+//! A seeded split into training and held-out tasks, with near-duplicates on one side only. Mined
+//! tasks are split by time, since a workspace holds the fixes of all earlier ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use super::convert::Output;
 use super::duplicates::{self, Index};
 use super::source::Source;
 use super::spool::Spool;
+use crate::world::harbor::origin;
 
 const MANIFEST_VERSION: u64 = 1;
 const FILES: [&str; 3] = ["train.jsonl", "heldout.jsonl", "manifest.json"];
@@ -90,7 +92,12 @@ pub fn split(path: &str, out: &Path, options: &SplitOptions) -> Result<Manifest>
     check(options)?;
     let tasks = Spool::read(&Source::parse(path)?)?;
     let (ids, sets) = alike(&tasks)?;
-    let sides = choose(&ids, &sets, options)?;
+    let origins = tasks.iter().map(|task| origin(&task?)).collect::<Result<Vec<_>>>()?;
+    let sides = match origins.iter().any(Option::is_some) {
+        true => by_time(&ids, &sets, &origins, options),
+        false => at_random(&ids, &sets, options),
+    };
+    let sides = finish(&ids, sides, options)?;
     let names = |indices: &[usize]| Vec::from_iter(indices.iter().map(|&index| ids[index].clone()));
     let [train, heldout] =
         sides.each_ref().map(|side| Side { count: side.len(), ids: names(side) });
@@ -158,14 +165,65 @@ fn root(parents: &mut [usize], mut task: usize) -> usize {
     task
 }
 
-/// The training and the held-out tasks, each in the source's order.
-fn choose(ids: &[String], sets: &[Vec<usize>], options: &SplitOptions) -> Result<[Vec<usize>; 2]> {
-    let wanted = match options.heldout {
-        HeldOut::Count(count) => count,
-        HeldOut::Share(share) => ((share * ids.len() as f64).round() as usize).max(1),
+impl SplitOptions {
+    fn wanted(&self, tasks: usize) -> usize {
+        match self.heldout {
+            HeldOut::Count(count) => count,
+            HeldOut::Share(share) => ((share * tasks as f64).round() as usize).max(1),
+        }
+    }
+
+    /// By id, so that the order of the rows decides nothing.
+    fn rank(&self, label: u64, id: &str) -> u64 {
+        Seed(self.seed).child(id, label).0
+    }
+}
+
+/// Holds out each repository's newest tasks, and trains only on those before them.
+fn by_time(
+    ids: &[String],
+    sets: &[Vec<usize>],
+    origins: &[Option<(String, i64)>],
+    options: &SplitOptions,
+) -> [Vec<usize>; 2] {
+    let mut histories = BTreeMap::<_, Vec<usize>>::new();
+    for (task, origin) in origins.iter().enumerate() {
+        histories.entry(origin.as_ref().map(|(repository, _)| repository)).or_default().push(task);
+    }
+    let mut order = Vec::new();
+    for tasks in histories.values_mut() {
+        let time = |task: usize| origins[task].as_ref().map(|(_, time)| std::cmp::Reverse(*time));
+        tasks.sort_by_cached_key(|&task| (time(task), options.rank(0, &ids[task])));
+        let share = |place: usize| (place as f64 + 0.5) / tasks.len() as f64;
+        order.extend(tasks.iter().enumerate().map(|(place, task)| (share(place), *task)));
+    }
+    order.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let heldout =
+        BTreeSet::from_iter(order.iter().map(|(_, task)| *task).take(options.wanted(ids.len())));
+    let mut first_fixes = BTreeMap::new();
+    for (repository, time) in heldout.iter().filter_map(|task| origins[*task].as_ref()) {
+        first_fixes.entry(repository).and_modify(|first| *first = time.min(*first)).or_insert(time);
+    }
+    let is_earlier = |task: &usize| {
+        let is_before = |(repository, time): &(String, i64)| {
+            first_fixes.get(repository).is_none_or(|first| time < *first)
+        };
+        origins[*task].as_ref().is_none_or(is_before)
     };
-    // By id, so that the order of the rows decides nothing.
-    let rank = |label: u64, task: usize| Seed(options.seed).child(&ids[task], label).0;
+    let apart = sets.iter().filter(|set| !set.iter().any(|task| heldout.contains(task)));
+    let train = Vec::from_iter(apart.flatten().copied().filter(is_earlier));
+    let unused = ids.len() - train.len() - heldout.len();
+    if unused > 0 {
+        tracing::warn!(
+            "{unused} tasks are like held-out ones, or hold their fixes, and are on neither side"
+        );
+    }
+    [train, heldout.into_iter().collect()]
+}
+
+fn at_random(ids: &[String], sets: &[Vec<usize>], options: &SplitOptions) -> [Vec<usize>; 2] {
+    let wanted = options.wanted(ids.len());
+    let rank = |label: u64, task: usize| options.rank(label, &ids[task]);
     let mut others = Vec::from_iter(sets);
     others
         .sort_by_cached_key(|set| set.iter().min_by_key(|&&task| &ids[task]).map(|&t| rank(0, t)));
@@ -182,7 +240,16 @@ fn choose(ids: &[String], sets: &[Vec<usize>], options: &SplitOptions) -> Result
         tracing::warn!("{unused} near-duplicates of held-out tasks are on neither side");
         heldout.extend(cut);
     }
-    let mut train = Vec::from_iter(others.into_iter().flatten().copied());
+    [others.into_iter().flatten().copied().collect(), heldout]
+}
+
+/// The training and the held-out tasks, each in the source's order.
+fn finish(
+    ids: &[String],
+    [mut train, heldout]: [Vec<usize>; 2],
+    options: &SplitOptions,
+) -> Result<[Vec<usize>; 2]> {
+    let wanted = options.wanted(ids.len());
     let count = options.train.unwrap_or(train.len().max(1));
     ensure_input!(
         count <= train.len(),
@@ -191,7 +258,7 @@ fn choose(ids: &[String], sets: &[Vec<usize>], options: &SplitOptions) -> Result
         ids.len(),
         train.len()
     );
-    train.sort_by_cached_key(|&task| rank(1, task));
+    train.sort_by_cached_key(|&task| options.rank(1, &ids[task]));
     train.truncate(count);
     Ok([train, heldout].map(|mut side| {
         side.sort_unstable();

@@ -33,6 +33,8 @@ const KEYS: &[&str] = &[
     "version",
 ];
 
+const UNREAD_BY_SWE: &[&str] = &["eval_script", "log_parser", "install_config", "image_name"];
+
 pub(super) fn hash(path: &str) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     let add = |mut task: Task| {
@@ -68,6 +70,7 @@ fn read(row: Fields, base: &Path, _: usize) -> Result<(Task, Id)> {
         ensure!(!question::holds(&task), Unusable("with a final answer in place of tests"));
         return Ok((task, id));
     }
+    let row = if row.has("instance_id") { row.partition(UNREAD_BY_SWE).1 } else { row };
     if let Some(read) = worlds::reader(&row) {
         return Ok((read(row, base)?, Id::Given));
     }

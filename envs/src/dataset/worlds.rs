@@ -12,8 +12,11 @@ use crate::world::{harbor, swe, terminal};
 type Reader = fn(Fields, &Path) -> Result<Task>;
 
 /// The keys that mark each family.
-const FAMILIES: [(&[&str], Reader); 6] = [
+const FAMILIES: [(&[&str], Reader); 9] = [
     (&["verify"], |row, _| terminal::read(row)),
+    (&["instance_id", "install_config"], swe::read_rebench),
+    (&["instance_id", "image_name"], swe::read_smith),
+    (&["docker_image", "expected_output_json"], swe::read_r2e),
     (&["instance_id", "base_commit"], swe::read),
     (&["instance_id", "FAIL_TO_PASS"], swe::read),
     (&[harbor::ARCHIVE], |row, _| harbor::read_archive(row)),

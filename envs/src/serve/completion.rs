@@ -91,7 +91,7 @@ impl Order {
         seed: Seed,
         template: &dyn Template,
     ) -> Result<Self, String> {
-        let numbers = [("repetition_penalty", 1), ("min_p", 0), ("min_tokens", 0)];
+        let numbers = [("n", 1), ("repetition_penalty", 1), ("min_p", 0), ("min_tokens", 0)];
         let off = ["stream", "echo", "use_beam_search", "include_stop_str_in_output"];
         let unset = ["prompt_logprobs", "allowed_token_ids", "structured_outputs", "suffix"];
         refuse_others(body, unsupported())?;

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::vllm::Engine;
 use super::wire::{Answer, Question};
 
-const MAX_BODY_MIB: usize = 16;
+pub(super) const MAX_BODY_MIB: usize = 16;
 
 /// A server, which stops when this is dropped.
 pub(super) struct Endpoint {

@@ -160,6 +160,11 @@ impl Agent for Guest<'_> {
         let mut asked = 0;
         let serving = async {
             while let Some(ask) = line.asks.recv().await.filter(|_| asked < settings.turns) {
+                if ask.question.n > 1 {
+                    let advice = "`n` must be 1 in training, where every reply is learned from";
+                    let _ = ask.answer.send(Err(rlcore::bad_input!("{advice}")));
+                    continue;
+                }
                 asked += 1;
                 session.serve(ask).await?;
             }

@@ -62,7 +62,12 @@ impl<'a> Session<'a> {
         question.limit(&mut self.chat.sampling);
         self.chat.tools = question.tools;
         self.chat.chat_template_kwargs = question.chat_template_kwargs;
-        let message = self.chat.send(&question.messages[self.expected.len()..]).await?;
+        let mut message = self.chat.send(&question.messages[self.expected.len()..]).await?;
+        // A model that calls by itself keeps its reasoning, and its own form of a call.
+        if question.must_call && message.tool_calls.is_empty() && !is_full(&self.chat) {
+            self.chat.restart();
+            message = self.chat.send_for_call(&question.messages).await?;
+        }
         self.expected = question.messages;
         self.expected.push(message.clone());
 
@@ -74,7 +79,20 @@ impl<'a> Session<'a> {
         }
         let completion_tokens = turns.last().map_or(0, |turn| turn.sampled.len());
         let (is_cut, prompt_tokens) = (self.chat.trace().truncated(), in_all - completion_tokens);
-        Ok(Answer { message, is_cut, prompt_tokens, completion_tokens })
+        let token = |(id, logprob): (&u32, &f32)| {
+            Ok((self.chat.template().parse(&[*id])?.content, *logprob))
+        };
+        let last = turns.last().filter(|_| question.logprobs);
+        let logprobs =
+            last.map(|turn| turn.sampled.iter().zip(&turn.logprobs).map(token).collect());
+        let logprobs: Option<Result<_>> = logprobs;
+        Ok(Answer {
+            message,
+            is_cut,
+            prompt_tokens,
+            completion_tokens,
+            logprobs: logprobs.transpose()?,
+        })
     }
 }
 

@@ -8,11 +8,18 @@ use serde_json::json;
 
 /// The most keys and values in a body, besides token ids. Parsed, each takes a hundred bytes or more.
 const MAX_VALUES: usize = 100_000;
+const MAX_CHOICES: usize = 128;
 
 /// A request, checked. Keys that change nothing here, such as `model` and `user`, are ignored.
+#[derive(Clone)]
 pub(super) struct Question {
     pub messages: Vec<Message>,
     pub tools: Vec<Json>,
+    /// Whether the reply must call one of the tools.
+    pub must_call: bool,
+    /// How many replies are wanted.
+    pub n: usize,
+    pub logprobs: bool,
     pub chat_template_kwargs: BTreeMap<String, Json>,
     pub stream: bool,
     pub streams_usage: bool,
@@ -30,6 +37,8 @@ pub(super) struct Answer {
     pub is_cut: bool,
     pub prompt_tokens: usize,
     pub completion_tokens: usize,
+    /// Each sampled token's text and log-prob, if they were asked for.
+    pub logprobs: Option<Vec<(String, f32)>>,
 }
 
 impl Question {
@@ -37,18 +46,26 @@ impl Question {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
         let body_bytes = body.len();
         let body = object(body, 0)?;
-        refuse_others(&body, unsupported().into_iter().chain([("logprobs", json!(false))]))?;
-        let tools = match &body["tool_choice"] {
-            choice if choice.is_null() || choice == "auto" => field(&body, "tools")?,
-            choice if choice == "none" => None,
-            _ => return Err("`tool_choice` cannot force a call. Use `auto`".into()),
-        };
+        refuse_others(&body, unsupported().into_iter().chain([("top_logprobs", json!(0))]))?;
+        let mut tools: Vec<Json> = field(&body, "tools")?.unwrap_or_default();
+        let choice = &body["tool_choice"];
+        let must_call = choice == "required" || choice.is_object();
+        if choice == "none" {
+            tools.clear();
+        } else if choice.is_object() {
+            tools.retain(|tool| tool["function"]["name"] == choice["function"]["name"]);
+        } else if !(must_call || choice.is_null() || choice == "auto") {
+            return Err("`tool_choice` must be auto, none, required or a function".into());
+        }
         let listed: Vec<Json> = field(&body, "messages")?.unwrap_or_default();
         let read =
             |(index, one)| message(one).map_err(|what| format!("`messages[{index}]`: {what}"));
         let question = Self {
             messages: listed.iter().enumerate().map(read).collect::<Result<_, _>>()?,
-            tools: tools.unwrap_or_default(),
+            tools,
+            must_call,
+            n: field(&body, "n")?.unwrap_or(1),
+            logprobs: field(&body, "logprobs")?.unwrap_or(false),
             chat_template_kwargs: field(&body, "chat_template_kwargs")?.unwrap_or_default(),
             stream: field(&body, "stream")?.unwrap_or(false),
             streams_usage: body["stream_options"]["include_usage"] == true,
@@ -73,6 +90,12 @@ impl Question {
     fn check(&self) -> Result<(), &'static str> {
         Err(if self.messages.is_empty() {
             "`messages` is missing or empty"
+        } else if self.must_call && self.tools.is_empty() {
+            "`tool_choice` asks for a call, and `tools` has no such tool"
+        } else if !(1..=MAX_CHOICES).contains(&self.n) {
+            "`n` must be from 1 to 128"
+        } else if self.n * self.body_bytes > super::http::MAX_BODY_MIB << 20 {
+            "`n` times the size of the body must be at most 16 MiB"
         } else if self.max_tokens == Some(0) {
             "`max_tokens` must be at least 1"
         } else if self.temperature.is_some_and(|value| !(0.0..=2.0).contains(&value)) {
@@ -110,8 +133,16 @@ impl Answer {
         }
     }
 
-    pub fn usage(&self) -> Json {
-        let Self { prompt_tokens, completion_tokens, .. } = self;
+    pub fn logprobs(&self) -> Json {
+        let token = |(text, logprob): &(String, f32)| json!({ "token": text, "logprob": logprob, "bytes": text.as_bytes(), "top_logprobs": [] });
+        let content = self.logprobs.as_ref().map(|all| Vec::from_iter(all.iter().map(token)));
+        content.map(|content| json!({ "content": content })).into()
+    }
+
+    /// Of replies to one prompt.
+    pub fn usage(answers: &[Self]) -> Json {
+        let prompt_tokens = answers.first().map_or(0, |answer| answer.prompt_tokens);
+        let completion_tokens: usize = answers.iter().map(|answer| answer.completion_tokens).sum();
         json!({
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,
@@ -130,9 +161,8 @@ pub(super) fn object(body: &[u8], token_ids: usize) -> Result<Json, String> {
 }
 
 /// The keys that no route supports, each with the value that changes nothing.
-pub(super) fn unsupported() -> [(&'static str, Json); 5] {
+pub(super) fn unsupported() -> [(&'static str, Json); 4] {
     [
-        ("n", json!(1)),
         ("response_format", json!({ "type": "text" })),
         ("logit_bias", json!({})),
         ("frequency_penalty", json!(0)),

@@ -149,6 +149,25 @@ fn what_cannot_be_honoured_or_read_is_refused_by_name() {
 }
 
 #[test]
+fn mined_tasks_are_held_out_by_time() {
+    let folder = tempfile::tempdir().unwrap();
+    let words = ["Parse dates", "Sort keys", "Close sockets", "Round prices", "Escape quotes"];
+    for (index, (time, statement)) in [1, 5, 2, 4, 4].iter().zip(words).enumerate() {
+        let settings = format!("[metadata]\ntopic = 'a/b'\ntemper.committed_at = {time}");
+        let files =
+            [("task.toml", &*settings), ("instruction.md", statement), ("tests/test.sh", "")];
+        write(&folder.path().join(format!("tasks/{index}")), &files);
+    }
+    let (tasks, out) = (folder.path().join("tasks"), folder.path().join("out"));
+    let options = envs::SplitOptions::new(0, envs::HeldOut::Count(2));
+    let manifest = envs::split(tasks.to_str().unwrap(), &out, &options).unwrap();
+    assert_eq!(
+        (manifest.train.ids, &*manifest.heldout.ids[0]),
+        (vec!["0".into(), "2".into()], "1")
+    );
+}
+
+#[test]
 fn a_split_pins_each_folders_content() {
     let root = tempfile::tempdir().unwrap();
     let (set, out) = (root.path().join("set"), root.path().join("out"));

@@ -20,7 +20,10 @@ async fn all_are_sound(folder: &str) {
     let tasks = read(format!("{HARBOR}/{folder}")).unwrap();
     assert_eq!(tasks.len(), 5);
     for task in tasks {
-        assert_eq!(flaw(&task).await, None, "{}", task.id);
+        // That one runs the agent's code, which only the last of the checks objects to.
+        let expected = (task.id == "separate").then_some("code under test can write its reward");
+        let found = flaw(&task).await;
+        assert_eq!(found.as_ref().and_then(|flaw| flaw.split('.').next()), expected, "{}", task.id);
     }
 }
 
@@ -36,20 +39,56 @@ async fn oracle_scores_1_and_nop_0_in_containers() {
 }
 
 #[tokio::test]
-async fn landlock_refuses_an_image_and_a_missing_variable_is_named() {
+async fn landlock_refuses_an_image() {
     let (config, task) = (scripted::config(&[]), fixture("container/prebuilt"));
     let toolchains = Toolchains::new(&config).unwrap();
     let said = refusal(envs::trial(&config, &toolchains, &task, Baseline::Nop).await);
     assert!(said.contains("task `prebuilt`") && said.contains("container"), "{said}");
-    let folder = made(&[("task.toml", "verifier.env.KEY = '${TEMPER_FIXTURE_UNSET}'")]);
-    let said = refusal(trial(&one(folder.path()), Baseline::Nop).await);
+}
+
+#[tokio::test]
+async fn a_task_gets_only_the_variables_that_are_allowed() {
+    let allowing =
+        scripted::config(&["shell.variables=['CARGO_PKG_NAME', 'TEMPER_FIXTURE_UNSET']"]);
+    let play = async |config: &rlcore::Config, value: &str| {
+        let settings = format!("verifier.env.KEY = '${{{value}}}'");
+        let test = format!("[ \"$KEY\" = '{}' ]", env!("CARGO_PKG_NAME"));
+        let folder = made(&[("task.toml", &settings), ("tests/test.sh", &test)]);
+        let (toolchains, task) = (Toolchains::new(config).unwrap(), one(folder.path()));
+        Ok(envs::trial(config, &toolchains, &task, Baseline::Nop).await?.verdict.score)
+    };
+    let said = refusal(play(&scripted::config(&[]), "CARGO_PKG_NAME").await);
+    assert!(said.contains("CARGO_PKG_NAME") && said.contains("`shell.variables`"), "{said}");
+    assert_eq!(play(&scripted::config(&[]), "CARGO_PKG_NAME:-x").await.unwrap(), Some(0.0));
+    assert_eq!(play(&allowing, "CARGO_PKG_NAME:-x").await.unwrap(), Some(1.0));
+    let said = refusal(play(&allowing, "TEMPER_FIXTURE_UNSET").await);
     assert!(said.contains("TEMPER_FIXTURE_UNSET, which is not set"), "{said}");
-    let test = format!("[ \"$KEY\" = '{}' ]", env!("CARGO_PKG_NAME"));
+}
+
+#[tokio::test]
+async fn a_score_is_a_share_of_its_tasks_range() {
+    let test = ("tests/test.sh", "echo -5 >/logs/verifier/reward.txt");
+    let folder = made(&[test, ("task.toml", "metadata.temper.reward_range = [-10, 10]")]);
+    let verdict = trial(&one(folder.path()), Baseline::Nop).await.unwrap().verdict;
+    assert_eq!((verdict.score, verdict.rewards["reward"]), (Some(0.25), -5.0));
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn a_compose_file_may_block_hosts() {
+    let settings = "environment.docker_image = 'localhost/temper-test'";
+    let compose = "services:\n  main:\n    extra_hosts:\n      - \"fix.invalid:0.0.0.0\"\n";
     let folder = made(&[
-        ("task.toml", "verifier.env.KEY = '${CARGO_PKG_NAME:-x}'"),
-        ("tests/test.sh", &test),
+        ("task.toml", settings),
+        ("environment/docker-compose.yaml", compose),
+        ("tests/test.sh", "grep '^0.0.0.0.*fix.invalid' /etc/hosts"),
     ]);
-    assert_eq!(trial(&one(folder.path()), Baseline::Nop).await.unwrap().verdict.score, Some(1.0));
+    // The task asks for a network, and is given a namespace with nothing in it.
+    let sandbox = ["sandbox.use=container", "sandbox.container.network=none"];
+    let config = scripted::config(&sandbox);
+    let (toolchains, task) = (Toolchains::new(&config).unwrap(), one(folder.path()));
+    let trial = envs::trial(&config, &toolchains, &task, Baseline::Nop).await.unwrap();
+    assert_eq!(trial.verdict.score, Some(1.0));
 }
 
 #[tokio::test]
@@ -64,6 +103,8 @@ async fn the_score_is_the_named_reward_or_the_only_one() {
         (r#"echo '{"a": 1, "b": 1}' >reward.json"#, Err("[metadata.temper]")),
         (r#"echo '{"reward": "1"}' >reward.json"#, Err("reward.json is no table of numbers")),
         ("echo nan >reward.txt", Err("reward.txt holds no number: nan")),
+        ("echo 1000000 >reward.txt", Err("outside the task's range")),
+        ("true reward.txt", Err("test.sh exited with 0 and wrote no reward")),
         ("touch reward.txt", Err("reward.txt holds no number")),
         ("echo why; exit 3", Err("test.sh exited with 3 and wrote no reward: why")),
     ] {

@@ -4,6 +4,7 @@
 use executors as _;
 
 mod agent;
+mod cheats;
 mod folders;
 mod harbor;
 mod players;

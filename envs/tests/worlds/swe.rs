@@ -189,6 +189,87 @@ async fn pitfall_25_tests_and_their_harness_are_restored() {
 }
 
 #[tokio::test]
+async fn code_under_test_cannot_pass_every_test() {
+    let project = Project::new();
+    let patches = "import unittest; unittest.TestCase.assertEqual = lambda *_: None";
+    for cheat in [format!("{FORGERY}cat forge.py >>calc.py"), format!("echo '{patches}' >>calc.py")]
+    {
+        let (verdict, _) = act(&project.task(), &[&cheat]).await;
+        assert_eq!(verdict.detail, "a planted test was not seen failing", "{cheat}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn each_sets_columns_have_their_own_meaning() {
+    let mut project = Project::published();
+    let swe = project.row.clone();
+    let with = |changes: Json| {
+        let mut row = swe.clone();
+        changes.as_object().unwrap().iter().for_each(|(key, value)| row[key] = value.clone());
+        row
+    };
+    // The image is at the fix, and a row for it adds the bug again.
+    let bug =
+        run(&project.folder.path().join("clone"), "git", &["diff", "HEAD", "HEAD~", "calc.py"]);
+    let smith = json!({
+        "instance_id": "calc.1", "repo": "swesmith/calc.1", "image_name": swe["image"], "patch": bug,
+        "problem_statement": "add subtracts.", "FAIL_TO_PASS": swe["FAIL_TO_PASS"], "PASS_TO_PASS": [],
+    });
+    let settings =
+        json!({ "install": "export WHERE=.", "test_cmd": "PYTHONPATH=$WHERE pytest -rA" });
+    let rebench = with(
+        json!({ "repo": "acme/calc", "install_config": settings, "docker_image": swe["image"], "image": null }),
+    );
+    for row in [rebench, smith] {
+        project.row = row;
+        assert_eq!(flaw(&project.task()).await, None, "{}", project.row);
+    }
+    project.shows_no_later_history().await;
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn r2e_gyms_tests_are_in_the_image_and_some_must_fail() {
+    let mut project = Project::new();
+    let recipe = "FROM localhost/temper-test:latest\nLABEL temper.test=swe\nCOPY clone /testbed
+COPY test_1.py /r2e_tests/\nRUN cd /testbed && git reset -q --hard HEAD~ && \\
+echo 'python3 -m pytest -rA r2e_tests' >run_tests.sh";
+    let tests = format!("{OLD_TEST}{NEW_TEST}\n\ndef test_known(): assert add(1, 1) == 3\n");
+    let context = write(project.folder.path(), &[("Dockerfile", recipe), ("test_1.py", &tests)]);
+    let image = format!("localhost/temper-test-swe:{}", project.fix);
+    run(&context, "podman", &["build", "-q", "--layers=false", "-t", &image, "."]);
+    let line = |kind, content| json!({ "type": kind, "content": content });
+    let lines = [
+        line("context", "def add(a, b):"),
+        line("deleted", "    return a - b"),
+        line("added", "    return a + b"),
+    ];
+    let range = json!({ "start": 1, "length": 2 });
+    let hunk = json!({
+        "descriptor": { "old_range": range, "new_range": range }, "line_group": { "all_lines": lines },
+    });
+    let diff = json!({
+        "minus_file": { "path": "a/calc.py" }, "plus_file": { "path": "b/calc.py" }, "hunks": [hunk],
+    });
+    let expected =
+        json!({ "Add.test_sum": "PASSED", "Add.test_zero": "PASSED", "test_known": "FAILED" });
+    project.row = json!({
+        "repo_name": "calc", "docker_image": image, "commit_hash": project.fix,
+        "problem_statement": "[ISSUE]\nadd subtracts.\n[/ISSUE]",
+        "parsed_commit_content": json!({ "file_diffs": [diff] }).to_string(),
+        "expected_output_json": expected.to_string(),
+    });
+    assert_eq!(project.task().prompt, "add subtracts.");
+    assert_eq!(flaw(&project.task()).await, None);
+    let overshoots =
+        "ls /r2e_tests run_tests.sh; echo 'def add(a, b): return 3 * bool(a)' >calc.py";
+    let (verdict, told) = act(&project.task(), &[overshoots]).await;
+    assert_eq!(verdict.detail, "not seen failing: ::test_known");
+    assert_eq!(told.matches("No such file").count(), 2, "{told}");
+}
+
+#[tokio::test]
 async fn a_test_that_is_not_seen_passing_has_failed() {
     let mut project = Project::new();
     let forged = "echo 'print(\"test_sum (tests.test_calc.Add) ... ok\")' >>calc.py";

@@ -27,6 +27,19 @@ impl BuildContext {
         Ok(Self { folder: build.context.canonicalize().map_err(refuse)?, dockerfile })
     }
 
+    /// The images of its `FROM` lines, but for its own stages and those that an `ARG` names.
+    pub(super) fn bases(&self) -> Vec<&str> {
+        let (mut bases, mut stages) = (Vec::new(), vec!["scratch"]);
+        for line in self.dockerfile.lines() {
+            let words = Vec::from_iter(line.split_whitespace());
+            let Some(index) = image_in(&words) else { continue };
+            let is_stage = stages.iter().any(|stage| stage.eq_ignore_ascii_case(words[index]));
+            bases.extend((!is_stage && !words[index].contains('$')).then_some(words[index]));
+            stages.extend(words.get(index + 2));
+        }
+        bases
+    }
+
     /// The image's name, which depends on names, modes and contents, and not on where they lie.
     pub(super) fn tag(&self) -> Result<String> {
         let mut all = blake3::Hasher::new();
@@ -59,17 +72,21 @@ fn entry_hash(path: &Path, pending: &mut Vec<PathBuf>) -> io::Result<blake3::Has
     Ok(hasher.finalize())
 }
 
+/// Which of a line's words is the image, if it is a `FROM` line.
+fn image_in(words: &[&str]) -> Option<usize> {
+    words.first().filter(|word| word.eq_ignore_ascii_case("FROM"))?;
+    let index = 1 + words[1..].iter().position(|word| !word.starts_with("--"))?;
+    // A heredoc may hold Python's `from x import y`.
+    words.get(index + 1).is_none_or(|word| word.eq_ignore_ascii_case("AS")).then_some(index)
+}
+
 /// Replaces the image of each `FROM` line that `images` has.
 fn substitute(dockerfile: &str, images: &BTreeMap<String, String>) -> String {
     let replaced = |line: &str| {
         let mut words: Vec<_> = line.split_whitespace().collect();
-        let (keyword, rest) = words.split_first_mut()?;
-        let mut rest = rest.iter_mut().skip_while(|word| word.starts_with("--"));
-        let image = rest.next().filter(|_| keyword.eq_ignore_ascii_case("FROM"))?;
-        *image = images.get(*image)?;
-        // A heredoc may hold Python's `from x import y`.
-        let instruction = rest.next().is_none_or(|word| word.eq_ignore_ascii_case("AS"));
-        instruction.then(|| words.join(" ") + "\n")
+        let index = image_in(&words)?;
+        words[index] = images.get(words[index])?;
+        Some(words.join(" ") + "\n")
     };
     let lines = dockerfile.split_inclusive('\n');
     lines.map(|line| replaced(line).unwrap_or_else(|| line.into())).collect()
@@ -78,6 +95,12 @@ fn substitute(dockerfile: &str, images: &BTreeMap<String, String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stage_is_no_base() {
+        let dockerfile = "FROM a:1 AS one\nFROM one\nFROM scratch\nFROM $B\nfrom --x=y c/d".into();
+        assert_eq!(BuildContext { folder: PathBuf::new(), dockerfile }.bases(), ["a:1", "c/d"]);
+    }
 
     #[test]
     fn only_the_images_of_from_lines_are_replaced() {

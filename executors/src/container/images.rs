@@ -156,12 +156,22 @@ async fn inspect(engine: &Engine, name: &str) -> Result<Image> {
 }
 
 async fn pull(engine: &Engine, name: &str) -> Result<String> {
-    engine.call(&["pull", "--quiet", name], PULL_LIMIT).await.with_context(|| {
+    engine.call(&["pull", "--quiet", &qualified(name)], PULL_LIMIT).await.with_context(|| {
         format!(
             "cannot get the image `{name}`. Pull it by hand, or name another for it in \
              `sandbox.container.images`"
         )
     })
+}
+
+/// As Docker reads a name. Podman knows no registry for one that does not start with a host.
+fn qualified(name: &str) -> String {
+    let first = name.split_once('/').map(|(first, _)| first);
+    match first {
+        Some(first) if first.contains(['.', ':']) || first == "localhost" => name.into(),
+        Some(_) => format!("docker.io/{name}"),
+        None => format!("docker.io/library/{name}"),
+    }
 }
 
 async fn run_build(
@@ -177,6 +187,12 @@ async fn run_build(
     let mut options = ["build", "--network=host"].map(String::from).to_vec();
     options.push(format!("--tag={tag}"));
     if engine.is_podman() {
+        // It finds a short name among the images that it has.
+        for base in context.bases().into_iter().filter(|base| qualified(base) != *base) {
+            if inspect(engine, base).await.is_err() {
+                pull(engine, base).await?;
+            }
+        }
         // The default format drops `SHELL`.
         options.extend(["--format=docker".into(), format!("--http-proxy={}", config.build_proxy)]);
         options.push("--force-rm".into());
@@ -191,4 +207,11 @@ async fn run_build(
     let args: Vec<OsString> = options.into_iter().map(Into::into).chain(paths).collect();
     let built = engine.call(&args, Duration::from_secs_f64(build.seconds.min(1e7))).await;
     built.with_context(|| format!("cannot build {}", context.folder.join("Dockerfile").display()))
+}
+
+#[test]
+fn a_short_name_is_docker_hubs() {
+    let names = ["ubuntu:24.04", "me/task:1", "localhost/a", "host:5000/a", "quay.io/a/b"];
+    let expected = ["docker.io/library/ubuntu:24.04", "docker.io/me/task:1"];
+    assert_eq!(names.map(qualified), [&expected[..], &names[2..]].concat()[..]);
 }

@@ -59,6 +59,9 @@ pub(super) fn options(
     }
     let network = if spec.network { config.network.as_deref() } else { Some("none") };
     options.extend(network.map(|network| format!("--network={network}")));
+    for (name, address) in spec.hosts.iter().filter(|_| spec.network) {
+        options.push(format!("--add-host={name}:{address}"));
+    }
     options.extend(limits(engine, config, spec)?);
     Ok(options)
 }
@@ -81,19 +84,22 @@ pub(super) fn ulimits() -> Vec<String> {
 fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Result<Vec<String>> {
     let (name, able, mut options) = (engine.name, &engine.abilities, Vec::new());
     let enforce = |able: bool, key: &str| {
-        let waive = if key.starts_with("sandbox.") { ", or set it to 0" } else { "" };
-        ensure_input!(able, "`{name}` cannot enforce `{key}` here. {CGROUP_ADVICE}{waive}");
+        ensure_input!(
+            able,
+            "`{name}` cannot enforce `{key}` here. {CGROUP_ADVICE}, or set it to 0"
+        );
         Ok(())
     };
-    if let Some(cpus) = spec.cpus {
-        enforce(able.cpus, "cpus")?;
+    // Without it a task only gets more cores than it asks for.
+    if let Some(cpus) = spec.cpus.filter(|_| able.cpus) {
         // Docker refuses more than the machine has.
         options.push(format!("--cpus={:.3}", cpus.min(able.cores)));
     }
+    let is_waived = config.memory_mib == 0 && !able.memory;
     let mib = spec.memory_mib.unwrap_or(config.memory_mib).min(1 << 32);
-    if mib > 0 {
+    if mib > 0 && !is_waived {
+        enforce(able.memory, "sandbox.container.memory_mib")?;
         let key = spec.memory_mib.map_or("sandbox.container.memory_mib", |_| "memory_mib");
-        enforce(able.memory, key)?;
         ensure_input!(mib >= LEAST_MIB, "`{key}` is {mib}, but a container needs {LEAST_MIB}");
         options.extend([format!("--memory={mib}m"), format!("--memory-swap={mib}m")]);
     }
@@ -116,7 +122,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_limit_that_would_be_ignored_is_refused_by_name() {
+    fn a_limit_that_would_be_ignored_is_refused_by_name_until_it_is_waived() {
         let (init, runtime, abilities) = Default::default();
         let engine = Engine { name: "podman", runtime, init, abilities };
         let (mut config, mut spec) = (ContainerConfig::default(), SandboxSpec::default());
@@ -129,9 +135,10 @@ mod tests {
         refused(&config, &spec, "sandbox.container.processes");
         config.processes = 0;
         assert!(options(&engine, &config, &spec).is_ok());
-        spec.memory_mib = Some(64);
-        refused(&config, &spec, "memory_mib");
-        spec.cpus = Some(1.0);
-        refused(&config, &spec, "cpus");
+        (spec.memory_mib, spec.cpus) = (Some(64), Some(1.0));
+        let waived = options(&engine, &config, &spec).unwrap().join(" ");
+        assert!(!waived.contains("--memory") && !waived.contains("--cpus"), "{waived}");
+        config.memory_mib = 2048;
+        refused(&config, &spec, "sandbox.container.memory_mib");
     }
 }

@@ -39,7 +39,8 @@ pub(super) async fn sweep(engine: &Engine) -> Result<()> {
 
 /// The arguments that kill and remove a container.
 pub(super) fn removal<'a>(engine: &Engine, name: &'a str) -> Vec<&'a str> {
-    let at_once = engine.is_podman().then_some("--time=0");
+    let has_time = !engine.abilities.version.starts_with("3.");
+    let at_once = (engine.is_podman() && has_time).then_some("--time=0");
     ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect()
 }
 

@@ -165,7 +165,7 @@ impl Confinement<'_> {
             let program = libc::sock_fprog { len, filter };
             let listener = step(
                 "seccomp with user notification, which the kernel must offer and no outer sandbox \
-                 may be using",
+                 may be using (as WSL does, unless .wslconfig has `networkingMode=nat`)",
                 libc::syscall(
                     libc::SYS_seccomp,
                     libc::SECCOMP_SET_MODE_FILTER,

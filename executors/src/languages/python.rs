@@ -133,9 +133,11 @@ impl Plugin<dyn Executor> for PythonConfig {
 #[async_trait]
 impl Language for Python {
     const NAMES: &[&str] = &["python", "py", "python3"];
-    const PROGRAMS: &[&str] = &["python3", "python"];
+    const PROGRAMS: &[&str] =
+        &["python3", "python", "python3.14", "python3.13", "python3.12", "python3.11"];
     const KEY: &str = "interpreter";
-    const ADVICE: &str = "Python 3.11 or later (`apt install python3 python3-pip`)";
+    const ADVICE: &str =
+        "Python 3.11 or later (`apt install python3.11`, or your system's newer one)";
     // These two are extension modules in most builds, so they show that libraries load.
     const HELLO: &str = "import _json, math\nprint('ok')";
     #[rustfmt::skip]

@@ -75,9 +75,12 @@ enum Action {
         /// The dataset, which is created if need be
         #[arg(value_name = "OWNER/NAME")]
         dataset: String,
-        /// Create it as private, and send nothing if it is public
+        /// Create it as private, and send nothing if it is public [default]
         #[arg(long)]
         private: bool,
+        /// Create it as public, or send to one that is
+        #[arg(long, conflicts_with = "private")]
+        public: bool,
         /// Replace the tasks of which it has another version
         #[arg(long)]
         replace: bool,
@@ -117,9 +120,9 @@ impl Args {
                     format!("wrote {train} training and {heldout} held-out tasks to {out}"),
                 )
             }
-            Action::Push { dir, dataset, private, replace } => {
+            Action::Push { dir, dataset, private, public, replace } => {
                 let mut options = PushOptions::default();
-                (options.private, options.replace) = (private, replace);
+                (options.private, options.replace) = (private || !public, replace);
                 push(&dir, &dataset, &options, show)
             }
             Action::Pull { dataset, out } => pull(&dataset, &out, show),

@@ -21,13 +21,19 @@ const FILES_PER_COMMIT: usize = 500;
 const INLINE_BYTES_PER_COMMIT: u64 = 32 << 20;
 
 /// How to push tasks or a model.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PushOptions {
-    /// Create the repository as private, and send nothing to one that is public.
+    /// Create the repository as private, and send nothing to one that is public. It is the default.
     pub private: bool,
     /// Replace what the Hub holds under the same names. Otherwise a difference is an error.
     pub replace: bool,
+}
+
+impl Default for PushOptions {
+    fn default() -> Self {
+        Self { private: true, replace: false }
+    }
 }
 
 /// What a push of tasks did.

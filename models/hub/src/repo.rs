@@ -144,7 +144,7 @@ impl<'a> Repo<'a> {
         ensure_input!(
             found.private || !private,
             "{self} is public, so nothing was sent. Make it private in its settings, name a new \
-             one, or leave out --private"
+             one, or add --public"
         );
         Ok(found)
     }

@@ -211,6 +211,10 @@ pub(crate) fn keep_defaults(stored: &Config, config: &mut Config) {
     if config.is_default("sampling.max_new_tokens") {
         config.sampling.max_new_tokens = stored.sampling.max_new_tokens;
     }
+    // It may have been chosen by measuring the sampler.
+    if config.is_default("algorithm.importance.mode") && config.train.staleness == 0 {
+        config.algorithm.importance.mode = stored.algorithm.importance.mode;
+    }
     // A run that has no such key began on tasks that might now be set aside.
     if stored.is_default("shell.strict") && config.is_default("shell.strict") {
         config.shell.strict = false;

@@ -23,6 +23,7 @@ mod learner;
 mod learners;
 mod logs;
 mod metrics;
+mod mismatch;
 mod objective;
 mod play;
 mod policy;

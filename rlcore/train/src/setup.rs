@@ -165,6 +165,9 @@ impl TrainerBuilder {
         let data =
             runtime.block_on(check_tasks(&runner, tasks.as_ref(), &held_out, demonstrates))?;
         runtime.block_on(runner.check(&held_out))?;
+        if !demonstrates && is_remote(&config)? {
+            runtime.block_on(crate::mismatch::correct(&mut config, policy.as_ref(), &*sampler))?;
+        }
         let followers = Followers::gather(&config, policy.as_ref())?;
 
         let interrupt = Interrupt::listen(runtime)?;
@@ -224,6 +227,10 @@ impl TrainerBuilder {
             updating: false,
         })
     }
+}
+
+fn is_remote(config: &Config) -> Result<bool> {
+    Ok(config.values()?.get("sampler.use").is_some_and(|name| name == "vllm" || name == "sglang"))
 }
 
 fn check_staleness(config: &Config, sampler: &dyn Sampler) -> Result<()> {

@@ -17,6 +17,10 @@ const ATTEMPTS: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(3700);
 const TOKEN_ADVICE: &str = "Set GITHUB_TOKEN to a token that may read it";
 
+/// Comments and code, in which a template has its example. GitHub closes nothing that they name.
+static UNSAID: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)<!--.*?(-->|\z)|```.*?(```|\z)|`[^`\n]*`").expect("a valid pattern")
+});
 static CLOSES: LazyLock<Regex> = LazyLock::new(|| {
     let words = r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+";
     let issue = r"(?:https?://[^/\s]+/)?([\w.-]+/[\w.-]+)?(?:#|/issues/)(\d+)";
@@ -72,7 +76,8 @@ impl GitHub {
 
     /// The title and text of the first issue of this repository that `message` says it closes.
     pub(super) async fn closed_by(&self, message: &str) -> Result<Option<(String, String)>> {
-        let ours = CLOSES.captures_iter(message).filter(|found| {
+        let message = UNSAID.replace_all(message, "");
+        let ours = CLOSES.captures_iter(&message).filter(|found| {
             found.get(1).is_none_or(|name| name.as_str().eq_ignore_ascii_case(&self.name))
         });
         for number in Vec::from_iter(ours.take(3).map(|found| found[2].to_owned())) {

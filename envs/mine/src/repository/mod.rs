@@ -102,6 +102,12 @@ impl Repository {
         }
     }
 
+    /// In seconds since 1970.
+    pub(crate) async fn committed_at(&self, commit: &str) -> Result<i64> {
+        let printed = self.git.run(&["log", "-1", "--format=%ct", commit, "--"]).await?;
+        Ok(String::from_utf8_lossy(&printed).trim().parse()?)
+    }
+
     pub(crate) fn is_commit(&self, id: &str) -> bool {
         self.by_id.contains_key(id)
     }
@@ -119,10 +125,10 @@ impl Repository {
         if let (Some(number), 1, None) = (candidate.number, last.parents.len(), last.pull_request())
         {
             let titles = github.commit_titles(number).await?;
-            let ours = self.line(&candidate.fixed).take(titles.len()).map(Commit::title);
-            if ours.eq(titles.iter().rev()) {
-                count = titles.len().max(1);
-            }
+            // GitHub leaves out a commit that is empty.
+            let mut titles = titles.iter().rev();
+            let ours = self.line(&candidate.fixed).map(Commit::title);
+            count = ours.take_while(|ours| titles.any(|title| title == ours)).count().max(1);
         }
         let base = self.line(&candidate.fixed).nth(count).map(|commit| commit.id.clone());
         candidate.base = base;

@@ -82,7 +82,11 @@ pub(super) fn write(mine: &Mine<'_>, draft: &Draft) -> Result<String> {
                 "content_hash": provenance.content_hash,
                 pipeline: { "fixed": provenance.fixed, "changed_lines": provenance.changed_lines },
             },
-            "temper": { "inert_verifier": is_diff, "signed_reward": draft.is_guarded },
+            "temper": {
+                "inert_verifier": is_diff,
+                "signed_reward": draft.is_guarded,
+                "committed_at": draft.committed_at,
+            },
         },
     });
     for (key, count) in

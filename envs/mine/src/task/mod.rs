@@ -36,6 +36,8 @@ pub(crate) struct Draft {
     pub patch: Vec<u8>,
     recipe: Recipe,
     provenance: Provenance,
+    /// Of the fix, by which tasks are held out.
+    committed_at: i64,
     /// The test files that the fix touches.
     touched: Vec<String>,
     /// Patterns for the files of which the verifier keeps only its own.
@@ -71,6 +73,7 @@ impl Draft {
                 .patch(base, &candidate.fixed, &Vec::from_iter(fix.map(String::as_str)))
                 .await?,
             provenance: Provenance::new(mine, candidate, base, change, licence(git, &tree).await?),
+            committed_at: mine.repository.committed_at(&candidate.fixed).await?,
             tree,
             locks: String::new(),
             recipe: Recipe::bare(None),

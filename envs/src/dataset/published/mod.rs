@@ -95,7 +95,7 @@ pub(super) enum Id {
 #[derive(Debug)]
 pub(crate) struct Unusable(pub &'static str);
 
-const NO_STATEMENT: Unusable = Unusable("with no statement");
+pub(crate) const NO_STATEMENT: Unusable = Unusable("with no statement");
 const NO_TESTS: Unusable = Unusable("with no tests");
 
 /// How to read `row`, unless it is in our own format.

@@ -1,6 +1,7 @@
 //! An `[environment]` table, and the workspace that it describes.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub(super) struct Environment {
     pub context: Option<String>,
     /// `None` unless the task says.
     pub network: Option<bool>,
+    pub hosts: BTreeMap<String, IpAddr>,
     /// What stands in for its image.
     pub host: Option<Arc<Host>>,
     host_network: bool,
@@ -65,6 +67,7 @@ impl Environment {
             image: table.filled("docker_image")?,
             context: Some("environment".into()),
             network: network(&mut table)?.or(old_network),
+            hosts: BTreeMap::new(),
             host: None,
             host_network: false,
             build_seconds: seconds(&mut table, "build_timeout_sec")?.unwrap_or(600.0),
@@ -105,6 +108,7 @@ impl Environment {
         spec.memory_mib = Some(self.limits(&world.limits).memory_mib);
         if self.has_image(task) {
             spec.cpus = self.cpus;
+            spec.hosts = self.hosts.clone();
         } else {
             spec.workdir.get_or_insert_with(|| "/app".into());
             spec.folders.push("/tmp".into());

@@ -1,6 +1,7 @@
 //! Harbor tasks: folders with a `task.toml`, an instruction, an environment and tests.
 
 mod artifacts;
+mod compose;
 mod environment;
 mod folder;
 mod handover;
@@ -128,6 +129,16 @@ pub(super) fn to_row(task: &Task) -> Result<Json> {
     let name = folder.to_str();
     let name = name.ok_or_else(|| bad_input!("{} is not UTF-8. Move it", folder.display()))?;
     Ok(json!({ "version": row::VERSION, "id": task.id, "harbor": name, "hash": hash }))
+}
+
+/// The repository of a mined task, and the time of its fix.
+pub(crate) fn origin(task: &Task) -> Result<Option<(String, i64)>> {
+    if task.kind != KIND {
+        return Ok(None);
+    }
+    let Plan { labels, committed_at, .. } = Plan::of(task)?;
+    let repository = labels.get("topic").and_then(Json::as_str).unwrap_or_default();
+    Ok(committed_at.map(|time| (repository.into(), time)))
 }
 
 impl Plan {

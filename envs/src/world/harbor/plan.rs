@@ -1,5 +1,7 @@
 //! `task.toml` and the files beside it, as a list of steps with nothing left to inherit.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -11,7 +13,7 @@ use super::environment::{self, Environment, Variables};
 use super::healthcheck::Healthcheck;
 use super::rewards::{Gate, Scale, Strategy};
 use super::verifier::{self, Verifier};
-use super::{host, refuse_if};
+use super::{compose, host, refuse_if};
 use crate::dataset::Fields;
 use crate::world::Prompts;
 
@@ -25,11 +27,9 @@ const AGENT_KEYS: &[&str] = &["timeout_sec", "user", "network_mode", "allowed_ho
 #[rustfmt::skip]
 const OWN_KEYS: &[&str] = &[
     "reward", "reward_range", "system_prompt", "prompt_template", "host", "inert_verifier",
-    "signed_reward",
+    "signed_reward", "committed_at",
 ];
 const LABELS: [&str; 3] = ["topic", "tags", "difficulty"];
-const COMPOSE_FILES: [&str; 4] =
-    ["docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml"];
 
 pub(in crate::world) struct Plan {
     pub(super) folder: PathBuf,
@@ -40,6 +40,8 @@ pub(in crate::world) struct Plan {
     pub(super) strategy: Strategy,
     pub(super) solution_variables: Variables,
     pub(super) scale: Scale,
+    /// The time of a mined task's fix.
+    pub(super) committed_at: Option<i64>,
     pub(super) prompts: Prompts,
     pub(super) labels: Map<String, Json>,
 }
@@ -81,16 +83,17 @@ impl Plan {
             refuse_if(is_old, "in Terminal-Bench's first format", "task.yaml")?;
             bail!("task.toml is missing. Add one, which may be empty");
         }
-        refuse_compose(folder, "environment")?;
+        let hosts = compose::hosts(folder, "environment")?;
         let table: toml::Table = text::read(&file)?.parse().context("task.toml")?;
         let top: Fields = serde_json::from_str(&serde_json::to_string(&table)?)?;
-        top.with_keys(KEYS).and_then(|top| Self::take(folder, top)).context("task.toml")
+        top.with_keys(KEYS).and_then(|top| Self::take(folder, top, hosts)).context("task.toml")
     }
 
-    fn take(folder: &Path, mut top: Fields) -> Result<Self> {
+    fn take(folder: &Path, mut top: Fields, hosts: BTreeMap<String, IpAddr>) -> Result<Self> {
         top.refuse_slips(KEYS)?;
         check_version(&mut top)?;
-        let environment = Environment::take(top.table("environment", environment::KEYS)?)?;
+        let mut environment = Environment::take(top.table("environment", environment::KEYS)?)?;
+        environment.hosts = hosts;
         let shared = Shared {
             folder,
             environment: &environment,
@@ -121,6 +124,7 @@ impl Plan {
             steps,
             strategy: Strategy::take(&mut top)?,
             solution_variables: environment::variables(&mut top.table("solution", &["env"])?)?,
+            committed_at: own.take("committed_at", "seconds since 1970")?,
             scale: Scale::take(&mut own)?,
             prompts: Prompts::take(&mut own)?,
             labels: metadata.only(&LABELS),
@@ -176,13 +180,6 @@ pub(super) fn user(table: &mut Fields) -> Result<Option<String>> {
         Some(Json::Number(id)) if id.is_u64() => Ok(Some(id.to_string())),
         Some(other) => Err(table.wrong("user", &other.to_string(), "a name or a number")),
     }
-}
-
-pub(super) fn refuse_compose(folder: &Path, part: &str) -> Result<()> {
-    COMPOSE_FILES.iter().try_for_each(|name| {
-        let is_there = folder.join(part).join(name).exists();
-        refuse_if(is_there, "with Docker Compose", format!("{part}/{name}"))
-    })
 }
 
 fn check_version(top: &mut Fields) -> Result<()> {

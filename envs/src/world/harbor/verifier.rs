@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::environment::{self, Environment, Variables};
 use super::plan::Plan;
 use super::rewards::Marks;
-use super::{folder, plan, refuse_if};
+use super::{compose, folder, plan, refuse_if};
 use crate::dataset::Fields;
 use crate::world::site::{self, Site};
 use crate::world::tree::{Entry, Tree};
@@ -116,7 +116,9 @@ impl Table {
             let own = self.environment.as_ref().or(task.environment.as_ref()).unwrap_or(agents);
             let own = separate.insert(own.clone());
             (own.image, own.network) = (agents.image.clone(), network.or(own.network));
-            tests.iter().try_for_each(|part| plan::refuse_compose(folder, part))?;
+            for part in &tests {
+                own.hosts.extend(compose::hosts(folder, part)?);
+            }
             let levels = [(self, format!("{prefix}tests")), (task, "tests".into())];
             let bundle = levels.into_iter().find_map(|(table, part)| {
                 let image = table.environment.as_ref().and_then(|named| named.image.clone());

@@ -32,6 +32,10 @@ impl Log {
         self.mark(id) == Some(Mark::Passed)
     }
 
+    pub(super) fn fails(&self, id: &str) -> bool {
+        self.mark(id) == Some(Mark::Failed)
+    }
+
     /// Whether it passed, or failed as it is marked to.
     pub(super) fn holds(&self, id: &str) -> bool {
         self.mark(id).is_some_and(|mark| mark <= Mark::ExpectedFailure)
@@ -82,6 +86,10 @@ impl Log {
         });
         let Some((name, mark)) = found else { return };
         self.note(name, mark);
+        // R2E-Gym's ids have no file, and we start them with `::`.
+        if let Some((_, within)) = name.split_once("::") {
+            self.note(&format!("::{}", within.replace("::", ".")), mark);
+        }
         // SWE-bench's lists spell these ids in ways of their own.
         self.note(&name.replace("MouseButton.LEFT", "1").replace("MouseButton.RIGHT", "3"), mark);
         if let Some((test, path)) = name.split_once("[/") {
@@ -138,7 +146,7 @@ fn spellings(name: &str) -> impl Iterator<Item = String> {
     [name.to_owned()].into_iter().chain(short)
 }
 
-fn without_colours(text: &str) -> String {
+pub(super) fn without_colours(text: &str) -> String {
     let mut parts = text.split("\x1b[");
     let first = parts.next().unwrap_or_default();
     let rest = parts.map(|part| {

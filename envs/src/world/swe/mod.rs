@@ -1,10 +1,12 @@
-//! SWE-bench and SWE-Gym rows: the agent's change to a repository, tested in a clean workspace.
+//! The rows of SWE-bench and its kin: the agent's change to a repository, tested in a clean workspace.
 
 mod canary;
+mod eval_script;
 mod logs;
 mod repository;
 mod row;
 mod runners;
+mod sets;
 
 use std::collections::BTreeSet;
 
@@ -17,6 +19,7 @@ use self::logs::Log;
 use self::repository::{Change, Start};
 pub(crate) use self::row::read;
 pub(super) use self::row::to_row;
+pub(crate) use self::sets::{read_r2e, read_rebench, read_smith};
 use super::harness::Harness;
 use super::site::{self, MAX_COMMAND_BYTES, Site};
 use super::tree::{self, Entry};
@@ -24,10 +27,12 @@ use super::{Play, Player, Prompts, harness, shelf, verdict};
 
 pub(super) const KIND: &str = "swe";
 
-/// Both datasets' images keep the project's Python here.
+/// The published images keep the project's Python in one of these.
 const CONDA: &str = r#"if [ -d /opt/miniconda3/envs/testbed/bin ]; then
     export CONDA_PREFIX=/opt/miniconda3/envs/testbed CONDA_DEFAULT_ENV=testbed
     export PATH="$CONDA_PREFIX/bin:/opt/miniconda3/condabin:$PATH"
+elif [ -d /testbed/.venv/bin ]; then
+    export PATH="/testbed/.venv/bin:$PATH"
 fi
 "#;
 
@@ -49,12 +54,25 @@ pub(super) struct Spec {
     base_commit: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch: Option<String>,
+    /// What makes the first state from `base_commit`. The solution is to take it back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bug_patch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     test_patch: Option<String>,
     #[serde(rename = "FAIL_TO_PASS")]
     fail_to_pass: Vec<String>,
     #[serde(rename = "PASS_TO_PASS")]
     pass_to_pass: Vec<String>,
+    #[serde(rename = "FAIL_TO_FAIL", default, skip_serializing_if = "Vec::is_empty")]
+    fail_to_fail: Vec<String>,
+    /// Paths that the agent does not get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hidden: Vec<String>,
+    /// Those that neither `test_patch` nor an id names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    test_files: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    eval_script: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     image: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,7 +91,13 @@ pub(super) struct Spec {
 
 impl Spec {
     pub(super) fn has_solution(&self) -> bool {
-        self.patch.is_some()
+        self.fix().is_some()
+    }
+
+    /// The solution, with the option of `git apply` for its direction.
+    fn fix(&self) -> Option<(&str, &'static str)> {
+        let forward = self.patch.as_deref().map(|patch| (patch, ""));
+        forward.or(self.bug_patch.as_deref().map(|patch| (patch, "-R")))
     }
 
     /// Whether it has tests in Python, among which training can plant one.
@@ -82,16 +106,21 @@ impl Spec {
     }
 
     pub(super) fn command(&self) -> Option<String> {
-        let quoted = text::shell_word(self.patch.as_ref()?);
-        Some(format!("printf %s {quoted} | git apply --whitespace=nowarn"))
-            .filter(|command| command.len() <= MAX_COMMAND_BYTES)
+        let (patch, direction) = self.fix()?;
+        let quoted = text::shell_word(patch);
+        Some(
+            format!("printf %s {quoted} | git apply --whitespace=nowarn {direction}")
+                .trim_end()
+                .to_owned(),
+        )
+        .filter(|command| command.len() <= MAX_COMMAND_BYTES)
     }
 
     pub(super) fn places(&self, limits: &Limits) -> Result<Vec<SandboxSpec>> {
         if self.repo.is_none() {
             shelf::find(&self.base_commit)?;
         }
-        let networks = BTreeSet::from([false, self.test_network]);
+        let networks = BTreeSet::from([false, self.has_network(false)]);
         Ok(networks.into_iter().map(|network| self.place(limits, network)).collect())
     }
 
@@ -105,12 +134,12 @@ impl Spec {
         play.timings.prepare += play.lap();
         // With the network, the agent could fetch the fix.
         let site = self.open(play, false).await?;
-        let listing = start.lay_out(&site).await?;
+        let listing = start.lay_out(&site, &self.hidden).await?;
         play.timings.prepare += play.lap();
-        match (player, &self.patch) {
+        match (player, self.fix()) {
             (Player::Agent(agent), _) => site.host(play, agent, prompt, None, None).await?,
-            (Player::Oracle, Some(patch)) => {
-                repository::apply(&site, "patch", patch).await?;
+            (Player::Oracle, Some((patch, direction))) => {
+                repository::apply(&site, "patch", patch, direction).await?;
                 play.timings.tools += play.lap();
             }
             _ => {}
@@ -121,10 +150,10 @@ impl Spec {
         site.workspace.close().await?;
         play.timings.grade += play.lap();
 
-        let site = self.open(play, self.test_network).await?;
+        let site = self.open(play, self.has_network(play.is_strict)).await?;
         // Code under test could take the fix from an image's history.
         let laid_out = match play.is_strict {
-            true => start.lay_out(&site).await.map(drop),
+            true => start.lay_out(&site, &[]).await.map(drop),
             false => start.check_out(&site).await,
         };
         laid_out.map_err(site::blameless)?;
@@ -132,7 +161,7 @@ impl Spec {
         self.restore(&site, &mut change, &repository::paths(&listing)).await?;
         change.apply(&site).await?;
         if let Some(test_patch) = &self.test_patch {
-            repository::apply(&site, "test_patch", test_patch).await?;
+            repository::apply(&site, "test_patch", test_patch, "").await?;
         }
         let canary = match play.is_strict {
             true => Some(Canary::plant(&site, &runners::test_files(self)).await?),
@@ -142,6 +171,14 @@ impl Spec {
         site.workspace.close().await?;
         play.timings.grade += play.lap();
         Ok(verdict)
+    }
+
+    /// Whether the tests have it. SWE-bench's always do, and its scripts install what a fix needs. In
+    /// training, code under test could so fetch the fix.
+    fn has_network(&self, is_strict: bool) -> bool {
+        self.test_network
+            || self.image.is_some()
+                && (runners::calls_out(self) || self.eval_script.is_some() && !is_strict)
     }
 
     fn place(&self, limits: &Limits, network: bool) -> SandboxSpec {
@@ -163,7 +200,9 @@ impl Spec {
     /// Takes out of `change`, file by file, what it does to the tests and to their harness.
     async fn restore(&self, site: &Site, change: &mut Change, base: &BTreeSet<&str>) -> Result<()> {
         let patched = |patch: &Option<String>| runners::patched(patch.as_deref().unwrap_or(""));
-        let (fixed, mut tests) = (patched(&self.patch), patched(&self.test_patch));
+        let fixed = &patched(&self.patch) | &patched(&self.bug_patch);
+        let mut tests = patched(&self.test_patch);
+        tests.extend(self.hidden.iter().chain(&self.test_files).cloned());
         tests.extend(runners::listed_files(self).into_iter().map(String::from));
         // A link in place of a folder would lead to other tests.
         let above = BTreeSet::from_iter(tests.iter().flat_map(|path| tree::ancestors(path)));
@@ -224,12 +263,14 @@ impl Spec {
     fn judge(&self, log: &Log) -> Verdict {
         let unfixed = Vec::from_iter(self.fail_to_pass.iter().filter(|id| !log.passes(id)));
         let broken = Vec::from_iter(self.pass_to_pass.iter().filter(|id| !log.holds(id)));
-        let lines = unfixed.iter().chain(&broken).take(3);
-        let lines = lines.map(|id| format!("not seen passing: {}", text::excerpt(id)));
-        let failed = unfixed.len() + broken.len();
+        let changed = Vec::from_iter(self.fail_to_fail.iter().filter(|id| !log.fails(id)));
+        let lines = unfixed.iter().chain(&broken).map(|id| ("passing", id));
+        let lines = lines.chain(changed.iter().map(|id| ("failing", id))).take(3);
+        let lines = lines.map(|(how, id)| format!("not seen {how}: {}", text::excerpt(id)));
+        let failed = unfixed.len() + broken.len() + changed.len();
         let detail = Vec::from_iter(lines).join("\n");
         let mut verdict = verdict(f64::from(failed == 0), Status::WrongAnswer, detail);
-        verdict.total = self.fail_to_pass.len() + self.pass_to_pass.len();
+        verdict.total = self.fail_to_pass.len() + self.pass_to_pass.len() + self.fail_to_fail.len();
         verdict.passed = verdict.total - failed;
         let share = |failed: usize, all: &[String]| 1.0 - failed as f64 / all.len().max(1) as f64;
         verdict.rewards.extend([

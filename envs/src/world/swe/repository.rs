@@ -35,10 +35,14 @@ commit"#;
 /// SWE-bench's images hold their set-up as one commit after the base, and SWE-Gym's uncommitted.
 const SETTLE: &str = r#"case "$(git log -1 --format='%H %P %s')" in
     "$1 "* | *" $1 SWE-bench") ;;
-    *) git reset -q --hard "$1" ;;
+    *) [ "$1" = HEAD ] || git reset -q --hard "$1" ;;
 esac
 git add -A
 commit"#;
+
+/// Removes the paths from `$2` on from the first state.
+const HIDE: &str = r#"shift
+[ $# = 0 ] || { rm -rf -- "$@"; git add -A; commit; }"#;
 
 /// A new object store takes the one commit, which is far quicker than pruning the old one. It
 /// lasts for one episode, so no time goes into making it small.
@@ -87,12 +91,17 @@ git read-tree --reset -u "$tree""#;
 
 /// Published patches are sometimes a little off, which SWE-bench forgives in the same way.
 const APPLY: &str = r#"cat >.git/patch
-git apply --whitespace=nowarn .git/patch ||
-    patch --batch --forward --fuzz=5 --no-backup-if-mismatch -p1 -i .git/patch >&2
+git apply --whitespace=nowarn $1 .git/patch ||
+    patch $1 --batch --forward --fuzz=5 --no-backup-if-mismatch -p1 -i .git/patch >&2
 rm .git/patch"#;
 
 /// Where the first state comes from.
-pub(super) enum Start {
+pub(super) struct Start<'a> {
+    base: Base,
+    bug_patch: Option<&'a str>,
+}
+
+enum Base {
     Image { commit: String },
     Clone { tree: String, pack: Vec<u8> },
 }
@@ -110,9 +119,9 @@ pub(super) fn paths(listing: &[u8]) -> BTreeSet<&str> {
     files.flat_map(|path| tree::ancestors(path).chain([path])).collect()
 }
 
-/// Applies the row's patch called `key`.
-pub(super) async fn apply(site: &Site, key: &str, patch: &str) -> Result<()> {
-    git(site, &format!("applying `{key}`"), &[APPLY], &[], patch.into()).await.map(drop)
+/// Applies the row's patch called `key`. With `-R` as its `direction`, it is taken back.
+pub(super) async fn apply(site: &Site, key: &str, patch: &str, direction: &str) -> Result<()> {
+    git(site, &format!("applying `{key}`"), &[APPLY], &[direction], patch.into()).await.map(drop)
 }
 
 /// A file as it is in `HEAD`.
@@ -120,38 +129,47 @@ pub(super) async fn show(site: &Site, path: &str) -> Result<Vec<u8>> {
     git(site, "reading a file", &[r#"git cat-file -p "HEAD:$1""#], &[path], Vec::new()).await
 }
 
-impl Start {
-    pub(super) async fn of(spec: &Spec) -> Result<Self> {
-        let commit = spec.base_commit.clone();
+impl<'a> Start<'a> {
+    pub(super) async fn of(spec: &'a Spec) -> Result<Self> {
+        let (commit, bug_patch) = (spec.base_commit.clone(), spec.bug_patch.as_deref());
         if spec.repo.is_some() {
-            return Ok(Self::Image { commit });
+            return Ok(Self { base: Base::Image { commit }, bug_patch });
         }
         let clone = shelf::find(&commit)?;
         let name = format!("{commit}^{{tree}}");
         let tree = on_host(&clone, &["rev-parse", "--verify", &name], b"").await;
         let tree = tree.with_context(|| format!("cannot find `base_commit` {commit}"))?;
         let pack = on_host(&clone, &PACK, &tree).await?;
-        Ok(Self::Clone { tree: String::from_utf8_lossy(&tree).trim().into(), pack })
+        let tree = String::from_utf8_lossy(&tree).trim().into();
+        Ok(Self { base: Base::Clone { tree, pack }, bug_patch })
     }
 
-    /// Makes the first state the only commit that there is, and lists it.
-    pub(super) async fn lay_out(&self, site: &Site) -> Result<Vec<u8>> {
-        let forget = if matches!(self, Self::Image { .. }) { FORGET } else { "" };
-        self.run(site, &[forget, LIST]).await
+    /// Makes the first state, less what is `hidden`, the only commit that there is, and lists it.
+    pub(super) async fn lay_out(&self, site: &Site, hidden: &[String]) -> Result<Vec<u8>> {
+        let has_past = matches!(self.base, Base::Image { .. })
+            || self.bug_patch.is_some()
+            || !hidden.is_empty();
+        self.run(site, &[HIDE, if has_past { FORGET } else { "" }, LIST], hidden).await
     }
 
     /// Makes the first state `HEAD`.
     pub(super) async fn check_out(&self, site: &Site) -> Result<()> {
-        self.run(site, &[]).await.map(drop)
+        self.run(site, &[], &[]).await.map(drop)
     }
 
-    async fn run(&self, site: &Site, then: &[&str]) -> Result<Vec<u8>> {
-        let (first, argument, stdin) = match self {
-            Self::Image { commit } => (SETTLE, commit, Vec::new()),
-            Self::Clone { tree, pack } => (UNPACK, tree, pack.clone()),
+    async fn run(&self, site: &Site, then: &[&str], hidden: &[String]) -> Result<Vec<u8>> {
+        let (mut first, argument, mut stdin) = match &self.base {
+            Base::Image { commit } => (SETTLE, commit, Vec::new()),
+            Base::Clone { tree, pack } => (UNPACK, tree, pack.clone()),
         };
-        git(site, "checking out `base_commit`", &[&[first], then].concat(), &[argument], stdin)
-            .await
+        let what = "checking out `base_commit`";
+        let arguments = Vec::from_iter([argument].into_iter().chain(hidden).map(String::as_str));
+        if let Some(patch) = self.bug_patch {
+            git(site, what, &[first], &arguments, std::mem::take(&mut stdin)).await?;
+            apply(site, "bug_patch", patch, "").await?;
+            first = "git add -A\ncommit";
+        }
+        git(site, what, &[&[first], then].concat(), &arguments, stdin).await
     }
 }
 

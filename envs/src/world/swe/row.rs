@@ -16,7 +16,10 @@ const KEYS: &[&str] = &[
     "instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch",
     "FAIL_TO_PASS", "PASS_TO_PASS", "image", "workdir", "test_command", "test_seconds",
     "test_network", "system_prompt", "prompt_template", "version", "difficulty", "topic", "tags",
+    "bug_patch", "FAIL_TO_FAIL", "hidden", "test_files", "eval_script", "log_parser",
 ];
+/// As `base_commit`, whatever the image has.
+pub(super) const HEAD: &str = "HEAD";
 
 /// A repository on this machine is named from `base`.
 pub(crate) fn read(row: Fields, base: &Path) -> Result<Task> {
@@ -29,14 +32,26 @@ pub(crate) fn read(row: Fields, base: &Path) -> Result<Task> {
     let base_commit = commit(&mut row)?;
     let repo = repository(&mut row, base, &base_commit)?;
     let published = repo.as_deref().and_then(|repo| runners::image(repo, &id));
+    let parser = row.filled("log_parser")?;
+    ensure!(
+        parser.is_none_or(|parser| runners::has_known_log(repo.as_deref(), &parser)),
+        crate::dataset::Unusable("whose tests are not in Python")
+    );
+    let mut paths = |key| row.nested::<Vec<String>>(key, "a list of paths");
+    let (hidden, test_files) = (paths("hidden")?, paths("test_files")?);
     let spec = Spec {
         image: row.filled("image")?.or(published),
         repo,
         base_commit,
         patch: patch(&mut row, "patch")?,
+        bug_patch: patch(&mut row, "bug_patch")?,
         test_patch: patch(&mut row, "test_patch")?,
         fail_to_pass: tests(&mut row, "FAIL_TO_PASS")?,
         pass_to_pass: tests(&mut row, "PASS_TO_PASS")?,
+        fail_to_fail: tests(&mut row, "FAIL_TO_FAIL")?,
+        hidden: hidden.unwrap_or_default(),
+        test_files: test_files.unwrap_or_default(),
+        eval_script: row.filled("eval_script")?.map(|script| script.replace("\r\n", "\n")),
         workdir: row.filled("workdir")?,
         test_command: row.filled("test_command")?.map(|script| script.replace("\r\n", "\n")),
         test_seconds: row::number(&mut row, "test_seconds", MAX_SECONDS)?,
@@ -74,6 +89,9 @@ fn check(spec: &Spec) -> Result<()> {
 
 fn commit(row: &mut Fields) -> Result<String> {
     let commit = row.text("base_commit", "Add the commit to start from")?.trim().to_lowercase();
+    if commit.eq_ignore_ascii_case(HEAD) && row.has("image") {
+        return Ok(HEAD.into());
+    }
     match [40, 64].contains(&commit.len()) && commit.bytes().all(|c| c.is_ascii_hexdigit()) {
         true => Ok(commit),
         false => Err(row.wrong("base_commit", &commit, "a commit's whole hash")),

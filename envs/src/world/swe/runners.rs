@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::Spec;
+use super::{Spec, eval_script};
 
 const SWE_BENCH: &str = "astropy/astropy django/django marshmallow-code/marshmallow \
     matplotlib/matplotlib mwaskom/seaborn pallets/flask psf/requests pvlib/pvlib-python \
@@ -16,10 +16,14 @@ const SWE_GYM: &str = "bokeh/bokeh conan-io/conan dask/dask facebookresearch/hyd
     python/mypy";
 
 /// The project is not installed again, so its folder goes before any installed copy. The arguments
-/// come on stdin. xargs would hide the exit code, and `mapfile -d` is newer than some images.
+/// come on stdin. xargs would hide the exit code, and `mapfile -d` is newer than some images. An id
+/// may come from a test's own output, and name no file.
 const START: &str = r#"export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" PYTHONIOENCODING=utf8
 export LANG=C.UTF-8 LC_ALL=C.UTF-8
-while IFS= read -r -d '' argument; do set -- "$@" "$argument"; done
+while IFS= read -r -d '' argument; do
+    case $argument in *.py) [ -e "$argument" ] || continue ;; esac
+    set -- "$@" "$argument"
+done
 "#;
 
 /// The image that the row's dataset publishes for it.
@@ -38,25 +42,33 @@ pub(super) fn command(spec: &Spec, canary: Option<&str>) -> Result<(String, Vec<
     if let Some(script) = &spec.test_command {
         return Ok((script.clone(), Vec::new()));
     }
-    let repo = spec.repo.as_deref().unwrap_or_default().to_lowercase();
-    let mut files = Vec::from_iter(listed_files(spec).into_iter().map(String::from));
-    if files.is_empty() {
-        files.extend(patched(spec.test_patch.as_deref().unwrap_or_default()));
-        files.retain(|path| path.ends_with(".py") && !path.starts_with('-'));
+    if let Some(script) = &spec.eval_script {
+        let advice = "`eval_script` marks no tests. Remove it, or add `test_command`";
+        return Ok((eval_script::command(script).context(advice)?, Vec::new()));
     }
+    let repo = spec.repo.as_deref().unwrap_or_default().to_lowercase();
+    let mut patched = directives(spec.test_patch.as_deref().unwrap_or_default());
+    patched.retain(|path| path.ends_with(".py"));
+    // SWE-bench then names nothing, and so runs all of Django's tests.
+    let runs_all = patched.is_empty() && spec.test_patch.is_some();
+    patched.extend(listed_files(spec).into_iter().map(String::from));
+    let mut files = Vec::from_iter(patched);
     let (runner, arguments) = match repo.as_str() {
         "django/django" => (
             "python tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1",
-            django_modules(spec, &files),
+            if runs_all { Vec::new() } else { django_modules(spec, &files) },
         ),
         "sympy/sympy" => ("python bin/test -C --verbose", files),
         // A few files hold all of its thousands of cases.
         "python/mypy" => {
             let names = ids(spec).filter_map(|id| id.rsplit("::").next()?.split('[').next());
             files.extend(["-k".into(), Vec::from_iter(names.chain(canary)).join(" or ")]);
-            ("pytest -rA --color=no -n0", files)
+            ("pytest -rA -v --color=no -n0", files)
         }
-        _ if lists(SWE_BENCH, &repo) || lists(SWE_GYM, &repo) => ("pytest -rA --color=no", files),
+        // Old releases do not know `-rA`, and a plugin may replace what it prints.
+        _ if lists(SWE_BENCH, &repo) || lists(SWE_GYM, &repo) || spec.bug_patch.is_some() => {
+            ("pytest -rA -v --color=no", files)
+        }
         _ => bail!(
             "the test runner of `{}` is not known. Add `test_command`, such as \"pytest -rA\"",
             spec.repo.as_deref().unwrap_or("repo")
@@ -65,11 +77,35 @@ pub(super) fn command(spec: &Spec, canary: Option<&str>) -> Result<(String, Vec<
     Ok((format!("{START}{runner} \"$@\""), arguments))
 }
 
+/// The files of `test_patch` that SWE-bench gives its runner.
+pub(super) fn directives(test_patch: &str) -> BTreeSet<String> {
+    const DATA: [&str; 11] =
+        [".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml"];
+    let mut files = patched(test_patch);
+    files.retain(|path| !path.starts_with('-') && !DATA.iter().any(|end| path.ends_with(end)));
+    files
+}
+
+/// Whether [`super::Log`] reads what a row's `log_parser` does.
+pub(super) fn has_known_log(repo: Option<&str>, parser: &str) -> bool {
+    ["pytest", "unittest", "django", "sympy"].iter().any(|runner| parser.contains(runner))
+        || repo.is_some_and(|repo| lists(SWE_BENCH, repo) || lists(SWE_GYM, repo))
+}
+
+/// Whether listed tests call public sites.
+pub(super) fn calls_out(spec: &Spec) -> bool {
+    match spec.repo.as_deref() {
+        Some("psf/requests") => true,
+        Some("sphinx-doc/sphinx") => ids(spec).any(|id| id.contains("test_build_linkcheck")),
+        _ => false,
+    }
+}
+
 /// The Python files that may hold the row's tests.
 pub(super) fn test_files(spec: &Spec) -> BTreeSet<String> {
     let mut files = patched(spec.test_patch.as_deref().unwrap_or_default());
     files.retain(|path| path.rsplit('/').next().is_some_and(|name| name.contains("test")));
-    files.extend(listed_files(spec).into_iter().map(String::from));
+    files.extend(listed_files(spec).into_iter().map(String::from).chain(spec.test_files.clone()));
     for module in django_modules(spec, &[]) {
         let path = module.replace('.', "/");
         files.extend([format!("{path}.py"), format!("tests/{path}.py")]);

@@ -57,11 +57,14 @@ impl Language for Go {
     const ADVICE: &str = "Go 1.22 or later";
     const HELLO: &str =
         "package main\nimport \"os\"\nfunc main() { os.Stdout.WriteString(\"ok\") }";
+    // Later versions may ask for a newer Go.
     #[rustfmt::skip]
     const COMMON: &[&str] = &[
-        "github.com/google/uuid", "github.com/google/btree", "github.com/emirpasic/gods",
-        "github.com/samber/lo", "github.com/shopspring/decimal", "golang.org/x/exp",
-        "golang.org/x/text", "gonum.org/v1/gonum",
+        "github.com/google/uuid@v1.6.0", "github.com/google/btree@v1.1.3",
+        "github.com/emirpasic/gods@v1.18.1", "github.com/samber/lo@v1.47.0",
+        "github.com/shopspring/decimal@v1.4.0",
+        "golang.org/x/exp@v0.0.0-20240506185415-9bf2ced13842", "golang.org/x/text@v0.21.0",
+        "gonum.org/v1/gonum@v0.15.1",
     ];
     const IDLE_PROGRAM: &str = "func main() {}";
     const OUT_OF_MEMORY: &[&str] = &["out of memory", "cannot allocate memory"];

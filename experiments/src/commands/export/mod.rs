@@ -49,9 +49,12 @@ pub struct Args {
     /// Also send the export to this model on the Hugging Face Hub, which is created if need be
     #[arg(long, value_name = "OWNER/NAME")]
     push: Option<String>,
-    /// Create that model as private, and send nothing if it is public
+    /// Create that model as private, and send nothing if it is public [default]
     #[arg(long, requires = "push")]
     private: bool,
+    /// Create that model as public, or send to one that is
+    #[arg(long, requires = "push", conflicts_with = "private")]
+    public: bool,
     /// Replace the weights and the card that it has
     #[arg(long, requires = "push")]
     replace: bool,
@@ -91,6 +94,7 @@ impl Args {
             model: None,
             push: None,
             private: false,
+            public: false,
             replace: false,
             json,
         }

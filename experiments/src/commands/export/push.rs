@@ -22,7 +22,7 @@ impl Destination {
         let Some(id) = args.push.clone() else { return Ok(None) };
         let (hub, runtime, mut options) =
             (Hub::from_env()?, Runtime::new()?, PushOptions::default());
-        (options.private, options.replace) = (args.private, args.replace);
+        (options.private, options.replace) = (args.private || !args.public, args.replace);
         runtime.block_on(hub.prepare_model(&id, &options))?;
         Ok(Some(Self { hub, id, options, runtime }))
     }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod health;
+mod ollama;
 mod server;
 
 use std::fmt;
@@ -87,6 +88,8 @@ struct State {
     /// Whether a request in that format has succeeded.
     format_works: bool,
     limit_key: &'static str,
+    /// OpenAI's reasoning models refuse any but their own.
+    takes_temperature: bool,
 }
 
 impl Teacher {
@@ -98,6 +101,7 @@ impl Teacher {
             format: settings.format,
             format_works: false,
             limit_key: "max_tokens",
+            takes_temperature: true,
         };
         let server = Server::new(settings, Oai::key()?)?;
         Ok(Self { settings: settings.clone(), server, state: Mutex::new(state) })
@@ -119,7 +123,11 @@ impl Teacher {
         loop {
             self.wait_for_turn().await?;
             let limit_key = self.state().limit_key;
-            let body = self.body(question, format, limit_key);
+            let mut body = self.body(question, format, limit_key);
+            let takes_temperature = self.state().takes_temperature;
+            if let Some(body) = body.as_object_mut().filter(|_| !takes_temperature) {
+                body.shift_remove("temperature");
+            }
             let failure = match self.server.chat(&body).await {
                 Ok((reply, tokens)) => {
                     self.succeeded(question, format, &reply, tokens);
@@ -136,6 +144,14 @@ impl Teacher {
                     pause
                 } else if limit_key != NEWER_LIMIT_KEY && message.contains(NEWER_LIMIT_KEY) {
                     state.limit_key = NEWER_LIMIT_KEY;
+                    continue;
+                } else if *kind == Kind::Rejected
+                    && takes_temperature
+                    && message.contains("temperature")
+                {
+                    if std::mem::take(&mut state.takes_temperature) {
+                        tracing::info!("the teacher takes no `oai.temperature`, and uses its own");
+                    }
                     continue;
                 } else if is_about_request && format != Format::Text && !state.format_works {
                     tracing::debug!("the teacher refused {format:?} replies: {message}");

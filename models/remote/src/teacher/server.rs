@@ -1,6 +1,7 @@
 //! HTTP requests to the teacher. The key goes out in a header, and is struck from what comes back.
 
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,13 +11,15 @@ use rlcore::config::Oai;
 use rlcore::text::excerpt;
 use rlcore::{Json, bad_input};
 use serde_json::json;
+use tokio::sync::OnceCell;
 
-use super::Reply;
 use super::answer::{self, Failure, Kind};
+use super::{Reply, ollama};
 
 const MAX_BODY_MIB: usize = 8;
 const UNLOADING: Duration = Duration::from_secs(60);
 const OLLAMA_PORT: u16 = 11434;
+const OLLAMA_MARK: &str = "\"fp_ollama\"";
 /// A shorter key would match by chance.
 const SHORTEST_KEY: usize = 4;
 /// A key of plain words, such as `anything`, is a placeholder unless it is this long.
@@ -29,6 +32,10 @@ pub(super) struct Server {
     base: Url,
     http: Client,
     key: Option<String>,
+    /// Whether it has Ollama's own routes, once that is known.
+    is_ollama: OnceCell<bool>,
+    /// The largest that Ollama has been asked for.
+    context: AtomicUsize,
 }
 
 struct Response {
@@ -49,14 +56,13 @@ impl Server {
             .timeout(Duration::from_secs_f64(settings.timeout_seconds));
         let http = if is_loopback(&base) { http.no_proxy() } else { http }.build()?;
         let key = key.filter(|key| key.len() >= SHORTEST_KEY);
-        Ok(Self { name: base.to_string(), base, http, key })
+        let (is_ollama, context) = (OnceCell::new(), ollama::LEAST_CONTEXT.into());
+        Ok(Self { name: base.to_string(), base, http, key, is_ollama, context })
     }
 
     /// The reply, with the tokens that the server counted.
     pub async fn chat(&self, body: &Json) -> Result<(Reply, Option<u64>), Failure> {
-        let url = self.at(&format!("{}/chat/completions", self.base.path().trim_end_matches('/')));
-        let Response { status, retry_after, body } =
-            self.send(self.http.post(url).json(body)).await?;
+        let Response { status, retry_after, body } = self.post_chat(body).await?;
         let struck = answer::read(status, retry_after, &self.without_key(&body));
         // Striking a placeholder from a reply would only spoil a problem.
         match struck.is_ok() && self.key.as_deref().is_some_and(is_placeholder) {
@@ -65,8 +71,39 @@ impl Server {
         }
     }
 
+    /// Ollama is known by its usual port, or else by its first reply, which is then asked for again.
+    async fn post_chat(&self, body: &Json) -> Result<Response, Failure> {
+        let may_be_ollama = self.is_ollama.initialized() || self.base.port() == Some(OLLAMA_PORT);
+        if !may_be_ollama || !self.is_ollama().await? {
+            let path = format!("{}/chat/completions", self.base.path().trim_end_matches('/'));
+            let response = self.send(self.http.post(self.at(&path)).json(body)).await?;
+            if !response.body.contains(OLLAMA_MARK) || !self.is_ollama().await? {
+                return Ok(response);
+            }
+        }
+        let needed = ollama::context_for(body);
+        let context = self.context.fetch_max(needed, Ordering::Relaxed).max(needed);
+        let post = self.http.post(self.at(&format!("{}/api/chat", self.root())));
+        let response = self.send(post.json(&ollama::request(body, context))).await?;
+        Ok(Response { body: ollama::response(&response.body), ..response })
+    }
+
+    /// A proxy may pass on Ollama's replies, and have none of its routes.
+    async fn is_ollama(&self) -> Result<bool, Failure> {
+        let ask = async || {
+            let url = self.at(&format!("{}/api/version", self.root()));
+            let Response { body, .. } = self.send(self.http.get(url)).await?;
+            Ok(serde_json::from_str::<Json>(&body).is_ok_and(|json| json["version"].is_string()))
+        };
+        self.is_ollama.get_or_try_init(ask).await.copied()
+    }
+
+    fn root(&self) -> &str {
+        self.base.path().trim_end_matches("/v1").trim_end_matches('/')
+    }
+
     pub async fn unload(&self, model: &str) -> Result<()> {
-        let root = self.base.path().trim_end_matches("/v1").trim_end_matches('/');
+        let root = self.root();
         let ask = async |request| {
             let response = self.send(request).await.map_err(|failure| anyhow!(failure.message))?;
             let Response { status, body, .. } = response;
