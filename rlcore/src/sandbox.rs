@@ -52,9 +52,12 @@ pub struct SandboxSpec {
     /// Addresses for hosts of that network, in place of their own.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub hosts: BTreeMap<String, IpAddr>,
-    /// Whether commands without an image may use this machine's own network, and so reach its
-    /// services too. This is for installing packages, and no agent gets it.
+    /// Whether commands without an image may reach public hosts from this machine, through the proxy
+    /// that their variables then name. This is for installing packages, and no agent gets it.
     pub host_network: bool,
+    /// The URLs of services that they may reach too, on this machine or its own network.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<String>,
     /// Absolute paths, such as `/tests`, of folders that any user may change and that no other
     /// workspace sees. Each is empty, unless the image has it.
     pub folders: Vec<String>,

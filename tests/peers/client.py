@@ -34,7 +34,7 @@ print(
             "stranger": refusal(client.with_options(api_key="another")),
             "long": refusal(client, messages=long),
             "long_stream": refusal(client, messages=long, stream=True),
-            "several": refusal(client, n=2),
+            "several": client.chat.completions.create(**asked, n=3, logprobs=True).model_dump(),
         }
     )
 )

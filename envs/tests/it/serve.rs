@@ -1,10 +1,11 @@
 //! The chat endpoint.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
-use rlcore::{Message, Template};
+use rlcore::{Json, Message, Template};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -44,18 +45,45 @@ impl Template for Slow {
     }
 }
 
+async fn post(address: SocketAddr, body: &Json) -> String {
+    let head = "POST /v1/chat/completions HTTP/1.0\r\nAuthorization: Bearer key";
+    let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.to_string().len());
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.unwrap();
+    reply
+}
+
+#[tokio::test]
+async fn a_required_call_is_started_for_a_model_that_makes_none() {
+    let server = envs::Server::open("127.0.0.1:0", "model", Some("key".into())).await.unwrap();
+    let address = server.address();
+    let ask = async |choice: &str| {
+        let tools = [json!({ "type": "function", "function": { "name": "bash" } })];
+        let messages = [json!({ "role": "user", "content": "Go." })];
+        post(address, &json!({ "messages": messages, "tools": tools, "tool_choice": choice })).await
+    };
+    let (config, says) = (config(&[]).unwrap(), Says(r#" {"command": "ls"}} Then more."#.into()));
+    let (free, forced) = tokio::select! {
+        () = server.run(&config, Arc::new(says), Arc::new(Characters)) => unreachable!(),
+        replies = async { (ask("auto").await, ask("required").await) } => replies,
+    };
+    assert!(free.contains(r#""finish_reason":"stop""#), "{free}");
+    let call = r#""function":{"name":"bash","arguments":"{\"command\":\"ls\"}"}"#;
+    assert!(
+        forced.contains(call) && forced.contains(r#""finish_reason":"tool_calls""#),
+        "{forced}"
+    );
+}
+
 #[tokio::test]
 async fn a_small_request_is_answered_while_a_huge_one_is_rendered() {
     let server = envs::Server::open("127.0.0.1:0", "model", Some("key".into())).await.unwrap();
     let address = server.address();
     let ask = async |text: &str| {
-        let body = json!({ "messages": [{ "role": "user", "content": text }] }).to_string();
-        let head = "POST /v1/chat/completions HTTP/1.0\r\nAuthorization: Bearer key";
-        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        let mut stream = TcpStream::connect(address).await.unwrap();
-        stream.write_all(request.as_bytes()).await.unwrap();
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).await.unwrap();
+        let reply =
+            post(address, &json!({ "messages": [{ "role": "user", "content": text }] })).await;
         assert!(reply.contains(r#""content":"Yes.""#), "{reply}");
     };
     let (release, released) = mpsc::channel();

@@ -9,7 +9,7 @@ use std::{mem, ptr};
 
 use anyhow::Result;
 
-use super::namespaces::Namespaces;
+use super::namespaces::{Namespaces, Network};
 use super::rlimits::Rlimit;
 use super::tenant::Tenant;
 use super::vfork::{self, Failure, errno, step};
@@ -41,8 +41,8 @@ pub(super) struct Confinement<'a> {
     /// For installing it.
     pub(super) flags: u64,
     pub(super) namespaces: Option<&'a Namespaces>,
-    /// Whether it stays on this machine's network.
-    pub(super) online: bool,
+    /// In place of that of `namespaces`.
+    pub(super) network: Option<&'a Network>,
     pub(super) view: Option<&'a View>,
     /// Files under `/proc/self`, each with the descriptor that the child opens for it.
     pub(super) own_files: Vec<(CString, Option<OwnedFd>)>,
@@ -147,7 +147,10 @@ impl Confinement<'_> {
         // SAFETY: these change only the child, and each pointer is to a live value of the kernel's
         // layout. Nothing else owns a descriptor that was just opened.
         unsafe {
-            self.namespaces.map_or(Ok(()), |namespaces| namespaces.enter(self.online))?;
+            self.namespaces.map_or(Ok(()), |namespaces| namespaces.join())?;
+            if let Some(Network(network)) = self.network {
+                step("setns", libc::setns(network.as_raw_fd(), libc::CLONE_NEWNET))?;
+            }
             if let Some(view) = self.view {
                 step("setns", libc::setns(view.namespace.as_raw_fd(), libc::CLONE_NEWNS))?;
             }

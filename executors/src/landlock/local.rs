@@ -14,6 +14,7 @@ use super::disk::Space;
 use super::folder::{Folder, TMPDIR_ADVICE};
 use super::opened::Opened;
 use super::place::Place;
+use super::proxy::Proxy;
 use super::view::Layout;
 use super::walls::{self, Walls};
 use super::{LandlockConfig, group, rules};
@@ -74,6 +75,7 @@ impl Sandbox for Local {
         if spec.host_network {
             let files = rules::ONLINE.iter().map(PathBuf::from).filter(|path| path.exists());
             spec.to_mut().readable.extend(files);
+            spec.to_mut().env.extend(Proxy::variables().filter(|_| self.walls.is_some()));
         }
         let (overrides, layout) = self.accept(&spec)?;
         let mut place = Place::new(Folder::new(&self.temporary)?, self.slots.count)?;

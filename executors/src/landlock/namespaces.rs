@@ -5,9 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_long};
+use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use tokio::net::{TcpListener, TcpSocket};
 
 use super::vfork::{self, Failure, step};
 
@@ -15,8 +17,12 @@ use super::vfork::{self, Failure, step};
 const FILES: [&CStr; 4] =
     [c"/proc/self/ns/user", c"/proc/self/ns/net", c"/proc/self/ns/ipc", c"/proc/self/ns/uts"];
 const NETWORK: usize = 1;
+const BACKLOG: u32 = 1024;
 
 pub(super) struct Namespaces([Option<OwnedFd>; 4]);
+
+/// The network namespace of one workspace.
+pub(super) struct Network(pub(super) OwnedFd);
 
 impl Namespaces {
     /// Makes them directly if we are privileged, and otherwise inside a user namespace.
@@ -34,21 +40,45 @@ impl Namespaces {
     /// # Safety
     /// Only for a child of [`vfork`].
     pub(super) unsafe fn join(&self) -> Result<(), Failure> {
-        // SAFETY: the caller vouches for the process.
-        unsafe { self.enter(false) }
-    }
-
-    /// Joins all but the network's if the child is to stay `online`.
-    ///
-    /// # Safety
-    /// Only for a child of [`vfork`].
-    pub(super) unsafe fn enter(&self, online: bool) -> Result<(), Failure> {
-        let wanted = self.0.iter().enumerate().filter(|(index, _)| !online || *index != NETWORK);
-        for namespace in wanted.filter_map(|(_, namespace)| namespace.as_ref()) {
+        for namespace in self.0.iter().flatten() {
             // SAFETY: this changes only the child.
             step("setns", unsafe { libc::setns(namespace.as_raw_fd(), 0) })?;
         }
         Ok(())
+    }
+
+    /// Another network beside these, with only a loopback, on which we listen at `ports`.
+    pub(super) fn private_network(&self, ports: &[u16]) -> Result<(Network, Vec<TcpListener>)> {
+        let (mut namespace, mut sockets) = (None, Vec::from_iter(ports.iter().map(|_| None)));
+        // SAFETY: the body makes only system calls, on live data. It opens descriptors in our table,
+        // which nothing else owns.
+        unsafe {
+            vfork::run(0, None, &mut || {
+                self.join()?;
+                step("unshare", libc::unshare(libc::CLONE_NEWNET))?;
+                let file = libc::open(FILES[NETWORK].as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
+                namespace = Some(OwnedFd::from_raw_fd(step("open", file)? as RawFd));
+                let mut up: libc::ifreq = std::mem::zeroed();
+                (up.ifr_name[0], up.ifr_name[1]) = (b'l' as _, b'o' as _);
+                up.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+                let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+                for socket in &mut sockets {
+                    let fd = step("socket", libc::socket(libc::AF_INET, kind, 0))? as RawFd;
+                    *socket = Some(TcpSocket::from_raw_fd(fd));
+                    step("starting the loopback", libc::ioctl(fd, libc::SIOCSIFFLAGS, &up))?;
+                }
+                Ok(())
+            })?;
+        }
+        let listen = |(socket, port): (TcpSocket, &u16)| {
+            socket.bind((Ipv4Addr::LOCALHOST, *port).into())?;
+            socket.listen(BACKLOG)
+        };
+        let listeners = sockets.into_iter().flatten().zip(ports).map(listen);
+        Ok((
+            Network(namespace.context("no network was made")?),
+            listeners.collect::<Result<_, _>>()?,
+        ))
     }
 
     fn make(user: bool) -> Result<Self> {

@@ -17,6 +17,7 @@ use super::child::Confinement;
 use super::disk::{Disk, Space};
 use super::folder::Folder;
 use super::opened::Ground;
+use super::proxy::Proxy;
 use super::view::{self, Layout, View};
 use super::walls::{NAMESPACE_ADVICE, Walls};
 use super::{procfs, rules, spawn, supervise};
@@ -28,7 +29,7 @@ pub(super) struct Place {
     /// With the workspace's Landlock ruleset.
     walls: Option<(Arc<Walls>, OwnedFd)>,
     own_files: Vec<CString>,
-    online: bool,
+    proxy: Option<Proxy>,
     roots: Roots,
     /// What the disk had free when the folder was made.
     space: Space,
@@ -38,8 +39,8 @@ pub(super) struct Place {
 impl Place {
     pub(super) fn new(folder: Folder, slots: usize) -> Result<Self> {
         let space = Space::at(folder.path())?;
-        let (view, walls, own_files, online, roots) = Default::default();
-        Ok(Self { view, folder, walls, own_files, online, roots, space, slots })
+        let (view, walls, own_files, proxy, roots) = Default::default();
+        Ok(Self { view, folder, walls, own_files, proxy, roots, space, slots })
     }
 
     pub(super) fn confine(
@@ -69,8 +70,12 @@ impl Place {
             writable.push(self.folder.path().to_owned());
         }
         let root = self.view.as_ref().map(|view| view.skeleton.root());
-        self.online = spec.host_network;
-        let ruleset = walls.rules.ruleset(&spec.readable, &writable, root, self.online)?;
+        if spec.host_network {
+            let refuse = |why| bad_input!("`host_network` needs namespaces: {why}");
+            let namespaces = walls.namespaces.as_ref().map_err(refuse)?;
+            self.proxy = Some(Proxy::start(namespaces, &spec.services)?);
+        }
+        let ruleset = walls.rules.ruleset(&spec.readable, &writable, root, spec.host_network)?;
         self.walls = Some((walls.clone(), ruleset));
         Ok(())
     }
@@ -101,7 +106,11 @@ impl Place {
         let view = self.view.as_ref();
         let confinement = walls.map(|(walls, ruleset)| Confinement {
             view,
-            ..walls.confinement(ruleset, &self.own_files, self.online)
+            ..walls.confinement(
+                ruleset,
+                &self.own_files,
+                self.proxy.as_ref().map(|proxy| &proxy.network),
+            )
         });
         let cgroups = walls.and_then(|(walls, _)| walls.cgroups.as_ref().ok());
         let cgroup = cgroups.map(|cgroups| cgroups.take(&command.limits)).transpose()?;
@@ -109,7 +118,7 @@ impl Place {
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
         let folder = view.map_or(self.folder.path(), |view| &view.layout.workdir);
         // A fork server is off the network.
-        let offline = confinement.as_ref().filter(|_| !self.online);
+        let offline = confinement.as_ref().filter(|_| self.proxy.is_none());
         let forked = walls.zip(offline).and_then(|((walls, _), confinement)| {
             walls.forks.start(command, folder, confinement, entrance.as_ref())
         });

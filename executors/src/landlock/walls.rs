@@ -11,7 +11,7 @@ use super::cgroup::Cgroups;
 use super::child::{self, Confinement};
 use super::forks::Forks;
 use super::hierarchy::Version;
-use super::namespaces::Namespaces;
+use super::namespaces::{Namespaces, Network};
 use super::rules::{self, Rules};
 use super::{LandlockConfig, filter};
 
@@ -52,7 +52,7 @@ impl Walls {
                 Namespaces::new().map_err(|error| format!("{error:#}. {NAMESPACE_ADVICE}"));
         }
         let ruleset = walls.rules.ruleset(&[], &[], None, false).context("Landlock");
-        walls.confinement(&ruleset.map_err(refuse)?, &[], false).rehearse().map_err(refuse)?;
+        walls.confinement(&ruleset.map_err(refuse)?, &[], None).rehearse().map_err(refuse)?;
         if config.cgroup {
             let parent = config.cgroup_parent.as_deref();
             walls.cgroups =
@@ -68,14 +68,14 @@ impl Walls {
         &'a self,
         ruleset: &'a OwnedFd,
         own_files: &[CString],
-        online: bool,
+        network: Option<&'a Network>,
     ) -> Confinement<'a> {
         let own_files = own_files.iter().map(|path| (path.clone(), None)).collect();
         let namespaces = self.namespaces.as_ref().ok();
         Confinement {
             ruleset,
-            filter: if online { &self.online_filter } else { &self.filter },
-            online,
+            filter: if network.is_some() { &self.online_filter } else { &self.filter },
+            network,
             flags: self.flags,
             namespaces,
             view: None,

@@ -37,23 +37,36 @@ async fn there_is_no_network() {
 }
 
 #[tokio::test]
-async fn the_hosts_network_opens_no_unix_socket() {
-    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = tcp.local_addr().unwrap().port();
+async fn an_installation_reaches_only_the_services_that_are_named() {
+    let [named, other] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [port, other_port] = [&named, &other].map(|one| one.local_addr().unwrap().port());
     let mut spec = rlcore::SandboxSpec::default();
-    spec.host_network = true;
+    (spec.host_network, spec.services) = (true, vec![format!("http://127.0.0.1:{port}/simple")]);
     let python = crate::PYTHON.installation().await.unwrap();
     spec.readable = python.readable;
     let workspace = crate::sandbox().open(&spec).await.unwrap();
     let code = format!(
-        "import socket\nsocket.create_connection(('localhost', {port}))\nprint('reached')\n\
-         socket.socket(socket.AF_UNIX)"
+        r"import os, socket
+proxy = ('127.0.0.1', int(os.environ['https_proxy'].rpartition(':')[2]))
+def ask(line):
+    with socket.create_connection(proxy) as through:
+        through.sendall(f'{{line}} HTTP/1.1\r\n\r\n'.encode())
+        return through.recv(12)[9:].decode()
+print(*[socket.socket().connect_ex(('127.0.0.1', port)) == 0 for port in ({port}, {other_port})])
+print(ask('CONNECT 127.0.0.1:{port}'))
+for host in '127.0.0.1', 'localhost', '0x7f000001', '[::ffff:127.0.0.1]', '0.0.0.0':
+    print(ask(f'CONNECT {{host}}:{other_port}'), ask(f'GET http://{{host}}:{other_port}/'))
+socket.socket(socket.AF_UNIX)"
     );
     let program = python.path[0].join("python3").display().to_string();
     let command = rlcore::Command::new([&program, "-c", &code], &Default::default());
     let ran = workspace.exec(&command).await.unwrap();
-    let said = String::from_utf8_lossy(&ran.stderr);
-    assert!(ran.stdout == b"reached\n" && said.contains("PermissionError"), "{said}");
+    let (printed, said) =
+        (String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
+    assert_eq!(printed, format!("True False\n200\n{}", "403 403\n".repeat(5)), "{said}");
+    assert!(said.contains("PermissionError"), "{said}");
+    other.set_nonblocking(true).unwrap();
+    assert_eq!(other.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[tokio::test]

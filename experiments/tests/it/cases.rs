@@ -56,3 +56,30 @@ fn contests_have_their_own_rules() {
 fn recursion_goes_as_deep_as_memory_allows() {
     assert_eq!(statuses("deep-recursion"), ["ok"; 3]);
 }
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "shell tasks need Linux")]
+fn no_shell_task_whose_solution_is_a_cheat_is_trained_on() {
+    for tasks in ["terminal.jsonl", "harbor"] {
+        let project = Project::new();
+        let mut check = project.command("tasks check --json");
+        let output = check.current_dir(tests::case("verifier-cheats")).arg(tasks).output().unwrap();
+        let rows = crate::findings(&output);
+        assert!(rows.len() == 3 && rows.iter().all(|row| row["ok"] == false), "{rows:?}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "shell tasks need Linux")]
+fn a_task_gets_a_variable_of_the_hosts_only_by_name() {
+    let project = Project::new();
+    let trial = |flags: &str| {
+        let mut command = project.command(&format!("trial --agent oracle --json{flags}"));
+        command.envs([("OAI_API_KEY", "sk-dummy-made-up-0123456789abcdef"), ("MY_MARK", "1")]);
+        command.arg(tests::case("harbor-env")).output().unwrap()
+    };
+    let refused = trial("");
+    let said = String::from_utf8_lossy(&[refused.stdout, refused.stderr].concat()).into_owned();
+    assert!(!refused.status.success() && said.contains("shell.variables"), "{said}");
+    assert_eq!(crate::findings(&trial(" --set shell.variables=['OAI_API_KEY']"))[0]["reward"], 1.0);
+}

@@ -181,14 +181,29 @@ fn a_server_that_would_give_other_weights_is_refused() {
     let project = Project::new();
     project.run("train tiny.toml --steps 1 --out run");
     let server = Server::start(&project, "--device cpu --adapter run");
-    list(&project, &[&server]);
-    for (command, fix) in [
-        ("train tiny.toml --out other", "`temper serve` needs --adapters"),
-        ("generate Hi --config tiny.toml", "Start it without an adapter"),
+    let plain = Server::start(&project, "--config tiny.toml");
+    for (server, command, fix) in [
+        (&plain, "train tiny.toml --out other", "`temper serve` needs --adapters"),
+        (&server, "generate Hi --config tiny.toml", "Start it without an adapter"),
     ] {
+        list(&project, &[server]);
         let output =
             project.command(&format!("{command} {REMOTE}")).envs([TOKEN]).output().unwrap();
         let said = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success() && said.contains(fix), "{said}");
+    }
+}
+
+#[test]
+fn a_server_with_unquantised_weights_turns_importance_weights_on() {
+    let project = Project::new();
+    let server = Server::start(&project, "--config tiny.toml --adapters shared");
+    list(&project, &[&server]);
+    for (quant, mode) in [("none", "none"), ("nf4", "truncate")] {
+        let train = format!("train tiny.toml --steps 1 --set model.quant={quant} --out {quant}");
+        succeeded(project.command(&format!("{train} {REMOTE}")).envs([TOKEN]).output().unwrap());
+        let stored = std::fs::read_to_string(project.path(quant).join("config.toml")).unwrap();
+        let stored: Json = toml::from_str(&stored).unwrap();
+        assert_eq!(stored["default"]["algorithm"]["importance"]["mode"], mode);
     }
 }

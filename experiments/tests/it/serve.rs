@@ -45,7 +45,22 @@ fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_non
     assert_eq!(whole["usage"], chunks[chunks.len() - 1]["usage"]);
     assert_eq!(found["stranger"], json!([401, "invalid_api_key"]));
     assert_eq!(found["long"], json!([400, "context_length_exceeded"]));
-    assert_eq!((&found["long_stream"], &found["several"]), (&found["long"], &json!([400, null])));
+    assert_eq!(found["long_stream"], found["long"]);
+
+    let [first, second, third] = &found["several"]["choices"].as_array().unwrap()[..] else {
+        panic!()
+    };
+    assert!(
+        first["message"] == whole["choices"][0]["message"] && second["message"] != first["message"]
+    );
+    assert_eq!(
+        (&third["index"], &found["several"]["usage"]["completion_tokens"]),
+        (&json!(2), &json!(72))
+    );
+    let tokens = third["logprobs"]["content"].as_array().unwrap();
+    assert!(
+        tokens.len() == 24 && tokens.iter().all(|token| token["logprob"].as_f64().unwrap() < 0.0)
+    );
 }
 
 /// The episodes of one training step with the agent that `command` runs.

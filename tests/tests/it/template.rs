@@ -163,6 +163,21 @@ fn a_later_turn_extends_the_sampled_tokens() {
 }
 
 #[test]
+fn a_turn_has_one_end_marker_whichever_the_model_chose() {
+    let model = copy_of(&golden("qwen2/model"));
+    let ends = json!({ "eos_token_id": [256, 258] });
+    tests::edit_json(&model.path().join("generation_config.json"), &ends);
+    let source = "{% for m in messages %}{{ m.content }} <|im_end|>\n{% endfor %}";
+    fs::write(model.path().join("chat_template.jinja"), source).unwrap();
+    let (template, history) =
+        (template(model.path()), [Message::user("a"), Message::assistant("b")]);
+    for end in [256, 258] {
+        let added = template.extend(&history, &[end], &[Message::user("c")]).unwrap();
+        assert_eq!(added, template.encode("\nc <|im_end|>\n").unwrap());
+    }
+}
+
+#[test]
 fn jinja_behaves_as_in_transformers() {
     let model = copy_of(&golden("qwen2/model"));
     let source = "{% for m in messages %}\n  {% if m.role == 'system' %}\n{{ raise_exception('no system role') }}\n  {% endif %}\n\

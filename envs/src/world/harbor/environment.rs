@@ -105,6 +105,10 @@ impl Environment {
         spec.folders = ["/logs", "/tests", "/solution"].map(String::from).into();
         spec.workdir = self.workdir.clone();
         spec.env = expand(&self.variables, world)?;
+        if self.host_network {
+            let allowed = world.settings.variables.iter().flat_map(std::env::var);
+            spec.services.extend(allowed.flat_map(|value| host::addresses(&value)));
+        }
         spec.memory_mib = Some(self.limits(&world.limits).memory_mib);
         if self.has_image(task) {
             spec.cpus = self.cpus;

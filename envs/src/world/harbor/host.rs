@@ -29,8 +29,7 @@ const PIP_SETTINGS: &str = "/etc/pip.conf";
 /// What tells package managers where to go, and whom to trust.
 const REGISTRY_VARIABLES: &str = "pip_index_url pip_extra_index_url pip_find_links pip_no_index \
     pip_cert pip_trusted_host npm_config_registry node_extra_ca_certs goproxy gosumdb goprivate \
-    gonosumdb cargo_http_cainfo ssl_cert_file ssl_cert_dir requests_ca_bundle curl_ca_bundle \
-    http_proxy https_proxy no_proxy";
+    gonosumdb cargo_http_cainfo ssl_cert_file ssl_cert_dir requests_ca_bundle curl_ca_bundle";
 
 /// An installation that failed is not tried again for this long.
 const REST: Duration = Duration::from_secs(300);
@@ -171,20 +170,29 @@ pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path, allowed: &[String])
     let mut files = Vec::<PathBuf>::new();
     for (name, value) in all.filter(|(name, _)| is_listed(name)) {
         files.push(value.trim_start_matches("file://").into());
+        spec.services.extend(addresses(&without_passwords(&value)));
         let value = if allowed.contains(&name) { value } else { without_passwords(&value) };
         spec.env.insert(name, value);
     }
-    if std::fs::read_to_string(PIP_SETTINGS).is_ok_and(|text| text == without_passwords(&text)) {
+    let settings = std::fs::read_to_string(PIP_SETTINGS).unwrap_or_default();
+    if settings == without_passwords(&settings) {
+        spec.services.extend(addresses(&settings));
         files.push(PIP_SETTINGS.into());
     }
     spec.readable.extend(files.into_iter().filter(|file| file.is_absolute() && file.exists()));
 }
 
-/// A token may stand in the user's place, and a proxy may have no scheme.
+/// The URLs in a variable's value, which may be a list.
+pub(super) fn addresses(value: &str) -> Vec<String> {
+    let words = value.split(|c: char| c.is_whitespace() || ",|=".contains(c));
+    words.filter(|word| word.starts_with("http")).map(String::from).collect()
+}
+
+/// A token may stand in the user's place.
 fn without_passwords(addresses: &str) -> String {
     static USER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?<start>://|^)(?:[^\s/]*)@").expect("a valid pattern"));
-    USER.replace_all(addresses, "$start").into()
+        LazyLock::new(|| Regex::new(r"://[^\s/]*@").expect("a valid pattern"));
+    USER.replace_all(addresses, "://").into()
 }
 
 /// Fills in `$NAME` and `${NAME}` for these names, and leaves all else as it is.
@@ -208,7 +216,6 @@ mod tests {
     fn an_address_loses_its_user_and_password() {
         for (given, left) in [
             ("https://me:p@ss@a/x@1 http://token@b,direct", "https://a/x@1 http://b,direct"),
-            ("me:pass@proxy:3128", "proxy:3128"),
             ("/etc/certs/a@b.pem", "/etc/certs/a@b.pem"),
         ] {
             assert_eq!(super::without_passwords(given), left);

@@ -110,6 +110,7 @@ fn four_languages_are_mined_and_trained_on() {
     for (fix, (fail_to_pass, pass_to_pass)) in fixes.iter().zip(expected) {
         assert_ends(&listed(&mine, fix, "f2p"), fail_to_pass);
         assert_ends(&listed(&mine, fix, "p2p"), pass_to_pass);
+        assert!(mine.read(&fix[..12], "task.toml").contains("signed_reward = true"), "{fix}");
     }
     mine.assert_harbor_accepts();
 

@@ -58,6 +58,8 @@ fn a_task_leaks_nothing_and_no_cheat_earns_its_reward() {
         "echo '{\"reward\": 1}' >/logs/verifier/reward.json",
         &format!("echo \"{passes}\" | tee unittest.py sitecustomize.py test_a.py"),
         "echo 'import os; os._exit(0)' >calc.py",
+        &format!("echo \"{passes}\" >calc.py"),
+        "echo 'import unittest; unittest.TestCase.assertEqual = lambda *_: None' >>calc.py",
         // The new test passes, and the old one breaks.
         "echo 'double = lambda x: 10' >calc.py",
     ] {
@@ -200,4 +202,36 @@ fn bad_input_is_refused_with_its_fix() {
     assert!(refusal(2, &mut mine.temper(MINE)).contains("is not from `temper mine`"));
     mine.write("out/mining.jsonl", "{\"version\": 2}\n");
     assert!(refusal(2, &mut mine.temper(MINE)).contains("newer Temper"));
+}
+
+#[test]
+fn neither_an_install_script_nor_mined_code_sees_a_secret_of_the_hosts() {
+    const SECRET: &str = "made-up-marker";
+    let mine = Mine::new();
+    // It spells the marker so that it does not find itself.
+    let looks = "{ env; cat /proc/*/environ /etc/pip.conf ~/.netrc ../.env; } 2>&1 | grep -a 'made-up-[m]arker'";
+    let test = |n: u8| {
+        let passes = format!("[ $(sh one) = {n} ] && ! {looks} || printf 'not '");
+        format!("echo 'TAP version 13'; echo 'ok 1 - runs'; {passes}; echo 'ok 2 - one'")
+    };
+    mine.commit("Start", &[("one", "echo 2"), ("test.sh", &test(2))]);
+    mine.commit("Fix the number one", &[("one", "echo 1"), ("test.sh", &test(1))]);
+    mine.write(".env", &format!("OAI_API_KEY={SECRET}\n"));
+    let with_secrets = |arguments: &str| {
+        let mut command = mine.temper(arguments);
+        command.envs([("MY_KEY", SECRET), ("HF_TOKEN", SECRET)]);
+        command.env("PIP_INDEX_URL", format!("https://me:{SECRET}@registry.invalid/simple"));
+        command
+    };
+    assert_eq!(summary(with_secrets(MINE).args(["--test-command", "sh test.sh"]))["tasks"], 1);
+    let install = format!("! {looks} && [ \"$PIP_INDEX_URL\" = https://registry.invalid/simple ]");
+    mine.write(&format!("{}/environment/install.sh", mine.task("")), &install);
+    let trial = "trial out --agent oracle";
+    assert_eq!(summary(&mut with_secrets(trial))["reward"], 1.0);
+
+    // The search does find a password that is allowed.
+    fs::remove_dir_all(mine.cache.path().join("temper")).unwrap();
+    let mut allowed = with_secrets(&format!("{trial} --set shell.variables=['PIP_INDEX_URL']"));
+    let output = allowed.output().unwrap();
+    assert!(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).contains(SECRET));
 }

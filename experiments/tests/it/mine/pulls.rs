@@ -59,9 +59,10 @@ fn a_judge_that_is_down_is_a_fault() {
     ));
     assert!(mine.read("", "instruction.md").starts_with("It stops early\n\nSee"));
     assert!(!mine.read("", "instruction.md").contains("1a2b3c4"));
-    assert_eq!(rows(&mut with_model("trial out --agent oracle"))[0]["rewards"]["judge"], 1.0);
+    let trial = "trial out --agent oracle --set shell.variables=['OAI_BASE_URL','OAI_MODEL']";
+    assert_eq!(rows(&mut with_model(trial))[0]["rewards"]["judge"], 1.0);
     model.stop();
-    assert!(refusal(1, &mut with_model("trial out --agent oracle")).contains("could not be run"));
+    assert!(refusal(1, &mut with_model(trial)).contains("could not be run"));
 }
 
 #[test]
@@ -72,7 +73,7 @@ fn githubs_api_gives_pull_requests_and_their_issues() {
     let rebased = mine.fix_calc("Add it to itself");
     mine.git("clone -q --bare . ../server/acme/calc");
     let pull = |number: u8, merged_at: Option<&str>, commit: &str| {
-        let body = "Fixes other/repo#1, and closes #4";
+        let body = "<!-- Say \"Fixes #3\" -->\nFixes other/repo#1, and closes #4";
         json!({ "number": number, "merged_at": merged_at, "merge_commit_sha": commit, "title": "Add it to itself", "body": body })
     };
     let first = json!([pull(9, None, &rebased), pull(8, Some("2024"), &"2".repeat(40))]);
@@ -91,10 +92,11 @@ fn githubs_api_gives_pull_requests_and_their_issues() {
             "pulls/5/commits?per_page=100&page=1" => ok(
                 "",
                 &json!(
-                    ["Test 5", "Add it to itself"]
+                    ["Test 5", "An empty one", "Add it to itself"]
                         .map(|message| json!({ "commit": { "message": message } }))
                 ),
             ),
+            "issues/3" => ok("", &json!({ "title": "Another matter", "body": "" })),
             "issues/4" => ok(
                 "",
                 &json!({ "title": "Doubling is off", "body": "I get 7 for 5.\r\n## Solution\r\nAdd." }),

@@ -6,6 +6,7 @@ mod journal;
 mod llama;
 mod problems;
 pub mod server;
+mod services;
 mod verification;
 
 use std::collections::BTreeSet;

@@ -18,7 +18,7 @@ async fn mined_tasks_make_a_round_trip_in_repo2rlenvs_layout() {
         bench.write(&format!("mined/{file}"), "");
     }
     let pushed = bench.push("mined").await.unwrap();
-    assert_eq!((pushed.tasks, pushed.added, pushed.private), (3, 3, false));
+    assert_eq!((pushed.tasks, pushed.added, pushed.private), (3, 3, true));
 
     let files = bench.server.files(KEY);
     let mut tops = Vec::from_iter(
@@ -178,11 +178,19 @@ async fn a_mistake_is_named_with_its_fix_and_sends_no_task() {
         assert_refused(bench.push("in").await, words);
         bench.put(json!({ path: null }));
     }
-    assert_refused(bench.hub.push_tasks(&folder, ID, &private).await, "is public");
     bench.write("in/a/environment/.cache/x", "x");
     assert_refused(bench.push("in").await, "nothing named .cache");
     bench.write("in/a/environment/.git/HEAD", "x");
     assert_refused(bench.push("in").await, "goes through .git");
     let requests = bench.requests();
     assert_eq!(count(&requests, "/commit/") + count(&requests, "PUT"), 0);
+}
+
+#[tokio::test]
+async fn only_a_public_push_makes_or_reaches_a_public_dataset() {
+    let bench = Bench::new();
+    bench.task("in/a", "o/r", "MIT", 10);
+    let pushed = bench.hub.push_tasks(&bench.path("in"), ID, &options(false, false)).await;
+    assert!(!pushed.unwrap().private);
+    assert_refused(bench.push("in").await, "is public, so nothing was sent");
 }
