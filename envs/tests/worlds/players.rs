@@ -16,7 +16,8 @@ const DONE: &str = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT";
 
 /// Tasks with no image still run in Landlock.
 pub fn config() -> Config {
-    let sandbox = ["sandbox.use=container", "sandbox.container.warm=0"];
+    let sandbox =
+        ["sandbox.use=container", "sandbox.container.warm=0", "sandbox.container.network=host"];
     scripted::config(
         &[&sandbox[..], &["env.use=bash", "env.bash.turns=2", "sampling.max_new_tokens=3000"]]
             .concat(),

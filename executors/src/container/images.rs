@@ -184,8 +184,10 @@ async fn run_build(
     let folder = tempfile::tempdir().context("cannot make a folder. Set TMPDIR")?;
     let dockerfile = folder.path().canonicalize()?.join("Dockerfile");
     std::fs::write(&dockerfile, &context.dockerfile)?;
-    let mut options = ["build", "--network=host"].map(String::from).to_vec();
-    options.push(format!("--tag={tag}"));
+    let mut options = vec!["build".into(), format!("--tag={tag}")];
+    // Few builds could do without one.
+    let network = config.network.as_deref().filter(|network| *network != "none");
+    options.extend(network.map(|network| format!("--network={network}")));
     if engine.is_podman() {
         // It finds a short name among the images that it has.
         for base in context.bases().into_iter().filter(|base| qualified(base) != *base) {

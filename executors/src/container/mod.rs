@@ -44,7 +44,7 @@ pub struct ContainerConfig {
     pub engine: ContainerEngine,
     /// The OCI runtime. If unset, Podman gets `runc` where that is installed.
     pub runtime: Option<String>,
-    /// The engine's network for tasks that may use one; the engine's default if unset.
+    /// The engine's network for builds, and for tasks that may use one; the engine's default if unset.
     pub network: Option<String>,
     /// Images to use in place of those that tasks and their `FROM` lines name.
     pub images: BTreeMap<String, String>,

@@ -151,9 +151,9 @@ impl Watch {
     }
 
     fn gap(&self) -> Option<Puzzle> {
-        // Older weights are meant to differ.
-        let is_fresh = self.mean("staleness").is_none();
-        let gap = self.mean("logprob_gap").filter(|gap| is_fresh && *gap > 0.05)?;
+        // Older weights are meant to differ, and importance weights make up for any.
+        let is_known = self.mean("staleness").or(self.mean("importance_cut")).is_some();
+        let gap = self.mean("logprob_gap").filter(|gap| !is_known && *gap > 0.05)?;
         let text = format!(
             "their log-probs differ by {gap:.3} a token, so the answers are not the policy's own. \
              Top-k, top-p and low precision do that. Turn them off, or set \
@@ -240,6 +240,7 @@ mod tests {
             (json!({ "surprisal": null, "flat_groups": null }), level, None),
             (json!({ "logprob_gap": 0.2 }), level, Some("The sampler differs from the trainer")),
             (json!({ "logprob_gap": 0.2, "staleness": 1 }), level, None),
+            (json!({ "logprob_gap": 0.2, "importance_cut": 0 }), level, None),
             (json!({ "reward": 0.9 }), fall, Some("Reward rises while held-out results fall")),
             (json!({ "reward": 0.9 }), noise, None),
             (json!({ "reward": 0.1 }), fall, None),

@@ -12,7 +12,7 @@ const QUESTION: &str = "Write a function.";
 const ANSWERS: u64 = 4;
 const TOKENS: usize = 32;
 /// Mean gaps between two log-probs of a token. Below the first is rounding. NF4 against 16 bits gives
-/// 0.1 to 0.4, and past the second, truncated weights no longer correct for it.
+/// about 0.4 on SmolLM2, and past the second the server is taken to hold another model.
 const SAME: f32 = 1e-3;
 const OTHER_MODEL: f32 = 1.0;
 

@@ -138,7 +138,8 @@ impl Plan {
 
     async fn prepare(&self, site: &Site, step: &Step, follows_another: bool) -> Result<()> {
         if follows_another {
-            site.empty(&["/tests", "/solution", "/logs/verifier", "/logs/agent"]).await?;
+            // Only the oracle fills /solution, and in Harbor a step may use what an earlier one left.
+            site.empty(&["/tests", "/logs/verifier", "/logs/agent"]).await?;
         }
         let Some(name) = &step.name else { return Ok(()) };
         let user = step.agent.user.as_deref();

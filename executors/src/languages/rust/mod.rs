@@ -49,7 +49,7 @@ struct Rust {
 impl Language for Rust {
     const NAMES: &[&str] = &["rust", "rs"];
     const PROGRAMS: &[&str] = &["rustc"];
-    const ADVICE: &str = "Rust (with rustup) and a C compiler";
+    const ADVICE: &str = "Rust 1.77 or later (with rustup) and a C compiler";
     const HELLO: &str = "fn main() { print!(\"ok\"); }";
     #[rustfmt::skip]
     const COMMON: &[&str] = &[
@@ -151,7 +151,9 @@ impl Language for Rust {
             flags += &format!(
                 "--extern={}={}\n",
                 package.import.replace('-', "_"),
-                file.with_context(|| format!("`{id}` has no library"))?
+                file.with_context(|| format!(
+                    "`{id}` has no library, or cargo is older than 1.77"
+                ))?
             );
         }
         fs::remove_dir_all(folder.join("vendor"))?;

@@ -28,7 +28,10 @@ impl Task {
 }
 
 fn builder() -> Box<dyn rlcore::Sandbox> {
-    sandbox(|config| config.images = [("base:1".into(), IMAGE.into())].into())
+    sandbox(|config| {
+        config.images = [("base:1".into(), IMAGE.into())].into();
+        config.network = Some("host".into());
+    })
 }
 
 #[tokio::test]

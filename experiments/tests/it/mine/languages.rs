@@ -62,7 +62,7 @@ fn node(mine: &Mine) -> String {
     let package = json!({ "name": "calc", "scripts": { "test": "node --test" }, "dependencies": { "is-number": "7.0.0" } });
     let test = |n: i32| {
         format!(
-            "require('node:test')('of {n}', () => require('node:assert').equal(require('..')({n}), {}));\n",
+            "var test = require('node:test');\ntest('of {n}', () => require('node:assert').equal(require('..')({n}), {}));\n",
             n * n
         )
     };
@@ -198,7 +198,8 @@ fn containers_run_our_dockerfile_or_the_users() {
     let mine = Mine::with_calc();
     mine.fix_calc("Fix the double of 5");
     mine.write("Dockerfile", "\u{feff}from localhost/temper-test\r\nRUN test -f calc.py\r\n");
-    assert_eq!(summary(&mut mine.temper(&format!("{MINE} --dockerfile Dockerfile")))["tasks"], 1);
+    let given = format!("{MINE} --dockerfile Dockerfile --set sandbox.container.network=host");
+    assert_eq!(summary(&mut mine.temper(&given))["tasks"], 1);
     assert!(mine.read("", "tests/f2p.json").contains("test_calc.py::T::test_5"));
     mine.write("Dockerfile", "FROM a\nCOPY . .\n");
     assert!(
@@ -216,7 +217,12 @@ fn containers_run_our_dockerfile_or_the_users() {
     mine.commit("Fix the number one", &[("one", "echo 1"), ("test.sh", &test(1))]);
     assert_eq!(summary(mine.temper(MINE).args(["--test-command", "sh test.sh"]))["tasks"], 1);
     let images = "images = { 'docker.io/library/python:3.11-slim' = 'localhost/temper-test' }";
-    mine.write("images.toml", &format!("[default.sandbox]\nuse = 'container'\ncontainer.{images}"));
+    mine.write(
+        "images.toml",
+        &format!(
+            "[default.sandbox]\nuse = 'container'\ncontainer = {{ network = 'host', {images} }}"
+        ),
+    );
     assert_eq!(rows(&mut mine.temper("tasks check out --config images.toml"))[0]["ok"], true);
 }
 

@@ -233,5 +233,6 @@ fn neither_an_install_script_nor_mined_code_sees_a_secret_of_the_hosts() {
     fs::remove_dir_all(mine.cache.path().join("temper")).unwrap();
     let mut allowed = with_secrets(&format!("{trial} --set shell.variables=['PIP_INDEX_URL']"));
     let output = allowed.output().unwrap();
-    assert!(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).contains(SECRET));
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(said.contains("PIP_INDEX_URL=https://***@registry.invalid"), "{said}");
 }
