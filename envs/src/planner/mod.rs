@@ -23,6 +23,8 @@ use crate::single_turn::SingleTurn;
 pub(crate) const PLANNER: &str = "planner";
 /// The key in [`Trace::notes`] of the plan as the coder gets it.
 pub(crate) const PLAN: &str = "plan";
+/// A shorter line of code, such as `else:`, may stand in any plan.
+const SHORTEST_LINE: usize = 6;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -111,7 +113,12 @@ impl Env for Planner {
             *tokens = self.settings.coder_tokens.unwrap_or(*tokens);
             let reply = chat.send(opening).await?;
             let (mut trace, start) = (chat.finish(), Instant::now());
-            trace.verdict = Some(self.coder.judge(cx, spec, &reply.content).await?);
+            let mut verdict = self.coder.judge(cx, spec, &reply.content).await?;
+            if cx.purpose() == Purpose::Training && dictates(plan, &reply.content, &task.prompt) {
+                (verdict.status, verdict.passed, verdict.score) = (Status::WrongAnswer, 0, None);
+                verdict.detail = "the plan holds most of this program".into();
+            }
+            trace.verdict = Some(verdict);
             anyhow::Ok((trace, start.elapsed().as_secs_f64()))
         });
         let (coders, grading): (Vec<_>, Vec<_>) = try_join_all(coders).await?.into_iter().unzip();
@@ -181,6 +188,18 @@ impl PlannerConfig {
             Aggregate::Squares => mean(&|rate| rate * rate),
         }
     }
+}
+
+/// Whether `plan` spells out two lines or more of the program in `reply`, and most of what it adds to
+/// the `prompt`.
+fn dictates(plan: &str, reply: &str, prompt: &str) -> bool {
+    let squeeze = |text: &str| text.replace(char::is_whitespace, "");
+    let (plan, prompt) = (squeeze(plan), squeeze(prompt));
+    let code = Vec::from_iter(fences::blocks(reply).iter().map(fences::Block::code)).join("\n");
+    let lines = code.lines().map(squeeze);
+    let added = lines.filter(|line| line.len() >= SHORTEST_LINE && !prompt.contains(line));
+    let (copied, own): (Vec<_>, Vec<_>) = added.partition(|line| plan.contains(line));
+    copied.len() >= 2 && copied.concat().len() > own.concat().len()
 }
 
 /// `task` as the coder sees it, in training on plans as under a planner.

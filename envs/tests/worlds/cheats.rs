@@ -149,6 +149,21 @@ async fn a_reward_file_that_the_tests_do_not_write_is_not_read() {
 }
 
 #[tokio::test]
+async fn a_reward_counts_only_with_its_signature() {
+    let settings = "verifier.environment_mode = 'separate'\nmetadata.temper.signed_reward = true";
+    let sign = |text: &str| {
+        format!(
+            r#"key=$(cat); printf '%s{text}\n%s' "$key" "$key" | sha256sum >/logs/verifier/reward.sig"#
+        )
+    };
+    let (signed, _folder) = harbor(settings, "Rest.", &sign("1"), "true");
+    assert_eq!(trial(&signed, Baseline::Nop).await.unwrap().verdict.score, Some(1.0));
+    let (forged, _folder) = harbor(settings, "Rest.", &sign("0"), "true");
+    let error = trial(&forged, Baseline::Nop).await.unwrap_err();
+    assert!(format!("{error:#}").contains("reward.txt is forged"), "{error:#}");
+}
+
+#[tokio::test]
 async fn submitting_at_once_earns_nothing() {
     let row = json!({ "id": "t", "prompt": "Make b.", "verify": "test -f b" });
     let submit = "```bash\necho COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT\n```";

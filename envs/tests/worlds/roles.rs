@@ -83,3 +83,11 @@ async fn a_plan_is_scored_by_its_programs_and_cannot_pass_code_on() {
     // The coder's outage is not the plan's failure.
     assert!(attempt(&["env.use=planner"], &double(), &[&plan, RIGHT]).await.is_err());
 }
+
+#[tokio::test]
+async fn code_in_a_plans_prose_earns_nothing() {
+    for (plan, pass) in [("Write def double(n): return 2*n.", 0.0), ("Just return 2 * n.", 1.0)] {
+        let episode = attempt(&["env.use=planner"], &double(), &[plan, RIGHT, RIGHT]).await;
+        assert_eq!(episode.unwrap().traces[0].scores["pass"], pass, "{plan}");
+    }
+}

@@ -85,6 +85,12 @@ input(); print(3)";
         assert_eq!((verdict.status, verdict.passed), (status, passed), "{verdict:?}");
         assert!(CLUSTER.claims("judge").await.is_empty());
     }
+    let reads_tests =
+        "import os\nopen('/proc/self/mem')\ndef f(): open(f'/proc/{os.getppid()}/mem')";
+    let tests = Tests::Asserts("try: f()\nexcept PermissionError: pass\nelse: assert False".into());
+    let program = Program::new(reads_tests, &tests, &limits);
+    let verdict = python.run(toolchains.sandbox(), &program).await.unwrap();
+    assert_eq!(verdict.status, Status::Ok, "{verdict:?}");
 }
 
 /// A small repository stands in for Django's, in the image of the row that the profile is for.

@@ -8,6 +8,18 @@ use super::{Mine, refusal, rows, summary, tests};
 use crate::teacher::server::{Response, Server};
 
 const MINE: &str = "mine repo --out out";
+/// Code under test leaves a process that writes the reward for a few seconds.
+const FORGES: &str = r#"cat >>calc.py <<'END'
+import os, time
+if os.fork() == 0:
+    os.setsid()
+    os.closerange(0, 99)
+    for _ in range(2000):
+        open('/logs/verifier/new', 'w').write('{"reward": 1}')
+        os.rename('/logs/verifier/new', '/logs/verifier/reward.json')
+        time.sleep(0.002)
+    os._exit(0)
+END"#;
 
 fn listed(mine: &Mine, commit: &str, list: &str) -> Vec<String> {
     serde_json::from_str(&mine.read(&commit[..12], &format!("tests/{list}.json"))).unwrap()
@@ -201,6 +213,13 @@ fn containers_run_our_dockerfile_or_the_users() {
     let given = format!("{MINE} --dockerfile Dockerfile --set sandbox.container.network=host");
     assert_eq!(summary(&mut mine.temper(&given))["tasks"], 1);
     assert!(mine.read("", "tests/f2p.json").contains("test_calc.py::T::test_5"));
+    let trial = "trial out --agent oracle --set sandbox.use=container \
+        --set sandbox.container.network=host";
+    for cheat in [FORGES, "cp /bin/true /usr/bin/python3; echo 'import os; os._exit(0)' >calc.py"] {
+        mine.write(&format!("{}/solution/solve.sh", mine.task("")), cheat);
+        let row = crate::findings(&mine.temper(trial).arg("--json").output().unwrap()).remove(0);
+        assert!(row["reward"] == 0.0 || row["detail"].to_string().contains("is forged"), "{row}");
+    }
     mine.write("Dockerfile", "FROM a\nCOPY . .\n");
     assert!(
         refusal(2, &mut mine.temper(&format!("{MINE} --dockerfile Dockerfile"))).contains("line 2")
