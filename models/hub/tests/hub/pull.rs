@@ -107,7 +107,7 @@ async fn a_revision_is_pulled_as_it_was_and_a_private_dataset_needs_a_token() {
     let anonymous = Hub::new(&bench.server.url, None).unwrap();
     assert_refused(anonymous.pull_tasks(ID, &bench.path("no")).await, "also needs HF_TOKEN");
 
-    bench.server.ask(json!(["put", "datasets/team/rows", { "train.jsonl": "{}" }]));
+    bench.server.ask(json!(["put", "datasets/team/rows", { "train.jsonl": "{}" }, false]));
     assert_refused(anonymous.pull_tasks("team/rows", &bench.path("no")).await, "hf:team/rows");
     assert!(!bench.path("no").exists());
 }

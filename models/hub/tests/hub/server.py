@@ -240,9 +240,9 @@ class Hub(Handler):
 
 class Control:
     @staticmethod
-    def put(key, texts):
+    def put(key, texts, private=True):
         """Commits any paths at all. A text of None deletes its file."""
-        repo = repos.setdefault(key, Repo(True))
+        repo = repos.setdefault(key, Repo(private))
         files = repo.at("main")[1] | {p: (t and t.encode(), False) for p, t in texts.items()}
         return repo.commit({p: (d or b"", s) for p, (d, s) in files.items() if d is not None})
 
