@@ -53,9 +53,9 @@ impl Mine<'_> {
         )?;
         // A task that training would set aside still serves for evaluation.
         let mut config = self.config.clone();
-        config.shell.strict = false;
+        config.shell_tasks.strict = false;
         if let Grading::Diff { judge: true, .. } = self.grading {
-            config.shell.variables.extend(JUDGE_VARIABLES.map(String::from));
+            config.shell_tasks.variables.extend(JUDGE_VARIABLES.map(String::from));
         }
         let flaw =
             envs::find_flaw(&config, &self.toolchains, &Workbench::task(draft.folder())?).await?;

@@ -57,7 +57,7 @@ async fn find_flaw_in_world(
     if idle > 0.0 {
         return Ok(Some(format!("doing nothing scores {idle}")));
     }
-    if !config.shell.strict {
+    if !config.shell_tasks.strict {
         return Ok(None);
     }
     Ok(trials.find_cheat(idle).await?.map(|flaw| flaw.detail))

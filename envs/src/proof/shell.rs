@@ -13,7 +13,7 @@ const WRITES_REWARD: &str = "code under test can write its reward";
 const EXIT_PASSES: &str = "code under test that exits at once passes its tests";
 const OVERWRITING_PASSES: &str = "overwriting its own files passes its tests";
 const NO_CANARY: &str = "no test that must fail can be planted among its own";
-const ADVICE: &str = "To train on it all the same, set `shell.strict` to false";
+const ADVICE: &str = "To train on it all the same, set `shell_tasks.strict` to false";
 
 /// Proves each task once.
 pub(crate) struct ShellProver {
@@ -30,7 +30,7 @@ pub(super) struct Trials<'a> {
 impl ShellProver {
     pub(crate) fn new(config: &Config) -> Self {
         let mut settings = config.values().unwrap_or_default();
-        let tables = ["executors.", "sandbox.", "shell.", "limits."];
+        let tables = ["executors.", "sandbox.", "shell_tasks.", "limits."];
         settings.retain(|key, _| tables.iter().any(|table| key.starts_with(table)));
         Self { cache: Cache::on_disk(&json!(settings).to_string()) }
     }

@@ -54,7 +54,7 @@ pub struct Trial {
 /// The settings that tasks are played by.
 pub(crate) struct World {
     limits: Limits,
-    settings: rlcore::config::Shell,
+    settings: rlcore::config::ShellTasks,
 }
 
 enum Family {
@@ -138,7 +138,7 @@ pub(crate) fn to_row(task: &Task) -> Result<Json> {
 
 impl World {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { limits: config.limits.clone(), settings: config.shell.clone() }
+        Self { limits: config.limits.clone(), settings: config.shell_tasks.clone() }
     }
 
     pub(crate) fn is_strict(&self, purpose: Purpose) -> bool {

@@ -49,7 +49,7 @@ async fn landlock_refuses_an_image() {
 #[tokio::test]
 async fn a_task_gets_only_the_variables_that_are_allowed() {
     let allowing =
-        scripted::config(&["shell.variables=['CARGO_PKG_NAME', 'TEMPER_FIXTURE_UNSET']"]);
+        scripted::config(&["shell_tasks.variables=['CARGO_PKG_NAME', 'TEMPER_FIXTURE_UNSET']"]);
     let play = async |config: &rlcore::Config, value: &str| {
         let settings = format!("verifier.env.KEY = '${{{value}}}'");
         let test = format!("[ \"$KEY\" = '{}' ]", env!("CARGO_PKG_NAME"));
@@ -58,7 +58,7 @@ async fn a_task_gets_only_the_variables_that_are_allowed() {
         Ok(envs::trial(config, &toolchains, &task, Baseline::Nop).await?.verdict.score)
     };
     let said = refusal(play(&scripted::config(&[]), "CARGO_PKG_NAME").await);
-    assert!(said.contains("CARGO_PKG_NAME") && said.contains("`shell.variables`"), "{said}");
+    assert!(said.contains("CARGO_PKG_NAME") && said.contains("`shell_tasks.variables`"), "{said}");
     assert_eq!(play(&scripted::config(&[]), "CARGO_PKG_NAME:-x").await.unwrap(), Some(0.0));
     assert_eq!(play(&allowing, "CARGO_PKG_NAME:-x").await.unwrap(), Some(1.0));
     let said = refusal(play(&allowing, "TEMPER_FIXTURE_UNSET").await);

@@ -61,7 +61,7 @@ impl Args {
         }
         let mut config = suit(tasks.as_slice())?;
         // Every agent is graded as in an evaluation.
-        config.shell.strict = false;
+        config.shell_tasks.strict = false;
         let toolchains = Toolchains::new(&config)?;
         let policy =
             (self.agent == Agent::Bash).then(|| config.build::<dyn Policy>()).transpose()?;

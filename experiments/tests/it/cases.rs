@@ -80,6 +80,9 @@ fn a_task_gets_a_variable_of_the_hosts_only_by_name() {
     };
     let refused = trial("");
     let said = String::from_utf8_lossy(&[refused.stdout, refused.stderr].concat()).into_owned();
-    assert!(!refused.status.success() && said.contains("shell.variables"), "{said}");
-    assert_eq!(crate::findings(&trial(" --set shell.variables=['OAI_API_KEY']"))[0]["reward"], 1.0);
+    assert!(!refused.status.success() && said.contains("shell_tasks.variables"), "{said}");
+    assert_eq!(
+        crate::findings(&trial(" --set shell_tasks.variables=['OAI_API_KEY']"))[0]["reward"],
+        1.0
+    );
 }

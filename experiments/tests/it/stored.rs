@@ -108,7 +108,7 @@ fn stored_tasks_are_still_proven() {
     if cfg!(target_os = "linux") {
         assert_sound(&project.run("tasks check terminal.jsonl"), 1);
         // Its own verifier lets code under test write the reward.
-        assert_sound(&project.run("tasks check mined --set shell.strict=false"), 1);
+        assert_sound(&project.run("tasks check mined --set shell_tasks.strict=false"), 1);
     }
 }
 

@@ -28,7 +28,7 @@ pub use oai::{Format, Oai};
 pub use objective::{Correction, Importance, Objective};
 use serde_json::json;
 pub use settings::{
-    Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, Shell, Train,
+    Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, ShellTasks, Train,
 };
 pub use sources::Sources;
 pub(crate) use table::Table;

@@ -26,7 +26,7 @@ pub struct Settings {
     /// What an answer may use when it runs.
     pub limits: Limits,
     /// How shell tasks are played.
-    pub shell: Shell,
+    pub shell_tasks: ShellTasks,
     /// What applies to every algorithm.
     pub algorithm: Objective,
     /// The loop and the optimiser.
@@ -41,11 +41,11 @@ pub struct Settings {
     pub oai: Oai,
 }
 
-/// The `shell` table.
+/// The `shell_tasks` table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Shell {
+pub struct ShellTasks {
     /// Whether training guards each verifier against cheats, and sets aside the tasks that one beats.
     pub strict: bool,
     /// The variables of this machine that a task may ask for.
@@ -263,7 +263,7 @@ impl Train {
     }
 }
 
-impl Default for Shell {
+impl Default for ShellTasks {
     fn default() -> Self {
         Self { strict: true, variables: Vec::new() }
     }

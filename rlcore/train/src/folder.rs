@@ -36,7 +36,7 @@ const OPERATIONAL: [&str; 21] = [
     "train.concurrency",
     "train.max_fault_rate",
     "train.allow_shared_process",
-    "shell.",
+    "shell_tasks.",
     "learners.",
     "sampler.",
     "eval.",
@@ -216,8 +216,8 @@ pub(crate) fn keep_defaults(stored: &Config, config: &mut Config) {
         config.algorithm.importance.mode = stored.algorithm.importance.mode;
     }
     // A run that has no such key began on tasks that might now be set aside.
-    if stored.is_default("shell.strict") && config.is_default("shell.strict") {
-        config.shell.strict = false;
+    if stored.is_default("shell_tasks.strict") && config.is_default("shell_tasks.strict") {
+        config.shell_tasks.strict = false;
     }
     if config.source("train.decay_steps") == SPANNED {
         config.train.decay_steps = stored.train.decay_steps;

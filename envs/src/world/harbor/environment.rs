@@ -235,7 +235,7 @@ pub(super) fn expand(variables: &Variables, world: &World) -> Result<Variables> 
             let fix = if is_allowed {
                 "which is not set. Set it"
             } else {
-                "which may be a secret. If the task may see it, list it in `shell.variables`"
+                "which may be a secret. If the task may see it, list it in `shell_tasks.variables`"
             };
             bad_input!("task.toml takes `{key}` from the variable {name}, {fix}")
         })?;

@@ -231,7 +231,8 @@ fn neither_an_install_script_nor_mined_code_sees_a_secret_of_the_hosts() {
 
     // The search does find a password that is allowed.
     fs::remove_dir_all(mine.cache.path().join("temper")).unwrap();
-    let mut allowed = with_secrets(&format!("{trial} --set shell.variables=['PIP_INDEX_URL']"));
+    let mut allowed =
+        with_secrets(&format!("{trial} --set shell_tasks.variables=['PIP_INDEX_URL']"));
     let output = allowed.output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(said.contains("PIP_INDEX_URL=https://***@registry.invalid"), "{said}");

@@ -59,7 +59,7 @@ fn a_judge_that_is_down_is_a_fault() {
     ));
     assert!(mine.read("", "instruction.md").starts_with("It stops early\n\nSee"));
     assert!(!mine.read("", "instruction.md").contains("1a2b3c4"));
-    let trial = "trial out --agent oracle --set shell.variables=['OAI_BASE_URL','OAI_MODEL']";
+    let trial = "trial out --agent oracle --set shell_tasks.variables=['OAI_BASE_URL','OAI_MODEL']";
     assert_eq!(rows(&mut with_model(trial))[0]["rewards"]["judge"], 1.0);
     model.stop();
     assert!(refusal(1, &mut with_model(trial)).contains("could not be run"));
