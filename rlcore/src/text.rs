@@ -149,7 +149,8 @@ pub fn tail(printed: &[u8]) -> String {
     without_passwords(&lines[lines.len().saturating_sub(12)..].join("\n"))
 }
 
-fn without_passwords(text: &str) -> String {
+/// `text` with `***` for the user and password of each URL.
+pub fn without_passwords(text: &str) -> String {
     let mut parts = text.split("://");
     let mut masked = parts.next().unwrap_or_default().to_owned();
     for rest in parts {

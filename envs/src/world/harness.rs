@@ -64,6 +64,21 @@ impl<'a> Harness<'a> {
         Self { names: Names::of(statement), scope }
     }
 
+    /// Whether `path` goes back to what it was `before` the agent's turn. See [`Self::shadows`] for
+    /// `is_link` and `existed`.
+    pub(super) fn restores(
+        &self,
+        path: &str,
+        is_link: bool,
+        existed: impl Fn(&str) -> bool,
+        before: Option<&Entry>,
+        after: Option<&Entry>,
+    ) -> bool {
+        self.owns(path)
+            || self.shadows(path, is_link, existed)
+            || self.shares(path) && !agrees(path, before.and_then(Entry::bytes), after)
+    }
+
     /// Whether the whole of what is at `path` belongs to it.
     pub(super) fn owns(&self, path: &str) -> bool {
         let is_runners = |name: &str| {

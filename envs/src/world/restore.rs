@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::Broken;
-use super::harness::{self, Harness};
+use super::harness::Harness;
 use super::site::{MAX_EXPORT_MIB, Site};
-use super::tree::{self, Entry, Tree};
+use super::tree::{self, Tree};
 
 /// The working folder, and the home folder unless it is the same.
 pub(super) const FOLDERS: [&str; 2] = [".", "~"];
@@ -69,10 +69,9 @@ impl<'a> Snapshot<'a> {
         let shared = Vec::from_iter(paths.iter().filter(|path| harness.shares(path)));
         let shared = self.pack(site, &shared).await?;
         let is_restored = |path: &&String| {
-            let before = self.files.0.get(*path).and_then(Entry::bytes);
-            harness.owns(path)
-                || harness.shadows(path, links.contains(*path), |path| self.paths.contains(path))
-                || harness.shares(path) && !harness::agrees(path, before, shared.0.get(*path))
+            let (before, after) = (self.files.0.get(*path), shared.0.get(*path));
+            let existed = |path: &str| self.paths.contains(path);
+            harness.restores(path, links.contains(*path), existed, before, after)
         };
         let restored = outermost(paths.union(&self.paths).filter(is_restored));
         if restored.is_empty() {

@@ -47,11 +47,9 @@ impl Proxy {
     pub(super) fn start(namespaces: &Namespaces, services: &[String]) -> Result<Self> {
         let urls = services.iter().filter_map(|service| Url::parse(service).ok());
         let mut services = Vec::from_iter(urls.filter_map(|url| place(&url)));
-        services.sort_unstable();
-        services.dedup();
         let mut local = services.clone();
         local.retain(|(host, port)| ["localhost", "127.0.0.1"].contains(&&**host) && *port != PORT);
-        local.sort_unstable_by_key(|(_, port)| *port);
+        local.sort_unstable_by_key(|(host, port)| (*port, host.clone()));
         local.dedup_by_key(|(_, port)| *port);
         let ports = Vec::from_iter([PORT].into_iter().chain(local.iter().map(|(_, port)| *port)));
         let (network, sockets) = namespaces.private_network(&ports)?;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::verifier::refuse_sidecar;
 use crate::dataset::Fields;
 use crate::world::Broken;
-use crate::world::harness::{self, Harness};
+use crate::world::harness::Harness;
 use crate::world::site::{MAX_EXPORT_MIB, Site};
 use crate::world::tree::{self, Entry, Tree};
 
@@ -174,10 +174,8 @@ fn disarm(harness: &Harness<'_>, mut theirs: Tree, ours: &Tree) -> Tree {
     for path in paths {
         let (before, after) = (ours.0.get(&path), theirs.0.get(&path));
         let is_link = matches!(after, Some(Entry::Link(_)));
-        let is_restored = harness.owns(&path)
-            || harness.shadows(&path, is_link, |path| ours.0.contains_key(path))
-            || harness.shares(&path)
-                && !harness::agrees(&path, before.and_then(Entry::bytes), after)
+        let existed = |path: &str| ours.0.contains_key(path);
+        let is_restored = harness.restores(&path, is_link, existed, before, after)
             || matches!(after, Some(Entry::Link(target)) if !tree::stays_inside(&path, target));
         if is_restored {
             theirs.0.remove(&path);

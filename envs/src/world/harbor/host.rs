@@ -5,11 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use regex::Regex;
 use rlcore::{SandboxSpec, Status, Toolchains, cache, text};
 
 use super::environment::{self, Variables};
@@ -170,8 +169,9 @@ pub(super) fn go_online(spec: &mut SandboxSpec, deps: &Path, allowed: &[String])
     let mut files = Vec::<PathBuf>::new();
     for (name, value) in all.filter(|(name, _)| is_listed(name)) {
         files.push(value.trim_start_matches("file://").into());
-        spec.services.extend(addresses(&without_passwords(&value)));
-        let value = if allowed.contains(&name) { value } else { without_passwords(&value) };
+        let bare = without_passwords(&value);
+        spec.services.extend(addresses(&bare));
+        let value = if allowed.contains(&name) { value } else { bare };
         spec.env.insert(name, value);
     }
     let settings = std::fs::read_to_string(PIP_SETTINGS).unwrap_or_default();
@@ -190,9 +190,7 @@ pub(super) fn addresses(value: &str) -> Vec<String> {
 
 /// A token may stand in the user's place.
 fn without_passwords(addresses: &str) -> String {
-    static USER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"://[^\s/]*@").expect("a valid pattern"));
-    USER.replace_all(addresses, "://").into()
+    text::without_passwords(addresses).replace("://***@", "://")
 }
 
 /// Fills in `$NAME` and `${NAME}` for these names, and leaves all else as it is.
