@@ -37,6 +37,8 @@ pub(crate) struct Architecture {
     /// How the config says that the weights are stored. Only plans and random weights rely on it.
     pub stored: DType,
     pub quantized: bool,
+    /// The modules that a quantised checkpoint leaves dense, by the start or the end of their paths.
+    pub dense_modules: Vec<String>,
 }
 
 /// What decides the sizes of a model's kernels.
@@ -98,6 +100,9 @@ impl Architecture {
     fn check(stated: Stated) -> Result<Self> {
         let head_norms = stated.model_type == "qwen3";
         let quantized = stated.quantization_config.is_some();
+        let skipped = stated.quantization_config.as_ref().map(|how| &how["llm_int8_skip_modules"]);
+        let dense_modules =
+            skipped.and_then(|names| Vec::deserialize(names).ok()).unwrap_or_default();
         let queries = stated.num_attention_heads;
         let size = if head_norms { 128 } else { stated.hidden_size / queries.max(1) };
         let (keys, size) =
@@ -165,6 +170,7 @@ impl Architecture {
                 _ => DType::F32,
             },
             quantized,
+            dense_modules,
         })
     }
 
@@ -197,8 +203,47 @@ impl Architecture {
         self.linears().into_iter().flatten()
     }
 
+    /// The weights of the blocks that a quantised checkpoint leaves dense. With `are_joined`, so are
+    /// those that share an input with one.
+    pub fn dense_weights(&self, are_joined: bool) -> f64 {
+        let mut weights = 0.0;
+        let layers = if self.dense_modules.is_empty() { 0 } else { self.layers };
+        for layer in 0..layers {
+            let is_dense = |name: &str| {
+                let path = format!("model.layers.{layer}.{name}");
+                let covers = |key| path.ends_with(key) || path.starts_with(&format!("{key}."));
+                self.dense_modules.iter().any(covers)
+            };
+            for group in self.linears() {
+                let is_whole = are_joined && group.iter().any(|(name, _)| is_dense(name));
+                let dense = group.iter().filter(|(name, _)| is_whole || is_dense(name));
+                weights +=
+                    dense.map(|(_, [outputs, inputs])| (outputs * inputs) as f64).sum::<f64>();
+            }
+        }
+        weights
+    }
+
     /// The hidden and the intermediate size.
     pub fn widths(&self) -> [usize; 2] {
         [self.hidden, self.intermediate]
     }
+}
+
+#[test]
+fn the_dense_weights_of_a_mixed_checkpoint_are_counted() {
+    let skipped = ["lm_head", "model.layers.1.mlp", "model.layers.2.self_attn.q_proj"];
+    let config = serde_json::json!({
+        "model_type": "llama", "num_hidden_layers": 12, "hidden_size": 8, "intermediate_size": 20,
+        "vocab_size": 9, "num_attention_heads": 2, "max_position_embeddings": 9,
+        "quantization_config": {
+            "load_in_4bit": true, "bnb_4bit_quant_type": "nf4", "llm_int8_skip_modules": skipped,
+        },
+    });
+    let shape = Architecture::check(Stated::deserialize(config).unwrap()).unwrap();
+    let (mlp, query) = (3.0 * 8.0 * 20.0, 8.0 * 8.0);
+    assert_eq!(
+        [false, true].map(|joined| shape.dense_weights(joined)),
+        [mlp + query, mlp + 3.0 * query]
+    );
 }

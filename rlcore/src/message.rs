@@ -80,3 +80,10 @@ fn calls<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<ToolCall>, D::Error
     };
     Option::<Vec<Json>>::deserialize(source)?.iter().flatten().map(read).collect()
 }
+
+#[test]
+fn text_parts_are_joined_by_line_breaks() {
+    let parts = ["one", "two"].map(|text| serde_json::json!({ "type": "text", "text": text }));
+    let message = Message::deserialize(serde_json::json!({ "role": "user", "content": parts }));
+    assert_eq!(message.unwrap().content, "one\ntwo");
+}

@@ -185,6 +185,7 @@ impl Estimate<'_> {
         };
         Parts {
             weights: (self.over_linears(|outputs, inputs| outputs * inputs) * linear
+                + shape.dense_weights(self.is_tuned()) * (dense - linear)
                 + tables * dense) as u64,
             adapter: (self.adapter_len() * (4.0 + 4.0 * kept + (copies + ahead) * self.size()))
                 as u64,

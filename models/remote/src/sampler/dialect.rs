@@ -1,8 +1,10 @@
 //! What vLLM 0.36 and SGLang 1.0 each call the same things.
 
-use anyhow::anyhow;
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, anyhow};
 use rlcore::fleet::Miss;
-use rlcore::{Json, NotFinite, Request, Sampling, Seed};
+use rlcore::{Json, NotFinite, Request, Sampling, Seed, ensure_input};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -10,8 +12,8 @@ use super::http::Reply;
 
 /// vLLM refuses more stop strings than this. The reply is cut at the others afterwards.
 const VLLM_STOP_STRINGS: usize = 4;
-/// SGLang refuses a prompt that leaves less of its context than this.
-const SGLANG_MARGIN: usize = 6;
+/// vLLM refuses a higher temperature, and quietly raises a lower one, but for 0.
+const VLLM_TEMPERATURES: RangeInclusive<f64> = 0.01..=2.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
@@ -27,10 +29,18 @@ pub(super) struct Card {
     pub root: Option<String>,
     /// Set on an adapter.
     pub parent: Option<String>,
-    max_model_len: Option<usize>,
+    /// The most tokens that the server lets a sequence have.
+    pub max_model_len: Option<usize>,
     owned_by: Option<String>,
     /// The adapter that `temper serve` was started with, and that answers to the model's name.
     pub adapter: Option<String>,
+}
+
+/// What SGLang's `/server_info` says.
+#[derive(Deserialize)]
+pub(super) struct ServerInfo {
+    /// A little less than the model's context, or than the cache if that is smaller.
+    pub max_req_input_len: usize,
 }
 
 /// Tokens as a server gave them.
@@ -77,6 +87,12 @@ struct SglangFinish {
     r#type: String,
 }
 
+impl Card {
+    fn is_temper(&self) -> bool {
+        self.owned_by.as_deref() == Some("temper")
+    }
+}
+
 impl Dialect {
     pub fn table(self) -> &'static str {
         self.either("sampler.vllm", "sampler.sglang")
@@ -111,9 +127,17 @@ impl Dialect {
         )
     }
 
-    /// The most tokens that the server lets a sequence have.
-    pub fn context(self, card: &Card) -> usize {
-        card.max_model_len.unwrap_or(usize::MAX).saturating_sub(self.either(0, SGLANG_MARGIN))
+    /// Refuses a temperature at which the server would not sample.
+    pub fn check_temperature(self, card: &Card, sampling: &Sampling) -> Result<()> {
+        let temperature = sampling.temperature;
+        let is_limited = self == Self::Vllm && !card.is_temper() && temperature > 0.0;
+        ensure_input!(
+            !is_limited || VLLM_TEMPERATURES.contains(&temperature),
+            "the temperature is {temperature}, but vLLM samples only from {} to {}, or at 0",
+            VLLM_TEMPERATURES.start(),
+            VLLM_TEMPERATURES.end()
+        );
+        Ok(())
     }
 
     /// Every field that shapes the distribution is sent, since the model's `generation_config.json`
@@ -156,7 +180,7 @@ impl Dialect {
         fields["logprobs"] = 0.into();
         fields["return_token_ids"] = true.into();
         fields["return_tokens_as_token_ids"] = true.into();
-        if card.owned_by.as_deref() == Some("temper") {
+        if card.is_temper() {
             fields["max_repeated_tokens"] = sampling.max_repeated_tokens.into();
         }
         fields

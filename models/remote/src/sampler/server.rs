@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{Mutex, Notify};
 
-use super::dialect::{Card, Dialect, Drawn};
+use super::dialect::{Card, Dialect, Drawn, ServerInfo};
 use super::http::{Http, Reply};
 use super::versions::Version;
 
@@ -92,7 +92,8 @@ impl Server {
         let mut is_repeat = false;
         loop {
             let (life, card) = self.prepare(client, version).await?;
-            let room = client.dialect.context(&card).saturating_sub(request.ids.len());
+            client.dialect.check_temperature(&card, &request.sampling)?;
+            let room = card.max_model_len.unwrap_or(usize::MAX).saturating_sub(request.ids.len());
             if room == 0 {
                 return Ok(Drawn::default());
             }
@@ -162,7 +163,12 @@ impl Server {
             let flags = dialect.logprob_flags();
             return Err(bad_input!("its log-probs ignore the temperature. Start it {flags}").into());
         }
-        Ok(card.clone())
+        let mut card = card.clone();
+        if *dialect == Dialect::Sglang {
+            let reply = self.send(client, http.get(&self.url, "/server_info")).await?;
+            card.max_model_len = Some(reply.read::<ServerInfo>()?.max_req_input_len);
+        }
+        Ok(card)
     }
 
     async fn load(&self, client: &Client, version: &Version) -> Result<(), Miss> {

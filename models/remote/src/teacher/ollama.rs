@@ -69,3 +69,12 @@ pub(super) fn response(body: &str) -> String {
 fn limit(request: &Json) -> &Json {
     request.get("max_tokens").unwrap_or(&request[NEWER_LIMIT_KEY])
 }
+
+#[test]
+fn a_reply_with_no_reason_for_its_end_is_truncated() {
+    for (reason, finish) in [(json!("stop"), "stop"), (Json::Null, "length")] {
+        let native = json!({ "message": { "content": "a a a" }, "done_reason": reason });
+        let read: Json = response(&native.to_string()).parse().unwrap();
+        assert_eq!(read["choices"][0]["finish_reason"], finish);
+    }
+}

@@ -62,6 +62,14 @@ async fn a_server_with_a_shorter_context_cuts_a_reply_and_loses_none() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn sglangs_context_ends_with_its_cache() {
+    let (server, client) = pair(Kind::Sglang, &[]).await;
+    server.inside().cache = 20;
+    let found = client.ask(|request| request.ids = vec![1; 11]).await.unwrap();
+    assert_eq!((found.ids.len(), found.stop.is_cut()), (3, true));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn once_the_budget_is_spent_each_conversation_ends_at_its_share() {
     let (server, client) = pair(Kind::Vllm, &[]).await;
     server.inside().script = ids("abcdefghijklmnopqrstuvwxyz");

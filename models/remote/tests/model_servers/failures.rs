@@ -126,3 +126,17 @@ async fn a_reply_that_cannot_be_trained_on_is_an_error() {
         assert_eq!(error.is::<NotFinite>(), ends_the_run, "{error:#}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_temperature_that_vllm_would_change_or_refuse_is_not_sent() {
+    let (server, client) = pair(Kind::Vllm, &[]).await;
+    for (temperature, is_sent) in
+        [(0.0, true), (0.005, false), (0.01, true), (2.0, true), (2.5, false)]
+    {
+        let result = client.ask(|request| request.sampling.temperature = temperature).await;
+        let refusal = result.err().map(|error| format!("{error:#}"));
+        assert_eq!(refusal.is_none(), is_sent, "{temperature}");
+        assert!(refusal.is_none_or(|refusal| refusal.contains("from 0.01 to 2")));
+    }
+    assert_eq!(server.inside().sampled.len(), 3);
+}

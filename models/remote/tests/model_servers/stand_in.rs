@@ -31,6 +31,8 @@ pub struct Inside {
     kind: Kind,
     pub model: &'static str,
     pub context: usize,
+    /// The tokens that SGLang's cache holds, which its models' cards do not show.
+    pub cache: usize,
     pub script: Vec<u32>,
     pub gives_raw_logprobs: bool,
     pub loads_adapters: bool,
@@ -53,6 +55,7 @@ impl StandIn {
             kind,
             model: "/models/Tiny/",
             context: 64,
+            cache: 1000,
             script: crate::ids("hello$"),
             gives_raw_logprobs: false,
             loads_adapters: true,
@@ -93,6 +96,9 @@ async fn handle(
         (_, "/v1/models", _) => inside.models(),
         (Kind::Vllm, "/v1/completions", _) => inside.vllm_sample(&body),
         (Kind::Vllm, "/v1/load_lora_adapter", true) => inside.vllm_load(&body),
+        (Kind::Sglang, "/server_info", _) => {
+            (200, json!({ "max_req_input_len": inside.context.min(inside.cache) - 6 }))
+        }
         (Kind::Sglang, "/generate", _) => inside.sglang_sample(&body),
         (Kind::Sglang, "/load_lora_adapter", _) => inside.sglang_load(&body),
         (Kind::Vllm, "/v1/unload_lora_adapter", true)
@@ -196,7 +202,7 @@ impl Inside {
             return error(400, "Unexpected keyword argument, or a seed out of range");
         } else if fields["top_k"] == 0 {
             return error(400, "top_k must be -1 (disable) or at least 1, got 0.");
-        } else if len + 6 > self.context || len + most > self.context {
+        } else if len + most.max(6) > self.context.min(self.cache) {
             return error(400, "Requested token count exceeds the model's maximum context length.");
         } else if let Some(mishap) = self.admit(fields, prompt) {
             return mishap;
