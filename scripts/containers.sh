@@ -9,11 +9,11 @@ recipe="${packages[*]} agent"
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
 
-# Installs the packages whose programs, of the same names, are missing.
+# Installs the packages whose programs are missing. Each is NAME, or PROGRAM:PACKAGE.
 provide() {
   local missing=() name
   for name in "$@"; do
-    PATH="$PATH:/usr/sbin" command -v "$name" >/dev/null || missing+=("$name")
+    PATH="$PATH:/usr/sbin" command -v "${name%:*}" >/dev/null || missing+=("${name#*:}")
   done
   [ "${#missing[@]}" != 0 ] || return 0
   if ! command -v apt-get >/dev/null; then
@@ -43,7 +43,7 @@ if command -v apt-get >/dev/null; then
     sleep 3
   done
 fi
-provide podman buildah runc debootstrap
+provide podman buildah runc debootstrap ip:iproute2 iptables
 [ "$(made_from)" != "$recipe" ] || exit 0
 
 # shellcheck disable=SC2016 # These are apt's fields.

@@ -56,7 +56,8 @@ trap - EXIT
 
 skipped=()
 if [ "$(id -u)" != 0 ]; then
-  for name in layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user gvisor::; do
+  for name in layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user gvisor:: \
+    reach_only_public_addresses; do
     echo "Skipped, as only root can run it: $name" >&2
     skipped+=(--skip "$name")
   done

@@ -25,7 +25,7 @@ pub(crate) fn share(path: &str) -> io::Result<()> {
 }
 
 /// Opens a file, unless it is something whose reading could block or take a message of ours.
-pub(crate) fn regular(path: &Path, flags: i32) -> Option<File> {
+fn regular(path: &Path, flags: i32) -> Option<File> {
     open(path, flags).ok().filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()))
 }
 

@@ -4,7 +4,8 @@
 //! in the container signal it, trace it or open its descriptors. When its input ends, as it does
 //! however Temper ends, it exits and takes the container with it.
 //!
-//! With arguments it is instead the parent of one program; see `parent`. It uses only `std`.
+//! With arguments it is instead a relay or the parent of one program; see `services` and `parent`.
+//! It uses only `std`.
 
 #[cfg(target_os = "linux")]
 mod files;
@@ -17,6 +18,8 @@ mod processes;
 #[cfg(target_os = "linux")]
 mod server;
 #[cfg(target_os = "linux")]
+mod services;
+#[cfg(target_os = "linux")]
 mod sys;
 #[cfg(target_os = "linux")]
 mod users;
@@ -27,6 +30,7 @@ mod wire;
 fn main() -> std::io::Result<()> {
     let mut arguments = std::env::args_os().skip(1);
     match arguments.next() {
+        Some(role) if role == services::RELAY => services::relay(),
         Some(role) => parent::run(&role, arguments.collect()),
         None => server::serve(),
     }

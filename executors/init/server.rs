@@ -13,7 +13,7 @@ use crate::files::{self, Workdir};
 use crate::job::{CHUNK_BYTES, Job, Order};
 use crate::users::{User, Users};
 use crate::wire::{Header, INIT, Kind, encode};
-use crate::{processes, sys};
+use crate::{processes, services, sys};
 
 /// Beyond this many, the oldest pipe that a background process holds is closed.
 const MOST_LEFT_PIPES: usize = 256;
@@ -40,10 +40,12 @@ pub(crate) fn serve() -> io::Result<()> {
     let ((mut input, output), mut endings) = (sys::channel(), sys::endings()?);
     let (workdir, jobs, left_pipes, keeper) = Default::default();
     let mut server = Server { output, users: Users::read(), workdir, jobs, left_pipes, keeper };
+    let listeners = services::listen()?;
     loop {
         let pipes = server.jobs.iter().flat_map(|job| job.pipes.iter().flatten());
         let pipes = pipes.chain(&server.left_pipes).map(AsRawFd::as_raw_fd);
         let fds = [input.as_raw_fd(), endings.as_raw_fd()].into_iter().chain(pipes);
+        let fds = fds.chain(listeners.iter().map(AsRawFd::as_raw_fd));
         let longest = server.jobs.iter().map(Job::time_left).min().unwrap_or(Duration::MAX);
         if sys::wait(fds, longest)? {
             let header = match Header::read(&mut input) {
@@ -58,6 +60,9 @@ pub(crate) fn serve() -> io::Result<()> {
                 Ok(None) => {}
                 Err(error) => server.send(Kind::Failed, header.id, &[error.to_string()], &[])?,
             }
+        }
+        for listener in &listeners {
+            let _ = services::accept(listener);
         }
         let _ = endings.read(&mut [0; 1024]);
         server.reap()?;

@@ -1,9 +1,12 @@
-//! The container's users. The C library would look them up with code from the image.
+//! An image's users. The C library would look them up with code from the image. Both the init and
+//! the `pod` sandbox are built with this file.
 
+use std::fs::OpenOptions;
 use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 
-use crate::files;
-
+/// Either file may have been replaced by a FIFO.
+const O_NONBLOCK: i32 = 0o4000;
 const MOST_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default)]
@@ -25,7 +28,7 @@ impl Users {
     pub(crate) fn read() -> Self {
         let text = |path: &str| {
             let mut bytes = Vec::new();
-            if let Some(file) = files::regular(path.as_ref(), 0) {
+            if let Ok(file) = OpenOptions::new().read(true).custom_flags(O_NONBLOCK).open(path) {
                 let _ = file.take(MOST_BYTES).read_to_end(&mut bytes);
             }
             String::from_utf8_lossy(&bytes).into_owned()

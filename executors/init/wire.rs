@@ -4,6 +4,8 @@ use std::io::{self, Read};
 
 /// Where the init is mounted, apart from the image's own files.
 pub(crate) const INIT: &str = "/dev/temper-init";
+/// With a port's number, where the socket of a service of the host is mounted.
+pub(crate) const SERVICE_PREFIX: &str = "/dev/temper-service-";
 
 /// What a message means, and its fields.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -14,6 +14,9 @@ mod meter;
 mod slots;
 mod spec;
 mod syntax;
+#[cfg(target_os = "linux")]
+#[path = "../init/users.rs"]
+mod users;
 
 pub use container::{ContainerConfig, ContainerEngine};
 pub use job::JobConfig;

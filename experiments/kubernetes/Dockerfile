@@ -25,9 +25,8 @@ RUN cargo build --locked -p experiments --bin temper
 
 FROM $BASE AS sandbox
 USER 0
-# A task's working folder. If it is not given to the task's user here, each pod does that itself.
+# The working folder of a task that names none.
 ARG WORKDIR=/workspace
-RUN mkdir -p "$WORKDIR" && chown -R 61000:61000 "$WORKDIR"
 WORKDIR $WORKDIR
 COPY --from=worker /source/target/debug/temper-worker /usr/local/bin/
 

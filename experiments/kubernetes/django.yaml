@@ -1,5 +1,5 @@
-# The pool of profiles/gke_django.toml. It differs from sandboxes.yaml in its image and its memory,
-# which is above the 4 GiB that a task's commands may take.
+# The pool of profiles/gke_django.toml. It differs from sandboxes.yaml in its image, in its memory,
+# which is above the 4 GiB that a task's commands may take, and in the capabilities of a task's root.
 apiVersion: extensions.agents.x-k8s.io/v1beta1
 kind: SandboxTemplate
 metadata:
@@ -35,7 +35,8 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [SETUID, SETGID, KILL, CHOWN, FOWNER, DAC_OVERRIDE]
+              add: [SETUID, SETGID, KILL, CHOWN, FOWNER, DAC_OVERRIDE,
+                    FSETID, NET_BIND_SERVICE, SYS_CHROOT, AUDIT_WRITE]
 ---
 apiVersion: extensions.agents.x-k8s.io/v1beta1
 kind: SandboxWarmPool

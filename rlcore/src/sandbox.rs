@@ -55,7 +55,8 @@ pub struct SandboxSpec {
     /// Whether commands without an image may reach public hosts from this machine, through the proxy
     /// that their variables then name. This is for installing packages, and no agent gets it.
     pub host_network: bool,
-    /// The URLs of services that they may reach too, on this machine or its own network.
+    /// The URLs of services that they may reach too, on this machine or its own network. With an
+    /// image they must be on 127.0.0.1, and are reached even without `network`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<String>,
     /// Absolute paths, such as `/tests`, of folders that any user may change and that no other

@@ -2,6 +2,7 @@
 //! through the endpoint. It runs in the task's workspace, as its commands are the model's.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
@@ -28,7 +29,7 @@ struct OutsideConfig {
     /// What it needs of this machine, such as its Python environment.
     readable: Vec<PathBuf>,
     listen: String,
-    /// The name by which the workspace knows this machine, if not by the address in `listen`.
+    /// The name by which a worker's containers know this machine. They then have the network.
     host: Option<String>,
     /// On the clock, for each step of a task that states no limit.
     seconds: f64,
@@ -136,14 +137,21 @@ impl Outside {
     }
 
     fn access(&self, endpoint: &Endpoint, token: &str) -> Access {
+        let mut address = endpoint.address;
+        if address.ip() == Ipv4Addr::UNSPECIFIED {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
         let url = match &self.settings.host {
-            Some(host) => format!("http://{host}:{}/v1", endpoint.address.port()),
-            None => format!("http://{}/v1", endpoint.address),
+            Some(host) => format!("http://{host}:{}/v1", address.port()),
+            None => format!("http://{address}/v1"),
         };
+        let is_local = self.settings.host.is_none() && address.ip() == Ipv4Addr::LOCALHOST;
         let env =
             [("OPENAI_BASE_URL", &*url), ("OPENAI_API_BASE", &url), ("OPENAI_API_KEY", token)];
         let env = BTreeMap::from(env.map(|(name, value)| (name.into(), value.into())));
-        Access { image: self.settings.image.clone(), readable: self.settings.readable.clone(), env }
+        let OutsideConfig { image, readable, .. } = &self.settings;
+        let service = is_local.then_some(url);
+        Access { image: image.clone(), service, readable: readable.clone(), env }
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) trait Agent: Send {
     /// Works on one step of a task. An error is a fault of ours.
     async fn work(&mut self, step: &Step<'_>) -> Result<()>;
 
-    /// What it needs if it is itself a program in the workspace, which then has the network.
+    /// What it needs if it is itself a program in the workspace.
     fn access(&self) -> Option<&Access> {
         None
     }
@@ -29,8 +29,10 @@ pub(crate) trait Agent: Send {
 
 #[derive(Clone)]
 pub(crate) struct Access {
-    /// For a task that has none, since only a container can be given the network.
+    /// For a task that has none, since only a container can reach the endpoint.
     pub image: Option<String>,
+    /// The endpoint's URL, if that is on this machine's loopback. Any other needs the network.
+    pub service: Option<String>,
     /// Folders of this machine.
     pub readable: Vec<PathBuf>,
     /// Variables for the agent's commands, and for no others.
@@ -71,7 +73,8 @@ impl From<super::Baseline> for Player<'_> {
 
 impl Access {
     pub(super) fn widen(&self, spec: &mut SandboxSpec) {
-        spec.network = true;
+        spec.network |= self.service.is_none();
+        spec.services.extend(self.service.clone());
         spec.readable.extend_from_slice(&self.readable);
         if spec.image.is_none() && spec.build.is_none() && self.image.is_some() {
             spec.image.clone_from(&self.image);
@@ -88,7 +91,8 @@ mod tests {
     fn access_keeps_what_the_task_may_read() {
         let mut spec = SandboxSpec::default();
         spec.readable.push("/deps".into());
-        let access = Access { image: None, readable: vec!["/venv".into()], env: BTreeMap::new() };
+        let readable = vec!["/venv".into()];
+        let access = Access { image: None, service: None, readable, env: BTreeMap::new() };
         access.widen(&mut spec);
         assert_eq!(spec.readable, ["/deps", "/venv"].map(PathBuf::from));
     }

@@ -108,10 +108,9 @@ async fn the_solution_serves_as_a_demonstration() {
     }
 }
 
-/// `more`, after what lets an agent in the test image reach the endpoint on loopback.
+/// `more`, after what runs an agent in the test image.
 fn outside<'a>(more: &[&'a str]) -> Vec<&'a str> {
-    let ours =
-        ["sandbox.use=container", "sandbox.container.warm=0", "sandbox.container.network=host"];
+    let ours = ["sandbox.use=container", "sandbox.container.warm=0"];
     [&ours, &["env.use=outside", "env.outside.image=localhost/temper-test:latest"][..], more]
         .concat()
 }
@@ -129,6 +128,14 @@ async fn an_outside_agent_that_never_asks_is_our_fault() {
     let settings = outside(&["env.outside.command=no-such-agent"]);
     let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
     assert!(fault.contains("without a reply") && fault.contains("no-such-agent"), "{fault}");
+}
+
+#[tokio::test]
+#[ignore = "needs Podman; scripts/test.sh runs it"]
+async fn an_outside_agent_has_no_network_that_its_task_lacks() {
+    let settings = outside(&["env.outside.command=echo interfaces: $(ls /sys/class/net)."]);
+    let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
+    assert!(fault.contains("interfaces: lo."), "{fault}");
 }
 
 #[tokio::test]

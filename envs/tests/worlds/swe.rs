@@ -100,7 +100,7 @@ impl Project {
             "FROM localhost/temper-test:latest\nLABEL temper.test=swe\nCOPY clone /testbed\n";
         let context = write(project.folder.path(), &[("Dockerfile", recipe)]);
         let image = format!("localhost/temper-test-swe:{}", project.fix);
-        run(&context, "podman", &["build", "-q", "--layers=false", "-t", &image, "."]);
+        build(&context, &image);
         let row = &mut project.row;
         (row["repo"], row["image"]) = ("pallets/flask".into(), image.into());
         row["FAIL_TO_PASS"] = json!(["tests/test_calc.py::Add::test_sum"]);
@@ -238,7 +238,7 @@ echo 'python3 -m pytest -rA r2e_tests' >run_tests.sh";
     let tests = format!("{OLD_TEST}{NEW_TEST}\n\ndef test_known(): assert add(1, 1) == 3\n");
     let context = write(project.folder.path(), &[("Dockerfile", recipe), ("test_1.py", &tests)]);
     let image = format!("localhost/temper-test-swe:{}", project.fix);
-    run(&context, "podman", &["build", "-q", "--layers=false", "-t", &image, "."]);
+    build(&context, &image);
     let line = |kind, content| json!({ "type": kind, "content": content });
     let lines = [
         line("context", "def add(a, b):"),
@@ -335,4 +335,9 @@ fn published_rows_get_their_datasets_image_and_others_say_what_they_lack() {
         let said = refusal(read(project.file()));
         assert!(said.contains("rows.jsonl, line 1: ") && said.contains(message), "{said}");
     }
+}
+
+/// On the host's network, since Podman's bridge would turn on forwarding for the whole machine.
+fn build(context: &std::path::Path, image: &str) {
+    run(context, "podman", &["build", "-q", "--layers=false", "--network=host", "-t", image, "."]);
 }

@@ -180,6 +180,12 @@ pub(crate) struct Got {
     pub contents: Option<Blob>,
 }
 
+/// What a worker's own token is derived from, with the shared one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Salt {
+    pub salt: String,
+}
+
 /// A request or a reply with nothing to say.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Nothing {}
@@ -196,6 +202,7 @@ pub(crate) fn refuse_host_access(spec: &SandboxSpec) -> Result<()> {
         ("readable", !spec.readable.is_empty()),
         ("writable", !spec.writable.is_empty()),
         ("host_network", spec.host_network),
+        ("services", !spec.services.is_empty()),
     ];
     for (key, is_asked) in asked {
         ensure_input!(

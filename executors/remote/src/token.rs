@@ -21,3 +21,9 @@ pub(crate) fn read(variable: &str) -> Result<String> {
     );
     Ok(token)
 }
+
+/// The token of the one worker that has this `salt`. It tells nothing of `shared`.
+pub(crate) fn derive(shared: &str, salt: &str) -> String {
+    let key = blake3::derive_key("temper worker token 1", shared.as_bytes());
+    blake3::keyed_hash(&key, salt.as_bytes()).to_string()
+}

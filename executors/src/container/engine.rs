@@ -36,6 +36,8 @@ pub(super) struct Engine {
 #[derive(Default)]
 pub(super) struct Abilities {
     pub(super) version: String,
+    /// The OCI runtime's program, which only Podman names.
+    pub(super) runtime: PathBuf,
     pub(super) cores: f64,
     pub(super) cpus: bool,
     pub(super) memory: bool,
@@ -127,7 +129,8 @@ impl Abilities {
             let version = info["ServerVersion"].as_str().filter(|text| !text.is_empty())?.into();
             let (cpus, memory, processes) =
                 (has("CpuCfsQuota"), has("MemoryLimit"), has("PidsLimit"));
-            return Some(Self { version, cores: info["NCPU"].as_f64()?, cpus, memory, processes });
+            let (runtime, cores) = (PathBuf::new(), info["NCPU"].as_f64()?);
+            return Some(Self { version, runtime, cores, cpus, memory, processes });
         };
         let powerless = host["security"]["rootless"] == true && host["cgroupVersion"] == "v1";
         let controllers = host["cgroupControllers"].as_array().filter(|_| !powerless);
@@ -136,6 +139,7 @@ impl Abilities {
             (info["version"]["Version"].as_str()?.into(), host["cpus"].as_f64()?);
         Some(Self {
             version,
+            runtime: host["ociRuntime"]["path"].as_str().unwrap_or_default().into(),
             cores,
             cpus: has("cpu"),
             memory: has("memory"),
@@ -160,9 +164,12 @@ async fn keep_end(mut pipe: impl AsyncRead + Unpin) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn installed(program: &str) -> bool {
+/// `sbin` is not on an ordinary user's `PATH`.
+pub(super) fn installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).any(|folder| folder.join(program).is_file())
+    std::env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .any(|folder| folder.join(program).is_file())
 }
 
 /// Writes the init to the user's cache, since `TMPDIR` often forbids programs.

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::context::BuildContext;
 use super::engine::{Engine, PATIENCE};
-use super::{ContainerConfig, check_image_name, launch};
+use super::{ContainerConfig, check_image_name, firewall, launch};
 
 /// Long enough for a group's episodes, and short enough for a passing failure to pass.
 const FAILURE_MEMORY: Duration = Duration::from_secs(300);
@@ -184,10 +184,13 @@ async fn run_build(
     let folder = tempfile::tempdir().context("cannot make a folder. Set TMPDIR")?;
     let dockerfile = folder.path().canonicalize()?.join("Dockerfile");
     std::fs::write(&dockerfile, &context.dockerfile)?;
-    let mut options = vec!["build".into(), format!("--tag={tag}")];
-    // Few builds could do without one.
-    let network = config.network.as_deref().filter(|network| *network != "none");
-    options.extend(network.map(|network| format!("--network={network}")));
+    let network = launch::build_network(engine, config)?;
+    let advice = if network.starts_with("--network") {
+        String::new()
+    } else {
+        format!(" (builds reach only public addresses. {})", firewall::ADVICE)
+    };
+    let mut options = vec!["build".into(), format!("--tag={tag}"), network];
     if engine.is_podman() {
         // It finds a short name among the images that it has.
         for base in context.bases().into_iter().filter(|base| qualified(base) != *base) {
@@ -197,7 +200,8 @@ async fn run_build(
         }
         // The default format drops `SHELL`.
         options.extend(["--format=docker".into(), format!("--http-proxy={}", config.build_proxy)]);
-        options.push("--force-rm".into());
+        // A raw socket would pass the firewall.
+        options.extend(["--force-rm", "--cap-drop=NET_RAW"].map(String::from));
         options.extend(launch::ulimits());
     } else {
         // A name alone takes our value, and an empty value masks that of Docker's own settings.
@@ -208,7 +212,8 @@ async fn run_build(
     let paths = ["--file".into(), dockerfile.into(), context.folder.clone().into()];
     let args: Vec<OsString> = options.into_iter().map(Into::into).chain(paths).collect();
     let built = engine.call(&args, Duration::from_secs_f64(build.seconds.min(1e7))).await;
-    built.with_context(|| format!("cannot build {}", context.folder.join("Dockerfile").display()))
+    let path = context.folder.join("Dockerfile");
+    built.with_context(|| format!("cannot build {}{advice}", path.display()))
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rlcore::{SandboxSpec, bad_input, ensure_input};
 
 use super::engine::Engine;
 use super::wire::INIT;
-use super::{ContainerConfig, names};
+use super::{ContainerConfig, firewall, names};
 
 pub(super) const CGROUP_ADVICE: &str =
     "Run the engine as root, or on cgroup v2 with that controller delegated to this user";
@@ -59,11 +59,22 @@ pub(super) fn options(
     }
     let network = if spec.network { config.network.as_deref() } else { Some("none") };
     options.extend(network.map(|network| format!("--network={network}")));
+    if network.is_none() {
+        options.push(firewall::option(engine)?);
+    }
     for (name, address) in spec.hosts.iter().filter(|_| spec.network) {
         options.push(format!("--add-host={name}:{address}"));
     }
     options.extend(limits(engine, config, spec)?);
     Ok(options)
+}
+
+/// The option for a build's network. Few builds could do without one.
+pub(super) fn build_network(engine: &Engine, config: &ContainerConfig) -> Result<String> {
+    match config.network.as_deref() {
+        None | Some("none") => firewall::option(engine),
+        Some(network) => Ok(format!("--network={network}")),
+    }
 }
 
 /// Podman's defaults may be above our hard limits, and then no container starts.
@@ -120,6 +131,24 @@ fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Resu
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn docker_gets_the_network_only_once_one_is_named() {
+        let (init, runtime, abilities) = Default::default();
+        let engine = Engine { name: "docker", runtime, init, abilities };
+        let mut config = ContainerConfig { memory_mib: 0, processes: 0, ..Default::default() };
+        let mut spec = SandboxSpec::default();
+        assert!(options(&engine, &config, &spec).is_ok());
+        spec.network = true;
+        let refusals =
+            [options(&engine, &config, &spec).err(), build_network(&engine, &config).err()];
+        for refusal in refusals {
+            assert!(refusal.unwrap().to_string().contains("`sandbox.container.network`"));
+        }
+        config.network = Some("bridge".into());
+        assert!(options(&engine, &config, &spec).unwrap().contains(&"--network=bridge".into()));
+        assert_eq!(build_network(&engine, &config).unwrap(), "--network=bridge");
+    }
 
     #[test]
     fn a_limit_that_would_be_ignored_is_refused_by_name_until_it_is_waived() {

@@ -11,6 +11,8 @@ mod context;
 #[cfg(target_os = "linux")]
 mod engine;
 #[cfg(target_os = "linux")]
+mod firewall;
+#[cfg(target_os = "linux")]
 mod images;
 #[cfg(target_os = "linux")]
 mod launch;
@@ -20,6 +22,8 @@ mod names;
 mod pool;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod services;
 #[cfg(target_os = "linux")]
 #[path = "../../init/wire.rs"]
 mod wire;
@@ -44,7 +48,8 @@ pub struct ContainerConfig {
     pub engine: ContainerEngine,
     /// The OCI runtime. If unset, Podman gets `runc` where that is installed.
     pub runtime: Option<String>,
-    /// The engine's network for builds, and for tasks that may use one; the engine's default if unset.
+    /// The engine's network for builds, and for tasks that may use one. If unset, they get the
+    /// engine's default, behind a firewall that admits only public addresses.
     pub network: Option<String>,
     /// Images to use in place of those that tasks and their `FROM` lines name.
     pub images: BTreeMap<String, String>,
@@ -119,7 +124,7 @@ impl Default for ContainerConfig {
 
 impl Plugin<dyn Sandbox> for ContainerConfig {
     const OPERATIONAL: &'static [&'static str] =
-        &["engine", "runtime", "build_proxy", "containers", "concurrency", "warm"];
+        &["engine", "runtime", "network", "build_proxy", "containers", "concurrency", "warm"];
 
     fn check(&mut self) -> Result<()> {
         for (key, count, least) in [("containers", self.containers, 1), ("warm", self.warm, 0)] {

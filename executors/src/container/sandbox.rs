@@ -10,6 +10,7 @@ use tokio::sync::OnceCell;
 use super::engine::Engine;
 use super::images::{Images, Source};
 use super::pool::Pool;
+use super::services::Services;
 use super::workspace::Opened;
 use super::{ContainerConfig, launch, names};
 use crate::spec;
@@ -21,12 +22,14 @@ pub(super) struct Containers {
     engine: OnceCell<Arc<Engine>>,
     images: Images,
     pool: Arc<Pool>,
+    services: Services,
 }
 
 impl Containers {
     pub(super) fn new(config: ContainerConfig) -> Self {
         let (landlock, pool) = (config.landlock.clone().init(), Arc::new(Pool::new(&config)));
-        Self { config, landlock, engine: OnceCell::new(), images: Images::new(), pool }
+        let services = Services::default();
+        Self { config, landlock, engine: OnceCell::new(), images: Images::new(), pool, services }
     }
 
     /// The sandbox for a spec that has no image.
@@ -56,7 +59,14 @@ impl Containers {
             anyhow::Ok(Arc::new(engine))
         };
         let engine = self.engine.get_or_try_init(find).await?;
-        Ok((engine, launch::options(engine, &self.config, spec)?, source))
+        if spec.build.is_some() {
+            launch::build_network(engine, &self.config)?;
+        }
+        let mut options = launch::options(engine, &self.config, spec)?;
+        for service in &spec.services {
+            options.push(self.services.option(service)?);
+        }
+        Ok((engine, options, source))
     }
 
     /// Asks on a thread of its own, since the caller's may belong to a runtime.

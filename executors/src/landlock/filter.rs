@@ -108,15 +108,29 @@ pub(super) fn assemble(signals_scoped: bool, online: bool) -> Result<Vec<sock_fi
 /// The filter of a pod's command, which its user confines. It stays in its process group, where it
 /// is measured and killed, and out of its other processes.
 pub(super) fn for_tenant(sockets: bool) -> Result<Vec<sock_filter>> {
+    for_pod(sockets, &[answer(ALLOW)])
+}
+
+/// As [`for_tenant`], for a command that may be root. It cannot signal us by our id, or along with
+/// everything else.
+pub(super) fn for_root() -> Result<Vec<sock_filter>> {
+    let us = std::process::id();
+    for_pod(true, &choose(0, !0, &[us, us.wrapping_neg(), u32::MAX], REFUSE, ALLOW))
+}
+
+fn for_pod(sockets: bool, on_signal: &[sock_filter]) -> Result<Vec<sock_filter>> {
     check_architecture()?;
-    let body = |call: u32| match c_long::from(call) {
-        libc::SYS_setsid | libc::SYS_setpgid => fail(0),
-        libc::SYS_ptrace | libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => REFUSE,
-        libc::SYS_socket if !sockets => REFUSE,
-        number if call < FIRST_NEW || NEW_AND_HARMLESS.contains(&number) => ALLOW,
-        _ => fail(libc::ENOSYS),
+    let body = |call: u32| {
+        vec![answer(match c_long::from(call) {
+            number if SIGNALS.contains(&number) => return on_signal.to_vec(),
+            libc::SYS_setsid | libc::SYS_setpgid => fail(0),
+            libc::SYS_ptrace | libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => REFUSE,
+            libc::SYS_socket if !sockets => REFUSE,
+            number if call < FIRST_NEW || NEW_AND_HARMLESS.contains(&number) => ALLOW,
+            _ => fail(libc::ENOSYS),
+        })]
     };
-    bpf::program(ARCHITECTURE.unwrap_or(0), (0..512).map(|call| vec![answer(body(call))]))
+    bpf::program(ARCHITECTURE.unwrap_or(0), (0..512).map(body))
 }
 
 /// What is done with each call that does not get the default.

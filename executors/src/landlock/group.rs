@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::{fs, io, mem};
+use std::{fs, io, mem, ptr};
 
 use anyhow::{Context as _, Result, ensure};
 use libc::pid_t;
@@ -19,6 +19,8 @@ pub(super) struct Group {
     leader: pid_t,
     /// Whether the leader began in our memory, which it leaves with `execve`.
     execs: bool,
+    /// Whether the other processes go on once the leader has ended by itself.
+    pub(super) outlives_leader: bool,
     forked: bool,
     reaped_seconds: f64,
     /// The CPU time at which each process was last seen, and the sum for those that have gone.
@@ -48,6 +50,7 @@ impl Group {
         Self {
             leader,
             execs: true,
+            outlives_leader: false,
             forked: false,
             reaped_seconds,
             seen_seconds,
@@ -155,6 +158,26 @@ impl Group {
             status = if pid == self.leader { Some(ended) } else { status };
         }
         (status.or_else(|| Some(self.reap(self.leader, 0)?.1)), self.cpu_seconds(0.0))
+    }
+
+    /// Like [`Self::end`] for a leader that has ended, but the other processes go on.
+    pub(super) fn reap_leader(&mut self) -> (Option<ExitStatus>, f64) {
+        let status = self.reap(self.leader, 0).map(|(_, status)| status);
+        self.is_alive();
+        (status, self.cpu_seconds(0.0))
+    }
+
+    /// Whether processes remain, after reaping those that have ended. While any does, the group's id
+    /// cannot pass to a stranger. Only for a group whose leader has been reaped.
+    pub(super) fn is_alive(&mut self) -> bool {
+        while !self.ended {
+            // SAFETY: a null pointer asks for no status.
+            match unsafe { libc::waitpid(-self.leader, ptr::null_mut(), libc::WNOHANG) } {
+                0 => break,
+                reaped => self.ended = reaped < 0,
+            }
+        }
+        !self.ended
     }
 
     /// The processes, after reaping the orphans that have ended.

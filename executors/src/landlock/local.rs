@@ -61,7 +61,7 @@ impl Local {
         }
         let overrides = Overrides::new("landlock", spec)?;
         ensure_input!(
-            !spec.network,
+            !spec.network && (spec.host_network || spec.services.is_empty()),
             "the `landlock` sandbox cannot give a program the `network`. {USE_CONTAINERS}"
         );
         Ok((overrides, Layout::new(spec)?))

@@ -44,6 +44,8 @@ mod proxy;
 #[cfg(target_os = "linux")]
 mod rlimits;
 #[cfg(target_os = "linux")]
+mod root;
+#[cfg(target_os = "linux")]
 mod rules;
 #[cfg(target_os = "linux")]
 mod skeleton;
@@ -102,7 +104,8 @@ pub struct UnconfinedConfig {
 pub struct PodConfig {
     /// How many programs run at once; one for each core if unset.
     pub concurrency: Option<usize>,
-    /// The variables of the worker, and so of its image, that commands get.
+    /// The variables of the worker, and so of its image, that commands get. A task with an image
+    /// gets them all.
     pub inherit: Vec<String>,
 }
 

@@ -23,6 +23,9 @@ pub(super) trait Ground: Send + Sync + 'static {
 
     /// Blocks until the command has ended, or `cancelled` is raised.
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome>;
+
+    /// Ends the processes that outlived their commands, where any can.
+    fn halt(&self) {}
 }
 
 pub(super) struct Opened {
@@ -56,6 +59,11 @@ impl Workspace for Opened {
 
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
         self.ground.folder().read(path, max_bytes)
+    }
+
+    async fn halt(&self) -> Result<()> {
+        let ground = self.ground.clone();
+        Ok(spawn_blocking(move || ground.halt()).await?)
     }
 
     async fn close(self: Box<Self>) -> Result<()> {

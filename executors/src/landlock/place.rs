@@ -122,9 +122,10 @@ impl Place {
         let forked = walls.zip(offline).and_then(|((walls, _), confinement)| {
             walls.forks.start(command, folder, confinement, entrance.as_ref())
         });
-        let child =
+        let mut child =
             forked.map_or_else(|| spawn::spawn(command, folder, confinement, entrance), Ok)?;
-        let mut outcome = supervise::supervise(child, command, &self.roots, Some(disk), cancelled)?;
+        let mut outcome =
+            supervise::supervise(&mut child, command, &self.roots, Some(disk), cancelled)?;
         let shortage = match cgroups.zip(cgroup) {
             Some((cgroups, cgroup)) => cgroups.give_back(cgroup)?,
             None => {

@@ -1,7 +1,8 @@
 //! The sandbox of a worker that is alone in a throw-away pod or virtual machine.
 //!
 //! The platform keeps commands from the world, so this only keeps them from the worker and from
-//! each other: the worker is root, and each workspace has a user of its own.
+//! each other: the worker is root, and each workspace has a user of its own. A task with an image
+//! has the pod to itself instead; see `root`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -18,12 +19,13 @@ use tokio::task::spawn_blocking;
 use super::attributes::Roots;
 use super::folder::Folder;
 use super::opened::{Ground, Opened};
+use super::root::RootWorkspace;
 use super::tenant::{self, Tenant};
 use super::{PodConfig, filter, group, spawn, supervise};
 use crate::slots::Slots;
 use crate::spec::Overrides;
 
-/// The user of the workspace that is the pod itself. An image can give it its files beforehand.
+/// The user of a task that has folders of the pod's, and no image.
 const TASK_USER: u32 = 61_000;
 /// Other workspaces take turns among this many users after that one.
 const USERS: u32 = 4000;
@@ -35,6 +37,8 @@ pub(super) struct Pod {
     opened: AtomicU32,
     /// Whether a task has had the pod's own files, which cannot be made fresh again.
     is_used: AtomicBool,
+    /// Whether that task is root, from whom no other workspace would be safe.
+    has_root: AtomicBool,
 }
 
 struct Place {
@@ -69,6 +73,7 @@ impl Pod {
             inherited: config.inherit.iter().filter_map(inherit).collect(),
             opened: AtomicU32::new(0),
             is_used: AtomicBool::new(false),
+            has_root: AtomicBool::new(false),
         })
     }
 
@@ -80,8 +85,10 @@ impl Pod {
             "`workdir` is the root, which a pod cannot give to a task. Name a folder"
         );
         let mut spec = spec.clone();
+        let inherited =
+            if spec.image.is_some() { image_variables() } else { self.inherited.clone() };
         (spec.image, spec.cpus) = (None, None);
-        spec.env = self.inherited.clone().into_iter().chain(spec.env).collect();
+        spec.env = inherited.into_iter().chain(spec.env).collect();
         Overrides::new("pod", &spec)
     }
 }
@@ -91,18 +98,28 @@ impl Sandbox for Pod {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
         let overrides = self.accept(spec)?;
         let is_task = spec.image.is_some() || spec.workdir.is_some() || !spec.folders.is_empty();
+        let is_taken = if is_task {
+            self.is_used.swap(true, Ordering::Relaxed)
+        } else {
+            self.has_root.load(Ordering::Relaxed)
+        };
         ensure!(
-            !is_task || !self.is_used.swap(true, Ordering::Relaxed),
+            !is_taken,
             "this pod has had its one task with `image`, `workdir` or `folders`. Start another"
         );
+        let mut folder = Folder::new(&self.temporary)?;
+        if spec.image.is_some() {
+            self.has_root.store(true, Ordering::Relaxed);
+            let workdir = make_folders(spec)?;
+            folder.serve_in_place(&workdir);
+            let workspace = RootWorkspace::new(folder, workdir)?;
+            return Ok(Box::new(Opened::new(&self.slots, overrides, workspace)));
+        }
         let user = match is_task {
             true => TASK_USER,
             false => TASK_USER + 1 + self.opened.fetch_add(1, Ordering::Relaxed) % USERS,
         };
-        // A project's tests talk to themselves over loopback.
-        let sockets = spec.image.is_some() || spec.network || spec.host_network;
-        let tenant = Tenant::new(user, filter::for_tenant(sockets)?);
-        let folder = Folder::new(&self.temporary)?;
+        let tenant = Tenant::new(user, filter::for_tenant(spec.network || spec.host_network)?);
         let (mut place, spec) =
             (Place { tenant, folder, workdir: None, lent: Vec::new() }, spec.clone());
         let place = spawn_blocking(move || place.furnish(&spec, is_task).map(|()| place)).await??;
@@ -115,7 +132,7 @@ impl Sandbox for Pod {
 
     fn guards(&self) -> Vec<Guard> {
         vec![
-            Guard::new("users", true, "each workspace has its own, and none is the worker's"),
+            Guard::new("users", true, "each workspace without an image has its own"),
             Guard::new("seccomp", true, "a command stays in its process group, and cannot trace"),
         ]
     }
@@ -130,17 +147,9 @@ impl Place {
             self.lent.push(path.clone());
             give(path, user).with_context(|| format!("cannot share {}", path.display()))?;
         }
-        for folder in &spec.folders {
-            let made = fs::create_dir_all(folder).and_then(|()| widen(folder.as_ref(), 0o1777));
-            made.with_context(|| format!("cannot make {folder}"))?;
-        }
         if is_task {
-            let own = std::env::current_dir().ok().filter(|path| path.parent().is_some());
-            let path = spec.workdir.as_ref().map(PathBuf::from).or(own);
-            let path = path.unwrap_or_else(|| "/workspace".into());
-            let made = fs::create_dir_all(&path).and_then(|()| path.canonicalize());
-            let made = made.and_then(|made| give(&made, user).map(|()| made));
-            let made = made.with_context(|| format!("cannot make {}", path.display()))?;
+            let made = make_folders(spec)?;
+            give(&made, user).with_context(|| format!("cannot give away {}", made.display()))?;
             clear_way(&made);
             self.folder.serve_in_place(&made);
             self.workdir = Some(made);
@@ -155,10 +164,7 @@ impl Ground for Place {
     }
 
     fn adapt(&self, command: &Command, overrides: &Overrides) -> Result<Command> {
-        let mut command = command.clone();
-        // The workspace's one user stands for the image's root.
-        command.user.take_if(|user| ["0", "root"].contains(&user.as_str()));
-        let mut command = overrides.apply(&command)?;
+        let mut command = overrides.apply(command)?;
         for name in ["HOME", "TMPDIR"] {
             let home = || self.folder.path().to_string_lossy().into();
             command.env.entry(name.into()).or_insert_with(home);
@@ -171,8 +177,8 @@ impl Ground for Place {
         // A command that removes the working folder must not make the next one a fault.
         let is_folder = |path: &&Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
         let folder = self.workdir.as_deref().filter(is_folder).unwrap_or(self.folder.path());
-        let child = spawn::spawn_as(command, folder, &self.tenant)?;
-        supervise::supervise(child, command, &Roots::default(), None, cancelled)
+        let mut child = spawn::spawn_as(command, folder, &self.tenant)?;
+        supervise::supervise(&mut child, command, &Roots::default(), None, cancelled)
     }
 }
 
@@ -184,6 +190,27 @@ impl Drop for Place {
             }
         }
     }
+}
+
+/// The worker's variables, which are its image's, but for those that are meant for it. `HOME`
+/// follows the user.
+fn image_variables() -> BTreeMap<String, String> {
+    let text = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    text.filter(|(name, _)| !name.starts_with("TEMPER_") && name != "HOME").collect()
+}
+
+/// Makes a task's folders, and returns the canonical path of its working folder.
+fn make_folders(spec: &SandboxSpec) -> Result<PathBuf> {
+    for folder in &spec.folders {
+        let made = fs::create_dir_all(folder).and_then(|()| widen(folder.as_ref(), 0o1777));
+        made.with_context(|| format!("cannot make {folder}"))?;
+    }
+    let own = std::env::current_dir().ok().filter(|path| path.parent().is_some());
+    let path = spec.workdir.as_ref().map(PathBuf::from).or(own);
+    let path = path.unwrap_or_else(|| "/workspace".into());
+    let made = fs::create_dir_all(&path).and_then(|()| path.canonicalize());
+    made.with_context(|| format!("cannot make {}", path.display()))
 }
 
 /// Lets any user reach `path`, which may lie in root's home.

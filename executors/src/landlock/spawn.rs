@@ -94,8 +94,14 @@ pub(super) fn spawn_as(command: &Command, folder: &Path, tenant: &Tenant) -> Res
     let mut plan = Plan { tenant, ..strings.plan(&streams, &command.limits) };
     // SAFETY: following the plan makes only system calls, and its strings outlive this call.
     let group = unsafe { vfork::start(0, None, &mut || plan.follow()) }
-        .map_err(|error| anyhow!("cannot run `{}` in the pod: {error:#}", command.argv[0]))?;
+        .with_context(|| format!("cannot run `{}` in the pod", command.argv[0]))?;
     Ok(streams.attach(group, None, Vec::new()))
+}
+
+/// Whether [`spawn_as`] failed because the program is missing, or is no program.
+pub(super) fn is_unrunnable(error: &anyhow::Error) -> bool {
+    let errno = error.downcast_ref().and_then(io::Error::raw_os_error);
+    matches!(errno, Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::EACCES | libc::ENOEXEC))
 }
 
 /// Starts a fork server, with all that its forks have in common: the namespaces, no privileges, and
@@ -197,6 +203,7 @@ fn find(name: &str, path: &str, view: Option<&View>) -> Result<PathBuf> {
     }
     let is_file = |path: &PathBuf| view.map_or_else(|| path.is_file(), |view| view.has_file(path));
     let found = path.split(':').map(|folder| Path::new(folder).join(name)).find(is_file);
+    let found = found.ok_or(io::Error::from_raw_os_error(libc::ENOENT));
     found.with_context(|| format!("there is no program `{name}` in {path}"))
 }
 

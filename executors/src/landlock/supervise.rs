@@ -29,7 +29,7 @@ struct Capture {
 }
 
 pub(super) fn supervise(
-    mut child: Child,
+    child: &mut Child,
     command: &Command,
     roots: &Roots,
     mut disk: Option<&mut Disk>,
@@ -86,7 +86,8 @@ pub(super) fn supervise(
         // It hangs up as the last process begins to exit, and would wake us until that is over.
         child.listener.take_if(|_| asked & libc::POLLHUP != 0);
     };
-    let (exit, cpu_seconds) = child.group.end();
+    let goes_on = child.group.outlives_leader && child.group.leader_ended();
+    let (exit, cpu_seconds) = if goes_on { child.group.reap_leader() } else { child.group.end() };
     let exit = exit.context("the program's exit status was lost. Is SIGCHLD being ignored?")?;
     for (capture, pipe) in captures.iter_mut().zip(&child.output) {
         capture.drain(pipe)?;

@@ -1,17 +1,23 @@
-//! The unprivileged user as whom a pod's command runs.
+//! The user as whom a pod's command runs.
 #![allow(unsafe_code)]
 
-use std::{io, ptr};
+use std::io;
 
 use anyhow::Result;
 use libc::sock_filter;
 
 use super::vfork::{self, Failure, os_result, step};
 use super::{child, procfs};
+use crate::users::User;
+
+/// Those of root in a container: CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID,
+/// NET_BIND_SERVICE, SYS_CHROOT and AUDIT_WRITE.
+const ROOT_CAPABILITIES: u32 = 0b1111_1011 | 1 << 10 | 1 << 18 | 1 << 29;
 
 pub(super) struct Tenant {
-    /// The group too.
     pub(super) user: u32,
+    group: u32,
+    groups: Vec<u32>,
     filter: Vec<sock_filter>,
 }
 
@@ -26,8 +32,14 @@ pub(super) fn keep_descriptors() -> io::Result<()> {
 }
 
 impl Tenant {
+    /// A user whose only group has the same number.
     pub(super) fn new(user: u32, filter: Vec<sock_filter>) -> Self {
-        Self { user, filter }
+        Self { user, group: user, groups: Vec::new(), filter }
+    }
+
+    /// A user of the image.
+    pub(super) fn of(user: &User, filter: Vec<sock_filter>) -> Self {
+        Self { user: user.uid, group: user.gid, groups: user.groups.clone(), filter }
     }
 
     /// Enters with a process that runs nothing, to learn whether this machine lets us.
@@ -51,20 +63,21 @@ impl Tenant {
     /// Only for a child of [`vfork`].
     pub(super) unsafe fn enter(&self, processes: u64) -> Result<(), Failure> {
         let (len, filter) = (self.filter.len() as u16, self.filter.as_ptr().cast_mut());
-        let (program, user) = (libc::sock_fprog { len, filter }, self.user);
+        let program = libc::sock_fprog { len, filter };
+        let Self { user, group, ref groups, .. } = *self;
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: each pointer is to a live value. These are bare calls, because the C library's
         // would change the user of every thread of ours.
         unsafe {
-            step("setgroups", libc::syscall(libc::SYS_setgroups, 0, ptr::null::<u32>()))?;
-            step("setgid", libc::syscall(libc::SYS_setresgid, user, user, user))?;
+            step("setgroups", libc::syscall(libc::SYS_setgroups, groups.len(), groups.as_ptr()))?;
+            step("setgid", libc::syscall(libc::SYS_setresgid, group, group, group))?;
             step("setuid", libc::syscall(libc::SYS_setresuid, user, user, user))?;
             // Only now, or the user's other commands could make `execve` fail.
             step("getrlimit", libc::getrlimit(libc::RLIMIT_NPROC, &mut limit))?;
             limit.rlim_max = limit.rlim_max.min(processes as _);
             limit.rlim_cur = limit.rlim_max;
             step("setrlimit", libc::setrlimit(libc::RLIMIT_NPROC, &limit))?;
-            child::drop_privileges()?;
+            child::keep_capabilities(if user == 0 { ROOT_CAPABILITIES } else { 0 })?;
             let mode = libc::SECCOMP_SET_MODE_FILTER;
             step("seccomp", libc::syscall(libc::SYS_seccomp, mode, 0, &program)).map(drop)
         }

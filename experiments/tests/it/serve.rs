@@ -74,7 +74,7 @@ fn step_with(command: &str) -> Vec<Json> {
     readable.push(json!(golden("../peers").canonicalize().unwrap()));
     let config = format!(
         "{}[outside]\nsampling.group_size = 2\ntrain.batch_size = 1\nenv.use = 'outside'\n\
-         sandbox = {{ use = 'container', container = {{ network = 'host', warm = 0 }} }}\n\
+         sandbox = {{ use = 'container', container = {{ warm = 0 }} }}\n\
          env.outside = {{ image = 'localhost/temper-test:latest', command = {}, readable = {} }}",
         crate::CONFIG,
         json!(command),

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use crate::context;
-use crate::protocol::{Failure, KEY_HEADER, Nothing, TOKEN_HEADER};
+use crate::protocol::{Failure, KEY_HEADER, Nothing, Salt, TOKEN_HEADER};
 
 /// How long a worker may hold a request before it says that the work goes on. Proxies and TCP put
 /// up with that much silence.
@@ -71,11 +71,23 @@ impl Order {
 impl Link {
     /// [`Link::call`] gives up once the worker has not answered for `outage`.
     pub fn new(url: &str, token: &str, outage: Duration) -> Result<Self> {
-        let (url, headers) = (url.trim_end_matches('/').into(), HeaderMap::new());
-        let mut link = Self { client: shared_client()?, url, headers, outage };
+        let mut link = Self::without_token(url, outage)?;
         link.set_header("authorization", &format!("Bearer {token}"))?;
         link.set_header(TOKEN_HEADER, token)?;
         Ok(link)
+    }
+
+    pub fn without_token(url: &str, outage: Duration) -> Result<Self> {
+        let (url, headers) = (url.trim_end_matches('/').into(), HeaderMap::new());
+        Ok(Self { client: shared_client()?, url, headers, outage })
+    }
+
+    /// From now on sends the token that opens this worker alone, so that it never sees `shared`.
+    pub async fn derive_token(&mut self, shared: &str) -> Result<()> {
+        let reply = self.call(&Order::new("/v1/salt", &Nothing {})?).await;
+        let advice = "cannot greet the pod's worker, which must be of this release of Temper";
+        let Salt { salt } = parse(&reply.context(advice)?)?;
+        self.set_header(TOKEN_HEADER, &crate::token::derive(shared, &salt))
     }
 
     /// Adds or replaces a header of every request.

@@ -16,9 +16,12 @@ pub(super) fn choose<'a>(pools: &'a BTreeMap<String, Pool>, spec: &SandboxSpec) 
          in the task and in a pool"
     );
     ensure_input!(
-        spec.readable.is_empty() && spec.writable.is_empty() && !spec.host_network,
+        spec.readable.is_empty()
+            && spec.writable.is_empty()
+            && spec.services.is_empty()
+            && !spec.host_network,
         "a pod has neither this machine's files nor its network, so the `kubernetes` sandbox cannot \
-         honour `readable`, `writable` or `host_network`"
+         honour `readable`, `writable`, `services` or `host_network`"
     );
     let fits = |pool: &Pool| pool.image == spec.image && pool.network == spec.network;
     let found = pools.iter().find(|(_, pool)| fits(pool)).map(|(name, _)| name.as_str());

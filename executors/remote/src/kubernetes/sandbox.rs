@@ -26,8 +26,9 @@ pub(super) struct Kubernetes {
 struct Pods {
     terms: Arc<Terms>,
     pools: BTreeMap<String, Pool>,
-    /// With every header but those that name a pod.
+    /// With every header but those of one pod.
     router: Link,
+    shared_token: String,
 }
 
 impl Kubernetes {
@@ -35,14 +36,15 @@ impl Kubernetes {
         let [patience, lease, outage] =
             [own.ready_seconds, own.lease_seconds, own.outage_seconds].map(Duration::from_secs_f64);
         let terms = Arc::new(Terms { api: Api::new(&own)?, patience, lease });
-        let mut router = Link::new(&own.router, &token::read(&own.token_env)?, outage)?;
+        let shared_token = token::read(&own.token_env)?;
+        let mut router = Link::without_token(&own.router, outage)?;
         router.set_header("x-sandbox-namespace", &own.namespace)?;
         router.set_header("x-sandbox-port", &own.port.to_string())?;
         if let Some(variable) = &own.router_token_env {
             let token = token::read(variable).context("`sandbox.kubernetes.router_token_env`")?;
             router.set_header("authorization", &format!("Bearer {token}"))?;
         }
-        let pods = Arc::new(Pods { terms, pools: own.pools, router });
+        let pods = Arc::new(Pods { terms, pools: own.pools, router, shared_token });
         let executors = Executors::new(config, pods.clone());
         Ok(Self { pods, executors, containers: Mutex::default() })
     }
@@ -81,6 +83,7 @@ impl Pods {
         if let Some(ip) = &address.ip {
             link.set_header("x-sandbox-pod-ip", ip)?;
         }
+        link.derive_token(&self.shared_token).await?;
         Ok((claim, link))
     }
 }

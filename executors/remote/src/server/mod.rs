@@ -1,6 +1,7 @@
 //! The worker: this machine's sandbox behind HTTP, from its start to its graceful stop.
 
 mod connections;
+mod credentials;
 mod gate;
 mod grading;
 mod metrics;
@@ -21,6 +22,7 @@ use rlcore::Config;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::credentials::Credentials;
 use self::gate::Gate;
 pub(crate) use self::grading::Grading;
 pub use self::options::Options;
@@ -38,7 +40,7 @@ const FLUSH: Duration = Duration::from_secs(3);
 /// The queues are apart, so that nothing waits for a turn behind what is waiting for it.
 struct Service {
     options: Options,
-    token: blake3::Hash,
+    credentials: Credentials,
     grading: Arc<Grading>,
     requests: Requests,
     workspaces: Workspaces,
@@ -51,17 +53,18 @@ struct Service {
 /// Serves the sandbox and the languages of `config` until SIGTERM or Ctrl-C. Once it listens, it
 /// prints its URL on stdout.
 ///
-/// It erases `TEMPER_WORKER_TOKEN` from the environment, so call it before starting any thread.
+/// It erases `TEMPER_WORKER_TOKEN` from the environment, and in a disposable pod starts the program
+/// again without it, so call it before anything else.
 pub fn serve(config: &Config, options: &Options) -> Result<()> {
     options.check()?;
-    let token = blake3::hash(token::read(token::VARIABLE)?.as_bytes());
+    let credentials = Credentials::load()?;
     let (running, waiting) = (options.running(), options.waiting as usize);
     if let Some(files) = process::raise_file_limit().filter(|files| *files < 2 * waiting as u64) {
         tracing::warn!("only {files} files may be open. Raise `ulimit -Hn`, or lower --waiting");
     }
     let service = Service {
         options: options.clone(),
-        token,
+        credentials,
         grading: Arc::new(Grading::new(config)?),
         requests: Requests::default(),
         workspaces: Workspaces::default(),

@@ -17,7 +17,7 @@ use super::reply::parse;
 use super::upload::{Limit, Upload};
 use super::{Reply, Service, grading, requests, workspaces};
 use crate::fusion::server::run_code;
-use crate::protocol::{KEY_HEADER, Opened, TOKEN_HEADER};
+use crate::protocol::{KEY_HEADER, Opened, Salt, TOKEN_HEADER};
 use crate::{context, token};
 
 const JSON: &str = "application/json";
@@ -39,6 +39,8 @@ impl Service {
         let upload = Upload::new(body, headers.contains_key(EXPECT));
         let reply = match (method, path) {
             ("GET" | "HEAD", "/health") => return self.health().into_response(JSON),
+            ("POST", "/v1/salt") => Reply::json(&Salt { salt: self.credentials.salt.clone() })
+                .unwrap_or_else(Reply::from),
             _ if !self.trusts(headers) => {
                 let advice = "the token is missing or wrong. Send the worker's";
                 Reply::refusal(StatusCode::UNAUTHORIZED, format!("{advice} {}", token::VARIABLE))
@@ -174,7 +176,6 @@ impl Service {
         Limit { mib: self.options.workspace_body_mib, flag: "--workspace-body-mib" }
     }
 
-    /// Hashes are compared in constant time.
     fn trusts(&self, headers: &HeaderMap) -> bool {
         let authorization = || {
             let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -185,9 +186,7 @@ impl Service {
             scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().to_owned())
         };
         let own = headers.get(TOKEN_HEADER).and_then(|token| Some(token.to_str().ok()?.to_owned()));
-        own.into_iter()
-            .chain(authorization())
-            .any(|shown| blake3::hash(shown.as_bytes()) == self.token)
+        own.into_iter().chain(authorization()).any(|shown| self.credentials.accepts(&shown))
     }
 
     fn health(&self) -> Reply {

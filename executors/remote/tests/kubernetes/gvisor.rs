@@ -18,12 +18,12 @@ fn the_pod_sandbox_does_not_start_on_an_ordinary_machine() {
 
 #[tokio::test]
 #[ignore = "needs scripts/kubernetes.sh, and root"]
-async fn a_task_has_its_folders_and_limits_and_nothing_of_the_worker() {
-    CLUSTER.pool("task", "answers", None).await;
+async fn a_task_without_an_image_has_its_folders_and_limits_and_nothing_of_the_worker() {
+    let pool = CLUSTER.pool("task", "answers", None).await;
     let mut spec = SandboxSpec::default();
-    (spec.image, spec.workdir) = (Some("image".into()), Some("/tmp/deep/app".into()));
+    spec.workdir = Some("/tmp/deep/app".into());
     spec.folders = vec!["/tmp/logs".into()];
-    let workspace = CLUSTER.sandbox("pools.task.image = 'image'").open(&spec).await.unwrap();
+    let workspace = CLUSTER.sandbox(&pool).open(&spec).await.unwrap();
     assert!(printed(&*workspace, "dmesg").await.contains("gVisor"));
     workspace.put("a/in", b"in").await.unwrap();
     for (script, expected) in [
@@ -57,6 +57,51 @@ async fn a_task_has_its_folders_and_limits_and_nothing_of_the_worker() {
     // gVisor does not hold mappings to `RLIMIT_DATA`, so it is the measurement that ends this.
     python.stdin = "import time\nheld = b'x' * (128 << 20)\ntime.sleep(60)".into();
     assert_eq!(workspace.exec(&python).await.unwrap().status, Status::MemoryLimit);
+    workspace.close().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/kubernetes.sh, and root"]
+async fn a_task_with_an_image_is_root_and_keeps_its_services() {
+    CLUSTER.pool("root", "django-15388", None).await;
+    let mut spec = SandboxSpec::default();
+    (spec.image, spec.workdir) = (Some("image".into()), Some("/tmp/app".into()));
+    let workspace = CLUSTER.sandbox("pools.root.image = 'image'").open(&spec).await.unwrap();
+    assert!(printed(&*workspace, "dmesg").await.contains("gVisor"));
+    let package = "mkdir -p p/DEBIAN p/usr/bin; printf '#!/bin/sh\\necho hi' >p/usr/bin/temper-hi
+        chmod +x p/usr/bin/*; mkdir -p admin/{info,updates}; touch admin/status
+        printf 'Package: hi\\nVersion: 1\\nArchitecture: all\\n' >p/DEBIAN/control
+        { dpkg-deb -b p && PATH+=:/usr/sbin dpkg --admindir=admin -i p.deb; } &>log || cat log";
+    let services = "cat /proc/[0-9]*/cmdline | tr '\\0' ' ' | grep -o 'sleep 7[78]' | sort";
+    for (script, expected) in [
+        (
+            "id -u; pwd; echo $HOME $XDG_CACHE_HOME; env | grep -c TEMPER_",
+            "0\n/tmp/app\n/root /tmp/pod-cache\n0",
+        ),
+        (package, ""),
+        ("temper-hi; setpriv --reuid=nobody id -un", "hi\nnobody"),
+        ("{ kill -0 1 || kill -0 -1; } 2>/dev/null || echo refused", "refused"),
+        ("setsid sleep 77 & (sleep 0.3; head -c 999999 /dev/zero; exec sleep 78) &", ""),
+        ("until grep -qs '^sleep.78' /proc/[0-9]*/cmdline; do sleep 0.1; done", ""),
+        (services, "sleep 77\nsleep 78"),
+        ("sleep 0.3 & echo $! >pid", ""),
+        ("while test -e /proc/$(cat pid); do sleep 0.1; done; echo reaped", "reaped"),
+    ] {
+        assert_eq!(printed(&*workspace, script).await, expected, "{script}");
+    }
+    workspace.halt().await.unwrap();
+    assert_eq!(printed(&*workspace, services).await, "");
+
+    let mut command = bash("id -un; test -w /etc");
+    command.user = Some("nobody".into());
+    let outcome = workspace.exec(&command).await.unwrap();
+    assert_eq!((&outcome.stdout[..], outcome.exit_code), (&b"nobody\n"[..], Some(1)));
+    let mut slow = bash("sleep 77 & sleep 60");
+    slow.clock_seconds = Some(0.3);
+    assert_eq!(workspace.exec(&slow).await.unwrap().status, Status::Timeout);
+    assert_eq!(printed(&*workspace, services).await, "");
+    command.argv = vec!["removed-by-the-agent".into()];
+    assert_eq!(workspace.exec(&command).await.unwrap().exit_code, Some(127));
     workspace.close().await.unwrap();
 }
 

@@ -1,6 +1,8 @@
 //! A stand-in for the kubelet: it runs a pod's worker, under gVisor if its template says so.
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -14,7 +16,9 @@ const WORKER: &str = env!("CARGO_BIN_EXE_temper-worker");
 /// Each ends with its input, and so with this process.
 const PLAIN: &str = r#""$@" & exec >&-; read -r _; kill $!; wait"#;
 /// The image is this machine's root under a layer in memory, so that nothing on it can change.
-const GVISOR: &str = r#"runsc() { "$0" --root=state --overlay --network=host --ignore-cgroups "$@"; }
+/// The "host" network is a namespace of the pod's own.
+const GVISOR: &str = r#"ip link set lo up || exit
+runsc() { "$0" --root=state --overlay --network=host --ignore-cgroups "$@"; }
 runsc run "temper-$$" </dev/null & exec >&-; read -r _; runsc kill "temper-$$" KILL; wait"#;
 
 /// Dropping it ends the worker.
@@ -25,12 +29,13 @@ pub struct Pod {
 
 impl Pod {
     pub fn start(spec: &Json, scratch: &Path) -> Self {
-        let (mut command, folder) = (Command::new("sh"), tempfile::tempdir_in(scratch).unwrap());
-        let folder = folder.keep();
-        if spec["runtimeClassName"] == "gvisor" {
+        let folder = tempfile::tempdir_in(scratch).unwrap().keep();
+        let is_gvisor = spec["runtimeClassName"] == "gvisor";
+        let mut command = Command::new(if is_gvisor { "unshare" } else { "sh" });
+        if is_gvisor {
             let bundle = bundle(&spec["containers"][0]);
             std::fs::write(folder.join("config.json"), bundle.to_string()).unwrap();
-            command.args(["-c", GVISOR, &format!("{BIN}/runsc")]);
+            command.args(["--net", "sh", "-c", GVISOR, &format!("{BIN}/runsc")]);
         } else {
             command.args(["-c", PLAIN, "sh", WORKER, "--listen=127.0.0.1:0", "--grace-seconds=0"]);
             command.env("TEMPER_LOG", "warn");
@@ -38,6 +43,9 @@ impl Pod {
         command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
         let (mut process, mut url) = (command.spawn().unwrap(), String::new());
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut url).unwrap();
+        if is_gvisor && !url.is_empty() {
+            url = forward(process.id());
+        }
         Self { url: url.trim().into(), process }
     }
 }
@@ -49,12 +57,29 @@ impl Drop for Pod {
     }
 }
 
+/// A URL on this loopback for the worker in the network namespace of `process`.
+fn forward(process: u32) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            stream.set_nodelay(true).unwrap();
+            let stream = OwnedFd::from(stream);
+            let mut relay = Command::new("nsenter");
+            relay.arg(format!("--target={process}"));
+            relay.args(["--net", WORKER, "--relay=127.0.0.1:8888"]);
+            relay.stdin(stream.try_clone().unwrap()).stdout(stream);
+            std::thread::spawn(move || relay.status());
+        }
+    });
+    url
+}
+
 /// The container's command, variables, user and capabilities, as an OCI runtime takes them.
 fn bundle(container: &Json) -> Json {
     let list = |value: &Json| value.as_array().unwrap().clone();
     let args = list(&container["command"]).into_iter().map(|word| match word.as_str().unwrap() {
         "temper-worker" => WORKER.into(),
-        "0.0.0.0:8888" => "127.0.0.1:0".into(),
         _ => word,
     });
     let env = list(&container["env"]).into_iter().map(|variable| {

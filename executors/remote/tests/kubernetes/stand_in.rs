@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
-use crate::cluster::{Admin, OURS};
+use crate::cluster::{Admin, OURS, WORKER_TOKEN};
 use crate::node::Pod;
 
 pub const ROUTER_TOKEN: &str = "the-token-of-the-router";
@@ -132,6 +132,8 @@ async fn route(State(this): State<&'static StandIn>, request: Request) -> Respon
     let is_right = target == ["temper-sandboxes", POD_IP, "8888"].map(|part| Some(part.to_owned()));
     let url = this.pods.lock().unwrap().get(&name).map(|pod| format!("{}{}", pod.url, parts.uri));
     let Some(url) = url.filter(|_| is_right) else { return refuse(StatusCode::BAD_GATEWAY) };
+    // A task may take over its pod, so the token that opens every pod must never arrive there.
+    assert!(parts.headers.values().all(|value| !value.to_str().unwrap().contains(WORKER_TOKEN)));
     this.forward(url, parts, body).await.unwrap_or_else(|| refuse(StatusCode::BAD_GATEWAY))
 }
 

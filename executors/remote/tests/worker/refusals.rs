@@ -92,6 +92,7 @@ async fn nothing_of_the_workers_machine_can_be_named() {
         ("readable", json!([folder])),
         ("writable", json!([folder])),
         ("host_network", json!(true)),
+        ("services", json!(["http://127.0.0.1:9"])),
         ("build", json!({ "context": folder, "seconds": 1 })),
     ] {
         let (status, reply) =

@@ -123,7 +123,7 @@ fn accept(spec: &SandboxSpec) -> Result<Overrides> {
     let overrides = Overrides::new("job", spec)?;
     spec::refuse_folders("job", spec)?;
     ensure_input!(
-        !spec.network && !spec.host_network,
+        !spec.network && !spec.host_network && spec.services.is_empty(),
         "the `job` sandbox cannot give a program the network"
     );
     Ok(overrides)

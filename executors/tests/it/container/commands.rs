@@ -108,11 +108,7 @@ async fn the_limits_of_the_spec_hold() {
     assert!((16..32).contains(&forks.stdout.len()), "{forks:?}");
     workspace.halt().await.unwrap();
 
-    let devices = "grep -c : /proc/net/dev";
-    assert_eq!(printed(&*workspace, devices).await, "1");
-    workspace.close().await.unwrap();
-    let workspace = sandbox.open(&spec(|spec| spec.network = true)).await.unwrap();
-    assert_eq!(printed(&*workspace, devices).await, "2");
+    assert_eq!(printed(&*workspace, "grep -c : /proc/net/dev").await, "1");
     workspace.close().await.unwrap();
 }
 

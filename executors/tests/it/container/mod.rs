@@ -4,6 +4,7 @@ mod commands;
 mod hostile;
 mod images;
 mod lifetime;
+mod network;
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
