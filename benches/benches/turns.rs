@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use experiments as _;
 use rlcore::config::Sources;
-use rlcore::{Keepsake, Request, Seed};
+use rlcore::{ConversationCache, Request, Seed};
 use rltrain::Policy;
 
 const TURNS: u32 = 20;
@@ -22,13 +22,16 @@ async fn main() -> Result<()> {
     let sampler = config.build::<dyn Policy>()?.sampler();
     let request = |ids: &[u32]| Request::new(ids.into(), config.sampling.clone(), Seed(0));
     sampler.sample(request(&[1])).await?;
-    let (keepsake, mut ids, mut totals) = (Keepsake::default(), Vec::new(), [0.0; 2]);
+    let (conversation_cache, mut ids, mut totals) =
+        (ConversationCache::default(), Vec::new(), [0.0; 2]);
     for turn in 1..=TURNS {
         ids.extend((0..SHOWN).map(|at| 1000 + (turn * SHOWN + at) * 7));
         let (mut seconds, mut replies) = (Vec::new(), Vec::new());
-        for (keepsake, total) in [Some(keepsake.clone()), None].into_iter().zip(&mut totals) {
+        for (conversation_cache, total) in
+            [Some(conversation_cache.clone()), None].into_iter().zip(&mut totals)
+        {
             let (mut request, start) = (request(&ids), Instant::now());
-            request.keepsake = keepsake;
+            request.conversation_cache = conversation_cache;
             replies.push(sampler.sample(request).await?.ids);
             seconds.push(start.elapsed().as_secs_f64());
             *total += start.elapsed().as_secs_f64();

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use rlcore::{
-    Context, Group, Json, Opening, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
+    Context, Group, Json, OpenContext, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
     ensure_input, registry,
 };
 use serde::{Deserialize, Serialize};
@@ -131,7 +131,7 @@ impl TaskSource for Mix {
         }
     }
 
-    async fn open(&mut self, cx: &Opening<'_>) -> Result<()> {
+    async fn open(&mut self, cx: &OpenContext<'_>) -> Result<()> {
         for Part { name, source, .. } in &mut self.0 {
             source.open(cx).await.with_context(|| about(name))?;
         }

@@ -9,21 +9,7 @@
 //! }
 //! ```
 
-mod allocator;
-mod commands;
-mod defaults;
-mod flags;
-mod inherited;
-mod observer;
-mod origin;
-mod process;
-mod signals;
-
-#[doc(hidden)]
-pub use commands::planner_coder;
-pub use commands::{main_with, temper};
-use flags::ConfigArgs;
-pub use flags::TrainArgs;
-pub use process::main;
-use process::print;
-use {algos as _, envs as _, executors as _, models as _, remote as _, worker as _};
+pub use temper_cli::{TrainArgs, main, main_with, planner_coder, temper};
+use {algos as _, envs as _, executors as _, models as _, worker as _};
+use {temper_endpoint as _, temper_kubernetes as _, temper_modal as _};
+use {temper_model_servers as _, temper_sandbox_fusion as _};

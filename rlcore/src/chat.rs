@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    Completion, Json, Keepsake, Message, Request, Sampler, Sampling, Seed, Segment, Stop, Template,
-    Trace, Turn, Weights, tools,
+    Completion, ConversationCache, Json, Message, Request, Sampler, Sampling, Seed, Segment, Stop,
+    Template, Trace, Turn, Weights, tools,
 };
 
 /// The replies of a demonstration that are still to be given, in place of sampled ones.
@@ -38,7 +38,7 @@ pub struct Chat<'a> {
     /// The messages behind the open segment's tokens.
     history: Vec<Message>,
     script: Option<Script>,
-    keepsake: Keepsake,
+    conversation_cache: ConversationCache,
     stopwatch: Stopwatch,
 }
 
@@ -53,7 +53,7 @@ impl<'a> Chat<'a> {
         script: Option<Script>,
         stopwatch: Stopwatch,
     ) -> Self {
-        let (tools, stream, group, history, keepsake) = Default::default();
+        let (tools, stream, group, history, conversation_cache) = Default::default();
         Self {
             sampling,
             tools,
@@ -66,7 +66,7 @@ impl<'a> Chat<'a> {
             trace,
             history,
             script,
-            keepsake,
+            conversation_cache,
             stopwatch,
         }
     }
@@ -220,7 +220,8 @@ impl<'a> Chat<'a> {
         }
         let seed = self.seed.child("turn", self.trace.turns().count() as u64);
         let mut request = Request::new(ids, self.sampling.clone(), seed);
-        (request.conversation, request.keepsake) = (Some(self.seed.0), Some(self.keepsake.clone()));
+        (request.conversation, request.conversation_cache) =
+            (Some(self.seed.0), Some(self.conversation_cache.clone()));
         request.sampled_before = self.trace.segments.iter().map(Segment::sampled_len).sum();
         (request.group, request.stream) = (self.group, self.stream.take());
         if self.trace.frozen {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Adapter, Context, Keepsake, Plugin, Seed};
+use crate::{Adapter, Context, ConversationCache, Plugin, Seed};
 
 /// The `sampling` table. A model's own `generation_config.json` never changes these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub struct Request {
     /// The same for all episodes of a group, which share their prompt.
     pub group: Option<u64>,
     /// Lasts as long as the conversation.
-    pub keepsake: Option<Keepsake>,
+    pub conversation_cache: Option<ConversationCache>,
     /// How many tokens the conversation's earlier turns sampled. They count towards its share of
     /// the budget.
     pub sampled_before: usize,
@@ -175,7 +175,7 @@ impl Request {
             weights: Weights::Current,
             conversation: None,
             group: None,
-            keepsake: None,
+            conversation_cache: None,
             sampled_before: 0,
             stream: None,
             budget: None,

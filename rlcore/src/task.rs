@@ -27,7 +27,7 @@ pub struct Task {
 
 /// What a source learns of its run in [`TaskSource::open`].
 #[non_exhaustive]
-pub struct Opening<'a> {
+pub struct OpenContext<'a> {
     /// The run's sandbox and languages.
     pub toolchains: &'a Toolchains,
     /// The evaluation's tasks, which training must not see.
@@ -90,7 +90,7 @@ pub trait TaskSource: Stateful + Send + Sync {
     fn observe(&mut self, _group: &Group) {}
 
     /// Checks what the source depends on, before any weights load.
-    async fn open(&mut self, _cx: &Opening<'_>) -> Result<()> {
+    async fn open(&mut self, _cx: &OpenContext<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -106,7 +106,7 @@ pub trait TaskSource: Stateful + Send + Sync {
     }
 }
 
-impl<'a> Opening<'a> {
+impl<'a> OpenContext<'a> {
     /// That of a new run.
     pub fn new(toolchains: &'a Toolchains, held_out: &'a [Task]) -> Self {
         Self { toolchains, held_out, resumes: false }

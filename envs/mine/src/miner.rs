@@ -8,9 +8,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Error, Result, ensure};
 use futures::stream::{self, Stream, StreamExt, TryStreamExt};
-use remote::{BudgetSpent, Outage, Teacher};
 use rlcore::{BadInput, Config, Toolchains, ensure_input, registry};
 use serde_json::json;
+use temper_model_servers::{BudgetSpent, Outage, Teacher};
 use tokio::sync::Semaphore;
 
 use crate::bootstrap::Bootstrap;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 use regex::Regex;
-use remote::{Question, Teacher};
+use temper_model_servers::{Question, Teacher};
 
 use crate::change::squeeze;
 

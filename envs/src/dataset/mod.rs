@@ -31,7 +31,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use async_trait::async_trait;
 use rlcore::{
-    Context, Group, Json, Opening, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
+    Context, Group, Json, OpenContext, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
     ensure_input,
 };
 use serde::{Deserialize, Serialize};
@@ -233,7 +233,7 @@ impl TaskSource for Dataset {
         self.steered.iter_mut().for_each(|steered| steered.curriculum.observe(group));
     }
 
-    async fn open(&mut self, cx: &Opening<'_>) -> Result<()> {
+    async fn open(&mut self, cx: &OpenContext<'_>) -> Result<()> {
         self.steered.iter_mut().for_each(|steered| steered.curriculum.open(cx.toolchains));
         let overlap = overlap::find(&self.tasks, cx.held_out, self.own_sets)?;
         self.overlap = overlap.len();

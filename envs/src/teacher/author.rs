@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
-use remote::{Question, Refusal, Reply, Teacher};
-use rlcore::{Config, Json, Opening, Task, Tests};
+use rlcore::{Config, Json, OpenContext, Task, Tests};
+use temper_model_servers::{Question, Refusal, Reply, Teacher};
 
 use super::draft::{self, Draft};
 use super::novelty::{Candidate, HeldOut};
@@ -32,7 +32,11 @@ pub(super) struct Author {
 
 impl Author {
     /// Checks the toolchain of the solutions. It sends no request.
-    pub async fn new(config: &Config, mut settings: Settings, cx: &Opening<'_>) -> Result<Self> {
+    pub async fn new(
+        config: &Config,
+        mut settings: Settings,
+        cx: &OpenContext<'_>,
+    ) -> Result<Self> {
         let executor = cx.toolchains.executor(&settings.language);
         settings.language = executor.context("`tasks.teacher.language`")?.names()[0].into();
         let teacher = Arc::new(Teacher::new(&config.oai)?);

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use remote::{Refusal, Reply};
 use rlcore::{Json, Seed, ensure_input, text};
+use temper_model_servers::{Refusal, Reply};
 
 use super::author::Author;
 use super::prompt::Order;

@@ -24,7 +24,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
 use rlcore::{
-    Config, Context, Group, Json, Opening, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
+    Config, Context, Group, Json, OpenContext, Plugin, Seed, Stateful, Task, TaskSource, bad_input,
 };
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +122,7 @@ impl TaskSource for TeacherSource {
         self.supply.iter().for_each(|supply| supply.stock.lock().curriculum.observe(group));
     }
 
-    async fn open(&mut self, cx: &Opening<'_>) -> Result<()> {
+    async fn open(&mut self, cx: &OpenContext<'_>) -> Result<()> {
         self.curriculum.open(cx.toolchains);
         if self.replay.is_some() {
             return Ok(());

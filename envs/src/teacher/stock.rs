@@ -6,9 +6,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use remote::Outage;
 use rlcore::{Seed, Task};
 use serde::{Deserialize, Serialize};
+use temper_model_servers::Outage;
 use tokio::sync::Notify;
 
 use super::journal::Journal;

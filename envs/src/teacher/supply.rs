@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use remote::{BudgetSpent, Teacher};
 use rlcore::{Seed, Task};
+use temper_model_servers::{BudgetSpent, Teacher};
 use tokio::task::JoinHandle;
 
 use super::maker::Maker;

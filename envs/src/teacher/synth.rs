@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use rlcore::{Config, Opening, Seed, Toolchains};
+use rlcore::{Config, OpenContext, Seed, Toolchains};
 
 use super::author::Author;
 use super::journal::Journal;
@@ -43,7 +43,7 @@ pub async fn synth(
         path => dataset::read(path)?,
     };
     let (toolchains, curriculum) = (Toolchains::new(config)?, new_curriculum(&settings));
-    let author = Author::new(config, settings, &Opening::new(&toolchains, &held_out)).await?;
+    let author = Author::new(config, settings, &OpenContext::new(&toolchains, &held_out)).await?;
     let mut maker = Maker::new(author, Seed(config.seed));
     // Nothing is drawn, so nothing is trimmed.
     let stock = Stock::new(Journal::open(out)?, 0, count, Place::default(), curriculum);

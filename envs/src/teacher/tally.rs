@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use remote::Usage;
 use rlcore::text::excerpt;
 use serde::{Deserialize, Serialize};
+use temper_model_servers::Usage;
 
 /// The reasons that get advice in a message.
 const ADVISED: usize = 3;

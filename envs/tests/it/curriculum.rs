@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rlcore::{
-    Episode, Fault, Group, Opening, Seed, Status, Task, TaskSource, Toolchains, Trace, Verdict,
+    Episode, Fault, Group, OpenContext, Seed, Status, Task, TaskSource, Toolchains, Trace, Verdict,
 };
 use serde_json::json;
 
@@ -110,7 +110,7 @@ async fn the_language_with_mixed_results_is_asked_for_more_and_the_other_still_i
     let languages = r#"executors.use=["python","go"]"#;
     let toolchains = Toolchains::new(&config(&[languages]).unwrap()).unwrap();
     let mut source = dataset(pool(6000, "nothing"), &[STEERED]).unwrap();
-    source.open(&Opening::new(&toolchains, &[])).await.unwrap();
+    source.open(&OpenContext::new(&toolchains, &[])).await.unwrap();
     let chance = |task: &Task| if task.spec["language"] == "go" { 0.5 } else { 1.0 };
     let mut counts = BTreeMap::<String, usize>::new();
     for group in train(&mut source, 0..400, chance).await {

@@ -1,6 +1,6 @@
 //! Tasks and models to and from a Hub on the loopback interface.
 
-#[path = "../../../models/hub/tests/hub/server.rs"]
+#[path = "../../../integrations/hub/tests/hub/server.rs"]
 mod server;
 
 use std::fs;

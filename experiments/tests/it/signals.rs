@@ -51,7 +51,7 @@ fn a_run_killed_at_any_moment_resumes_to_the_same_bits() {
 fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
     let project = Project::new();
     // Ray's driver tells a stopped run from a finished one by these words.
-    let driver = include_str!("../../ray/temper_ray/team.py");
+    let driver = include_str!("../../../integrations/ray/temper_ray/team.py");
     let stopped = driver.split_once("INTERRUPTED = \"").unwrap().1.split_once('"').unwrap().0;
     for (signal, staleness) in [("INT", 0), ("TERM", 2)] {
         let set = format!("--set train.save_every=0 --set train.staleness={staleness}");

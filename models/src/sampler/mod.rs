@@ -139,9 +139,11 @@ impl Sampler for LocalSampler {
         }
         let (done, completion) = oneshot::channel();
         // It stays here: dropping a claim waits for the engine, which must never do that itself.
-        let keepsake = request.keepsake.take();
+        let conversation_cache = request.conversation_cache.take();
         let make = || Claim::new(self.orders.clone(), self.claims.clone());
-        let claim = keepsake.as_ref().and_then(|keepsake| keepsake.get_or_make(make));
+        let claim = conversation_cache
+            .as_ref()
+            .and_then(|conversation_cache| conversation_cache.get_or_make(make));
         let claim = claim.map(Claim::ticket).unwrap_or_default();
         let _open = self.decoder.turns.open();
         // If the send fails, so does the wait.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rlcore::config::{Correction, Sources};
 use rlcore::{
-    Config, Env, Opening, Reward, Runner, Sampler, Task, TaskSource, Toolchains, ensure_input,
+    Config, Env, OpenContext, Reward, Runner, Sampler, Task, TaskSource, Toolchains, ensure_input,
 };
 use tokio::runtime::Runtime;
 
@@ -148,7 +148,7 @@ impl TrainerBuilder {
         if !algorithm.needs().demonstrations {
             exposure::check(&toolchains, tasks.as_ref(), resumes, &mut config.train)?;
         }
-        let mut opening = Opening::new(&toolchains, &held_out);
+        let mut opening = OpenContext::new(&toolchains, &held_out);
         opening.resumes = resumes;
         runtime.block_on(tasks.open(&opening))?;
         let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;

@@ -1,6 +1,5 @@
 //! Tests that cross crates, on real models.
 
-mod api;
 mod control_tokens;
 mod embeddings;
 mod golden;

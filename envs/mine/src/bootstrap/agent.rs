@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use envs::Workbench;
-use remote::{Question, Teacher};
 use serde::Deserialize;
+use temper_model_servers::{Question, Teacher};
 
 use super::recipe::without_passwords;
 use super::{Found, Recipe};

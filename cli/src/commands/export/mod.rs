@@ -1,0 +1,244 @@
+//! `temper export`.
+
+mod card;
+mod push;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use models::Merged;
+use rlcore::config::{Model, Precision, Quant, Sources};
+use rlcore::{Adapter, ensure_input};
+use rltrain::Checkpoint;
+use serde_json::json;
+use temper_report::Run;
+
+use self::card::Card;
+use self::push::Destination;
+use super::{ablate, staging};
+use crate::inherited::with_adapter;
+use crate::origin::Origin;
+use crate::print;
+
+/// More rounding than this share of the update is worth a warning.
+const NOTABLE: f64 = 0.05;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A run, one of its checkpoints such as RUN/best, or a PEFT adapter
+    run: PathBuf,
+    /// A new folder
+    #[arg(long, alias = "out", value_name = "DIR")]
+    to: PathBuf,
+    /// Write a whole Hugging Face model, and not an adapter
+    #[arg(long)]
+    merge: bool,
+    /// The weights to merge onto [default: trained]
+    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    base: Option<Base>,
+    /// The merged weights' type. Only f32 keeps all of a small update [default: f32]
+    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    dtype: Option<Dtype>,
+    /// The size of a shard [default: 4096]
+    #[arg(long, value_name = "N", requires = "merge", allow_negative_numbers = true)]
+    shard_mib: Option<f64>,
+    /// Where the base model is now, if it has moved
+    #[arg(long)]
+    model: Option<String>,
+    /// Also send the export to this model on the Hugging Face Hub, which is created if need be
+    #[arg(long, value_name = "OWNER/NAME")]
+    push: Option<String>,
+    /// Create that model as private, and send nothing if it is public [default]
+    #[arg(long, requires = "push")]
+    private: bool,
+    /// Create that model as public, or send to one that is
+    #[arg(long, requires = "push", conflicts_with = "private")]
+    public: bool,
+    /// Replace the weights and the card that it has
+    #[arg(long, requires = "push")]
+    replace: bool,
+    /// Print {out, step, base, ...}
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Base {
+    /// As in training: those of an NF4 run are rounded to NF4 and decoded again
+    Trained,
+    /// As they were published
+    Original,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Dtype {
+    #[value(alias = "float32")]
+    F32,
+    #[value(alias = "bfloat16")]
+    Bf16,
+    #[value(alias = "float16")]
+    F16,
+}
+
+impl Args {
+    /// Those of `temper export RUN --to DIR`.
+    pub fn of_adapter(run: PathBuf, to: PathBuf, json: bool) -> Self {
+        Self {
+            run,
+            to,
+            merge: false,
+            base: None,
+            dtype: None,
+            shard_mib: None,
+            model: None,
+            push: None,
+            private: false,
+            public: false,
+            replace: false,
+            json,
+        }
+    }
+
+    pub fn run(self) -> Result<()> {
+        let mib = self.shard_mib();
+        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
+        ensure_input!(
+            !self.run.join(ablate::MANIFEST).is_file(),
+            "{} is an ablation. Name one of its runs: {}",
+            self.run.display(),
+            self.run.join("ARM").join("seed-N").display()
+        );
+        let checkpoint = Checkpoint::find(&self.run)?;
+        let source = &checkpoint.as_ref().map_or(&self.run, |found| &found.path).clone();
+        let mut sources = with_adapter(Sources::default(), source)?;
+        if let Some(model) = &self.model {
+            sources = sources.set("--model", "model.name", model)?;
+        }
+        let (model, mut adapter) = (sources.resolve()?.model.clone(), Adapter::read(source)?);
+        ensure_input!(
+            self.model.is_some() || !adapter.base_model.is_empty(),
+            "{} does not name its base model. Give --model",
+            source.display()
+        );
+        adapter.base_model.clone_from(&model.name);
+        let (step, run) = (checkpoint.as_ref().map(|found| found.step), run_of(source));
+        let fingerprint = match (checkpoint, Origin::read(source)?) {
+            (Some(checkpoint), _) => Some(checkpoint.model),
+            (None, Some(origin)) => origin.model,
+            (None, None) => run.as_ref().and_then(|run| Some(run.hash("model")?.into())),
+        };
+
+        let (merged, destination) = staging::create(&self.to, |folder| {
+            // A bad token is found before a merge of minutes, and a bad --to creates no repository.
+            let destination = Destination::prepare(&self)?;
+            let merged =
+                self.merge.then(|| self.merge(&model, &adapter, fingerprint.as_deref(), folder));
+            let merged = merged.transpose()?;
+            if merged.is_none() {
+                adapter.write(folder)?;
+                Origin::write(folder, model.quant, fingerprint)?;
+                models::copy_tokenizer(&model, folder)?;
+            }
+            let card =
+                Card { model: &model, adapter: &adapter, merged: merged.as_ref(), run, step };
+            std::fs::write(folder.join("README.md"), card.to_string())
+                .context("cannot write the card")?;
+            Ok((merged, destination))
+        })?;
+
+        let of_step = step.map_or(String::new(), |step| format!(" of step {step}"));
+        let mut row =
+            json!({ "out": self.to.display().to_string(), "step": step, "model": model.name });
+        let Some(Merged { onto_nf4, dtype, shards, rounding, .. }) = merged else {
+            return self.finish(destination, row, &format!("the adapter{of_step}"));
+        };
+        if rounding > NOTABLE {
+            tracing::warn!(
+                "rounding to {dtype} is {:.0}% of the update's size, so the model is not quite the one \
+                 that was trained. f32 keeps it",
+                100.0 * rounding
+            );
+        }
+        let base = if onto_nf4 { "nf4" } else { "original" };
+        (row["base"], row["dtype"]) = (base.into(), dtype.into());
+        (row["shards"], row["rounding"]) = (shards.into(), rounding.into());
+        let weights = if onto_nf4 { "decoded NF4" } else { "original" };
+        self.finish(
+            destination,
+            row,
+            &format!("the adapter{of_step}, merged in {dtype} onto the {weights} weights,"),
+        )
+    }
+
+    fn shard_mib(&self) -> f64 {
+        self.shard_mib.unwrap_or(4096.0)
+    }
+
+    fn merge(
+        &self,
+        model: &Model,
+        adapter: &Adapter,
+        fingerprint: Option<&str>,
+        folder: &Path,
+    ) -> Result<Merged> {
+        let (mut model, original) = (model.clone(), self.base == Some(Base::Original));
+        if original {
+            model.quant = Quant::None;
+        }
+        let precision = match self.dtype.unwrap_or(Dtype::F32) {
+            Dtype::F32 => Precision::F32,
+            Dtype::Bf16 => Precision::Bf16,
+            Dtype::F16 => Precision::F16,
+        };
+        let shard_bytes = (self.shard_mib() * f64::from(1 << 20)) as u64;
+        let merged = models::merge(&model, adapter, precision, shard_bytes, folder)?;
+        ensure_input!(
+            !(original && merged.onto_nf4),
+            "{} is stored in NF4, and has no original weights. Name its dense release with --model",
+            model.name
+        );
+        let is_other = fingerprint.is_some_and(|trained| trained != merged.fingerprint);
+        let other = format!(
+            "the weights, tokenizer or chat template of {} are not those of the run",
+            model.name
+        );
+        ensure_input!(
+            !is_other || original && self.model.is_some(),
+            "{other}. Name its model with --model, or to merge onto another add --base original"
+        );
+        if is_other {
+            tracing::warn!("{other}");
+        }
+        Ok(merged)
+    }
+
+    fn finish(
+        &self,
+        destination: Option<Destination>,
+        mut row: rlcore::Json,
+        what: &str,
+    ) -> Result<()> {
+        let mut places = self.to.display().to_string();
+        if let Some(destination) = destination {
+            let pushed = destination.push(&self.to)?;
+            let access = if pushed.private { "private" } else { "public" };
+            places += &format!(" and to {}, which is {access}", pushed.url);
+            row["pushed"] = serde_json::to_value(&pushed)?;
+        }
+        match self.json {
+            true => print(format_args!("{row}\n")),
+            false => print(format_args!("wrote {what} to {places}\n")),
+        }
+    }
+}
+
+/// The run that a checkpoint or an adapter belongs to.
+fn run_of(source: &Path) -> Option<Run> {
+    let source = source.canonicalize().ok()?;
+    let is_inside = |name| source.parent().is_some_and(|parent| parent.ends_with(name));
+    let is_own =
+        source.ends_with("adapter") || source.ends_with("best") || is_inside("checkpoints");
+    let mut above = source.ancestors().take(if is_own { 4 } else { 1 });
+    Run::open(above.find(|path| path.join("metrics.jsonl").is_file()).unwrap_or(&source)).ok()
+}

@@ -1,0 +1,76 @@
+//! `temper serve`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use envs::Adapters;
+use rltrain::Policy;
+use serde_json::json;
+
+use crate::commands::options::Model;
+use crate::print;
+use rlcore::signals::Signals;
+
+/// The variable that holds the bearer token. A flag would show it to every user of the machine.
+const TOKEN: &str = "TEMPER_SERVE_TOKEN";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: Model,
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8000")]
+    listen: String,
+    /// Let clients load adapters from inside this folder, as `sampler.use = "vllm"` does
+    #[arg(long, value_name = "DIR")]
+    adapters: Option<PathBuf>,
+    /// Print {url, model, token} when it is ready
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut config = self.model.config("sampling.temperature", &[])?;
+        let given = std::env::var(TOKEN).ok().map(|token| token.trim().to_owned());
+        let given = given.filter(|token| !token.is_empty());
+        let (runtime, is_given) = (tokio::runtime::Runtime::new()?, given.is_some());
+        let server =
+            runtime.block_on(envs::Server::open(&self.listen, &config.model.name, given))?;
+        crate::defaults::suit_token_limit(&mut config);
+        let policy = config.build::<dyn Policy>()?;
+        let (local, template) = (policy.sampler(), policy.template());
+        let (own, sampler, adapters) = match &self.adapters {
+            // The config may be that of a run, whose `sampler` is this very server.
+            Some(folder) => {
+                let own = local.pinned().context("--adapters: this model holds one at a time")?;
+                (own.clone(), own, Some(Adapters::new(folder, local).context("--adapters")?))
+            }
+            None => (local.clone(), config.sampler(local, template.clone())?, None),
+        };
+        server.offer_completions(&config, own, template.clone(), adapters);
+        tracing::info!(
+            "a chat reply is cut after {} tokens, unless its request has `max_tokens`",
+            config.sampling.max_new_tokens
+        );
+        let (url, token) =
+            (format!("http://{}/v1", server.address()), Some(server.token()).filter(|_| !is_given));
+        match self.json {
+            true => print(format_args!(
+                "{}\n",
+                json!({ "url": url, "model": config.model.name, "token": token })
+            ))?,
+            false => print(format_args!(
+                "OPENAI_BASE_URL={url}\nOPENAI_API_KEY={}\n",
+                token.map_or(format!("${TOKEN}"), String::from)
+            ))?,
+        }
+        runtime.block_on(async {
+            let mut signals = Signals::listen()?;
+            tokio::select! {
+                () = server.run(&config, sampler, template) => Ok(()),
+                () = signals.next() => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Temper's own OpenAI and vLLM endpoint, and training an outside agent through it.
+
+pub use envs::{Adapters, Server};

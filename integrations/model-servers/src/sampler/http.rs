@@ -1,0 +1,104 @@
+//! One HTTP exchange with a server, and which of its failures are worth another try.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use reqwest::{Client, RequestBuilder};
+use rlcore::text::excerpt;
+use rlcore::{Json, NotFinite, bad_input};
+use serde::de::DeserializeOwned;
+use temper_http::AttemptError;
+
+const MAX_BODY_MIB: usize = 64;
+/// vLLM and SGLang close a connection that has been idle for 5 s.
+const IDLE: Duration = Duration::from_secs(3);
+/// A shorter token would match by chance.
+const SHORTEST_TOKEN: usize = 8;
+
+pub(super) struct Http {
+    client: Client,
+    token_env: String,
+    token: Option<String>,
+}
+
+/// What a server answered.
+pub(super) struct Reply {
+    pub status: u16,
+    body: Vec<u8>,
+    /// What it said, if it refused.
+    pub complaint: String,
+}
+
+impl Http {
+    /// It sends `token`, which is that of the variable `token_env`.
+    pub fn new(token_env: &str, token: Option<String>) -> Result<Self> {
+        let builder = crate::client::builder(token_env, token.as_deref())?;
+        let client = builder.no_proxy().pool_idle_timeout(IDLE).build()?;
+        Ok(Self { client, token_env: token_env.into(), token })
+    }
+
+    pub fn get(&self, url: &str, route: &str) -> RequestBuilder {
+        self.client.get(format!("{url}{route}"))
+    }
+
+    pub fn post(&self, url: &str, route: &str, body: &Json) -> RequestBuilder {
+        self.client.post(format!("{url}{route}")).json(body)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, AttemptError> {
+        let down = |error: reqwest::Error| AttemptError::Down(error.without_url().into());
+        let (mut response, mut body) = (request.send().await.map_err(down)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(down)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_BODY_MIB << 20 {
+                return Err(anyhow!("the reply is over the limit of {MAX_BODY_MIB} MiB").into());
+            }
+        }
+        let status = response.status().as_u16();
+        if status == 401 {
+            let (name, state) =
+                (&self.token_env, self.token.as_ref().map_or("not set", |_| "wrong"));
+            return Err(bad_input!("it wants a token, and {name} (`token_env`) is {state}").into());
+        }
+        let complaint = if status == 200 { String::new() } else { self.complaint(&body) };
+        Ok(Reply { status, body, complaint })
+    }
+
+    fn complaint(&self, body: &[u8]) -> String {
+        let fields: Json = serde_json::from_slice(body).unwrap_or_default();
+        let places = ["/error/message", "/error_message", "/message", "/error", "/detail"];
+        let found = places.iter().find_map(|place| fields.pointer(place)?.as_str());
+        let text = found.map_or_else(|| String::from_utf8_lossy(body), Into::into);
+        match self.token.as_deref().filter(|token| token.len() >= SHORTEST_TOKEN) {
+            Some(token) => text.replace(token, "[token]"),
+            None => text.into(),
+        }
+    }
+}
+
+impl Reply {
+    /// The body of a success.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, AttemptError> {
+        self.check()?;
+        let odd =
+            |error| anyhow!("its reply is not of this protocol: {}", excerpt(&format!("{error}")));
+        Ok(serde_json::from_slice(&self.body).map_err(odd)?)
+    }
+
+    pub fn check(&self) -> Result<(), AttemptError> {
+        // `temper serve` says so. The weights are at fault, on any server.
+        if let Some(place) = self.complaint.strip_prefix(&NotFinite(String::new()).to_string()) {
+            return Err(AttemptError::Final(NotFinite(excerpt(place)).into()));
+        }
+        match self.status {
+            200 => Ok(()),
+            429 => Err(AttemptError::Busy(Duration::from_secs(1))),
+            408 | 500.. => Err(AttemptError::Down(self.error())),
+            _ => Err(AttemptError::Final(self.error())),
+        }
+    }
+
+    pub fn error(&self) -> anyhow::Error {
+        anyhow!("{}: {}", self.status, excerpt(&self.complaint))
+    }
+}

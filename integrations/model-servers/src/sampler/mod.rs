@@ -1,0 +1,74 @@
+//! `sampler.use = "vllm"` and `"sglang"`: sampling on servers that load our adapters from a folder.
+
+mod dialect;
+mod ending;
+mod http;
+mod server;
+mod settings;
+mod versions;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input};
+use temper_http::fleet::Fleet;
+
+use self::server::{Client, Server};
+use self::versions::{Store, Version};
+
+struct Remote {
+    shared: Arc<Shared>,
+    /// With none, the base model answers. A request keeps the version that it started with.
+    current: Mutex<Option<Arc<Version>>>,
+}
+
+/// What a sampler has in common with those pinned from it.
+struct Shared {
+    fleet: Fleet,
+    client: Client,
+    servers: Mutex<HashMap<String, Arc<Server>>>,
+    store: Arc<Store>,
+    reference: Option<Arc<Version>>,
+}
+
+#[async_trait]
+impl Sampler for Remote {
+    async fn sample(&self, mut request: Request) -> Result<Completion> {
+        ensure_input!(!request.ids.is_empty(), "the prompt has no tokens");
+        let Shared { fleet, client, servers, reference, .. } = &*self.shared;
+        let version = match request.weights {
+            Weights::Reference => reference.clone(),
+            _ => lock(&self.current).clone(),
+        };
+        let number = version.as_ref().map_or(0, |version| version.number);
+        request.sampling.max_new_tokens = ending::allowance(&request, client.template.as_ref());
+        if request.sampling.max_new_tokens == 0 {
+            return Ok(Completion::new(Vec::new(), Vec::new(), number, Stop::Length));
+        }
+        let (request, version) = (&request, version.as_ref());
+        let attempt = |url: String| {
+            let server = lock(servers).entry(url).or_insert_with_key(|url| Server::at(url)).clone();
+            async move { server.sample(client, request, version).await }
+        };
+        let drawn = fleet.call(request.group.or(request.conversation), attempt).await?;
+        ending::complete(drawn, request, client.template.as_ref(), number)
+    }
+
+    /// Only writes the adapter. Each server loads it when it is first asked to sample from it.
+    async fn load(&self, adapter: &Adapter, version: u64) -> Result<()> {
+        let version = self.shared.store.write(adapter, version)?;
+        *lock(&self.current) = Some(version);
+        Ok(())
+    }
+
+    fn pinned(&self) -> Option<Arc<dyn Sampler>> {
+        let current = Mutex::new(lock(&self.current).clone());
+        Some(Arc::new(Self { shared: self.shared.clone(), current }))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

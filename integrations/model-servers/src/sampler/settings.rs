@@ -1,0 +1,113 @@
+//! The tables `sampler.vllm` and `sampler.sglang`, which have the same keys.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use rlcore::{Adapter, Context, Plugin, Sampler, ensure_input, token};
+use serde::{Deserialize, Serialize};
+use temper_http::{Fleet, fleet};
+
+use super::dialect::Dialect;
+use super::http::Http;
+use super::server::Client;
+use super::versions::Store;
+use super::{Remote, Shared};
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    urls: Vec<String>,
+    urls_file: Option<PathBuf>,
+    outage_seconds: f64,
+    /// The variable that holds the servers' API key.
+    token_env: String,
+    /// Where adapters are written. The servers must see it under the same path.
+    folder: PathBuf,
+    /// The servers' name for the model, if it does not end as `model.name` does.
+    model: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct Vllm(Settings);
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct Sglang(Settings);
+
+const KEYS: &[&str] = &["urls", "urls_file", "outage_seconds", "token_env", "folder", "model"];
+
+rlcore::register!(dyn Sampler, "vllm", Vllm);
+rlcore::register!(dyn Sampler, "sglang", Sglang);
+
+impl Plugin<dyn Sampler> for Vllm {
+    const OPERATIONAL: &'static [&'static str] = KEYS;
+
+    fn check(&mut self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
+        self.0.build(Dialect::Vllm, cx)
+    }
+}
+
+impl Plugin<dyn Sampler> for Sglang {
+    const OPERATIONAL: &'static [&'static str] = KEYS;
+
+    fn check(&mut self) -> Result<()> {
+        self.0.check()
+    }
+
+    fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
+        self.0.build(Dialect::Sglang, cx)
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            urls: Vec::new(),
+            urls_file: None,
+            outage_seconds: 300.0,
+            token_env: "TEMPER_SERVE_TOKEN".into(),
+            folder: "runs/adapters".into(),
+            model: None,
+        }
+    }
+}
+
+impl Settings {
+    fn check(&mut self) -> Result<()> {
+        fleet::check(&self.urls, self.urls_file.as_deref(), self.outage_seconds)?;
+        token::check_variable(&self.token_env)?;
+        let file = self.urls_file.as_mut().map(|file| ("urls_file", file));
+        for (key, path) in file.into_iter().chain([("folder", &mut self.folder)]) {
+            ensure_input!(!path.as_os_str().is_empty(), "`{key}` is empty, but must be a path");
+            *path = std::path::absolute(&*path)?;
+        }
+        Ok(())
+    }
+
+    fn build(self, dialect: Dialect, cx: &Context) -> Result<Box<dyn Sampler>> {
+        let Self { urls, urls_file, outage_seconds, token_env, folder, model } = self;
+        let fleet = Fleet::new(dialect.table(), &urls, urls_file.as_deref(), outage_seconds)?;
+        let token = token::find(&token_env)?;
+        let store = Store::open(folder, dialect, Http::new(&token_env, token.clone())?)?;
+        let initial = cx.config.model.adapter.as_deref().map(Adapter::read).transpose()?;
+        let reference = initial.map(|adapter| store.write(&adapter, 0)).transpose()?;
+        let client = Client {
+            dialect,
+            http: Http::new(&token_env, token)?,
+            template: cx.template()?,
+            model: cx.config.model.name.clone(),
+            served_as: model,
+            silence: Duration::from_secs_f64(outage_seconds.clamp(5.0, 30.0)),
+        };
+        let current = Mutex::new(reference.clone());
+        let shared = Shared { fleet, client, servers: Mutex::default(), store, reference };
+        Ok(Box::new(Remote { shared: Arc::new(shared), current }))
+    }
+}

@@ -1,0 +1,1 @@
+//! Judging on SandboxFusion's servers.
