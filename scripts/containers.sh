@@ -30,7 +30,7 @@ made_from() {
   podman image inspect --format '{{index .Labels "temper.recipe"}}' "$image" 2>/dev/null
 }
 
-if command -v runc >/dev/null && [ "$(made_from)" = "$recipe" ]; then
+if command -v runc >/dev/null && command -v ip >/dev/null && [ "$(made_from)" = "$recipe" ]; then
   # Tests leave the images that they build, since removing one disturbs Podman's work on the others.
   podman image prune --all --force --filter label=temper.test >/dev/null
   exit

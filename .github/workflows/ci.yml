@@ -71,7 +71,7 @@ jobs:
           path: ~/.cache/huggingface/hub
           key: SmolLM2-135M-Instruct
       # It names the tests that it skips, which only root can run.
-      - run: scripts/test.sh
+      - run: scripts/test.sh --all
       - run: scripts/installed.sh
       - run: scripts/example.sh
 
