@@ -73,6 +73,9 @@ pub(super) fn options(
 pub(super) fn build_network(engine: &Engine, config: &ContainerConfig) -> Result<String> {
     match config.network.as_deref() {
         None | Some("none") => firewall::option(engine),
+        // Each engine's builder has another word for it.
+        Some("bridge") if engine.is_podman() => Ok("--network=private".into()),
+        Some("bridge") => Ok("--network=default".into()),
         Some(network) => Ok(format!("--network={network}")),
     }
 }
@@ -147,7 +150,7 @@ mod tests {
         }
         config.network = Some("bridge".into());
         assert!(options(&engine, &config, &spec).unwrap().contains(&"--network=bridge".into()));
-        assert_eq!(build_network(&engine, &config).unwrap(), "--network=bridge");
+        assert_eq!(build_network(&engine, &config).unwrap(), "--network=default");
     }
 
     #[test]

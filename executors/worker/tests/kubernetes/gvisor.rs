@@ -82,7 +82,7 @@ async fn a_task_with_an_image_is_root_and_keeps_its_services() {
         ("temper-hi; setpriv --reuid=nobody id -un", "hi\nnobody"),
         ("{ kill -0 1 || kill -0 -1; } 2>/dev/null || echo refused", "refused"),
         ("setsid sleep 77 & (sleep 0.3; head -c 999999 /dev/zero; exec sleep 78) &", ""),
-        ("until grep -qs '^sleep.78' /proc/[0-9]*/cmdline; do sleep 0.1; done", ""),
+        ("until grep -qsa '^sleep.78' /proc/[0-9]*/cmdline; do sleep 0.1; done", ""),
         (services, "sleep 77\nsleep 78"),
         ("sleep 0.3 & echo $! >pid", ""),
         ("while test -e /proc/$(cat pid); do sleep 0.1; done; echo reaped", "reaped"),
