@@ -15,9 +15,10 @@ pub(crate) fn text(old: Option<&str>, repo: &Repo, manifest: &Manifest) -> Strin
     // No `license` key: the tasks have those of their sources, and the Hub refuses most SPDX ids.
     let new = format!(
         "---\ntags: [harbor, temper, code, reinforcement-learning]\n---\n\n# {}\n",
-        repo.name
+        repo.api.name()
     );
-    let (old, section) = (old.unwrap_or(&new), section(repo, manifest));
+    let old = old.unwrap_or(&new);
+    let section = section(repo, manifest);
     let around = || {
         let (before, rest) = old.rsplit_once(BEGIN)?;
         Some((before, rest.split_once(END)?.1))
@@ -43,7 +44,7 @@ fn section(repo: &Repo, manifest: &Manifest) -> String {
         format!("| {} | {} | {count} |\n", cell(source), cell(licence))
     };
     let rows = String::from_iter(sources(manifest).into_iter().map(row));
-    let Repo { owner, name, .. } = repo;
+    let id = repo.api.repo_path();
     format!(
         "{BEGIN}
 
@@ -53,7 +54,7 @@ Each folder in `tasks/` is a task in Harbor's format. `registry.json` lists them
 `manifest.json` gives the origin of each.
 
 ```sh
-temper tasks pull {owner}/{name} --out tasks
+temper tasks pull {id} --out tasks
 temper train --tasks tasks
 ```
 

@@ -1,40 +1,39 @@
-//! Requests: the endpoint, the token, redirects and retries.
+//! Setting up the `hf-hub` client, waiting out rate limits, and redacting its errors.
 
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fmt, fs, io};
+use std::{env, fmt};
 
-use anyhow::{Context, Result, anyhow, bail};
-use reqwest::header::LOCATION;
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
-use rlcore::{Json, bad_input, ensure_input};
-use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use anyhow::{Result, anyhow};
+use hf_hub::{HFClient, HFError, HFResult};
+use reqwest::{StatusCode, Url, redirect};
+use rlcore::{bad_input, ensure_input};
+use temper_http::AttemptError;
 
-/// How many files travel at once.
-pub(crate) const TRANSFERS: usize = 8;
-/// How long a server may be silent.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const MAX_ATTEMPTS: usize = 6;
 
-const ATTEMPTS: u32 = 6;
-const MOST_REDIRECTS: usize = 10;
-/// The Hub counts requests over five minutes.
-const LONGEST_WAIT: Duration = Duration::from_secs(330);
-const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
+/// It also bounds the upload of a commit's small files.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+const RETRY_BASE_DELAY: Duration = Duration::from_millis(250);
+/// The Hub counts requests over five minutes, which the waits between the attempts add up to.
+const RATE_LIMIT_WAIT: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(330);
+/// Without a token, `hf-hub` looks for one by itself. It sends none that is no valid header.
+const NO_TOKEN: &str = "\n";
 
 /// A Hub, and the token to use with it.
 pub struct Hub {
-    endpoint: Url,
-    token: Option<String>,
-    client: Client,
+    pub(crate) client: HFClient,
+    pub(crate) http: reqwest::Client,
+    pub(crate) token: Option<String>,
 }
 
-/// An answer that is no success.
+/// A response with an error status.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct HttpError {
     pub status: StatusCode,
     /// The Hub's name for the error, such as `RepoNotFound`.
-    pub code: String,
+    pub code: Option<String>,
     message: String,
 }
 
@@ -51,7 +50,7 @@ impl Hub {
         Self::new(endpoint.as_deref().unwrap_or("https://huggingface.co"), token.as_deref())
     }
 
-    /// The token goes to the scheme, host and port of `endpoint`, and nowhere else.
+    /// Uses no other token than `token`, and does not pass it on in a redirect to another host.
     pub fn new(endpoint: &str, token: Option<&str>) -> Result<Self> {
         let is_plain = |url: &Url| {
             ["http", "https"].contains(&url.scheme())
@@ -65,154 +64,98 @@ impl Hub {
             token.is_none_or(|token| token.bytes().all(|byte| byte.is_ascii_graphic())),
             "the Hub token has a space or an odd character in it. Set HF_TOKEN to the token alone"
         );
-        let mut client = Client::builder()
-            .user_agent(concat!("temper/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(Duration::from_secs(20))
-            .redirect(redirect::Policy::none());
-        if matches!(endpoint.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
-        Ok(Self { endpoint, token: token.map(String::from), client: client.build()? })
+        let is_loopback = matches!(endpoint.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let http = temper_http::client(|builder| {
+            let builder = builder
+                .redirect(redirect_policy(&endpoint, token.is_some()))
+                .read_timeout(READ_TIMEOUT);
+            if is_loopback { builder.no_proxy() } else { builder }
+        })?;
+        let client = HFClient::builder()
+            .endpoint(endpoint)
+            .token(token.unwrap_or(NO_TOKEN))
+            .client(http.clone())
+            .cache_enabled(false)
+            .retry_base_delay(RETRY_BASE_DELAY)
+            .build()?;
+        Ok(Self { client, http, token: token.map(String::from) })
     }
 
-    pub(crate) fn has_token(&self) -> bool {
-        self.token.is_some()
+    /// Makes an `hf-hub` call, whose own retries end too soon to outlast a rate limit.
+    pub(crate) async fn call<T>(&self, call: impl AsyncFn() -> HFResult<T>) -> Result<T> {
+        let attempt = || async { call().await.map_err(|error| self.classify(error)) };
+        temper_http::retry(MAX_ATTEMPTS, attempt).await
     }
 
-    /// Each segment is escaped, slashes included.
-    pub(crate) fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>) -> Url {
-        let mut url = self.endpoint.clone();
-        if let Ok(mut path) = url.path_segments_mut() {
-            path.pop_if_empty().extend(segments);
-        }
-        url
-    }
-
-    pub(crate) async fn get(&self, url: Url) -> Result<Response> {
-        self.send(Method::GET, url, 0, Ok).await
-    }
-
-    pub(crate) async fn post(&self, url: Url, body: &Json) -> Result<Response> {
-        self.send(Method::POST, url, 0, |request| Ok(request.json(body))).await
-    }
-
-    /// `fill` gives each attempt its headers and its body, of about `size` bytes.
-    pub(crate) async fn send(
-        &self,
-        method: Method,
-        mut url: Url,
-        size: u64,
-        fill: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
-    ) -> Result<Response> {
-        let limit = PATIENCE + Duration::from_secs(size / SLOWEST_BYTES_PER_SECOND);
-        let (mut failures, mut redirects) = (0, 0);
-        loop {
-            let mut request = fill(self.client.request(method.clone(), url.clone()))?;
-            if let Some(token) =
-                self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin())
-            {
-                request = request.bearer_auth(token);
+    fn classify(&self, error: HFError) -> AttemptError {
+        let mut wait = RATE_LIMIT_WAIT;
+        let response = match error {
+            HFError::RateLimited { retry_after, context } => {
+                wait = retry_after.unwrap_or(wait);
+                context
             }
-            // The rest of a storage URL is a signature, which is as good as a token.
-            let host = url.origin().ascii_serialization();
-            let (error, asked) = match timeout(limit, request.send()).await {
-                Err(_) => (anyhow!("{host} gave no answer in {} s", limit.as_secs()), None),
-                Ok(Err(error)) => {
-                    let advice = format!("cannot reach {host}. Check the network and HF_ENDPOINT");
-                    (anyhow!(error.without_url()).context(advice), None)
-                }
-                Ok(Ok(response)) if response.status().is_success() => return Ok(response),
-                Ok(Ok(response)) if response.status().is_redirection() => {
-                    let next = header(&response, LOCATION.as_str()).map(|next| url.join(next));
-                    redirects += 1;
-                    match next {
-                        Some(Ok(next)) if redirects <= MOST_REDIRECTS => url = next,
-                        _ => bail!("the redirects of {host} lead nowhere. Check HF_ENDPOINT"),
-                    }
-                    continue;
-                }
-                Ok(Ok(response)) => {
-                    let (status, asked) = (response.status(), asked_wait(&response));
-                    let error = anyhow::Error::new(self.refusal(response).await);
-                    if !status.is_server_error() && ![408, 429].contains(&status.as_u16()) {
-                        return Err(error);
-                    }
-                    (error, asked)
-                }
-            };
-            let wait = asked.unwrap_or(Duration::from_millis(500 << failures));
-            failures += 1;
-            if failures == ATTEMPTS || wait > LONGEST_WAIT {
-                return Err(error.context("the Hub is busy or out of reach. Try again later"));
+            HFError::Http { context }
+            | HFError::AuthRequired { context }
+            | HFError::Forbidden { context }
+            | HFError::RevisionNotFound { context: Some(context), .. } => context,
+            HFError::Request { source, .. } => {
+                let advice = "no valid response from the Hub. Check the network and HF_ENDPOINT";
+                return anyhow!(source.without_url()).context(advice).into();
             }
-            tracing::warn!("{error}; trying again in {:.1} s", wait.as_secs_f32());
-            sleep(wait).await;
+            other => return anyhow!(self.redact(&other.to_string())).into(),
+        };
+        if response.status == StatusCode::TOO_MANY_REQUESTS && wait <= MAX_RETRY_AFTER {
+            tracing::warn!("the Hub's rate limit is reached; waiting {} s", wait.as_secs());
+            return AttemptError::Busy(wait);
         }
+        let message = self.redact(&response.server_message.unwrap_or_default());
+        anyhow!(HttpError { status: response.status, code: response.error_code, message }).into()
     }
 
-    /// A server's words, fit for a terminal and without the token.
-    pub(crate) fn quote(&self, words: &str) -> String {
-        let words = self.token.as_ref().map_or(words.into(), |token| words.replace(token, "***"));
-        words.chars().map(|c| if c.is_control() { ' ' } else { c }).take(400).collect()
-    }
-
-    async fn refusal(&self, response: Response) -> Refusal {
-        let status = response.status();
-        let code = header(&response, "x-error-code").unwrap_or_default().to_owned();
-        let stated = header(&response, "x-error-message").unwrap_or_default().to_owned();
-        let body = parse::<Json>(response).await.unwrap_or_default();
-        Refusal { status, code, message: self.quote(body["error"].as_str().unwrap_or(&stated)) }
+    /// A server's message, safe for a terminal, without the token or a URL's signature.
+    fn redact(&self, message: &str) -> String {
+        let message = self.token.as_ref().map_or(message.into(), |it| message.replace(it, "***"));
+        let words = message.split(|c: char| c == ' ' || c.is_control());
+        let words = words.map(|word| match word.split_once('?') {
+            Some((url, _)) if url.contains("://") => url,
+            _ => word,
+        });
+        Vec::from_iter(words).join(" ").chars().take(400).collect()
     }
 }
 
-impl Refusal {
-    pub fn status_of(error: &anyhow::Error) -> Option<u16> {
-        error.downcast_ref::<Self>().map(|refusal| refusal.status.as_u16())
-    }
-}
-
-impl fmt::Display for Refusal {
+impl fmt::Display for HttpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let colon = if self.message.is_empty() { "" } else { ": " };
         write!(f, "{}{colon}{}", self.status, self.message)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for HttpError {}
 
-pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-pub(crate) async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
-    let body = timeout(PATIENCE, response.json()).await.context("the Hub's answer stalled")?;
-    body.map_err(reqwest::Error::without_url)
-        .context("the answer is cut short, or is not a Hub's. Check HF_ENDPOINT")
-}
-
-/// From `Retry-After: 5`, or the Hub's `RateLimit: "api";r=0;t=5`.
-fn asked_wait(response: &Response) -> Option<Duration> {
-    let reset = || {
-        let limit = header(response, "ratelimit").filter(|_| response.status() == 429)?;
-        limit.split(';').find_map(|part| part.trim().strip_prefix("t="))
-    };
-    header(response, "retry-after").or_else(reset)?.trim().parse().ok().map(Duration::from_secs)
+/// reqwest drops the token on a redirect to another host, but resends it on one within that host.
+fn redirect_policy(endpoint: &Url, has_token: bool) -> redirect::Policy {
+    let hub = endpoint.origin();
+    redirect::Policy::custom(move |attempt| {
+        let next = attempt.url().origin();
+        let is_same_host = attempt.previous().last().is_some_and(|url| url.origin() == next);
+        if has_token && is_same_host && next != hub {
+            return attempt.error("the redirect would pass the token to another host than the Hub");
+        }
+        redirect::Policy::default().redirect(attempt)
+    })
 }
 
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
+/// `hf-hub` does not reveal the token that it finds, and misses the home folder on Windows.
 fn stored_token() -> Result<Option<String>> {
     let path = |name| variable(name).map(PathBuf::from);
-    let cache = || path("XDG_CACHE_HOME").or_else(|| Some(dirs::home_dir()?.join(".cache")));
+    let cache = || path("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
-    let Some(file) = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token"))) else {
-        return Ok(None);
-    };
-    match fs::read_to_string(&file) {
-        Ok(token) => Ok(Some(token)),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(bad_input!("cannot read {}: {error}. Set HF_TOKEN", file.display())),
-    }
+    let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")));
+    let token = file.filter(|file| file.exists()).map(|file| rlcore::text::read(&file));
+    token.transpose().map_err(|error| bad_input!("{error:#}. Set HF_TOKEN"))
 }

@@ -1,7 +1,7 @@
 //! Sends task folders and models to the Hugging Face Hub, and fetches task folders.
 //!
-//! This crate never depends on burn or on `envs`: a task is a folder of files to it. It speaks the
-//! Hub's commit and LFS protocols itself, because `hf-hub` sends large files through Xet alone.
+//! This crate never depends on burn or on `envs`: a task is a folder of files to it. `hf-hub`
+//! makes the requests, and uploads large files through Xet.
 //!
 //! Only Temper's own crates call this one, so its API may change in any release.
 //!
@@ -17,12 +17,11 @@
 //! ```
 #![doc(hidden)]
 
+mod branch;
 mod card;
 mod client;
-mod commit;
-mod content;
+mod digest;
 mod folder;
-mod lfs;
 mod manifest;
 mod model;
 mod paths;

@@ -11,7 +11,7 @@ use crate::repo::{Repo, Snapshot};
 
 pub(crate) const FILE: &str = "manifest.json";
 
-/// The key of our record, which is `{version, tasks: {FOLDER: Extras}}`.
+/// The key of our record, which is `{version, tasks: {FOLDER: FsMetadata}}`.
 const RECORD: &str = "temper";
 const VERSION: u64 = 1;
 
@@ -24,15 +24,15 @@ pub(crate) struct Manifest {
     /// By task name.
     pub rows: BTreeMap<String, Json>,
     /// By the task's folder in the dataset.
-    extras: BTreeMap<String, Extras>,
+    metadata: BTreeMap<String, FsMetadata>,
     /// What other tools have put there.
     fields: Map<String, Json>,
 }
 
-/// What a task has beside the bytes of its files. Paths are from the task's folder.
+/// What the Hub does not store about a task's files. Paths are from the task's folder.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Extras {
+pub(crate) struct FsMetadata {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub executable: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -44,20 +44,19 @@ pub(crate) struct Extras {
 impl Manifest {
     pub async fn fetch(repo: &Repo<'_>, at: &Snapshot) -> Result<Self> {
         let Some(text) = repo.text(at, FILE).await? else { return Ok(Self::default()) };
-        let damaged =
-            |error| bad_input!("{FILE} of {repo} is damaged ({error}). Mend or delete it");
+        let damaged = |error| bad_input!("{FILE} of {repo} is damaged ({error}). Fix or delete it");
         let fields: Map<String, Json> = serde_json::from_str(&text).map_err(damaged)?;
-        let mut extras = BTreeMap::new();
+        let mut metadata = BTreeMap::new();
         if let Some(record) = fields.get(RECORD) {
             ensure_input!(
                 record["version"] == VERSION,
                 "{FILE} of {repo} has a record of another version than {VERSION}. Update Temper"
             );
-            extras = Deserialize::deserialize(&record["tasks"]).map_err(damaged)?;
+            metadata = Deserialize::deserialize(&record["tasks"]).map_err(damaged)?;
         }
         let rows = fields.get("tasks").and_then(Json::as_array).into_iter().flatten();
         let rows = rows.filter_map(|row| Some((row["task_id"].as_str()?.into(), row.clone())));
-        Ok(Self { rows: rows.collect(), extras, fields })
+        Ok(Self { rows: rows.collect(), metadata, fields })
     }
 
     /// Refuses to write over a list of tasks that is in another tool's format.
@@ -70,26 +69,25 @@ impl Manifest {
         Ok(())
     }
 
-    pub fn extras(&self, folder: &str) -> Extras {
-        self.extras.get(folder).cloned().unwrap_or_default()
+    pub fn metadata(&self, folder: &str) -> FsMetadata {
+        self.metadata.get(folder).cloned().unwrap_or_default()
     }
 
-    pub fn set_extras(&mut self, folder: &str, extras: &Extras) {
-        match *extras == Extras::default() {
-            true => self.extras.remove(folder),
-            false => self.extras.insert(folder.into(), extras.clone()),
-        };
+    pub fn set_metadata(&mut self, folder: &str, metadata: &FsMetadata) {
+        self.metadata.insert(folder.into(), metadata.clone());
+        if *metadata == FsMetadata::default() {
+            self.metadata.remove(folder);
+        }
     }
 
     /// Whether the task's row has what the card needs.
-    pub fn credits(&self, name: &str) -> bool {
+    pub fn has_provenance(&self, name: &str) -> bool {
         self.rows.get(name).is_some_and(|row| row.get("license").is_some())
     }
 
     /// Adds to a task's row what it lacks, from the text of its `task.toml`.
-    pub fn describe(&mut self, name: &str, task_toml: &str) {
-        let table = task_toml.trim_start_matches('\u{feff}').parse::<toml::Table>();
-        let table = table.unwrap_or_else(|_| {
+    pub fn add_provenance(&mut self, name: &str, task_toml: &str) {
+        let table = task_toml.parse::<toml::Table>().unwrap_or_else(|_| {
             tracing::warn!(
                 "task.toml of {name:?} is not TOML, so the card cannot credit its source"
             );
@@ -109,7 +107,7 @@ impl Manifest {
 
     pub fn text(&self, repo: &Repo) -> String {
         let mut all = Json::Object(self.fields.clone());
-        all["dataset"] = format!("{}/{}", repo.owner, repo.name).into();
+        all["dataset"] = repo.api.repo_path().into();
         let pipelines = self.rows.values().filter_map(|row| row["pipeline"].as_str());
         let pipelines = Vec::from_iter(BTreeSet::from_iter(pipelines));
         if !pipelines.is_empty() {
@@ -117,7 +115,7 @@ impl Manifest {
         }
         all["task_count"] = self.rows.len().into();
         all["tasks"] = self.rows.values().cloned().collect();
-        all[RECORD] = json!({ "version": VERSION, "tasks": self.extras });
+        all[RECORD] = json!({ "version": VERSION, "tasks": self.metadata });
         format!("{all:#}\n")
     }
 }

@@ -1,4 +1,4 @@
-//! Which paths and links may travel, which folders are tasks, and what the tasks are called.
+//! Which paths and links are safe, which folders are tasks, and what the tasks are called.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -7,12 +7,15 @@ use rlcore::{bad_input, ensure_input};
 
 use crate::repo::Snapshot;
 
-const MOST_NAMED: usize = 5;
+/// No folder is a task without one of these.
+pub(crate) const TASK_MARKERS: [&str; 3] = ["task.toml", "instruction.md", "task.yaml"];
+
+const MAX_NAMES_SHOWN: usize = 5;
 
 /// Refuses a path that could mean anything but a plain entry below the folder that it is joined to.
 pub(crate) fn check(path: &str) -> Result<()> {
-    match path.split('/').find_map(flaw) {
-        Some(flaw) => Err(bad_input!("the path {path:?} is refused: it {flaw}")),
+    match path.split('/').find_map(why_unsafe) {
+        Some(reason) => Err(bad_input!("the path {path:?} is refused: it {reason}")),
         None => Ok(()),
     }
 }
@@ -28,7 +31,7 @@ pub(crate) fn check_link(path: &str, target: &str) -> Result<()> {
         !target.is_empty()
             && !target.starts_with('/')
             && climbs <= path.matches('/').count()
-            && parts[climbs..].iter().all(|part| flaw(part).is_none()),
+            && parts[climbs..].iter().all(|part| why_unsafe(part).is_none()),
         "{path:?} is a link to {target:?}, which may lead out of its task. It must be a copy, or a \
          relative link within the task"
     );
@@ -49,19 +52,20 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 
 /// The folder of each task in a commit, by the task's name.
 pub(crate) fn tasks_in(snapshot: &Snapshot) -> Result<BTreeMap<String, String>> {
-    let is_one = |folder: &&str| {
+    let is_visible_task = |folder: &&str| {
         !folder.split('/').any(is_hidden)
             && is_task(|file| snapshot.files.contains_key(&format!("{folder}/{file}")))
     };
-    let outermost = snapshot.files.keys().filter_map(|path| ancestors(path).find(is_one));
-    named(&BTreeSet::from_iter(outermost.map(String::from)))
+    let outermost = snapshot.files.keys().filter_map(|path| ancestors(path).find(is_visible_task));
+    name_tasks(&BTreeSet::from_iter(outermost.map(String::from)))
 }
 
 /// Each folder under its own name, or under its whole path where two have one name.
-pub(crate) fn named(folders: &BTreeSet<String>) -> Result<BTreeMap<String, String>> {
+pub(crate) fn name_tasks(folders: &BTreeSet<String>) -> Result<BTreeMap<String, String>> {
     let last = |folder: &str| folder.rsplit('/').next().unwrap_or(folder).to_owned();
-    let (mut counts, mut named) = (HashMap::<String, usize>::new(), BTreeMap::new());
+    let mut counts = HashMap::<String, usize>::new();
     folders.iter().for_each(|folder| *counts.entry(last(folder)).or_default() += 1);
+    let mut named = BTreeMap::new();
     for folder in folders {
         let name = match counts[&last(folder)] {
             1 => last(folder),
@@ -80,16 +84,16 @@ pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A few of `names`, for a message.
-pub(crate) fn some_of(names: &[String]) -> String {
-    let shown = names.iter().take(MOST_NAMED).map(|name| name.escape_debug().to_string());
+pub(crate) fn abbreviate(names: &[String]) -> String {
+    let shown = names.iter().take(MAX_NAMES_SHOWN).map(|name| name.escape_debug().to_string());
     let shown = Vec::from_iter(shown).join(", ");
-    match names.len().saturating_sub(MOST_NAMED) {
+    match names.len().saturating_sub(MAX_NAMES_SHOWN) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
 }
 
-fn flaw(part: &str) -> Option<&'static str> {
+fn why_unsafe(part: &str) -> Option<&'static str> {
     // Windows drops final dots and spaces, and knows `.git` by its short name too.
     let bare = part.trim_end_matches(['.', ' ']).to_ascii_lowercase();
     Some(match part.as_bytes() {
@@ -99,12 +103,12 @@ fn flaw(part: &str) -> Option<&'static str> {
         _ if part.contains(char::is_control) => "has a control character",
         [drive, b':', ..] if drive.is_ascii_alphabetic() => "names a drive",
         _ if bare == ".git" || bare == "git~1" => "goes through .git",
-        _ if cfg!(windows) && !suits_windows(part) => "is no name for a file on Windows",
+        _ if cfg!(windows) && !is_valid_on_windows(part) => "is no name for a file on Windows",
         _ => return None,
     })
 }
 
-fn suits_windows(part: &str) -> bool {
+fn is_valid_on_windows(part: &str) -> bool {
     let stem = part.split('.').next().unwrap_or(part).trim_end().to_ascii_lowercase();
     let is_device = matches!(
         stem.as_bytes(),

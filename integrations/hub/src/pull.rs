@@ -7,15 +7,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use hf_hub::RepoTypeAny;
 use rlcore::{bad_input, ensure_input};
 use serde::Serialize;
 
-use crate::client::{Hub, TRANSFERS};
+use crate::client::Hub;
 use crate::folder::Folder;
-use crate::manifest::{Extras, Manifest};
-use crate::repo::{Kind, Listed, MAIN, Repo, Snapshot};
+use crate::manifest::{FsMetadata, Manifest};
+use crate::repo::{MAIN, RemoteFile, Repo, Snapshot};
 use crate::{card, paths};
 
+const CONCURRENT_DOWNLOADS: usize = 8;
 const TASKS_PER_REPORT: usize = 50;
 
 /// What a pull did.
@@ -33,12 +35,12 @@ pub struct Pulled {
 }
 
 /// A task on the Hub.
-struct Incoming<'a> {
+struct RemoteTask<'a> {
     name: &'a str,
     /// Its folder in the dataset.
-    place: &'a str,
-    files: BTreeMap<&'a str, &'a Listed>,
-    extras: Extras,
+    dir: &'a str,
+    files: BTreeMap<&'a str, &'a RemoteFile>,
+    metadata: FsMetadata,
 }
 
 impl Hub {
@@ -46,7 +48,7 @@ impl Hub {
     /// `out`. A task appears only when it is whole, and nothing in `out` is changed or removed.
     pub async fn pull_tasks(&self, source: &str, out: &Path) -> Result<Pulled> {
         let (id, revision) = source.split_once('@').unwrap_or((source, MAIN));
-        let repo = Repo::new(self, Kind::Dataset, id)?;
+        let repo = Repo::new(self, RepoTypeAny::Dataset, id)?;
         ensure_input!(
             paths::check(revision).is_ok(),
             "{revision:?} is no revision. Name a branch, a tag or a commit after the `@`"
@@ -56,20 +58,22 @@ impl Hub {
         })?;
         let unsafe_to_pull = || format!("nothing was pulled from {repo}");
         at.files.keys().try_for_each(|path| paths::check(path)).with_context(unsafe_to_pull)?;
-        let (places, manifest) = (paths::tasks_in(&at)?, Manifest::fetch(&repo, &at).await?);
+        let dirs = paths::tasks_in(&at)?;
+        let manifest = Manifest::fetch(&repo, &at).await?;
         ensure_input!(
-            !places.is_empty(),
+            !dirs.is_empty(),
             "{repo} holds no Harbor task. A dataset of rows needs no pull: use --tasks hf:{id}"
         );
 
-        let (mut missing, mut different) = (Vec::new(), Vec::new());
-        for (name, place) in &places {
+        let mut missing = Vec::new();
+        let mut different = Vec::new();
+        for (name, dir) in &dirs {
             let task =
-                Incoming { name, place, files: at.under(place), extras: manifest.extras(place) };
-            task.check().with_context(|| format!("in {place}")).with_context(unsafe_to_pull)?;
+                RemoteTask { name, dir, files: at.under(dir), metadata: manifest.metadata(dir) };
+            task.check().with_context(|| format!("in {dir}")).with_context(unsafe_to_pull)?;
             match out.join(name).symlink_metadata() {
                 Err(_) => missing.push(task),
-                Ok(found) if found.is_dir() && task.is_at(&out.join(name)) => {}
+                Ok(found) if found.is_dir() && task.matches(&out.join(name)) => {}
                 Ok(_) => different.push(name.clone()),
             }
         }
@@ -78,18 +82,19 @@ impl Hub {
             "{} has another version of {}, so nothing was pulled. Move yours away, or name \
              another --out",
             out.display(),
-            paths::some_of(&different)
+            paths::abbreviate(&different)
         );
         fetch(&repo, &at, &missing, out).await?;
-        let (tasks, added) = (places.len(), missing.len());
+        let tasks = dirs.len();
+        let added = missing.len();
         Ok(Pulled { commit: at.commit.clone(), tasks, added, unchanged: tasks - added })
     }
 }
 
-impl Incoming<'_> {
-    /// The record is the dataset's word, and is trusted no more than its listing.
+impl RemoteTask<'_> {
+    /// The manifest's record is untrusted input, like the listing.
     fn check(&self) -> Result<()> {
-        let Extras { links, empty_folders, .. } = &self.extras;
+        let FsMetadata { links, empty_folders, .. } = &self.metadata;
         let recorded = || links.keys().chain(empty_folders).map(String::as_str);
         for path in recorded() {
             paths::check(path)?;
@@ -112,12 +117,12 @@ impl Incoming<'_> {
         Ok(())
     }
 
-    fn is_at(&self, folder: &Path) -> bool {
-        Folder::read(folder).is_ok_and(|folder| folder.is(&self.files, &self.extras))
+    fn matches(&self, folder: &Path) -> bool {
+        Folder::read(folder).is_ok_and(|folder| folder.matches(&self.files, &self.metadata))
     }
 
     async fn write(&self, repo: &Repo<'_>, at: &Snapshot, to: &Path) -> Result<()> {
-        let Extras { executable, links, empty_folders } = &self.extras;
+        let FsMetadata { executable, links, empty_folders } = &self.metadata;
         let leaves = self.files.keys().copied().chain(links.keys().map(String::as_str));
         let parents = leaves.map(|path| path.rsplit_once('/').unwrap_or_default().0);
         fs::create_dir(to)?;
@@ -125,10 +130,10 @@ impl Incoming<'_> {
             fs::create_dir_all(to.join(folder))?;
         }
         for &path in self.files.keys() {
-            let file = to.join(path);
             // Fails where the file system takes two of the paths for one.
-            create(&file, executable.contains(path)).context(format!("cannot write {path}"))?;
-            repo.download(at, &format!("{}/{path}", self.place), || File::create(&file)).await?;
+            let file = create(&to.join(path), executable.contains(path));
+            let mut file = file.with_context(|| format!("cannot write {path}"))?;
+            repo.download(at, &format!("{}/{path}", self.dir), &mut file).await?;
         }
         // Last, so that nothing is written through one, however the file system folds case.
         #[cfg(unix)]
@@ -139,20 +144,22 @@ impl Incoming<'_> {
     }
 }
 
-async fn fetch(repo: &Repo<'_>, at: &Snapshot, tasks: &[Incoming<'_>], out: &Path) -> Result<()> {
+async fn fetch(repo: &Repo<'_>, at: &Snapshot, tasks: &[RemoteTask<'_>], out: &Path) -> Result<()> {
     // Hidden, so that training never sees what a killed pull leaves.
     let scratch = fs::create_dir_all(out)
         .and_then(|()| tempfile::Builder::new().prefix(".temper-").tempdir_in(out))
         .map_err(|error| bad_input!("cannot write {}: {error}", out.display()))?;
     let fetches = tasks.iter().map(async |task| {
-        let (staged, to) = (scratch.path().join(task.name), out.join(task.name));
+        let staged = scratch.path().join(task.name);
+        let to = out.join(task.name);
         task.write(repo, at, &staged).await.with_context(|| {
-            format!("cannot pull {}. Whole tasks are kept, and the same command goes on", task.name)
+            format!("cannot pull {}. Whole tasks are kept, and the same command resumes", task.name)
         })?;
         ensure!(to.symlink_metadata().is_err(), "{} appeared during the pull", to.display());
         fs::rename(staged, &to).with_context(|| format!("cannot write {}", to.display()))
     });
-    let (mut fetches, mut done) = (stream::iter(fetches).buffer_unordered(TRANSFERS), 0);
+    let mut fetches = stream::iter(fetches).buffer_unordered(CONCURRENT_DOWNLOADS);
+    let mut done = 0;
     while fetches.try_next().await?.is_some() {
         done += 1;
         if done % TASKS_PER_REPORT == 0 {
@@ -174,7 +181,7 @@ async fn fetch(repo: &Repo<'_>, at: &Snapshot, tasks: &[Incoming<'_>], out: &Pat
 fn create(path: &Path, executable: bool) -> io::Result<File> {
     use std::os::unix::fs::OpenOptionsExt;
     let mode = if executable { 0o777 } else { 0o666 };
-    File::options().write(true).create_new(true).mode(mode).open(path)
+    File::options().read(true).write(true).create_new(true).mode(mode).open(path)
 }
 
 #[cfg(not(unix))]

@@ -1,24 +1,28 @@
 //! Adding a folder of tasks to a dataset.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use hf_hub::RepoTypeAny;
+use hf_hub::repository::CommitOperation;
 use rlcore::ensure_input;
 use serde::Serialize;
 
+use crate::branch::{Branch, MAX_FILES_PER_COMMIT};
 use crate::client::Hub;
-use crate::commit::Change;
-use crate::content::Content;
-use crate::folder::{Folder, tasks_under};
+use crate::digest::Digest;
+use crate::folder::{Folder, find_tasks};
 use crate::manifest::{self, Manifest};
 use crate::registry::{self, Registry};
-use crate::repo::{Kind, Repo, Snapshot};
+use crate::repo::Repo;
 use crate::{card, paths};
 
-/// A commit ends with the task that takes it past either, since the Hub times out on large ones.
-const FILES_PER_COMMIT: usize = 500;
-const INLINE_BYTES_PER_COMMIT: u64 = 32 << 20;
+/// Every commit also holds the card and the manifest.
+const TASK_FILES_PER_COMMIT: usize = MAX_FILES_PER_COMMIT - 2;
+/// A commit ends with the task that takes it past this, since a large request times out.
+const INLINE_BYTES_PER_COMMIT: u64 = 8 << 20;
 
 /// How to push tasks or a model.
 #[derive(Clone, Debug)]
@@ -57,24 +61,21 @@ pub struct Pushed {
 }
 
 /// A task that the Hub lacks, or has in another version.
-struct Outgoing {
+struct TaskUpload {
     name: String,
     /// Its folder in the dataset.
-    place: String,
+    dir: String,
+    /// With only the files that differ from the Hub's.
     folder: Folder,
-    /// Each file that differs, by its path in the dataset and in the task.
-    sent: Vec<(String, String)>,
+    /// By their paths in the dataset.
     deleted: Vec<String>,
-    replaces: bool,
 }
 
 /// A dataset as a push changes it.
 struct Dataset<'a> {
-    repo: Repo<'a>,
-    before: Snapshot,
-    head: String,
+    branch: Branch<'a>,
     /// The folder of each task, by name.
-    places: BTreeMap<String, String>,
+    dirs: BTreeMap<String, String>,
     manifest: Manifest,
     card: Option<String>,
 }
@@ -83,144 +84,175 @@ impl Hub {
     /// Adds the Harbor tasks in `root`, at any depth, to the dataset `id`, which is `OWNER/NAME`.
     /// Tasks that only the Hub has stay there.
     pub async fn push_tasks(&self, root: &Path, id: &str, options: &PushOptions) -> Result<Pushed> {
-        let (repo, local) = (Repo::new(self, Kind::Dataset, id)?, read_tasks(root)?);
+        let repo = Repo::new(self, RepoTypeAny::Dataset, id)?;
+        let local = read_tasks(root)?;
+        let count = local.len();
         let mut dataset = Dataset::open(repo, options.private).await?;
-        let registry = Registry::fetch(&dataset.repo, &dataset.before).await?;
-        let (count, outgoing) = (local.len(), dataset.compare(local)?);
-        let replaced = outgoing.iter().filter(|task| task.replaces);
-        let replaced = Vec::from_iter(replaced.map(|task| task.name.clone()));
+        let registry = Registry::fetch(&dataset.branch.repo, &dataset.branch.before).await?;
+        let uploads = dataset.diff(local)?;
+        let mut replaced = Vec::from_iter(uploads.iter().map(|task| task.name.clone()));
+        replaced.retain(|name| dataset.dirs.contains_key(name));
         ensure_input!(
             options.replace || replaced.is_empty(),
             "{} has another version of {}, so nothing was sent. Add --replace to send yours",
-            dataset.repo,
-            paths::some_of(&replaced)
+            dataset.branch.repo,
+            paths::abbreviate(&replaced)
         );
-        dataset.describe_remote().await?;
-        dataset.send(&outgoing).await?;
+        dataset.fetch_provenance().await?;
+        dataset.upload(&uploads).await?;
 
-        let Dataset { repo, before, mut head, places, manifest, .. } = dataset;
-        if !outgoing.is_empty() || !registry.is_current(&repo, &before, &places).await {
-            let content = Content::of_text(registry.text(&repo, &head, &places));
-            let changes = repo.stage(&[(registry::FILE, &content)]).await?;
-            head = repo.commit(&head, "Point the registry at the tasks", &changes).await?;
+        let Dataset { mut branch, dirs, manifest, .. } = dataset;
+        if !uploads.is_empty() || !registry.is_current(&branch.repo, &branch.before, &dirs).await {
+            let text = registry.text(&branch.repo, &branch.head, &dirs);
+            let operation = CommitOperation::add_bytes(registry::FILE, text);
+            branch.commit("Point the registry at the tasks", &[operation]).await?;
         }
+        let Branch { repo, before, head } = branch;
         for (source, licence) in card::sources(&manifest).into_keys() {
             if let (Some(source), None, false) = (source, licence, before.private) {
                 tracing::warn!("{repo} is public, and the licence of {source:?} is not stated");
             }
         }
         Ok(Pushed {
-            url: repo.page("", &[]).into(),
+            url: repo.url(),
             commit: head,
             private: before.private,
-            tasks: places.len(),
-            added: outgoing.len() - replaced.len(),
+            tasks: dirs.len(),
+            added: uploads.len() - replaced.len(),
             replaced: replaced.len(),
-            unchanged: count - outgoing.len(),
+            unchanged: count - uploads.len(),
         })
     }
 }
 
 impl<'a> Dataset<'a> {
     async fn open(repo: Repo<'a>, private: bool) -> Result<Self> {
-        let before = repo.open_to_write(private).await?;
-        let (head, places) = (before.commit.clone(), paths::tasks_in(&before)?);
-        let mut manifest = Manifest::fetch(&repo, &before).await?;
-        manifest.check_is_writable(&repo)?;
-        manifest.rows.retain(|name, _| places.contains_key(name));
-        let card = repo.text(&before, card::FILE).await?;
-        Ok(Self { repo, before, head, places, manifest, card })
+        let branch = Branch::open(repo, private).await?;
+        let Branch { repo, before, .. } = &branch;
+        let dirs = paths::tasks_in(before)?;
+        let mut manifest = Manifest::fetch(repo, before).await?;
+        manifest.check_is_writable(repo)?;
+        manifest.rows.retain(|name, _| dirs.contains_key(name));
+        let card = repo.text(before, card::FILE).await?;
+        Ok(Self { branch, dirs, manifest, card })
     }
 
-    fn compare(&self, local: BTreeMap<String, Folder>) -> Result<Vec<Outgoing>> {
-        let mut outgoing = Vec::new();
+    fn diff(&self, local: BTreeMap<String, Folder>) -> Result<Vec<TaskUpload>> {
+        let Branch { repo, before, .. } = &self.branch;
+        let mut uploads = Vec::new();
         for (name, mut folder) in local {
-            let known = self.places.get(&name);
-            let place = known.cloned().unwrap_or_else(|| format!("tasks/{name}"));
-            let (theirs, extras) = (self.before.under(&place), self.manifest.extras(&place));
+            let known = self.dirs.get(&name);
+            let dir = known.cloned().unwrap_or_else(|| format!("tasks/{name}"));
+            let remote = before.under(&dir);
+            // An interrupted push may have left some of the task's files.
+            let is_ours = remote.iter().all(|(path, file)| folder.contains(path, file));
             ensure_input!(
-                known.is_some() || theirs.is_empty() && !self.before.files.contains_key(&place),
-                "{place} of {} is no task, and is in the way. Rename your {name}",
-                self.repo
+                known.is_some() || is_ours && !before.files.contains_key(&dir),
+                "{dir} of {repo} is no task, and is in the way. Rename your {name}"
             );
-            if folder.is(&theirs, &extras) {
+            let metadata = self.manifest.metadata(&dir);
+            if folder.matches(&remote, &metadata) {
                 continue;
             }
             if cfg!(not(unix)) {
                 // Files have no such bit here, so its absence is not the user's choice.
-                folder.extras.executable = extras.executable;
+                folder.metadata.executable = metadata.executable;
             }
-            let sent = folder.files.iter().filter_map(|(path, content)| {
-                let whole = format!("{place}/{path}");
-                (!self.before.holds(&whole, &content.digest)).then(|| (whole, path.clone()))
-            });
-            let deleted = theirs.keys().filter(|path| !folder.files.contains_key(**path));
-            let deleted = deleted.map(|path| format!("{place}/{path}")).collect();
-            let (sent, replaces) = (sent.collect(), known.is_some());
-            outgoing.push(Outgoing { name, place, folder, sent, deleted, replaces });
+            let deleted = remote.keys().filter(|path| !folder.files.contains_key(**path));
+            let deleted = deleted.map(|path| format!("{dir}/{path}")).collect();
+            folder.files.retain(|path, digest| !before.contains(&format!("{dir}/{path}"), digest));
+            uploads.push(TaskUpload { name, dir, folder, deleted });
         }
-        Ok(outgoing)
+        Ok(uploads)
     }
 
     /// The card must also credit the sources of tasks that other tools have pushed.
-    async fn describe_remote(&mut self) -> Result<()> {
-        for (name, place) in &self.places {
-            if !self.manifest.credits(name) {
-                let text = self.repo.text(&self.before, &format!("{place}/task.toml")).await?;
-                self.manifest.describe(name, &text.unwrap_or_default());
+    async fn fetch_provenance(&mut self) -> Result<()> {
+        let Branch { repo, before, .. } = &self.branch;
+        for (name, dir) in &self.dirs {
+            if !self.manifest.has_provenance(name) {
+                let text = repo.text(before, &format!("{dir}/task.toml")).await?;
+                self.manifest.add_provenance(name, &text.unwrap_or_default());
             }
         }
         Ok(())
     }
 
-    /// Each commit holds whole tasks with their record, so a broken push leaves a sound dataset.
-    async fn send(&mut self, outgoing: &[Outgoing]) -> Result<()> {
-        let files = outgoing.iter().flat_map(|task| {
-            task.sent.iter().map(|(whole, path)| (whole.as_str(), &task.folder.files[path]))
-        });
-        let mut staged = self.repo.stage(&Vec::from_iter(files)).await?.into_iter();
-        let mut changes = Vec::new();
-        for (index, task) in outgoing.iter().enumerate() {
-            let bytes: u64 = changes.iter().map(Change::inline_bytes).sum();
-            if changes.len() >= FILES_PER_COMMIT || bytes >= INLINE_BYTES_PER_COMMIT {
-                self.commit(std::mem::take(&mut changes)).await?;
-                tracing::info!("pushed {index} of {} tasks", outgoing.len());
+    /// Each commit holds whole tasks with their record, so an interrupted push leaves a valid
+    /// dataset. Only a task with too many files for one commit is split.
+    async fn upload(&mut self, tasks: &[TaskUpload]) -> Result<()> {
+        let added =
+            Vec::from_iter(tasks.iter().flat_map(|task| {
+                task.folder.files.keys().map(|path| format!("{}/{path}", task.dir))
+            }));
+        let added = added.iter().map(String::as_str);
+        let added = added.chain([card::FILE, manifest::FILE, registry::FILE]);
+        self.branch.check_accepts(&Vec::from_iter(added)).await?;
+
+        let mut batch = Vec::new();
+        let mut inline_bytes = 0;
+        for (index, task) in tasks.iter().enumerate() {
+            let operations = task.operations();
+            let is_full = batch.len() + operations.len() > TASK_FILES_PER_COMMIT
+                || inline_bytes >= INLINE_BYTES_PER_COMMIT;
+            if is_full && !batch.is_empty() {
+                self.commit(std::mem::take(&mut batch)).await?;
+                inline_bytes = 0;
+                tracing::info!("pushed {index} of {} tasks", tasks.len());
             }
-            changes.extend(task.deleted.iter().map(|path| Change::Delete(path)));
-            changes.extend(staged.by_ref().take(task.sent.len()));
-            let toml = task.folder.files.get("task.toml").map(|file| file.read(u64::MAX));
-            let toml = toml.transpose()?.unwrap_or_default();
+            batch.extend(operations);
+            let inline = task.folder.files.values().filter(|digest| digest.is_inline);
+            inline_bytes += inline.map(|digest| digest.size).sum::<u64>();
             self.manifest.rows.remove(&task.name);
-            self.manifest.describe(&task.name, &String::from_utf8_lossy(&toml));
-            self.manifest.set_extras(&task.place, &task.folder.extras);
-            self.places.insert(task.name.clone(), task.place.clone());
+            self.manifest.add_provenance(&task.name, &task.toml()?);
+            self.manifest.set_metadata(&task.dir, &task.folder.metadata);
+            self.dirs.insert(task.name.clone(), task.dir.clone());
         }
-        self.commit(changes).await
+        self.commit(batch).await
     }
 
-    /// Commits `changes` with the manifest and the card, unless nothing would differ.
-    async fn commit(&mut self, changes: Vec<Change<'_>>) -> Result<()> {
-        let card = Content::of_text(card::text(self.card.as_deref(), &self.repo, &self.manifest));
-        let manifest = Content::of_text(self.manifest.text(&self.repo));
-        let mut files = vec![(card::FILE, &card), (manifest::FILE, &manifest)];
-        let is_first = self.head == self.before.commit;
-        files.retain(|(path, content)| !(is_first && self.before.holds(path, &content.digest)));
-        let mut all = self.repo.stage(&files).await?;
-        all.extend(changes);
-        if !all.is_empty() {
-            let summary = format!("Push tasks with Temper, {} in all", self.places.len());
-            self.head = self.repo.commit(&self.head, &summary, &all).await?;
+    /// Commits `operations` with the manifest and the card, unless nothing would differ.
+    async fn commit(&mut self, mut operations: Vec<CommitOperation>) -> Result<()> {
+        let Branch { repo, before, head } = &self.branch;
+        let card = card::text(self.card.as_deref(), repo, &self.manifest);
+        for (path, text) in [(card::FILE, card), (manifest::FILE, self.manifest.text(repo))] {
+            let digest = Digest::new(text.as_bytes(), text.len() as u64)?;
+            if *head != before.commit || !before.contains(path, &digest) {
+                operations.push(CommitOperation::add_bytes(path, text));
+            }
         }
-        Ok(())
+        let message = format!("Push tasks with Temper, {} in all", self.dirs.len());
+        self.branch.commit(&message, &operations).await
+    }
+}
+
+impl TaskUpload {
+    /// The markers come last, so a new task that is split over commits appears only when whole.
+    fn operations(&self) -> Vec<CommitOperation> {
+        let mut added = Vec::from_iter(self.folder.files.keys());
+        added.sort_by_key(|path| paths::TASK_MARKERS.contains(&path.as_str()));
+        let added = added.into_iter().map(|path| {
+            CommitOperation::add_file(format!("{}/{path}", self.dir), self.folder.root.join(path))
+        });
+        self.deleted.iter().map(CommitOperation::delete).chain(added).collect()
+    }
+
+    /// Empty unless `task.toml` is a regular file.
+    fn toml(&self) -> Result<String> {
+        let path = self.folder.root.join("task.toml");
+        let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
+        let bytes = if is_file { fs::read(path)? } else { Vec::new() };
+        Ok(String::from_utf8_lossy(&bytes).into())
     }
 }
 
 /// Read whole before the first request, so that a mistake creates no dataset.
 fn read_tasks(root: &Path) -> Result<BTreeMap<String, Folder>> {
     let mut tasks = BTreeMap::new();
-    for (name, path) in tasks_under(root)? {
+    for (name, path) in find_tasks(root)? {
         paths::check(&name)?;
-        let (folder, shown) = (Folder::read(&path)?, path.display());
+        let folder = Folder::read(&path)?;
+        let shown = path.display();
         ensure_input!(!paths::is_hidden(&name), "the task {shown} has a hidden name. Rename it");
         ensure_input!(
             paths::is_task(|file| folder.files.contains_key(file)),

@@ -22,19 +22,20 @@ impl Registry {
         let text = repo.text(at, FILE).await?;
         let mut datasets: Vec<Map<String, Json>> =
             serde_json::from_str(text.as_deref().unwrap_or("[]")).map_err(|error| {
-                bad_input!("{FILE} of {repo} is no Harbor registry ({error}). Mend or delete it")
+                bad_input!("{FILE} of {repo} is no Harbor registry ({error}). Fix or delete it")
             })?;
-        let is_ours = |dataset: &Map<_, _>| dataset.get("name") == Some(&json!(repo.name));
+        let name = repo.api.name();
+        let is_ours = |dataset: &Map<_, _>| dataset.get("name") == Some(&json!(name));
         let ours = datasets.iter().rposition(is_ours).unwrap_or(datasets.len());
         if ours == datasets.len() {
-            let fields = [("name", repo.name), ("version", "1.0"), ("description", "Harbor tasks")];
+            let fields = [("name", name), ("version", "1.0"), ("description", "Harbor tasks")];
             datasets
                 .push(fields.map(|(key, value)| (key.into(), value.into())).into_iter().collect());
         }
         Ok(Self { datasets, ours })
     }
 
-    /// Whether it leads to `tasks` as they are in `at`, which it does not after a broken push.
+    /// Whether it leads to `tasks` as they are in `at`, which it does not after an interrupted push.
     pub async fn is_current(
         &self,
         repo: &Repo<'_>,
@@ -47,8 +48,7 @@ impl Registry {
             return false;
         }
         // A commit that cannot be listed, as after a squash, is of no use to Harbor either.
-        let Ok(files) = repo.list(commit).await else { return false };
-        let pinned = Snapshot { commit: commit.into(), private: at.private, files };
+        let Ok(Some(pinned)) = repo.snapshot(commit).await else { return false };
         tasks.values().all(|folder| pinned.under(folder) == at.under(folder))
     }
 
@@ -60,7 +60,7 @@ impl Registry {
 }
 
 fn entries(repo: &Repo, commit: &str, tasks: &BTreeMap<String, String>) -> Json {
-    let url = repo.page("", &[]).to_string();
+    let url = repo.url();
     let entry = |(name, folder)| json!({ "name": name, "git_url": url, "git_commit_id": commit, "path": folder });
     tasks.iter().map(entry).collect()
 }

@@ -24,11 +24,11 @@ use self::server::{Server, TOKEN};
 const ID: &str = "team/set";
 const KEY: &str = "datasets/team/set";
 
-/// More than ten of the server's parts, so that their order as text is not their order.
-const IN_PARTS: usize = 3_400_000;
+/// Many Xet chunks, and twelve of the server's LFS parts.
+const LARGE: usize = 3_400_000;
 
 /// A server, a client with a token to write, and a folder to work in.
-struct Bench {
+struct Fixture {
     server: Server,
     hub: Hub,
     root: TempDir,
@@ -41,7 +41,7 @@ enum Node {
     Link(PathBuf),
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
         let server = Server::start();
         let hub = Hub::new(&server.url, Some(TOKEN)).unwrap();
@@ -93,6 +93,11 @@ impl Bench {
         serde_json::from_str(&self.text(path)).unwrap()
     }
 
+    /// The size and the time of each block that Xet has uploaded.
+    fn xorbs(&mut self) -> Vec<(usize, u64)> {
+        serde_json::from_value(self.server.ask(json!(["xorbs"]))).unwrap()
+    }
+
     /// Those since the last call.
     fn requests(&mut self) -> Vec<String> {
         serde_json::from_value(self.server.ask(json!(["requests"]))).unwrap()
@@ -103,7 +108,8 @@ impl Bench {
     }
 
     fn tree(&self, folder: &str) -> BTreeMap<String, Node> {
-        let (mut nodes, mut prefixes) = (BTreeMap::new(), vec![String::new()]);
+        let mut nodes = BTreeMap::new();
+        let mut prefixes = vec![String::new()];
         while let Some(prefix) = prefixes.pop() {
             for entry in fs::read_dir(self.path(folder).join(&prefix)).unwrap().map(Result::unwrap)
             {
@@ -135,7 +141,7 @@ impl Bench {
     }
 }
 
-/// Bytes with no period, so that parts in the wrong order differ.
+/// Bytes with no period, so that chunks in the wrong order differ, and none is compressed.
 fn noise(size: usize) -> Vec<u8> {
     let next = |state: &u64| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1));
     std::iter::successors(Some(size as u64), next).map(|x| (x >> 56) as u8).take(size).collect()

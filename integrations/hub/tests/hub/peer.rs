@@ -7,14 +7,16 @@ use rlcore::Json;
 use serde_json::json;
 
 use crate::server::TOKEN;
-use crate::{Bench, ID, IN_PARTS, count, noise, options};
+use crate::{Fixture, ID, LARGE, count, noise, options};
 
 #[track_caller]
-fn client(bench: &Bench, action: &str, kind: &str, folder: &str) -> Json {
+fn client(fixture: &Fixture, action: &str, kind: &str, folder: &str) -> Json {
     let mut python = Command::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/peers/bin/python"));
-    python.args(["-I", "-c", include_str!("client.py"), action, kind, ID]).arg(bench.path(folder));
-    python.env_clear().env("HOME", bench.path("home")).envs([
-        ("HF_ENDPOINT", bench.server.url.as_str()),
+    python
+        .args(["-I", "-c", include_str!("client.py"), action, kind, ID])
+        .arg(fixture.path(folder));
+    python.env_clear().env("HOME", fixture.path("home")).envs([
+        ("HF_ENDPOINT", fixture.server.url.as_str()),
         ("HF_TOKEN", TOKEN),
         ("HF_HUB_DISABLE_XET", "1"),
         ("HF_HUB_DISABLE_TELEMETRY", "1"),
@@ -24,43 +26,44 @@ fn client(bench: &Bench, action: &str, kind: &str, folder: &str) -> Json {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-fn write_tasks(bench: &Bench, folder: &str) {
-    bench.task(&format!("{folder}/a"), "o/r", "MIT", IN_PARTS);
-    bench.task(&format!("{folder}/b"), "o/r", "MIT", 2000);
-    bench.write(&format!("{folder}/b/tests/é #%20+.txt"), "odd");
-    bench.write(&format!("{folder}/b/tests/empty.gz"), "");
+fn write_tasks(fixture: &Fixture, folder: &str) {
+    fixture.task(&format!("{folder}/a"), "o/r", "MIT", LARGE);
+    fixture.task(&format!("{folder}/b"), "o/r", "MIT", 2000);
+    fixture.write(&format!("{folder}/b/tests/é #%20+.txt"), "odd");
+    fixture.write(&format!("{folder}/b/tests/empty.gz"), "");
 }
 
 #[tokio::test]
 #[ignore = "needs huggingface_hub; run scripts/test.sh"]
 async fn we_pull_what_the_real_client_uploads() {
-    let mut bench = Bench::new();
-    write_tasks(&bench, "in/tasks");
-    client(&bench, "upload", "dataset", "in");
-    let requests = bench.requests();
+    let mut fixture = Fixture::new();
+    write_tasks(&fixture, "in/tasks");
+    client(&fixture, "upload", "dataset", "in");
+    let requests = fixture.requests();
     assert_eq!((count(&requests, "PUT /store"), count(&requests, "/part/")), (13, 12));
-    bench.pull("out").await.unwrap();
-    bench.assert_same("in/tasks", "out");
-    let pushed = bench.push("out").await.unwrap();
+    fixture.pull("out").await.unwrap();
+    fixture.assert_same("in/tasks", "out");
+    let pushed = fixture.push("out").await.unwrap();
     assert!(pushed.private && pushed.unchanged == 2);
 }
 
 #[tokio::test]
 #[ignore = "needs huggingface_hub; run scripts/test.sh"]
 async fn the_real_client_downloads_what_we_push() {
-    let (bench, private) = (Bench::new(), options(true, false));
-    write_tasks(&bench, "in");
-    bench.hub.push_tasks(&bench.path("in"), ID, &private).await.unwrap();
-    let seen = client(&bench, "download", "dataset", "out");
+    let fixture = Fixture::new();
+    let private = options(true, false);
+    write_tasks(&fixture, "in");
+    fixture.hub.push_tasks(&fixture.path("in"), ID, &private).await.unwrap();
+    let seen = client(&fixture, "download", "dataset", "out");
     assert!(seen["private"] == true && seen["card"]["tags"][0] == "harbor", "{seen}");
-    bench.assert_same("in", "out/tasks");
+    fixture.assert_same("in", "out/tasks");
 
-    bench.write("model/README.md", "---\nlibrary_name: peft\n---\n");
-    bench.write("model/adapter_model.safetensors", noise(IN_PARTS + 1));
-    bench.hub.push_model(&bench.path("model"), ID, &options(false, false)).await.unwrap();
-    let seen = client(&bench, "download", "model", "copy");
+    fixture.write("model/README.md", "---\nlibrary_name: peft\n---\n");
+    fixture.write("model/adapter_model.safetensors", noise(LARGE + 1));
+    fixture.hub.push_model(&fixture.path("model"), ID, &options(false, false)).await.unwrap();
+    let seen = client(&fixture, "download", "model", "copy");
     assert_eq!(seen, json!({ "card": { "library_name": "peft" }, "private": false }));
-    fs::remove_dir_all(bench.path("copy/.cache")).unwrap();
-    fs::remove_file(bench.path("copy/.gitattributes")).unwrap();
-    bench.assert_same("model", "copy");
+    fs::remove_dir_all(fixture.path("copy/.cache")).unwrap();
+    fs::remove_file(fixture.path("copy/.gitattributes")).unwrap();
+    fixture.assert_same("model", "copy");
 }

@@ -1,34 +1,42 @@
-"""A Hub on the loopback interface, with the routes and fields that huggingface_hub 2.8 uses.
+"""A Hub on the loopback interface, with the routes that hf-hub and huggingface_hub use.
 
-A second port is the storage for large files, so that a test sees where a token goes. The first
-line of output is the Hub's URL. Each line of input is then `[METHOD, ARGUMENTS...]` of `Control`,
-and gets a line in reply. The server ends with its input.
+A second port is the storage for large files, so that a test sees where a token goes. Xet clients
+are given a `local://` CAS, which is a folder that they write by themselves: they make no request
+for it, and send no telemetry. That folder is the script's argument.
+
+The first line of output is the Hub's URL. Each line of input is then `[METHOD, ARGUMENTS...]` of
+`Control`, and gets a line in reply. The server ends with its input.
 """
 
 import base64
 import hashlib
 import json
 import re
+import struct
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 WRITER, READER = "Bearer hf_writer", "Bearer hf_reader"
 PAGE, LARGE, PART = 7, 100_000, 300_000
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n"
 REPO = r"(?P<kind>datasets/|models/|)(?P<id>[^/]+/[^/]+)"
+CAS = Path(sys.argv[1])
+XORBS, SHARDS = CAS / "xet/xorbs/xorbs", CAS / "xet/xorbs/shards"
 
 repos, objects, parts, faults, log = {}, {}, {}, [], []
 lock = threading.Lock()
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """Its arguments are the status, the message and the headers."""
 
 
 def require(holds, status, message, code=""):
     if not holds:
-        raise Refusal(status, message, {"X-Error-Code": code})
+        raise HttpError(status, message, {"X-Error-Code": code})
 
 
 def sha256(data):
@@ -39,12 +47,49 @@ def blob_id(data):
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
+def xet_hex(raw):
+    """Xet prints a hash as four little-endian words."""
+    return "".join(f"{word:016x}" for word in struct.unpack("<4Q", raw))
+
+
+def xet_files():
+    """The Xet hash of each file in the CAS and its ranges of chunks, by its SHA-256."""
+    files = {}
+    for shard in SHARDS.glob("*.mdb"):
+        data = shard.read_bytes()
+        records = (data[start : start + 48] for start in range(48, len(data), 48))
+        while (header := next(records))[:32] != b"\xff" * 32:
+            flags, count = struct.unpack_from("<II", header, 32)
+            ranges = [struct.unpack("<32s8xII", next(records)) for _ in range(count)]
+            for _verification in range(count if flags >> 31 else 0):
+                next(records)
+            files[xet_hex(next(records)[:32])] = xet_hex(header[:32]), ranges
+    return files
+
+
+def stored_bytes(oid):
+    """Like the Hub's bridge, this serves a Xet file to a plain GET. It cannot decompress."""
+    if oid in objects:
+        return objects[oid]
+    chunks = []
+    for xorb, first, end in xet_files()[oid][1]:
+        with (XORBS / f"default.{xet_hex(xorb)}").open("rb") as file:
+            for index in range(end):
+                header = file.read(8)
+                require(header[4] == 0, 501, "a compressed chunk")
+                chunk = file.read(int.from_bytes(header[1:4], "little"))
+                if index >= first:
+                    chunks.append(chunk)
+    return b"".join(chunks)
+
+
 class Repo:
-    """A commit maps each path to its bytes and whether they are in the storage."""
+    """A commit maps each path to its git blob and, for a large file, its `oid` and `size`."""
 
     def __init__(self, private):
         self.private, self.commits, self.refs = private, {}, {}
-        self.commit({".gitattributes": (b"*.gz filter=lfs\n", False)})
+        self.downloads_by_xet = False
+        self.commit({".gitattributes": (b"*.gz filter=lfs\n", None)})
 
     def commit(self, files):
         self.refs["main"] = blob_id(b"%d" % len(self.commits))
@@ -64,16 +109,18 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self):
+    def respond(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.token, line = self.headers.get("Authorization"), f"{self.command} {self.path}"
         with lock:
             log.append(f"{line} {'with' if self.token else 'without'} token")
-            fault = next((f for f in faults if f["times"] and f["on"] in line), {"times": 1})
+            fault = next(
+                (f for f in faults if f["times"] and re.search(f["on"], line)), {"times": 1}
+            )
             fault["times"] -= 1
             try:
                 status, body, headers = self.route(fault)
-            except Refusal as refusal:
+            except HttpError as refusal:
                 status, body, headers = refusal.args[0], {"error": refusal.args[1]}, refusal.args[2]
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
@@ -86,25 +133,25 @@ class Handler(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    do_GET = do_HEAD = do_POST = do_PUT = answer
+    do_GET = do_HEAD = do_POST = do_PUT = respond
 
     def route(self, fault):
         if "status" in fault:
-            raise Refusal(fault["status"], f"not for {self.token}", fault.get("headers", {}))
+            raise HttpError(fault["status"], f"not for {self.token}", fault.get("headers", {}))
         if "race" in fault:
             Control.put(fault["race"], {"theirs.txt": "theirs"})
         for method, pattern, handle in self.routes():
             found = re.fullmatch(pattern, urlsplit(self.path).path)
             if found and method == self.command.replace("HEAD", "GET"):
                 return handle(**found.groupdict())
-        raise Refusal(404, "no such route", {})
+        raise HttpError(404, "no such route", {})
 
 
 class Storage(Handler):
     def routes(self):
         return [
             ("PUT", r"/store/(?P<oid>\w+)(/part/(?P<part>\d+))?", self.put),
-            ("GET", r"/store/(?P<oid>\w+)", lambda oid: (200, objects[oid], {})),
+            ("GET", r"/store/(?P<oid>\w+)", lambda oid: (200, stored_bytes(oid), {})),
         ]
 
     def put(self, oid, part):
@@ -127,6 +174,7 @@ class Hub(Handler):
             ("POST", rf"/api/{REPO}/preupload/main", self.preupload),
             ("POST", rf"/api/{REPO}/commit/main", self.commit),
             ("POST", rf"/{REPO}\.git/info/lfs/objects/batch", self.batch),
+            ("GET", rf"/api/{REPO}/xet-(?P<access>read|write)-token/[^/]+", self.xet_token),
             ("POST", r"/complete/(?P<oid>\w+)", self.complete),
             ("POST", "/verify", self.verify),
             ("GET", rf"/{REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)", self.resolve),
@@ -145,7 +193,7 @@ class Hub(Handler):
         asked = json.loads(self.body)
         key = f"{asked.get('type', 'model')}s/{asked['organization']}/{asked['name']}"
         status = 409 if key in repos else 200
-        repos.setdefault(key, Repo(asked.get("visibility") == "private"))
+        repos.setdefault(key, Repo(asked.get("private") or asked.get("visibility") == "private"))
         return status, {"url": f"{hub}/{key.removeprefix('models/')}"}, {}
 
     def info(self, kind, id, revision):
@@ -158,11 +206,10 @@ class Hub(Handler):
         require(query.get("recursive") == ["true"], 400, "only whole trees are listed")
         folders = sorted({path.rpartition("/")[0] for path in files} - {""})
         rows = [{"type": "directory", "path": path, "oid": "0" * 40} for path in folders]
-        for path, (data, stored) in files.items():
-            rows.append({"type": "file", "path": path, "size": len(data), "oid": blob_id(data)})
-            if stored:
-                lfs = {"oid": sha256(data), "size": len(data), "pointerSize": 130}
-                rows[-1].update(oid=blob_id(repr(lfs).encode()), lfs=lfs)
+        for path, (blob, lfs) in files.items():
+            rows.append({"type": "file", "path": path, "size": len(blob), "oid": blob_id(blob)})
+            if lfs:
+                rows[-1].update(size=lfs["size"], lfs={**lfs, "pointerSize": len(blob)})
         start = int(query.get("cursor", [0])[0])
         end = start + max(PAGE, len(rows) // 5)
         link = f'<{hub}{url.path}?recursive=true&cursor={end}>; rel="next"'
@@ -182,6 +229,8 @@ class Hub(Handler):
         self.repo(kind, id)
         require(self.headers["Accept"] == "application/vnd.git-lfs+json", 406, "not LFS")
         asked = json.loads(self.body)
+        if "xet" in asked["transfers"]:
+            return 200, {"transfer": "xet", "objects": asked["objects"]}, {}
         for each in (each for each in asked["objects"] if each["oid"] not in objects):
             require(each["size"] > 0, 422, "empty object")
             upload = {"href": f"{storage}/store/{each['oid']}"}
@@ -192,6 +241,11 @@ class Hub(Handler):
                 upload = {"href": f"{hub}/complete/{each['oid']}", "header": header}
             each["actions"] = {"upload": upload, "verify": {"href": f"{hub}/verify"}}
         return 200, {"objects": asked["objects"]}, {}
+
+    def xet_token(self, kind, id, access):
+        self.repo(kind, id)
+        require(access == "read" or self.token == WRITER, 403, "read only")
+        return 200, {"casUrl": f"local://{CAS}", "accessToken": "xet", "exp": 2**40}, {}
 
     def complete(self, oid):
         named = json.loads(self.body)["parts"]
@@ -215,11 +269,13 @@ class Hub(Handler):
         require(header["value"].get("parentCommit", head) == head, 412, "the branch has moved")
         for key, value in ((line["key"], line["value"]) for line in lines):
             if key == "file":
-                files[value["path"]] = base64.b64decode(value["content"]), False
+                files[value["path"]] = base64.b64decode(value["content"]), None
                 require(len(files[value["path"]][0]) <= LARGE, 400, "too large without LFS")
             elif key == "lfsFile":
-                require(value["oid"] in objects, 400, "not stored")
-                files[value["path"]] = objects[value["oid"]], True
+                oid, size = value["oid"], value["size"]
+                require(oid in objects or oid in xet_files(), 400, "not stored")
+                pointer = POINTER.format(oid=oid, size=size).encode()
+                files[value["path"]] = pointer, {"oid": oid, "size": size}
             else:
                 require(
                     key == "deletedFile" and files.pop(value["path"], None), 404, "no such file"
@@ -229,13 +285,16 @@ class Hub(Handler):
         return 200, {"commitOid": commit, "commitUrl": f"{page}/commit/{commit}"}, {}
 
     def resolve(self, kind, id, revision, path):
-        commit, files = self.repo(kind, id).at(revision)
+        repo = self.repo(kind, id)
+        commit, files = repo.at(revision)
         require(unquote(path) in files, 404, "no such file", "EntryNotFound")
-        (data, stored), headers = files[unquote(path)], {"X-Repo-Commit": commit}
-        if not stored:
-            return 200, data, {**headers, "ETag": f'"{blob_id(data)}"'}
-        headers |= {"X-Linked-Etag": f'"{sha256(data)}"', "X-Linked-Size": len(data)}
-        return 302, b"", {**headers, "Location": f"{storage}/store/{sha256(data)}"}
+        (blob, lfs), headers = files[unquote(path)], {"X-Repo-Commit": commit}
+        if not lfs:
+            return 200, blob, {**headers, "ETag": f'"{blob_id(blob)}"'}
+        headers |= {"X-Linked-Etag": f'"{lfs["oid"]}"', "X-Linked-Size": lfs["size"]}
+        if repo.downloads_by_xet:
+            return 200, b"", {**headers, "X-Xet-Hash": xet_files()[lfs["oid"]][0]}
+        return 302, b"", {**headers, "Location": f"{storage}/store/{lfs['oid']}?signature=secret"}
 
 
 class Control:
@@ -243,7 +302,7 @@ class Control:
     def put(key, texts, private=True):
         """Commits any paths at all. A text of None deletes its file."""
         repo = repos.setdefault(key, Repo(private))
-        files = repo.at("main")[1] | {p: (t and t.encode(), False) for p, t in texts.items()}
+        files = repo.at("main")[1] | {p: (t and t.encode(), None) for p, t in texts.items()}
         return repo.commit({p: (d or b"", s) for p, (d, s) in files.items() if d is not None})
 
     @staticmethod
@@ -256,11 +315,22 @@ class Control:
         if key not in repos:
             return None
         files = repos[key].at(revision)[1].items()
-        return {p: sha256(d) if stored else d.decode(errors="replace") for p, (d, stored) in files}
+        return {p: lfs["oid"] if lfs else d.decode(errors="replace") for p, (d, lfs) in files}
+
+    @staticmethod
+    def download_by_xet(key):
+        """Has a large file's URL give its Xet hash in place of a redirect to the storage."""
+        repos[key].downloads_by_xet = True
+
+    @staticmethod
+    def xorbs():
+        """The size of each block of chunks in the CAS, and when it was last written."""
+        stats = (xorb.stat() for xorb in sorted(XORBS.glob("default.*")) if len(xorb.name) == 72)
+        return [[stat.st_size, stat.st_mtime_ns] for stat in stats]
 
     @staticmethod
     def fault(fault):
-        """Has a `status`, a `damage` or a `race` meet the next `times` requests that hold `on`."""
+        """Has a `status`, a `damage` or a `race` meet the next `times` requests that match `on`."""
         faults.append(fault)
 
     @staticmethod

@@ -5,6 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rlcore::Json;
 use serde_json::json;
+use tempfile::TempDir;
 
 pub const TOKEN: &str = "hf_writer";
 
@@ -12,15 +13,17 @@ pub struct Server {
     pub url: String,
     child: Child,
     replies: BufReader<ChildStdout>,
+    _cas: TempDir,
 }
 
 impl Server {
     pub fn start() -> Self {
+        let cas = TempDir::new().unwrap();
         let mut python = Command::new(if cfg!(windows) { "python" } else { "python3" });
-        python.args(["-I", "-c", include_str!("server.py")]);
+        python.args(["-I", "-c", include_str!("server.py")]).arg(cas.path());
         let mut child = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let replies = BufReader::new(child.stdout.take().unwrap());
-        let mut server = Self { url: String::new(), child, replies };
+        let mut server = Self { url: String::new(), child, replies, _cas: cas };
         server.url = server.reply().as_str().unwrap().into();
         server
     }
