@@ -1,22 +1,17 @@
-//! The sandbox as an HTTP service, and the sandboxes that are on other machines.
+//! The sandbox as an HTTP service: the server, its protocol and its client.
 //!
-//! This crate never depends on burn or on a tokenizer, so that its binary fits in any image.
-//!
-//! [`serve`] is the service. The sandboxes register themselves, so a binary only writes
-//! `use worker as _;`.
+//! This crate never depends on burn, a tokenizer or a Kubernetes client, so that its binary fits
+//! in any image. The `remote` sandbox registers itself, so a binary only writes `use worker as _;`.
 //!
 //! Only Temper's own crates call this one, so its API may change in any release.
 #![doc(hidden)]
 
-mod client;
-mod context;
-mod fusion;
-mod kubernetes;
-mod modal;
+pub mod client;
 mod process;
-mod protocol;
+pub mod protocol;
+mod relay;
 mod server;
-mod token;
+pub mod token;
 
-pub use modal::relay;
+pub use relay::relay;
 pub use server::{Options, serve};

@@ -44,9 +44,9 @@ fn run(args: Args) -> Result<()> {
     if let Some(address) = args.relay {
         return worker::relay(address);
     }
-    let sources = args.config.as_deref().map(Sources::file).transpose()?.unwrap_or_default();
-    let sources = args.profiles.iter().try_fold(sources, |all, name| all.profile(name))?;
-    let sources =
-        args.assignments.iter().try_fold(sources.environment()?, |all, one| all.assign(one))?;
+    let mut sources = args.config.as_deref().map(Sources::file).transpose()?.unwrap_or_default();
+    sources = args.profiles.iter().try_fold(sources, |all, name| all.profile(name))?;
+    sources = sources.environment()?;
+    sources = args.assignments.iter().try_fold(sources, |all, one| all.assign(one))?;
     worker::serve(&sources.resolve()?, &args.options)
 }

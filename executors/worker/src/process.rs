@@ -1,38 +1,8 @@
-//! What is asked of our own process: signals, files to spare, and no token for others to read.
+//! Changes to our own process: erasing the token, and raising the limit on open files.
 
-use anyhow::Result;
-
-/// Ctrl-C and SIGTERM, from the moment that this is made.
-pub(crate) struct Signals {
-    #[cfg(unix)]
-    both: (tokio::signal::unix::Signal, tokio::signal::unix::Signal),
-    #[cfg(windows)]
-    both: (tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak),
-}
-
-impl Signals {
-    pub fn new() -> Result<Self> {
-        #[cfg(unix)]
-        let both = {
-            use tokio::signal::unix::{SignalKind, signal};
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-        };
-        #[cfg(windows)]
-        let both = (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
-        Ok(Self { both })
-    }
-
-    pub async fn next(&mut self) {
-        tokio::select! {
-            _ = self.both.0.recv() => {}
-            _ = self.both.1.recv() => {}
-        }
-    }
-}
-
-/// Empties a variable where it lies, so that neither a child nor `/proc/PID/environ` has its value.
+/// Zeroes a variable in place, so that neither a child nor `/proc/PID/environ` has its value.
 #[allow(unsafe_code)]
-pub(crate) fn erase(variable: &str) {
+pub(crate) fn erase_variable(variable: &str) {
     let Ok(name) = std::ffi::CString::new(variable) else { return };
     // SAFETY: `getenv` gives null or a string in writable memory, and only its own bytes are
     // written. The worker has started no thread yet, and nothing else reads this variable.

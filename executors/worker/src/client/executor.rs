@@ -1,4 +1,4 @@
-//! Executors that have each answer built and judged by a worker, in one round trip.
+//! Executors that have each completion built and judged by a worker, in one round trip.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -16,65 +16,66 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::link::{Order, parse};
+use super::http::{Request, parse};
 use crate::protocol::{
-    Blob, Broken, Check, Checked, FindBroken, Imports, Judged, Run, Script, Source,
+    Blob, CheckRequest, CheckResponse, ExecRequest, Imports, RunRequest, RunResponse, Source,
+    TestsRequest, TestsResponse,
 };
 
-/// About the most test source that is looked over in one request.
+/// About the most test source that one request has checked.
 const BATCH_BYTES: usize = 8 << 20;
 
-/// Finds a worker for an order that any of them could do.
+/// Sends a request that any worker could serve to one of them.
 #[async_trait]
-pub(crate) trait Workers: Send + Sync {
-    async fn ask(&self, order: &Order) -> Result<Bytes>;
+pub trait Dispatcher: Send + Sync {
+    async fn dispatch(&self, request: &Request) -> Result<Bytes>;
 
-    /// Whether they are known to have no way to a package registry.
-    fn are_offline(&self) -> bool;
+    /// Whether the workers are known to reach no package registry.
+    fn is_offline(&self) -> bool;
 }
 
 /// Makes the executors of a sandbox on other machines.
 #[derive(Clone)]
-pub(crate) struct Executors {
-    workers: Arc<dyn Workers>,
+pub struct RemoteExecutors {
+    dispatcher: Arc<dyn Dispatcher>,
     /// By language.
     imports: Arc<BTreeMap<&'static str, Imports>>,
 }
 
-struct Remote {
+struct RemoteExecutor {
     /// Asked only what needs no toolchain.
     local: Box<dyn Executor>,
-    shared: Executors,
+    shared: RemoteExecutors,
 }
 
-impl Executors {
-    pub fn new(config: &Config, workers: Arc<dyn Workers>) -> Self {
-        let are_offline = workers.are_offline();
+impl RemoteExecutors {
+    pub fn new(config: &Config, dispatcher: Arc<dyn Dispatcher>) -> Self {
         let imports = registry::names("executors").into_iter().filter_map(|name| {
             let table = config.plugin("executors", name).cloned();
             let table = table.or_else(|| registry::defaults("executors", name).ok())?;
             let packages = table.get("packages")?;
             let chosen = json!({ "policy": packages["policy"], "allow": packages["allow"] });
             let mut chosen: Imports = serde_json::from_value(chosen).ok()?;
-            // An answer could otherwise turn its failure into a fault by importing a common package.
-            if are_offline {
+            // Otherwise a completion could turn its failure into a fault by importing a package.
+            if dispatcher.is_offline() {
                 chosen.policy = PackagePolicy::Listed;
             }
             Some((name, chosen))
         });
-        Self { workers, imports: Arc::new(imports.collect()) }
+        let imports = Arc::new(imports.collect());
+        Self { dispatcher, imports }
     }
 
     /// For [`Sandbox::executor`].
-    pub fn executor(&self, local: Box<dyn Executor>) -> Box<dyn Executor> {
-        Box::new(Remote { local, shared: self.clone() })
+    pub fn wrap(&self, local: Box<dyn Executor>) -> Box<dyn Executor> {
+        Box::new(RemoteExecutor { local, shared: self.clone() })
     }
 }
 
-impl Remote {
-    async fn ask<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
-        let order = Order::new(path, &body)?;
-        parse(&self.shared.workers.ask(&order).await?)
+impl RemoteExecutor {
+    async fn post<T: DeserializeOwned>(&self, path: &str, body: impl Serialize) -> Result<T> {
+        let request = Request::new(path, &body)?;
+        parse(&self.shared.dispatcher.dispatch(&request).await?)
     }
 
     fn source(&self, executor: &dyn Executor, code: &str) -> Source {
@@ -85,7 +86,7 @@ impl Remote {
 }
 
 #[async_trait]
-impl Executor for Remote {
+impl Executor for RemoteExecutor {
     fn names(&self) -> &[&str] {
         self.local.names()
     }
@@ -99,7 +100,8 @@ impl Executor for Remote {
     }
 
     async fn describe(&self) -> Result<String> {
-        let checked: Checked = self.ask("/v1/check", Check { language: language(self) }).await?;
+        let checked: CheckResponse =
+            self.post("/v1/check", CheckRequest { language: language(self) }).await?;
         Ok(format!("{}, on a worker", checked.toolchain))
     }
 
@@ -126,9 +128,10 @@ impl Executor for Remote {
         let largest = sources.iter().map(|(_, size)| *size).max().unwrap_or_default();
         for batch in sources.chunks(BATCH_BYTES.div_ceil(largest.max(1024))) {
             let tests = Vec::from_iter(batch.iter().map(|(at, _)| Cow::Borrowed(tests[*at])));
-            let asked =
-                self.ask::<Broken>("/v1/tests", FindBroken { language: language(self), tests });
-            if let Some((at, reason)) = asked.await?.first {
+            let request = TestsRequest { language: language(self), tests };
+            if let Some((at, reason)) =
+                self.post::<TestsResponse>("/v1/tests", request).await?.first
+            {
                 let (index, _) =
                     batch.get(at).context("a worker named a test that it never got")?;
                 return Ok(Some((*index, reason)));
@@ -150,7 +153,7 @@ impl Executor for Remote {
     }
 
     async fn run(&self, _: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
-        let run = Run {
+        let run = RunRequest {
             answer: self.source(self, program.code),
             tests: Cow::Borrowed(program.tests),
             limits: program.limits.clone(),
@@ -164,7 +167,7 @@ impl Executor for Remote {
             packages: program.packages.into(),
             seed: program.seed,
         };
-        self.ask::<Judged>("/v1/run", run).await.map(Into::into)
+        self.post::<RunResponse>("/v1/run", run).await.map(Into::into)
     }
 
     async fn exec(
@@ -174,8 +177,9 @@ impl Executor for Remote {
         stdin: &[u8],
         limits: &Limits,
     ) -> Result<Execution> {
-        let (program, stdin) = (self.source(self, code), Blob(stdin.into()));
-        self.ask("/v1/exec", Script { program, stdin, limits: limits.clone() }).await
+        let program = self.source(self, code);
+        let request = ExecRequest { program, stdin: Blob(stdin.into()), limits: limits.clone() };
+        self.post("/v1/exec", request).await
     }
 }
 

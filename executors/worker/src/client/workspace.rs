@@ -11,67 +11,72 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::link::{Link, Order, parse};
-use crate::protocol::{Blob, Ended, Exec, Get, Got, Nothing, Opened, Put};
+use super::http::{Request, WorkerClient, parse};
+use crate::protocol::{
+    Blob, CommandRequest, CommandResponse, Empty, GetRequest, GetResponse, OpenResponse, PutRequest,
+};
 
-/// The right to a machine that serves one workspace. Dropping it gives the machine back too, but
-/// nothing waits for that.
+/// A lease on a machine that serves one workspace. Dropping it releases the machine too, but does
+/// not wait for that.
 #[async_trait]
-pub(crate) trait Tenancy: Send + Sync {
-    async fn end(self: Box<Self>) -> Result<()>;
+pub trait Lease: Send + Sync {
+    async fn release(self: Box<Self>);
 }
 
-struct Held {
-    link: Link,
+pub(super) struct RemoteWorkspace {
+    worker: WorkerClient,
     path: String,
     /// Renews the workspace until `in_use` is dropped, and then closes it.
-    keeper: JoinHandle<()>,
+    heartbeat: JoinHandle<()>,
     in_use: oneshot::Sender<()>,
-    tenancy: Option<Box<dyn Tenancy>>,
+    lease: Option<Box<dyn Lease>>,
 }
 
-impl Link {
-    /// Opens a workspace on this worker, whose machine ends with it.
+impl WorkerClient {
+    /// Opens a workspace on this worker. Closing it releases `lease`.
     pub async fn open(
-        &self,
+        self,
         spec: &SandboxSpec,
-        tenancy: Box<dyn Tenancy>,
+        lease: Box<dyn Lease>,
     ) -> Result<Box<dyn Workspace>> {
-        let reply = self.call(&Order::open(spec).await?).await?;
-        self.hold(&reply, Some(tenancy))
-    }
-
-    /// The workspace that this worker's `reply` tells of.
-    pub(super) fn hold(
-        &self,
-        reply: &[u8],
-        tenancy: Option<Box<dyn Tenancy>>,
-    ) -> Result<Box<dyn Workspace>> {
-        let Opened { id, expire_seconds } = parse(reply)?;
-        let period = Duration::from_secs_f64((expire_seconds / 4.0).clamp(0.05, 60.0));
-        let (path, (in_use, released)) = (format!("/v1/workspaces/{id}"), oneshot::channel());
-        let keeper = tokio::spawn(keep(self.clone(), path.clone(), period, released));
-        Ok(Box::new(Held { link: self.clone(), path, keeper, in_use, tenancy }))
+        let response = self.call(&Request::with_spec("/v1/workspaces", spec).await?).await?;
+        RemoteWorkspace::attach(self, &response, Some(lease))
     }
 }
 
-impl Held {
-    async fn ask<T: DeserializeOwned>(&self, verb: &str, body: impl Serialize) -> Result<T> {
-        let order = Order::new(format!("{}/{verb}", self.path), &body)?;
+impl RemoteWorkspace {
+    /// The workspace that `worker` has opened with this `response`.
+    pub fn attach(
+        worker: WorkerClient,
+        response: &[u8],
+        lease: Option<Box<dyn Lease>>,
+    ) -> Result<Box<dyn Workspace>> {
+        let OpenResponse { id, expire_seconds } = parse(response)?;
+        let period = Duration::from_secs_f64((expire_seconds / 4.0).clamp(0.05, 60.0));
+        let path = format!("/v1/workspaces/{id}");
+        let (in_use, released) = oneshot::channel();
+        let heartbeat = tokio::spawn(heartbeat(worker.clone(), path.clone(), period, released));
+        Ok(Box::new(Self { worker, path, heartbeat, in_use, lease }))
+    }
+
+    async fn post<T: DeserializeOwned>(&self, verb: &str, body: impl Serialize) -> Result<T> {
+        let request = Request::new(format!("{}/{verb}", self.path), &body)?;
         drop(body);
-        parse(&self.link.call(&order).await?)
+        parse(&self.worker.call(&request).await?)
     }
 
     async fn write(&self, path: &str, contents: &[u8], executable: bool) -> Result<()> {
-        let put = Put { path: path.into(), contents: Blob(contents.into()), executable };
-        self.ask::<Nothing>("put", put).await.map(drop)
+        let put = PutRequest { path: path.into(), contents: Blob(contents.into()), executable };
+        self.post::<Empty>("put", put).await.map(drop)
     }
 }
 
 #[async_trait]
-impl Workspace for Held {
+impl Workspace for RemoteWorkspace {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        self.ask::<Ended>("exec", Exec::from(command.clone())).await.map(Into::into)
+        self.post::<CommandResponse>("exec", CommandRequest::from(command.clone()))
+            .await
+            .map(Into::into)
     }
 
     async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
@@ -83,33 +88,40 @@ impl Workspace for Held {
     }
 
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        let got: Got = self.ask("get", Get { path: path.into(), max_bytes }).await?;
-        Ok(got.contents.map(|contents| contents.0))
+        let response: GetResponse =
+            self.post("get", GetRequest { path: path.into(), max_bytes }).await?;
+        Ok(response.contents.map(|contents| contents.0))
     }
 
     async fn halt(&self) -> Result<()> {
-        self.ask::<Nothing>("halt", Nothing {}).await.map(drop)
+        self.post::<Empty>("halt", Empty {}).await.map(drop)
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        if let Some(tenancy) = self.tenancy {
-            return tenancy.end().await;
+        if let Some(lease) = self.lease {
+            lease.release().await;
+            return Ok(());
         }
         drop(self.in_use);
-        Ok(self.keeper.await?)
+        Ok(self.heartbeat.await?)
     }
 }
 
-async fn keep(link: Link, path: String, period: Duration, released: oneshot::Receiver<()>) {
+async fn heartbeat(
+    worker: WorkerClient,
+    path: String,
+    period: Duration,
+    released: oneshot::Receiver<()>,
+) {
     let renewals = async {
         loop {
             tokio::time::sleep(period).await;
-            link.tell(Method::POST, &format!("{path}/renew")).await;
+            worker.notify(Method::POST, &format!("{path}/renew")).await;
         }
     };
     tokio::select! {
         _ = released => {}
         () = renewals => {}
     }
-    link.tell(Method::DELETE, &path).await;
+    worker.notify(Method::DELETE, &path).await;
 }

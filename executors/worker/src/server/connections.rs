@@ -13,13 +13,13 @@ use rlcore::bad_input;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
-use super::Service;
+use super::Server;
 
 /// For a request's headers, from the last reply on. Our clients drop idle connections sooner.
-const HEADER_TIME: Duration = Duration::from_secs(30);
-/// Bounds the headers, and what is read ahead of a body that waits its turn.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds the headers, and what is read ahead of a body that is queued.
 const BUFFER_BYTES: usize = 32 << 10;
-/// A whole step's answers may arrive at once.
+/// A whole step's completions may arrive at once.
 const BACKLOG: u32 = 4096;
 
 pub(super) async fn listen(address: &str) -> Result<TcpListener> {
@@ -40,13 +40,13 @@ pub(super) async fn listen(address: &str) -> Result<TcpListener> {
 /// Each connection subscribes to `closing`, and ends after its reply once that is sent to.
 pub(super) async fn accept(
     listener: TcpListener,
-    service: &Arc<Service>,
+    server: &Arc<Server>,
     closing: &watch::Sender<()>,
 ) -> Infallible {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                drop(tokio::spawn(talk(stream, service.clone(), closing.subscribe())))
+                tokio::spawn(serve_connection(stream, server.clone(), closing.subscribe()));
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -57,14 +57,18 @@ pub(super) async fn accept(
     }
 }
 
-async fn talk(stream: TcpStream, service: Arc<Service>, mut closing: watch::Receiver<()>) {
+async fn serve_connection(
+    stream: TcpStream,
+    server: Arc<Server>,
+    mut closing: watch::Receiver<()>,
+) {
     let _ = stream.set_nodelay(true);
     let respond = hyper::service::service_fn(move |request| {
-        let response = service.clone().respond(request.map(Body::new));
+        let response = server.clone().respond(request.map(Body::new));
         async { Ok::<_, Infallible>(response.await) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(BUFFER_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(BUFFER_BYTES);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), respond));
     tokio::select! {
         _ = &mut connection => return,

@@ -18,13 +18,14 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    /// In a disposable pod this first starts the program again, which leaves no copy of the shared
+    /// In a disposable pod this first re-executes the program, which leaves no copy of the shared
     /// token in its memory.
     pub fn load() -> Result<Self> {
         if let Some(credentials) = std::env::var(VARIABLE).ok().as_deref().and_then(Self::parse) {
             return Ok(credentials);
         }
-        let (shared, salt) = (token::read(token::VARIABLE)?, rlcore::token::fresh()?);
+        let shared = token::read(token::VARIABLE)?;
+        let salt = rlcore::token::fresh()?;
         let own = token::derive(&shared, &salt);
         let hashes = [shared, own].map(|token| blake3::hash(token.as_bytes()));
         #[cfg(unix)]

@@ -10,26 +10,26 @@ use serde_json::json;
 use super::metrics::Counters;
 use super::reply::parse;
 use super::{Reply, lock};
-use crate::context;
 use crate::protocol::{
-    Broken, Check, Checked, FindBroken, Imports, Judged, Nothing, Run, Script, Source,
+    CheckRequest, CheckResponse, Empty, ExecRequest, Imports, RunRequest, RunResponse, Source,
+    TestsRequest, TestsResponse, build_context,
 };
 
 /// Each is served at `/v1/NAME`.
 pub(super) const ROUTES: [&str; 6] = ["run", "exec", "check", "tests", "specs", "guards"];
 
 /// How many executors are kept for the lists of packages that clients have sent.
-const VARIANTS: usize = 64;
+const MAX_CACHED_EXECUTORS: usize = 64;
 
 /// A worker's own sandbox and toolchains.
-pub(crate) struct Grading {
+pub(super) struct Grader {
     pub config: Config,
     pub toolchains: Toolchains,
-    pub(super) counters: Counters,
-    variants: Mutex<VecDeque<Variant>>,
+    pub counters: Counters,
+    executors: Mutex<VecDeque<CachedExecutor>>,
 }
 
-struct Variant {
+struct CachedExecutor {
     language: String,
     imports: Option<Imports>,
     executor: Arc<dyn Executor>,
@@ -55,43 +55,46 @@ pub(super) fn check_limits(limits: &Limits) -> Result<()> {
     Ok(())
 }
 
-impl Grading {
+impl Grader {
     pub fn new(config: &Config) -> Result<Self> {
         ensure_input!(
             config.plugin("sandbox", "remote").is_none(),
             "a worker's own `sandbox.use` cannot be `remote`. Set it to `landlock` or `container`"
         );
-        let (toolchains, (counters, variants)) = (Toolchains::new(config)?, Default::default());
-        Ok(Self { config: config.clone(), toolchains, counters, variants })
+        Ok(Self {
+            config: config.clone(),
+            toolchains: Toolchains::new(config)?,
+            counters: Counters::default(),
+            executors: Mutex::default(),
+        })
     }
 
-    /// Answers the request at `/v1/ROUTE`.
-    pub async fn answer(&self, route: &str, body: &[u8]) -> Result<Reply> {
+    /// Serves the request at `/v1/ROUTE`.
+    pub async fn handle(&self, route: &str, body: &[u8]) -> Result<Reply> {
         let sandbox = self.toolchains.sandbox();
         match route {
             "run" => Reply::json(&self.run(parse(body)?).await?),
             "exec" => {
-                let Script { program, stdin, limits } = parse(body)?;
+                let ExecRequest { program, stdin, limits } = parse(body)?;
                 check_limits(&limits)?;
                 let executor = self.executor(&program)?;
                 Reply::json(&executor.exec(sandbox, &program.code, &stdin.0, &limits).await?)
             }
             "check" => {
-                let Check { language } = parse(body)?;
-                let executor = self.own(&language)?;
+                let CheckRequest { language } = parse(body)?;
+                let executor = self.default_executor(&language)?;
                 self.toolchains.check(&language).await?;
-                Reply::json(&Checked { toolchain: executor.describe().await? })
+                Reply::json(&CheckResponse { toolchain: executor.describe().await? })
             }
             "tests" => {
-                let FindBroken { language, tests } = parse(body)?;
+                let TestsRequest { language, tests } = parse(body)?;
                 let tests = Vec::from_iter(tests.iter().map(AsRef::as_ref));
-                Reply::json(&Broken {
-                    first: self.own(&language)?.find_broken(sandbox, &tests).await?,
-                })
+                let first = self.default_executor(&language)?.find_broken(sandbox, &tests).await?;
+                Reply::json(&TestsResponse { first })
             }
             "specs" => {
-                let (spec, _folder) = context::unpack(parse(body)?).await?;
-                sandbox.check(&spec).await.and_then(|()| Reply::json(&Nothing {}))
+                let (spec, _folder) = build_context::unpack(parse(body)?).await?;
+                sandbox.check(&spec).await.and_then(|()| Reply::json(&Empty {}))
             }
             "guards" => {
                 let toolchains = self.toolchains.clone();
@@ -102,7 +105,7 @@ impl Grading {
         }
     }
 
-    async fn run(&self, run: Run<'_>) -> Result<Judged> {
+    async fn run(&self, run: RunRequest<'_>) -> Result<RunResponse> {
         check_limits(&run.limits)?;
         let mut program = Program::new(&run.answer.code, &run.tests, &run.limits);
         program.float_tolerance = run.float_tolerance.unwrap_or(program.float_tolerance);
@@ -110,7 +113,8 @@ impl Grading {
         program.comparison = run.comparison;
         program.preamble = run.preamble.as_deref();
         program.entry_point = run.entry_point.as_deref().or(program.entry_point);
-        (program.starter, program.seed) = (run.starter.as_deref(), run.seed);
+        program.starter = run.starter.as_deref();
+        program.seed = run.seed;
         program.packages = &run.packages;
         let judge = run.checker.as_ref().map(|checker| self.executor(checker)).transpose()?;
         let checker = run.checker.as_ref().zip(judge.as_deref());
@@ -120,20 +124,20 @@ impl Grading {
         Ok(verdict.into())
     }
 
-    fn own(&self, language: &str) -> Result<&dyn Executor> {
+    fn default_executor(&self, language: &str) -> Result<&dyn Executor> {
         let advice = "the worker lacks a language. Start it from a binary that links that plugin";
         self.toolchains.executor(language).context(advice)
     }
 
     /// The worker's own toolchain, with the packages that the client allows.
     fn executor(&self, source: &Source) -> Result<Arc<dyn Executor>> {
-        self.own(&source.language)?;
+        self.default_executor(&source.language)?;
         let mut linked = self.toolchains.linked();
         let (name, _) =
             linked.find(|(_, one)| one.speaks(&source.language)).context("no plugin")?;
-        let mut variants = lock(&self.variants);
-        let is_same = |one: &&Variant| one.language == name && one.imports == source.imports;
-        if let Some(known) = variants.iter().find(is_same) {
+        let mut executors = lock(&self.executors);
+        let is_same = |one: &&CachedExecutor| one.language == name && one.imports == source.imports;
+        if let Some(known) = executors.iter().find(is_same) {
             return Ok(known.executor.clone());
         }
         let mut table = self.config.plugin("executors", name).cloned().unwrap_or_else(|| json!({}));
@@ -144,9 +148,14 @@ impl Grading {
         }
         let table = registry::parse::<dyn Executor>(name, &format!("executors.{name}"), &table)?;
         let executor = self.toolchains.sandbox().executor(self.config.build_named(name, table)?);
-        let (executor, imports) = (Arc::<dyn Executor>::from(executor), source.imports.clone());
-        variants.truncate(VARIANTS - 1);
-        variants.push_front(Variant { language: name.into(), imports, executor: executor.clone() });
+        let executor = Arc::<dyn Executor>::from(executor);
+        let imports = source.imports.clone();
+        executors.truncate(MAX_CACHED_EXECUTORS - 1);
+        executors.push_front(CachedExecutor {
+            language: name.into(),
+            imports,
+            executor: executor.clone(),
+        });
         Ok(executor)
     }
 }

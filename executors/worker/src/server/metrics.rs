@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use super::gate::Gate;
+use super::admission::AdmissionQueue;
 use super::lock;
 
 /// Each series by its labels, under its name.
@@ -19,16 +19,16 @@ impl Counters {
     }
 
     /// The counters, and the state of each named queue.
-    pub fn render(&self, gates: [(&str, &Gate); 3], workspaces: usize) -> String {
+    pub fn render(&self, queues: [(&str, &AdmissionQueue); 3], workspaces: usize) -> String {
         let mut families = lock(&self.0).clone();
         let mut set = |name, labels: &str, value: usize| {
             families.entry(name).or_default().insert(labels.into(), value as f64);
         };
-        for (queue, gate) in gates {
-            let labels = format!("queue=\"{queue}\"");
-            set("capacity", &labels, gate.capacity);
-            set("running", &labels, gate.running());
-            set("waiting", &labels, gate.waiting());
+        for (name, queue) in queues {
+            let labels = format!("queue=\"{name}\"");
+            set("capacity", &labels, queue.capacity);
+            set("running", &labels, queue.running());
+            set("waiting", &labels, queue.waiting());
         }
         set("workspaces", "", workspaces);
         if let Some(bytes) = resident_bytes() {

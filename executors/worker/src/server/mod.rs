@@ -1,14 +1,16 @@
 //! The worker: this machine's sandbox behind HTTP, from its start to its graceful stop.
 
+mod admission;
 mod connections;
 mod credentials;
-mod gate;
+mod file_injection;
 mod grading;
+mod idempotency;
 mod metrics;
 mod options;
 mod reply;
-mod requests;
 mod routes;
+mod run_code;
 mod upload;
 mod workspaces;
 
@@ -19,35 +21,35 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rlcore::Config;
+use rlcore::signals::Signals;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::admission::AdmissionQueue;
 use self::credentials::Credentials;
-use self::gate::Gate;
-pub(crate) use self::grading::Grading;
+use self::grading::Grader;
+use self::idempotency::IdempotencyCache;
 pub use self::options::Options;
-pub(crate) use self::reply::Reply;
-use self::requests::Requests;
+use self::reply::Reply;
 use self::workspaces::Workspaces;
-use crate::process::{self, Signals};
-use crate::token;
+use crate::{process, token};
 
-/// A workspace's commands may sleep for minutes, and so get more turns than answers.
-const COMMANDS_PER_ANSWER: usize = 8;
-/// How long the last replies may take to leave.
-const FLUSH: Duration = Duration::from_secs(3);
+/// A workspace's commands may sleep for minutes, and so get more permits than completions.
+const COMMANDS_PER_COMPLETION: usize = 8;
+/// How long the last replies may take to be sent.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The queues are apart, so that nothing waits for a turn behind what is waiting for it.
-struct Service {
+/// Each kind of request has its own queue, since one shared queue could deadlock.
+struct Server {
     options: Options,
     credentials: Credentials,
-    grading: Arc<Grading>,
-    requests: Requests,
+    grader: Arc<Grader>,
+    requests: IdempotencyCache,
     workspaces: Workspaces,
-    answers: Gate,
-    commands: Gate,
-    /// One for each open workspace.
-    places: Gate,
+    completions: AdmissionQueue,
+    commands: AdmissionQueue,
+    /// Each open workspace holds a permit.
+    workspace_slots: AdmissionQueue,
 }
 
 /// Serves the sandbox and the languages of `config` until SIGTERM or Ctrl-C. Once it listens, it
@@ -58,27 +60,28 @@ struct Service {
 pub fn serve(config: &Config, options: &Options) -> Result<()> {
     options.check()?;
     let credentials = Credentials::load()?;
-    let (running, waiting) = (options.running(), options.waiting as usize);
+    let running = options.running();
+    let waiting = options.waiting as usize;
     if let Some(files) = process::raise_file_limit().filter(|files| *files < 2 * waiting as u64) {
         tracing::warn!("only {files} files may be open. Raise `ulimit -Hn`, or lower --waiting");
     }
-    let service = Service {
+    let server = Server {
         options: options.clone(),
         credentials,
-        grading: Arc::new(Grading::new(config)?),
-        requests: Requests::default(),
+        grader: Arc::new(Grader::new(config)?),
+        requests: IdempotencyCache::default(),
         workspaces: Workspaces::default(),
-        answers: Gate::new(running, waiting),
-        commands: Gate::new(COMMANDS_PER_ANSWER * running, waiting),
-        places: Gate::new(options.workspaces as usize, waiting),
+        completions: AdmissionQueue::new(running, waiting),
+        commands: AdmissionQueue::new(COMMANDS_PER_COMPLETION * running, waiting),
+        workspace_slots: AdmissionQueue::new(options.workspaces as usize, waiting),
     };
-    process::erase(token::VARIABLE);
-    tokio::runtime::Runtime::new()?.block_on(Arc::new(service).run())
+    process::erase_variable(token::VARIABLE);
+    tokio::runtime::Runtime::new()?.block_on(Arc::new(server).run())
 }
 
-impl Service {
+impl Server {
     async fn run(self: Arc<Self>) -> Result<()> {
-        let mut signals = Signals::new()?;
+        let mut signals = Signals::listen()?;
         let listener = connections::listen(&self.options.listen).await?;
         let address = listener.local_addr()?;
         if !address.ip().is_loopback() {
@@ -95,7 +98,7 @@ impl Service {
         self.requests.cancel_all();
         self.workspaces.clear().await;
         closing.send_replace(());
-        let _ = timeout(FLUSH, closing.closed()).await;
+        let _ = timeout(FLUSH_TIMEOUT, closing.closed()).await;
         Ok(())
     }
 
@@ -106,26 +109,23 @@ impl Service {
             let requests = self.requests.expire(age);
             let workspaces = self.workspaces.expire(age).await;
             for (kind, count) in [("request", requests), ("workspace", workspaces)] {
-                self.grading.counters.add(
-                    "expired_total",
-                    format!("kind=\"{kind}\""),
-                    count as f64,
-                );
+                let labels = format!("kind=\"{kind}\"");
+                self.grader.counters.add("expired_total", labels, count as f64);
             }
         }
     }
 
-    /// From the first signal on, only work in hand and open workspaces are served. This ends when
-    /// there are none, when the grace is over, or at a second signal.
+    /// From the first signal on, only running requests and open workspaces are served. This ends
+    /// when there are none, when the grace period is over, or at a second signal.
     async fn drain(&self, signals: &mut Signals) {
         signals.next().await;
-        self.answers.close();
-        self.places.close();
+        self.completions.close();
+        self.workspace_slots.close();
         let grace = self.options.grace_seconds;
         tracing::info!("stopping within {grace} s; a second signal stops at once");
-        let gates = [&self.answers, &self.commands, &self.places];
+        let queues = [&self.completions, &self.commands, &self.workspace_slots];
         let idle = async {
-            while gates.iter().any(|gate| gate.running() > 0) || self.workspaces.count() > 0 {
+            while queues.iter().any(|queue| queue.running() > 0) || self.workspaces.count() > 0 {
                 sleep(Duration::from_millis(20)).await;
             }
         };

@@ -10,7 +10,7 @@ pub struct Options {
     /// With port 0, the system chooses one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8888")]
     pub(super) listen: String,
-    /// Answers in hand at once; workspaces' commands get 8 times as many [default: 4 for each core]
+    /// Completions graded at once; workspaces' commands get 8 times as many [default: 4 for each core]
     #[arg(long, value_name = "N")]
     running: Option<u32>,
     /// Requests that wait in each queue; any more get 429
@@ -19,7 +19,7 @@ pub struct Options {
     /// Workspaces that are open at once
     #[arg(long, value_name = "N", default_value_t = 256)]
     pub(super) workspaces: u32,
-    /// The largest request with an answer and its tests
+    /// The largest request with a completion and its tests
     #[arg(long, value_name = "N", default_value_t = 64)]
     pub(super) body_mib: u32,
     /// The largest request with a build, or with files for a workspace
@@ -28,7 +28,7 @@ pub struct Options {
     /// Work and workspaces are dropped when their client has been silent for this long
     #[arg(long, value_name = "S", default_value_t = 60.0, allow_negative_numbers = true)]
     pub(super) expire_seconds: f64,
-    /// How long work in hand may go on after SIGTERM or Ctrl-C
+    /// How long running work may go on after SIGTERM or Ctrl-C
     #[arg(long, value_name = "S", default_value_t = 25.0, allow_negative_numbers = true)]
     pub(super) grace_seconds: f64,
 }

@@ -1,4 +1,4 @@
-//! What a worker answers, and how errors become statuses.
+//! A worker's replies, and how errors become statuses.
 
 use anyhow::Result;
 use axum::body::{Body, Bytes};
@@ -11,7 +11,7 @@ use serde_json::json;
 
 /// A status with a body of JSON. Clones share the body.
 #[derive(Clone)]
-pub(crate) struct Reply {
+pub(super) struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
 }
@@ -25,22 +25,26 @@ pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 
 impl Reply {
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self { status: StatusCode::OK, body: serde_json::to_vec(value)?.into() })
+        Ok(Self::ok(serde_json::to_vec(value)?))
+    }
+
+    pub fn ok(body: impl Into<Bytes>) -> Self {
+        Self { status: StatusCode::OK, body: body.into() }
     }
 
     pub fn empty(status: StatusCode) -> Self {
         Self { status, body: Bytes::from_static(b"{}") }
     }
 
-    pub fn refusal(status: StatusCode, message: impl Into<String>) -> Self {
+    pub fn error(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, body: json!({ "error": message.into() }).to_string().into() }
     }
 
-    pub(super) fn stopping() -> Self {
-        Self::refusal(StatusCode::SERVICE_UNAVAILABLE, "the worker is stopping")
+    pub fn stopping() -> Self {
+        Self::error(StatusCode::SERVICE_UNAVAILABLE, "the worker is stopping")
     }
 
-    pub(super) fn into_response(self, content_type: &'static str) -> Response<Body> {
+    pub fn into_response(self, content_type: &'static str) -> Response<Body> {
         let mut response = Response::new(Body::from(self.body));
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
@@ -57,9 +61,9 @@ impl Reply {
 impl From<anyhow::Error> for Reply {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<BadInput>() {
-            return Self::refusal(StatusCode::BAD_REQUEST, format!("{error:#}"));
+            return Self::error(StatusCode::BAD_REQUEST, format!("{error:#}"));
         }
         tracing::warn!("a request failed: {error:#}");
-        Self::refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
+        Self::error(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}"))
     }
 }

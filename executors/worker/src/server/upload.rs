@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::Reply;
 
 /// A body may pause for this long, and fall this far behind the slowest rate.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 const SLOWEST_BYTES_PER_SECOND: f64 = 256.0 * 1024.0;
 /// For how long the rest of a refused body is thrown away.
 const LINGER: Duration = Duration::from_secs(5);
@@ -27,15 +27,15 @@ pub(super) struct Upload {
     /// `None` once there is no more to read.
     chunks: Option<BodyDataStream>,
     declared_bytes: u64,
-    /// Whether the client sends nothing until it is asked to.
-    is_withheld: bool,
+    /// With `Expect: 100-continue`, the client sends nothing until it is asked to.
+    expects_continue: bool,
 }
 
 impl Upload {
-    pub fn new(body: Body, is_withheld: bool) -> Self {
+    pub fn new(body: Body, expects_continue: bool) -> Self {
         let declared_bytes = body.size_hint().lower();
         let chunks = (!body.is_end_stream()).then(|| body.into_data_stream());
-        Self { chunks, declared_bytes, is_withheld }
+        Self { chunks, declared_bytes, expects_continue }
     }
 
     /// Refuses a body that is known to be too large.
@@ -43,13 +43,14 @@ impl Upload {
         limit.check(self.declared_bytes)
     }
 
-    /// Hands `take` each piece. A slow sender is refused, since it holds a turn.
+    /// Hands `take` each piece. A slow sender is refused, since it holds a permit.
     pub async fn read(mut self, limit: Limit, mut take: impl FnMut(&[u8])) -> Result<(), Reply> {
-        let (start, mut bytes) = (Instant::now(), 0);
-        self.is_withheld = false;
+        let start = Instant::now();
+        let mut bytes = 0;
+        self.expects_continue = false;
         while let Some(chunks) = &mut self.chunks {
             let due = start + Duration::from_secs_f64(bytes as f64 / SLOWEST_BYTES_PER_SECOND);
-            match timeout_at(due.min(Instant::now()) + PATIENCE, chunks.next()).await {
+            match timeout_at(due.min(Instant::now()) + STALL_TIMEOUT, chunks.next()).await {
                 Ok(None) => self.chunks = None,
                 Ok(Some(Ok(chunk))) => {
                     bytes += chunk.len() as u64;
@@ -58,7 +59,7 @@ impl Upload {
                 }
                 Ok(Some(Err(_))) | Err(_) => {
                     let message = "the request's body was cut, or came too slowly";
-                    return Err(Reply::refusal(StatusCode::REQUEST_TIMEOUT, message));
+                    return Err(Reply::error(StatusCode::REQUEST_TIMEOUT, message));
                 }
             }
         }
@@ -71,7 +72,7 @@ impl Limit {
         let Self { mib, flag } = self;
         if bytes > u64::from(mib) << 20 {
             let message = format!("the request is over {mib} MiB. Raise the worker's {flag}");
-            return Err(Reply::refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
+            return Err(Reply::error(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
         Ok(())
     }
@@ -80,7 +81,7 @@ impl Limit {
 /// A socket that is closed with unread data is reset, and the client would lose the refusal.
 impl Drop for Upload {
     fn drop(&mut self) {
-        let unread = self.chunks.take().filter(|_| !self.is_withheld);
+        let unread = self.chunks.take().filter(|_| !self.expects_continue);
         if let (Some(mut chunks), Ok(runtime)) = (unread, tokio::runtime::Handle::try_current()) {
             let discard = async move { while let Some(Ok(_)) = chunks.next().await {} };
             runtime.spawn(timeout(LINGER, discard));
