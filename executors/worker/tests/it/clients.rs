@@ -57,7 +57,7 @@ async fn pass_after(toolchains: &Toolchains, first: &str) -> anyhow::Result<Verd
 /// The body of a `/v1/run` that should print `ok`.
 pub fn run_body(code: &str) -> Json {
     json!({
-        "run_body": { "language": "python", "code": code },
+        "answer": { "language": "python", "code": code },
         "tests": { "stdio": [{ "input": "", "output": "ok" }] },
         "limits": { "seconds": 120 },
     })
