@@ -107,9 +107,7 @@ fn client_config(api: &ApiConfig) -> Result<Config> {
     let mut config = match &api.url {
         Some(url) => Config::new(url.trim().parse().context("`sandbox.kubernetes.api.url`")?),
         None if *api == ApiConfig::default() => infer_config()?,
-        None => Config::incluster().map_err(|error| {
-            bad_input!("this is no pod with a service account ({error}), {SET_URL}")
-        })?,
+        None => pod_config()?,
     };
     if let Some(variable) = &api.token_env {
         let token = worker::token::read(variable).context("`sandbox.kubernetes.api.token_env`")?;
@@ -123,6 +121,17 @@ fn client_config(api: &ApiConfig) -> Result<Config> {
     config.proxy_url = None;
     config.default_retry = false;
     Ok(config)
+}
+
+fn pod_config() -> Result<Config> {
+    if let Ok(config) = Config::incluster() {
+        return Ok(config);
+    }
+    // This pod mounts no service account, so the keys give its token and authority.
+    let variable = |name| std::env::var(name).map_err(|_| bad_input!("this is no pod, {SET_URL}"));
+    let host = variable("KUBERNETES_SERVICE_HOST")?;
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    Ok(Config::new(format!("https://{host}:{}", variable("KUBERNETES_SERVICE_PORT")?).parse()?))
 }
 
 fn infer_config() -> Result<Config> {

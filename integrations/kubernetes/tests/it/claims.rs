@@ -119,19 +119,16 @@ async fn a_claim_whose_creation_is_in_doubt_is_released() {
 }
 
 /// Runs the test below again as a pod's process would be, and returns when it holds a claim.
-/// It uses the pod's service account unless there is a file at `kubeconfig`.
-fn holder(keys: &str, kubeconfig: &Path) -> Child {
+/// `account` is mounted as its service account, and may hold its `kubeconfig`.
+fn holder(keys: &str, account: &Path) -> Child {
     const MOUNT: &str = r#"set -e; mount -t tmpfs tmpfs /var/run; into=/var/run/secrets/kubernetes.io
         mkdir -p $into; ln -s "$0" $into/serviceaccount; exec "$@""#;
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "sh", "-c", MOUNT]).arg(&CLUSTER.account);
+    command.args(["--map-root-user", "--mount", "sh", "-c", MOUNT]).arg(account);
     command.arg(env::current_exe().unwrap()).args(["--ignored", "--nocapture", "in_a_cluster"]);
     command.env("HOLDER", CLUSTER.keys(keys)).env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
-    command.env_remove("KUBERNETES_SERVICE_PORT");
-    if !kubeconfig.exists() {
-        command.env("KUBERNETES_SERVICE_PORT", CLUSTER.admin.url.rsplit(':').next().unwrap());
-    }
-    command.env("KUBECONFIG", kubeconfig);
+    command.env("KUBERNETES_SERVICE_PORT", CLUSTER.admin.url.rsplit(':').next().unwrap());
+    command.env("KUBECONFIG", account.join("kubeconfig"));
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().ends_with("held")));
@@ -162,15 +159,14 @@ async fn a_process_in_a_cluster_releases_at_its_exit_or_lets_its_lease_run_out()
         return;
     }
     let keys = CLUSTER.pool("exit", "plain", None).await;
-    let no_kubeconfig = CLUSTER.account.join("absent");
     for (name, code) in [("INT", 0), ("TERM", 0), ("USR1", 7)] {
-        let holder = holder(&keys, &no_kubeconfig);
+        let holder = holder(&keys, &CLUSTER.account);
         assert_eq!(CLUSTER.claims("exit").await.len(), 1);
         assert_eq!(stop(holder, name), Some(code));
         assert_eq!(CLUSTER.claims("exit").await, [] as [Json; 0]);
     }
 
-    let mut killed = holder(&(keys + "\nlease_seconds = 4"), &no_kubeconfig);
+    let mut killed = holder(&(keys + "\nlease_seconds = 4"), &CLUSTER.account);
     let lifecycle = async || CLUSTER.claims("exit").await[0]["spec"]["lifecycle"].clone();
     let first = lifecycle().await;
     until("the lease was renewed", async || lifecycle().await != first).await;
@@ -183,20 +179,28 @@ async fn a_process_in_a_cluster_releases_at_its_exit_or_lets_its_lease_run_out()
 
 #[tokio::test]
 #[ignore = "needs scripts/kubernetes.sh, and namespaces"]
-async fn with_no_api_keys_the_kubeconfig_is_used() {
-    let cluster = json!({ "server": CLUSTER.admin.url, "certificate-authority": "ca.crt" });
+async fn without_a_service_account_the_api_keys_or_else_the_kubeconfig_are_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let pool = CLUSTER.pool("unmounted", "plain", None).await;
+    let claims_and_releases = async |keys: &str| {
+        let holder = holder(keys, folder.path());
+        assert_eq!(CLUSTER.claims("unmounted").await.len(), 1);
+        assert_eq!(stop(holder, "INT"), Some(0));
+        assert!(CLUSTER.claims("unmounted").await.is_empty());
+    };
+    let [ca, token] = ["ca.crt", "token"].map(|name| CLUSTER.account.join(name));
+    claims_and_releases(&format!("{pool}\napi = {{ ca_file = {ca:?}, token_file = {token:?} }}"))
+        .await;
+
+    let cluster = json!({ "server": CLUSTER.admin.url, "certificate-authority": ca });
     let kubeconfig = json!({
         "current-context": "test",
         "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
         "clusters": [{ "name": "test", "cluster": cluster }],
         "users": [{ "name": "test", "user": { "token": CLUSTER.admin.token("temper").await } }],
     });
-    let file = CLUSTER.account.join("kubeconfig");
-    fs::write(&file, kubeconfig.to_string()).unwrap();
-    let holder = holder(&CLUSTER.pool("kubeconfig", "plain", None).await, &file);
-    assert_eq!(CLUSTER.claims("kubeconfig").await.len(), 1);
-    assert_eq!(stop(holder, "INT"), Some(0));
-    assert!(CLUSTER.claims("kubeconfig").await.is_empty());
+    fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+    claims_and_releases(&pool).await;
 }
 
 #[tokio::test]
