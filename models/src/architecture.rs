@@ -9,7 +9,7 @@ use rlcore::config::Model;
 use rlcore::{Json, bad_input, text, unknown_name};
 use serde::Deserialize;
 
-use crate::policy::describe;
+use crate::hub::Files;
 use crate::rope::{Rope, RopeConfig};
 
 const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
@@ -58,6 +58,13 @@ pub fn dimensions(model: &Model) -> Result<Dimensions> {
     let shape = describe(model)?.1;
     let Architecture { heads, layers, vocabulary, context, .. } = shape;
     Ok(Dimensions { widths: shape.widths(), heads, layers, vocabulary, context })
+}
+
+/// Opens a model, and reads its `config.json`.
+pub(crate) fn describe(model: &Model) -> Result<(Files, Architecture)> {
+    let files = Files::open(model)?;
+    let shape = Architecture::read(&files.required("config.json")?)?;
+    Ok((files, shape))
 }
 
 /// The keys under transformers' names, in both its old and new spellings.

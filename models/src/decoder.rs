@@ -13,11 +13,13 @@ use rltrain::Batch;
 
 use crate::architecture::Architecture;
 use crate::block::{Activations, Block, Pass};
+use crate::device_lock::Turns;
 use crate::embeddings::Embeddings;
 use crate::lora::Lora;
-use crate::plan::{Keep, LEAST_CHUNK, piece};
-use crate::turns::Turns;
 use crate::weights::Weights;
+
+/// Below this, a pass spends its time on launches and on reading weights.
+pub(crate) const LEAST_CHUNK: usize = 128;
 
 pub(crate) struct Decoder {
     pub shape: Architecture,
@@ -35,6 +37,14 @@ pub(crate) struct Decoder {
     pub turns: Turns,
 }
 
+/// What a forward pass keeps, so that the backward pass need not compute it again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Keep {
+    /// So many of the last blocks keep their activations.
+    pub blocks: usize,
+    pub logits: bool,
+}
+
 /// A forward pass over a [`Batch`].
 pub(crate) struct Forward {
     pub scored: Scored,
@@ -48,6 +58,11 @@ pub(crate) struct Forward {
 
 /// The input of each block, and what else was kept of it.
 type Saved = Vec<(Tensor<2>, Option<Activations>)>;
+
+/// On a GPU, this many rows have logits at a time, and with the portable kernels attention scores.
+pub(crate) fn piece(chunk: usize, tuned: bool) -> usize {
+    chunk.div_ceil(if tuned { 8 } else { 4 })
+}
 
 impl Decoder {
     pub fn load(
@@ -70,9 +85,8 @@ impl Decoder {
             .map(|index| Block::load(weights, &shape, index))
             .collect::<Result<_>>()?;
         let norm = weights.norm("model.norm", shape.hidden, shape.epsilon)?;
-        let records = processor.is_gpu().into();
-        let (chunk, turns) = (chunk.into(), Default::default());
         Ok(Self {
+            records: processor.is_gpu().into(),
             shape,
             processor,
             embeddings,
@@ -80,9 +94,8 @@ impl Decoder {
             blocks,
             norm,
             head,
-            chunk,
-            records,
-            turns,
+            chunk: chunk.into(),
+            turns: Turns::default(),
         })
     }
 

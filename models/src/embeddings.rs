@@ -5,8 +5,8 @@ use anyhow::Result;
 use rlcore::{SavedEmbeddings, ensure_input};
 
 use crate::architecture::Architecture;
-use crate::shard::{self, Entry};
 use crate::weights::Weights;
+use crate::weights::shard::{self, Entry};
 
 const NAMES: [&str; 2] = ["model.embed_tokens.weight", "lm_head.weight"];
 

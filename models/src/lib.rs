@@ -5,22 +5,20 @@
 
 mod adamw;
 mod architecture;
-mod bitsandbytes;
 mod block;
 mod decoder;
 mod device;
+mod device_lock;
 mod embeddings;
 mod export;
+mod fingerprint;
 mod hub;
 mod lora;
 mod plan;
 mod policy;
-mod random;
 mod rope;
 mod sampler;
-mod shard;
 mod template;
-mod turns;
 mod weights;
 
 #[doc(hidden)]
@@ -30,4 +28,4 @@ pub use device::processor;
 #[doc(hidden)]
 pub use export::{Merged, copy_tokenizer, merge};
 pub use plan::{Parts, Phases, Plan, Sizes, plan};
-pub use policy::template;
+pub use template::template;

@@ -42,9 +42,9 @@ pub(crate) fn initialize(
             (0..rank * inputs).map(|_| (2.0 * random.random::<f32>() - 1.0) * bound).collect();
         let mut b = vec![0.0; outputs * rank];
         if given.contains_key(&a_name) || given.contains_key(&b_name) {
-            let given_a = take(&mut given, &a_name, [given_rank, inputs])?;
+            let given_a = take(&mut given, &a_name, [given_rank, inputs])?.values;
             a[..given_a.len()].copy_from_slice(&given_a);
-            let given_b = take(&mut given, &b_name, [outputs, given_rank])?;
+            let given_b = take(&mut given, &b_name, [outputs, given_rank])?.values;
             for (row, given) in b.chunks_mut(rank).zip(given_b.chunks(given_rank)) {
                 row.iter_mut().zip(given).for_each(|(value, given)| *value = given * rescale);
             }
@@ -64,7 +64,7 @@ pub(crate) fn check<'a>(
 ) -> Result<Vec<[&'a Matrix; 2]>> {
     let mut rest = matrices.0.iter().map(|(name, matrix)| (name.clone(), matrix)).collect();
     let pair = |([a, b], [outputs, inputs]): ([String; 2], [usize; 2])| {
-        Ok([find(&mut rest, &a, [rank, inputs])?, find(&mut rest, &b, [outputs, rank])?])
+        Ok([take(&mut rest, &a, [rank, inputs])?, take(&mut rest, &b, [outputs, rank])?])
     };
     let pairs = names(shape).map(pair).collect::<Result<_>>()?;
     refuse_rest(&rest)?;
@@ -120,7 +120,7 @@ fn names(shape: &Architecture) -> impl Iterator<Item = ([String; 2], [usize; 2])
     })
 }
 
-fn find<M: std::borrow::Borrow<Matrix>>(
+fn take<M: std::borrow::Borrow<Matrix>>(
     matrices: &mut BTreeMap<String, M>,
     name: &str,
     shape: [usize; 2],
@@ -133,14 +133,6 @@ fn find<M: std::borrow::Borrow<Matrix>>(
         found.shape
     );
     Ok(matrix)
-}
-
-fn take(
-    matrices: &mut BTreeMap<String, Matrix>,
-    name: &str,
-    shape: [usize; 2],
-) -> Result<Vec<f32>> {
-    Ok(find(matrices, name, shape)?.values)
 }
 
 fn refuse_rest<M>(rest: &BTreeMap<String, M>) -> Result<()> {

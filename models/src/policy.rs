@@ -16,28 +16,22 @@ use rltrain::{AdamW, Batch, Policy, Scores};
 use serde::{Deserialize, Serialize};
 
 use crate::adamw::Moments;
-use crate::architecture::Architecture;
-use crate::decoder::Decoder;
+use crate::architecture::{Architecture, describe};
+use crate::decoder::{Decoder, LEAST_CHUNK};
 use crate::device::{self, retriable};
 use crate::embeddings::Embeddings;
-use crate::hub::Files;
+use crate::fingerprint::Hashes;
 use crate::lora::{self, Lora};
-use crate::plan::{Keep, LEAST_CHUNK, Plan, Sizes, Target};
+use crate::plan::{Plan, Sizes, Target};
 use crate::sampler::LocalSampler;
 use crate::template::ChatTemplate;
-use crate::weights;
+use crate::weights::WeightLoader;
 
 const OPTIMIZER: &str = "optimizer.json";
 const MEAN: &str = "optimizer_mean.safetensors";
 const VARIANCE: &str = "optimizer_variance.safetensors";
 /// After each so many updates, the planned sizes get another try.
 const RECOVERY_UPDATES: u64 = 8;
-
-/// A model's tokenizer and chat template, without its weights.
-pub fn template(model: &Model) -> Result<Arc<dyn Template>> {
-    let (files, shape) = describe(model)?;
-    Ok(Arc::new(ChatTemplate::load(&files, shape.context)?.with(&model.chat_template_kwargs)?))
-}
 
 /// The `model.decoder` table. The model's settings stand in `model` itself.
 #[derive(Default, Serialize, Deserialize)]
@@ -50,12 +44,6 @@ struct DecoderConfig {
 #[derive(Serialize, Deserialize)]
 struct OptimizerState {
     updates: u64,
-}
-
-/// Of all that is frozen. The tokenizer's covers the chat template.
-pub(crate) struct Hashes {
-    pub weights: blake3::Hash,
-    pub tokenizer: blake3::Hash,
 }
 
 struct DecoderPolicy {
@@ -97,9 +85,10 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let template =
             ChatTemplate::load(&files, shape.context)?.with(&model.chat_template_kwargs)?;
         let initial = model.adapter.as_deref().map(Adapter::read).transpose()?;
-        let mut weights = match self.random_weights {
-            true => weights::Weights::random(&shape, Seed(cx.config.seed), &processor, model.quant),
-            false => weights::Weights::open(&files, &processor, model.quant)?,
+        let mut weights = if self.random_weights {
+            WeightLoader::random(&shape, Seed(cx.config.seed), &processor, model.quant)
+        } else {
+            WeightLoader::open(&files, &processor, model.quant)?
         };
         let saved = initial.as_ref().and_then(|adapter| adapter.embeddings.as_ref());
         let embeddings = Embeddings::choose(&mut weights, &mut shape, saved)?;
@@ -180,7 +169,7 @@ impl Policy for DecoderPolicy {
         }
         let (decoder, _turn) = (&self.decoder, self.decoder.turns.take_last());
         self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
-        let (lora, keep) = (self.current()?, Keep::within(&self.sizes, decoder, batch));
+        let (lora, keep) = (self.current()?, self.sizes.save_for_backward(decoder, batch));
         let known = self.sampler.recall(batch, &lora, 0);
         let forward =
             decoder.processor.pass(|| decoder.forward(batch, Some(&lora), Some(keep), known))?;
@@ -245,11 +234,7 @@ impl Policy for DecoderPolicy {
 
     fn step(&mut self, optimizer: &AdamW) -> Result<f64> {
         let _turn = self.decoder.turns.take();
-        if self
-            .moments
-            .as_ref()
-            .is_some_and(|moments| moments.updates.is_multiple_of(RECOVERY_UPDATES))
-        {
+        if self.moments.is_some() && self.updates().is_multiple_of(RECOVERY_UPDATES) {
             self.sizes = self.planned;
             self.decoder.set_chunk(self.planned.chunk_tokens);
         }
@@ -302,8 +287,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn save(&self, folder: &Path) -> Result<()> {
-        let state =
-            OptimizerState { updates: self.moments.as_ref().map_or(0, |moments| moments.updates) };
+        let state = OptimizerState { updates: self.updates() };
         std::fs::write(folder.join(OPTIMIZER), serde_json::to_string(&state)?)?;
         if let Some(moments) = &self.moments {
             let _turn = self.decoder.turns.take();
@@ -324,13 +308,6 @@ impl Policy for DecoderPolicy {
     }
 }
 
-impl Hashes {
-    pub fn fingerprint(&self, shape: &Architecture) -> String {
-        let identity = format!("{} {} {}", self.weights, self.tokenizer, shape.identity());
-        blake3::hash(identity.as_bytes()).to_string()
-    }
-}
-
 impl DecoderPolicy {
     /// The caller holds the device's turn.
     fn current(&self) -> Result<Arc<Lora>> {
@@ -342,16 +319,14 @@ impl DecoderPolicy {
         Ok(self.current.get_or_init(|| Arc::new(lora)).clone())
     }
 
+    fn updates(&self) -> u64 {
+        self.moments.as_ref().map_or(0, |moments| moments.updates)
+    }
+
     fn shaped(&self, matrices: &Matrices) -> Result<Parameters> {
         let _turn = self.decoder.turns.take();
         lora::upload(&self.decoder.processor, &self.decoder.shape, matrices, self.model.lora.rank)
     }
-}
-
-pub(crate) fn describe(model: &Model) -> Result<(Files, Architecture)> {
-    let files = Files::open(model)?;
-    let shape = Architecture::read(&files.required("config.json")?)?;
-    Ok((files, shape))
 }
 
 fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Config) {

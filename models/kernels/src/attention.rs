@@ -4,18 +4,7 @@ use burn::backend::Dispatch;
 use burn::tensor::Tensor;
 
 use crate::backend::{Forward, Kernels, raw, wrap};
-use crate::{Layout, PAGE};
-
-/// The shape of grouped-query attention.
-#[derive(Clone, Copy, Debug)]
-pub struct Heads {
-    /// Query heads.
-    pub queries: usize,
-    /// Key and value heads; it divides `queries`.
-    pub keys: usize,
-    /// The size of each.
-    pub size: usize,
-}
+use crate::{Heads, Layout};
 
 /// One layer's keys and values, in pages.
 #[derive(Debug)]
@@ -23,13 +12,6 @@ pub struct KvCache {
     /// `[pages, page]`; `None` until there is room for something.
     pages: Option<Tensor<2>>,
     heads: Heads,
-}
-
-impl Heads {
-    /// The numbers in one page of a cache.
-    pub fn page_len(self) -> usize {
-        2 * self.keys * self.size * PAGE
-    }
 }
 
 impl KvCache {

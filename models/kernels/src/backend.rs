@@ -4,7 +4,48 @@ use burn::backend::tensor::{FloatTensor, IntTensor};
 use burn::backend::{Backend, Dispatch, ExtensionType, backend_extension};
 use burn::tensor::Tensor;
 
-use crate::{AdamStep, Draw, Heads, Layout, Nf4, Targets};
+use crate::{Heads, Layout, Nf4};
+
+/// How one row draws its token.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// 0 takes the likeliest token.
+    pub temperature: f32,
+    /// 0 keeps all.
+    pub top_k: usize,
+    /// 1 keeps all.
+    pub top_p: f64,
+    /// The random number, in `[0, 1)`.
+    pub uniform: f64,
+}
+
+/// What an output layer scores.
+#[derive(Clone, Debug)]
+pub struct Targets {
+    /// One for each row.
+    pub tokens: Vec<u32>,
+    /// Divides the logits.
+    pub temperature: f32,
+    /// On a GPU this many rows have logits at a time. The CPU goes through the vocabulary in slices.
+    pub piece: usize,
+}
+
+/// The numbers of one AdamW update, with the clip and the corrections for bias worked in.
+#[derive(Clone, Copy, Debug)]
+pub struct AdamStep {
+    /// What is left of the mean, and of the variance.
+    pub betas: [f32; 2],
+    /// What they get of the gradient, and of its square.
+    pub gains: [f32; 2],
+    /// Divides the variance.
+    pub variance_bias: f32,
+    /// Added to the variance's root.
+    pub epsilon: f32,
+    /// Multiplies the mean.
+    pub rate: f32,
+    /// What is left of a weight.
+    pub decay: f32,
+}
 
 /// A [`Weight`](crate::Weight)'s data, in whatever order its backend likes.
 #[derive(Clone, Debug, ExtensionType)]

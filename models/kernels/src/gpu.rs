@@ -2,13 +2,10 @@
 
 use burn::backend::{BackendTensor, Cube, DispatchTensor, DispatchTensorKind, TensorMetadata};
 use burn::tensor::{DType, Tensor};
-use cubes::{CubeTensor as Buffer, Move, Output, Quantized, Strided, Tables};
+use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
 
 use crate::backend::{Forward, Frozen, Kernels, attend_once, raw};
-use crate::{
-    AdamStep, Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Parameters, Processor, Targets,
-    Update,
-};
+use crate::{AdamStep, Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
@@ -150,35 +147,6 @@ pub(crate) fn draw_numbers(draws: &[Draw]) -> Vec<[f32; 4]> {
     let row =
         |how: &Draw| [how.temperature, how.top_k as f32, how.top_p as f32, how.uniform as f32];
     draws.iter().map(row).collect()
-}
-
-/// A copy of an adapter in the activations' type. The portable kernels read it in PEFT's order.
-pub(crate) fn updates(
-    parameters: &Parameters,
-    on: &Processor,
-    scale: f32,
-) -> Result<Vec<Update>, Failure> {
-    if on.is_tuned() {
-        return crate::tuned::updates(parameters, scale);
-    }
-    let (shape, values) = (&parameters.shape, on_card(parameters.values()));
-    let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
-        let (features, from, to) = match index % 2 {
-            0 => (rows, [columns, 1], [1, rows]),
-            _ => (columns, [1, columns], [rows, 1]),
-        };
-        Move {
-            features,
-            from: Strided { start, strides: from },
-            to: Strided { start, strides: to },
-        }
-    });
-    let whole = (values.meta.num_elements(), on.dtype());
-    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
-    check_buffers(std::slice::from_ref(&copy))?;
-    Ok(shape.apart(scale, |start, [rows, columns]| {
-        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
-    }))
 }
 
 /// The buffer of a tensor that is on a GPU.

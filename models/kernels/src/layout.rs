@@ -2,10 +2,19 @@
 
 use std::ops::Range;
 
-use crate::Heads;
-
 /// Positions in one page of a [`KvCache`](crate::KvCache).
 pub const PAGE: usize = 32;
+
+/// The shape of grouped-query attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    /// Query heads.
+    pub queries: usize,
+    /// Key and value heads; it divides `queries`.
+    pub keys: usize,
+    /// The size of each.
+    pub size: usize,
+}
 
 /// The start of one page. Any page of a sequence may be partly filled, so that sequences can share
 /// a prefix of any length without copying it.
@@ -68,6 +77,13 @@ pub(crate) struct Queries<'a> {
     /// The position of the first row in its sequence.
     pub position: usize,
     pages: &'a [Page],
+}
+
+impl Heads {
+    /// The numbers in one page of a cache.
+    pub fn page_len(self) -> usize {
+        2 * self.keys * self.size * PAGE
+    }
 }
 
 impl Layout {

@@ -22,41 +22,28 @@ mod autodiff;
 mod backend;
 pub mod checks;
 mod cpu;
-mod embedding;
+mod error;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod layers;
 mod layout;
-mod linear;
 mod nf4;
 #[cfg(not(feature = "gpu"))]
 mod no_gpu;
-mod parameters;
 mod processor;
-#[cfg(feature = "gpu")]
-mod recording;
 mod rows;
-mod self_attention;
-#[cfg(feature = "gpu")]
-mod tuned;
 mod weight;
 
-pub use attention::{Heads, KvCache, attention, attention_backward};
+pub use attention::{KvCache, attention, attention_backward};
+pub use backend::{AdamStep, Draw, Targets};
 pub use cpu::{instruction_set, on_all_cores, peak_gflops};
-pub use embedding::Embedding;
-pub use layout::{Layout, PAGE, Page, Run, StepRoom};
-pub use linear::{Linear, Part, Projections, Scored, Stored, linear};
+pub use error::Failure;
+pub use layers::*;
+pub use layout::{Heads, Layout, PAGE, Page, Run, StepRoom};
 pub use nf4::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
-#[cfg(not(feature = "gpu"))]
-pub use no_gpu::Recording;
-pub use parameters::{AdamStep, LinearShape, Parameters, Update};
-pub use processor::{
-    Failure, MOST_GPU_VALUES, Processor, TUNED_STEP_ROWS, check, read, suits_tensor_cores,
-};
-#[cfg(feature = "gpu")]
-pub use recording::Recording;
+pub use processor::{MOST_GPU_VALUES, Processor, TUNED_STEP_ROWS, check, read, suits_tensor_cores};
 pub use rows::{
-    Draw, Norm, chunk_rows, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample,
-    swiglu, swiglu_backward,
+    Norm, chunk_rows, in_chunks, rms_norm, rms_norm_backward, rope, rope_backward, sample, swiglu,
+    swiglu_backward,
 };
-pub use self_attention::{Attended, Placement, SelfAttention, self_attention};
-pub use weight::{LowRank, Targets, Weight};
+pub use weight::{LowRank, Weight};

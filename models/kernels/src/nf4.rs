@@ -2,12 +2,6 @@
 
 use std::sync::LazyLock;
 
-use burn::tensor::{DType, TensorData};
-use half::{bf16, f16};
-use rayon::prelude::*;
-
-use crate::cpu::vectorized;
-
 /// What each code stands for, as a share of its block's scale.
 pub const NF4_LEVELS: [f32; 16] = [
     -1.0,
@@ -33,7 +27,7 @@ pub const NF4_BLOCK: usize = 64;
 /// Scales that share a second-level scale.
 const NESTED_BLOCK: usize = 256;
 /// Smaller scales divide as if they were this.
-const TINY: f32 = 1e-38;
+pub(crate) const TINY: f32 = 1e-38;
 
 /// A quantised matrix on the host.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,20 +54,6 @@ pub struct NestedScales {
 }
 
 impl Nf4 {
-    /// Quantises a matrix of bf16, f16 or f32. Each scale is its block's largest magnitude.
-    pub fn quantize(matrix: &TensorData) -> Self {
-        let bytes: &[u8] = matrix.bytes();
-        let (codes, scales) = match matrix.dtype() {
-            DType::BF16 => quantize(bytes, |b| {
-                f32::from_bits(u32::from(bf16::from_ne_bytes(b).to_bits()) << 16)
-            }),
-            DType::F16 => quantize(bytes, |b| f16::from_ne_bytes(b).to_f32()),
-            DType::F32 => quantize(bytes, f32::from_ne_bytes),
-            other => panic!("{other:?} cannot be quantised"),
-        };
-        Self { shape: matrix.shape().dims(), codes, scales }
-    }
-
     /// Rounds the scales as double quantisation does.
     pub fn with_nested_scales(self) -> Self {
         Self { scales: NestedScales::quantize(&self.scales).values(), ..self }
@@ -122,9 +102,12 @@ static DYNAMIC_LEVELS: LazyLock<[f32; 256]> = LazyLock::new(|| {
     for decade in 0..7 {
         let parts = 1usize << decade;
         let width = (1.0f32 - 0.1) / parts as f32;
-        let edge = |at: usize| match at < parts.div_ceil(2) {
-            true => width.mul_add(at as f32, 0.1),
-            false => (-width).mul_add((parts - at) as f32, 1.0),
+        let edge = |at: usize| {
+            if at < parts.div_ceil(2) {
+                width.mul_add(at as f32, 0.1)
+            } else {
+                (-width).mul_add((parts - at) as f32, 1.0)
+            }
         };
         for part in 0..parts {
             let level = (edge(part) + edge(part + 1)) / 2.0 * 10f64.powi(decade - 6) as f32;
@@ -133,41 +116,3 @@ static DYNAMIC_LEVELS: LazyLock<[f32; 256]> = LazyLock::new(|| {
     }
     levels
 });
-
-fn quantize<const SIZE: usize>(
-    bytes: &[u8],
-    widen: impl Fn([u8; SIZE]) -> f32 + Sync,
-) -> (Vec<u8>, Vec<f32>) {
-    let values = bytes.as_chunks().0;
-    let (mut codes, mut scales) =
-        (vec![0; values.len().div_ceil(2)], vec![0.0; values.len().div_ceil(NF4_BLOCK)]);
-    let blocks =
-        values.par_chunks(NF4_BLOCK).zip(codes.par_chunks_mut(NF4_BLOCK / 2)).zip(&mut scales);
-    blocks.with_min_len(256).for_each(|((stored, codes), scale)| {
-        vectorized(
-            #[inline(always)]
-            || {
-                // A last block that is short is padded with zeros.
-                let mut block = [0.0; NF4_BLOCK];
-                block.iter_mut().zip(stored).for_each(|(value, bytes)| *value = widen(*bytes));
-                // Magnitudes sort as their bits do, and NaN then comes out on top, where it shows.
-                *scale = f32::from_bits(
-                    block.iter().map(|value| value.abs().to_bits()).fold(0, u32::max),
-                );
-                let inverse = 1.0 / scale.max(TINY);
-                let mut ranks = [0u32; NF4_BLOCK];
-                for pair in NF4_LEVELS.windows(2) {
-                    let middle = (pair[0] + pair[1]) / 2.0;
-                    ranks
-                        .iter_mut()
-                        .zip(&block)
-                        .for_each(|(rank, value)| *rank += u32::from(value * inverse > middle));
-                }
-                for (byte, [first, second]) in codes.iter_mut().zip(ranks.as_chunks().0) {
-                    *byte = (first << 4 | second) as u8;
-                }
-            },
-        );
-    });
-    (codes, scales)
-}

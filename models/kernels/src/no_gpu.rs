@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::Device;
 
-use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom};
+use crate::Failure;
 
-const CPU_ONLY: &str = "this build is for the CPU alone. Build without --no-default-features";
+pub(crate) const CPU_ONLY: &str =
+    "this build is for the CPU alone. Build without --no-default-features";
 
 #[derive(Clone)]
 pub(crate) struct Gpu {
@@ -16,9 +17,6 @@ pub(crate) struct Gpu {
     pub software: bool,
     never: Infallible,
 }
-
-/// A decoding step that a card repeats without the host.
-pub struct Recording(Infallible);
 
 impl Gpu {
     pub fn cuda() -> Result<Self, String> {
@@ -47,39 +45,6 @@ impl Gpu {
 
     pub fn peak_bytes<R>(&self, _: impl FnOnce() -> R) -> (R, u64) {
         match self.never {}
-    }
-}
-
-impl Recording {
-    /// Fails.
-    pub fn new(
-        _: &Processor,
-        _: StepRoom,
-        _: impl FnMut(Tensor<2>, &Placement) -> Tensor<2> + Send,
-    ) -> Result<Self, Failure> {
-        Err(Failure::Other(CPU_ONLY.into()))
-    }
-
-    /// Whether it has room for this step.
-    pub fn fits(&self, _: &Layout) -> bool {
-        match self.0 {}
-    }
-
-    /// Takes a step.
-    pub fn replay(
-        &self,
-        _: [TensorData; 2],
-        _: &Layout,
-        _: &[Draw],
-    ) -> Result<Vec<(u32, f32)>, Failure> {
-        match self.0 {}
-    }
-}
-
-impl Layout {
-    /// With no card, it takes none.
-    pub fn tiles(&self) -> usize {
-        0
     }
 }
 

@@ -12,7 +12,7 @@ use crate::backend::raw;
 pub(crate) use crate::gpu::check_raw;
 #[cfg(not(feature = "gpu"))]
 pub(crate) use crate::no_gpu::{Gpu, check_raw};
-use crate::{Heads, NF4_BLOCK, instruction_set, on_all_cores};
+use crate::{Failure, Heads, NF4_BLOCK, instruction_set, on_all_cores};
 
 /// The limits of the tensor cores' attention, which a plan must know even in a build without them.
 const MOST_HEAD_SIZE: usize = 128;
@@ -36,16 +36,6 @@ pub struct Processor {
     dtype: DType,
     tuned: bool,
     gpu: Option<Gpu>,
-}
-
-/// Why a device has no result.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Failure {
-    /// Less work at a time may succeed.
-    OutOfMemory,
-    /// The device's message.
-    Other(String),
 }
 
 impl Processor {
@@ -220,14 +210,3 @@ impl fmt::Display for Processor {
         }
     }
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::OutOfMemory => f.write_str("the device ran out of memory"),
-            Self::Other(message) => write!(f, "the device failed: {message}"),
-        }
-    }
-}
-
-impl std::error::Error for Failure {}

@@ -6,20 +6,7 @@ use burn::backend::Dispatch;
 use burn::tensor::Tensor;
 
 use crate::backend::{Forward, Kernels, raw, wrap};
-use crate::{Failure, read};
-
-/// How one row draws its token.
-#[derive(Clone, Copy, Debug)]
-pub struct Draw {
-    /// 0 takes the likeliest token.
-    pub temperature: f32,
-    /// 0 keeps all.
-    pub top_k: usize,
-    /// 1 keeps all.
-    pub top_p: f64,
-    /// The random number, in `[0, 1)`.
-    pub uniform: f64,
-}
+use crate::{Draw, Failure, read};
 
 /// [`rms_norm`] with its frozen gain.
 pub struct Norm {

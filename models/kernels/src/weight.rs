@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 
 use crate::backend::{Embedding, Forward, Frozen, Kernels, raw, wrap};
 use crate::processor::check_raw;
-use crate::{Failure, Nf4};
+use crate::{Failure, Nf4, Targets};
 
 /// A frozen matrix of `outputs` by `inputs`, packed once for its device, as it is or in NF4.
 #[derive(Clone, Debug)]
@@ -24,17 +24,6 @@ pub struct LowRank {
     pub b: Tensor<2>,
     /// `alpha / rank`.
     pub scale: f32,
-}
-
-/// What an output layer scores.
-#[derive(Clone, Debug)]
-pub struct Targets {
-    /// One for each row.
-    pub tokens: Vec<u32>,
-    /// Divides the logits.
-    pub temperature: f32,
-    /// On a GPU this many rows have logits at a time. The CPU goes through the vocabulary in slices.
-    pub piece: usize,
 }
 
 impl Weight {

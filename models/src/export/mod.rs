@@ -7,17 +7,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use burn::tensor::{Device, Tensor, TensorData};
-use kernels::{Nf4, Processor, Stored, Weight};
+use kernels::{Processor, Stored};
 use rlcore::config::{Model, Precision, Quant};
 use rlcore::{Adapter, Json, Matrix, Seed, ensure_input, text};
 use rltrain::progress;
 
 use self::shards::{Format, Shards};
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, describe};
 use crate::embeddings::Embeddings;
+use crate::fingerprint::Hashes;
 use crate::hub::Files;
 use crate::lora;
-use crate::policy::{Hashes, describe};
 use crate::template::ChatTemplate;
 use crate::weights::Weights;
 
@@ -202,13 +202,7 @@ fn read(weights: &mut Weights, name: &str, shape: &[usize], is_linear: bool) -> 
         [rows, columns] => weights.matrix(name, [rows, columns])?,
         _ => Stored::Dense(weights.floats(name, shape)?),
     };
-    match stored {
-        Stored::Dense(data) => Ok(data.iter().collect()),
-        Stored::Nf4(matrix @ Nf4 { shape: [rows, _], .. }) => {
-            let weight = Weight::pack_nf4(&matrix, &Device::flex());
-            Ok(kernels::read(&weight.rows(&Vec::from_iter(0..rows as u32)))?)
-        }
-    }
+    Ok(stored.into_dense().iter().collect())
 }
 
 fn tensor(matrix: &Matrix) -> Tensor<2> {

@@ -4,22 +4,14 @@
 use kernels::TUNED_STEP_ROWS;
 use rltrain::Batch;
 
-use super::{Sizes, piece};
+use super::Sizes;
 use crate::architecture::Architecture;
-use crate::decoder::Decoder;
+use crate::decoder::{Decoder, Keep, piece};
 
 /// The parts of a split product, which fill each multiprocessor's registers at most once.
 const SPLIT_BYTES: f64 = 17e6;
 /// Logits that share a summary of four f32.
 const SUMMARY_LOGITS: f64 = 32.0;
-
-/// What a forward pass keeps, so that the backward pass need not compute it again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Keep {
-    /// So many of the last blocks keep their activations.
-    pub blocks: usize,
-    pub logits: bool,
-}
 
 /// Whose tensors are counted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,15 +47,15 @@ struct Widths {
     keys: f64,
 }
 
-impl Keep {
+impl Sizes {
     /// As much of this batch as the plan has room for.
-    pub fn within(sizes: &Sizes, decoder: &Decoder, batch: &Batch) -> Self {
+    pub(crate) fn save_for_backward(&self, decoder: &Decoder, batch: &Batch) -> Keep {
         let (rows, targets) = (batch.tokens.len(), batch.targets.len());
         let (shape, size) = (&decoder.shape, decoder.processor.dtype().size() as f64);
         // Only the tensor cores' plan has any.
         Activations { shape, kernels: Kernels::TensorCore, size, chunk: decoder.chunk() }.keepable(
             Work { rows, targets, longest: rows, span: rows },
-            sizes.activation_bytes as f64,
+            self.activation_bytes as f64,
         )
     }
 }
@@ -126,12 +118,11 @@ impl Activations<'_> {
         let mlp = rows * (w.queries + w.hidden)
             + chunk * 4.0 * w.inner
             + self.dequantized().max(chunk * w.inner);
-        let attention = match gpu {
-            true => {
-                let keys = 2.0 * w.keys * (1.0 + 4.0 / self.size);
-                rows * (2.0 * w.queries + keys) + self.scores(work, 8.0 + 2.0 * self.size)
-            }
-            false => rows * (5.0 * w.queries + 6.0 * w.keys),
+        let attention = if gpu {
+            let keys = 2.0 * w.keys * (1.0 + 4.0 / self.size);
+            rows * (2.0 * w.queries + keys) + self.scores(work, 8.0 + 2.0 * self.size)
+        } else {
+            rows * (5.0 * w.queries + 6.0 * w.keys)
         };
         inputs + head.max(held + mlp.max(attention))
     }

@@ -3,10 +3,10 @@
 use kernels::{NF4_BLOCK, PAGE};
 use rlcore::config::{Quant, Settings, Train};
 
-use super::activations::{Activations, Keep, Kernels, Work};
-use super::{Parts, Sizes, Target, cache_room};
+use super::activations::{Activations, Kernels, Work};
+use super::{MAX_SEQUENCES, Parts, Sizes, Target, cache_room};
 use crate::architecture::Architecture;
-use crate::sampler::MAX_SEQUENCES;
+use crate::decoder::Keep;
 
 /// The driver's context and the compiled kernels. It is an allowance, and was not measured.
 const GPU_RUNTIME: f64 = 450e6;
@@ -125,17 +125,13 @@ impl Estimate<'_> {
     pub fn keepable(&self, room: u64) -> usize {
         let totals = [self.sampling(), self.learning(), self.updating()].map(|parts| parts.total());
         let spare = room.saturating_sub(totals.into_iter().max().unwrap_or(0));
-        let rows = 0.1 * spare as f64 / self.kept_row();
+        let rows = 0.1 * spare as f64 / self.activations().levels();
         let is_of_use = self.settings.memory.learns && self.steps_ahead() == 0 && !self.target.gpu;
         if is_of_use && rows >= self.step_rows() { rows as usize } else { 0 }
     }
 
     fn kept(&self) -> f64 {
-        self.step_rows().min(self.sizes.kept_tokens as f64) * self.kept_row()
-    }
-
-    fn kept_row(&self) -> f64 {
-        self.activations().levels()
+        self.step_rows().min(self.sizes.kept_tokens as f64) * self.activations().levels()
     }
 
     fn at_once(&self) -> usize {

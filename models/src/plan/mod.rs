@@ -2,11 +2,10 @@
 
 mod activations;
 mod estimate;
-mod fitting;
+mod sizing;
 
 use std::fmt;
 
-pub(crate) use activations::Keep;
 use anyhow::Result;
 use burn::tensor::DType;
 use kernels::{MOST_GPU_VALUES, Processor};
@@ -14,17 +13,17 @@ use rlcore::config::{Device, Quant, Settings};
 use rlcore::{Adapter, ensure_input};
 use serde::Serialize;
 
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, describe};
+use crate::decoder::LEAST_CHUNK;
 use crate::device::{find_processor, stated_dtype, with_precision};
 use crate::embeddings::Embeddings;
-use crate::policy::describe;
 use crate::weights::Weights;
 
+/// Sequences that are decoded together; more wait.
+pub(crate) const MAX_SEQUENCES: usize = 256;
 const GIB: f64 = (1u64 << 30) as f64;
 /// The memory of a card that is not there, unless `memory.limit_gib` says.
 const ASSUMED_GIB: f64 = 24.0;
-/// Below this, a pass spends its time on launches and on reading weights.
-pub(crate) const LEAST_CHUNK: usize = 128;
 /// The share of a card's memory that is planned with. Each tensor is an allocation of the driver's, and
 /// the gaps between them take the rest.
 const USABLE_SHARE: f64 = 0.95;
@@ -137,11 +136,6 @@ pub(crate) fn cache_room(needed: usize, limit: usize, gpu: bool) -> usize {
     needed.next_multiple_of(step).min(limit.max(needed))
 }
 
-/// On a GPU, this many rows have logits at a time, and with the portable kernels attention scores.
-pub(crate) fn piece(chunk: usize, tuned: bool) -> usize {
-    chunk.div_ceil(if tuned { 8 } else { 4 })
-}
-
 impl Target {
     pub fn of(processor: &Processor, settings: &Settings) -> Self {
         let available = stated_limit(settings).or_else(|| processor.free_bytes());
@@ -213,7 +207,7 @@ impl Plan {
 
     fn fitted(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
         let (estimate, room) =
-            (fitting::fit(shape, settings, target), target.room().unwrap_or(u64::MAX));
+            (sizing::fit(shape, settings, target), target.room().unwrap_or(u64::MAX));
         let phases = Phases {
             sampling: estimate.sampling(),
             learning: estimate.learning(),

@@ -28,9 +28,6 @@ use crate::lora::{self, Lora};
 use crate::plan::Sizes;
 use crate::template::ChatTemplate;
 
-/// Sequences that are decoded together; more wait.
-pub(crate) const MAX_SEQUENCES: usize = 256;
-
 /// The engine's thread ends when this and all that were pinned from it are dropped.
 pub(crate) struct LocalSampler {
     decoder: Arc<Decoder>,
@@ -89,7 +86,7 @@ impl LocalSampler {
     /// The input of each block from `first` on and the output of the last, if all of the batch was
     /// sampled for a training step with just these weights.
     pub fn recall(&self, batch: &Batch, lora: &Arc<Lora>, first: usize) -> Option<Vec<Tensor<2>>> {
-        let version = self.current.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let version = self.current();
         version.lora.as_ref().filter(|own| Arc::ptr_eq(own, lora))?;
         let (kept, shape) = (version.kept(), &self.decoder.shape);
         let rows = kept.find(batch)?;
@@ -104,6 +101,10 @@ impl LocalSampler {
         let kept = Mutex::new(Kept::new(self.kept_tokens));
         *current = Arc::new(Version { lora: Some(make()?), number, kept });
         Ok(())
+    }
+
+    fn current(&self) -> Arc<Version> {
+        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -128,7 +129,7 @@ impl Sampler for LocalSampler {
         self.decoder.check_tokens(request.ids.iter().copied())?;
         let version = match request.weights {
             Weights::Reference => self.reference.clone(),
-            _ => self.current.read().unwrap_or_else(PoisonError::into_inner).clone(),
+            _ => self.current(),
         };
         let room = self.decoder.shape.context.saturating_sub(request.ids.len());
         request.sampling.max_new_tokens = request.sampling.max_new_tokens.min(room);
@@ -139,11 +140,9 @@ impl Sampler for LocalSampler {
         }
         let (done, completion) = oneshot::channel();
         // It stays here: dropping a claim waits for the engine, which must never do that itself.
-        let conversation_cache = request.conversation_cache.take();
+        let cache = request.conversation_cache.take();
         let make = || Claim::new(self.orders.clone(), self.claims.clone());
-        let claim = conversation_cache
-            .as_ref()
-            .and_then(|conversation_cache| conversation_cache.get_or_make(make));
+        let claim = cache.as_ref().and_then(|cache| cache.get_or_make(make));
         let claim = claim.map(Claim::ticket).unwrap_or_default();
         let _open = self.decoder.turns.open();
         // If the send fails, so does the wait.
@@ -164,12 +163,11 @@ impl Sampler for LocalSampler {
     }
 
     fn pinned(&self) -> Option<Arc<dyn Sampler>> {
-        let current = self.current.read().unwrap_or_else(PoisonError::into_inner).clone();
         Some(Arc::new(Self {
             decoder: self.decoder.clone(),
             orders: self.orders.clone(),
             claims: self.claims.clone(),
-            current: RwLock::new(current),
+            current: RwLock::new(self.current()),
             reference: self.reference.clone(),
             kept_tokens: self.kept_tokens,
         }))
@@ -184,8 +182,8 @@ mod tests {
 
     use super::*;
     use crate::architecture::Architecture;
+    use crate::decoder::Keep;
     use crate::hub::Files;
-    use crate::plan::Keep;
 
     #[tokio::test]
     async fn what_is_kept_gives_the_learner_its_own_bits() {

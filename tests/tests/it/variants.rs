@@ -9,9 +9,8 @@ use crate::reference::{adapted, group, score, update};
 
 /// `settings` that start with a dot are the algorithm's own.
 fn config(name: &str, settings: &[&str]) -> Config {
-    let own = |one: &&str| match one.starts_with('.') {
-        true => format!("algorithm.{name}{one}"),
-        false => one.to_string(),
+    let own = |one: &&str| {
+        if one.starts_with('.') { format!("algorithm.{name}{one}") } else { one.to_string() }
     };
     let all = Vec::from_iter(settings.iter().map(own).chain([format!("algorithm.use={name}")]));
     adapted(&golden("qwen2"), &Vec::from_iter(all.iter().map(String::as_str)))

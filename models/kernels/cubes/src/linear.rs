@@ -37,9 +37,10 @@ impl Frozen {
 /// `x` times the transposed matrix, in `dtype`.
 pub fn linear(x: &CubeTensor, weight: &Frozen, outputs: usize, dtype: DType) -> CubeTensor {
     let x = &dense(x, x.dtype);
-    match thin::suits(x) {
-        true => thin::product(x, weight, outputs, None, dtype),
-        false => product(x, &transposed(&weight.matrix(x, outputs)), dtype),
+    if thin::suits(x) {
+        thin::product(x, weight, outputs, None, dtype)
+    } else {
+        product(x, &transposed(&weight.matrix(x, outputs)), dtype)
     }
 }
 

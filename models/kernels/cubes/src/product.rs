@@ -69,10 +69,8 @@ fn square_tiled(
     let is_ragged = [left, right]
         .iter()
         .any(|side| side.meta.strides().iter().any(|at| *at > 1 && at % 2 == 1));
-    let (warps, depth) = match cubes >= MANY_CUBES {
-        true => (8, 2),
-        false => (4, if is_ragged { 2 } else { 4 }),
-    };
+    let (warps, depth) =
+        if cubes >= MANY_CUBES { (8, 2) } else { (4, if is_ragged { 2 } else { 4 }) };
     let options = PlaneTilingBlueprintOptions {
         row_count: Some(warps),
         partition_k: Some(depth),

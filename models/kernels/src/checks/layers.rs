@@ -1,6 +1,6 @@
 //! The layers that a model is built from, on the tensor cores' kernels.
 
-use burn::tensor::{DType, Tensor};
+use burn::tensor::{DType, Tensor, TensorData};
 
 use super::{Case, Inputs, Results, results};
 use crate::{
@@ -104,15 +104,12 @@ impl Inputs<'_> {
     /// It keeps the size of what it multiplies.
     pub(super) fn matrix(&mut self, shape: [usize; 2], nf4: bool) -> Stored {
         let size = 1.0 / (shape[1] as f32).sqrt();
-        match nf4 {
-            true => Stored::Nf4(self.nf4(shape, 2.0 * size)),
-            false => {
-                let shift = size.log2().round().exp2();
-                let values =
-                    self.values(shape[0] * shape[1]).into_iter().map(|value| value * shift);
-                Stored::Dense(burn::tensor::TensorData::new(values.collect(), shape))
-            }
+        if nf4 {
+            return Stored::Nf4(self.nf4(shape, 2.0 * size));
         }
+        let shift = size.log2().round().exp2();
+        let values = self.values(shape[0] * shape[1]).into_iter().map(|value| value * shift);
+        Stored::Dense(TensorData::new(values.collect(), shape))
     }
 
     /// With angles that keep a head's length.
@@ -124,10 +121,7 @@ impl Inputs<'_> {
             Vec::from_iter(turns().map(f32::cos).chain(turns().map(f32::sin)))
         };
         let table = angles.chunks(heads.size / 2).flat_map(row).collect();
-        Placement {
-            layout,
-            angles: self.on.upload(burn::tensor::TensorData::new(table, shape), DType::F32),
-        }
+        Placement { layout, angles: self.on.upload(TensorData::new(table, shape), DType::F32) }
     }
 
     pub(super) fn projected(&mut self, rows: usize, heads: Heads) -> Projections {

@@ -22,9 +22,10 @@ pub(super) const CASES: [Case; 11] = [
 
 impl Inputs<'_> {
     fn weight(&mut self, shape: [usize; 2], nf4: bool) -> Weight {
-        match nf4 {
-            true => Weight::pack_nf4(&Nf4::quantize(&self.data(shape)), &self.on.device),
-            false => Weight::pack(self.rows(shape)),
+        if nf4 {
+            Weight::pack_nf4(&Nf4::quantize(&self.data(shape)), &self.on.device)
+        } else {
+            Weight::pack(self.rows(shape))
         }
     }
 

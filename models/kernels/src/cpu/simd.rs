@@ -66,7 +66,7 @@ pub fn instruction_set() -> &'static str {
 /// Runs `work` compiled for the chosen instruction set. Mark the closure and all that it calls
 /// `#[inline(always)]`, and the compiler vectorises their loops.
 #[inline(always)]
-pub(crate) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+pub(super) fn vectorized<R>(work: impl FnOnce() -> R) -> R {
     match Isa::chosen() {
         Isa::Portable => work(),
         // SAFETY: `chosen` gives only what the CPU has.

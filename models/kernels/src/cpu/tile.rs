@@ -227,9 +227,10 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                         for group in 0..together {
                             for half in 0..halves {
                                 let at = place(row, group, half);
-                                match job.accumulate {
-                                    true => sums[row][group][half] = S::load(at),
-                                    false => S::prefetch(at.cast()),
+                                if job.accumulate {
+                                    sums[row][group][half] = S::load(at);
+                                } else {
+                                    S::prefetch(at.cast());
                                 }
                             }
                         }

@@ -21,9 +21,9 @@ use super::parking::Parking;
 use super::replays::Replays;
 use super::sequence::Sequence;
 use super::step::{Drawn, Step};
-use super::{Job, MAX_SEQUENCES, Order};
+use super::{Job, Order};
 use crate::decoder::Decoder;
-use crate::plan::cache_room;
+use crate::plan::{MAX_SEQUENCES, cache_room};
 use crate::template::ChatTemplate;
 
 /// A whole chunk would take the CPU seconds, during which it could not see that the caller has left.
@@ -88,7 +88,8 @@ pub(super) fn serve(
             if engine.room > 0 {
                 engine.free_cache();
             }
-            (engine.allowed, engine.pool) = (allowed, Pool::default());
+            engine.allowed = allowed;
+            engine.pool = Pool::default();
         }
         engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
         sweeps.clear();
@@ -97,7 +98,6 @@ pub(super) fn serve(
 
 impl<'a> Engine<'a> {
     fn new(decoder: &'a Decoder, template: &'a ChatTemplate, allowed: CacheRoom) -> Self {
-        let (waiting, running, ended, pool, parking, groups) = Default::default();
         let replays = decoder.records.load(Ordering::Relaxed).then(Replays::default);
         Self {
             decoder,
@@ -106,13 +106,13 @@ impl<'a> Engine<'a> {
             room: 0,
             allowed,
             spare_rows: Processor::spare_rows,
-            groups,
-            pool,
+            groups: Groups::default(),
+            pool: Pool::default(),
             replays,
-            waiting,
-            running,
-            ended,
-            parking,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            ended: Vec::new(),
+            parking: Parking::default(),
         }
     }
 

@@ -194,9 +194,8 @@ impl Linear {
     fn project(&self, x: &CubeTensor, update: Option<Update>, target: Target) {
         let x = &dense(x, DType::BF16);
         let low = update.map(|update| self.low(x, update));
-        let bound = |part: usize| match part < self.parts.len() {
-            true => self.parts[..part].iter().sum(),
-            false => NO_PART,
+        let bound = |part: usize| {
+            if part < self.parts.len() { self.parts[..part].iter().sum() } else { NO_PART }
         };
         let low_rank = low.as_ref().zip(update.as_ref()).map(|(low, update)| LowRank {
             low,

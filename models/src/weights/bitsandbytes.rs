@@ -5,10 +5,10 @@ use kernels::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
 use rlcore::{bad_input, ensure_input};
 use serde::Deserialize;
 
-use crate::weights::Weights;
+use super::Weights;
 
 /// Follows a quantised matrix's name, to name the JSON that describes it.
-pub(crate) const STATE: &str = ".quant_state.bitsandbytes__nf4";
+pub(super) const STATE: &str = ".quant_state.bitsandbytes__nf4";
 
 #[derive(Deserialize)]
 struct State {
@@ -18,7 +18,7 @@ struct State {
     nested_offset: Option<f32>,
 }
 
-pub(crate) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Result<Nf4> {
+pub(super) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Result<Nf4> {
     let state = serde_json::from_slice(&weights.bytes(&format!("{name}{STATE}"))?);
     let state: State = state.map_err(|error| bad_input!("`{name}{STATE}` is damaged: {error}"))?;
     ensure_input!(

@@ -1,5 +1,9 @@
 //! Safetensors files, read one tensor at a time so that the model is never in memory twice.
 
+mod bitsandbytes;
+mod random;
+pub(crate) mod shard;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -12,11 +16,10 @@ use rlcore::{Seed, bad_input, ensure_input, text};
 use safetensors::Dtype;
 use serde::Deserialize;
 
+use self::bitsandbytes::STATE;
+use self::shard::Entry;
 use crate::architecture::Architecture;
-use crate::bitsandbytes::{self, STATE};
 use crate::hub::Files;
-use crate::random;
-use crate::shard::{self, Entry};
 
 /// The tensors of a model that have not been taken yet.
 pub(crate) struct Weights {
@@ -106,9 +109,10 @@ impl Weights {
 
     /// Any matrix.
     pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
-        Ok(match self.has(&format!("{name}{STATE}")) {
-            true => Stored::Nf4(bitsandbytes::read(self, name, shape)?),
-            false => Stored::Dense(self.floats(name, &shape)?),
+        Ok(if self.has(&format!("{name}{STATE}")) {
+            Stored::Nf4(bitsandbytes::read(self, name, shape)?)
+        } else {
+            Stored::Dense(self.floats(name, &shape)?)
         })
     }
 

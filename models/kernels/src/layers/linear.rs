@@ -3,7 +3,7 @@
 
 use burn::tensor::{DType, Tensor, TensorData};
 
-use crate::parameters::Factors;
+use super::parameters::Factors;
 use crate::{Failure, LowRank, Nf4, Parameters, Processor, Targets, Update, Weight};
 
 /// A matrix of outputs by inputs on the host, as its file has it.
@@ -92,7 +92,7 @@ struct Portable(Vec<(Weight, Option<Tensor<2>>)>);
 pub fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>, Failure> {
     #[cfg(feature = "gpu")]
     if on.is_tuned() {
-        return crate::tuned::linear(parts, on);
+        return super::tensor_core::linear(parts, on);
     }
     let pack = |Part { matrix, bias }| {
         Ok((matrix.pack(on)?, bias.map(|bias| on.upload::<1>(bias, on.dtype()).unsqueeze())))
@@ -116,7 +116,8 @@ impl Stored {
         Ok(weight)
     }
 
-    pub(crate) fn into_dense(self) -> TensorData {
+    /// The values, dequantised if they are NF4.
+    pub fn into_dense(self) -> TensorData {
         match self {
             Self::Dense(data) => data,
             Self::Nf4(matrix) => {

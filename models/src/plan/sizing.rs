@@ -4,8 +4,9 @@ use kernels::{MOST_GPU_VALUES, PAGE};
 use rlcore::config::{Settings, Train};
 
 use super::estimate::{Estimate, SPARE_SHARE};
-use super::{LEAST_CHUNK, Parts, Sizes, Target};
+use super::{Parts, Sizes, Target};
 use crate::architecture::Architecture;
+use crate::decoder::LEAST_CHUNK;
 
 /// The tensor cores' kernels dequantise nothing, and larger chunks only fill the card more evenly.
 const TUNED_CHUNK: usize = 4096;

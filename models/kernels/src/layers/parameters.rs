@@ -7,7 +7,7 @@ use burn::tensor::{DType, Tensor, TensorData};
 use rayon::prelude::*;
 
 use crate::backend::{Kernels, raw, wrap};
-use crate::{Failure, LowRank, Processor, read};
+use crate::{AdamStep, Failure, LowRank, Processor, read};
 
 /// Each matrix starts at a multiple of this many values, where any device can view it in place.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -50,23 +50,6 @@ pub(crate) enum Factors {
         rank: usize,
         scale: f32,
     },
-}
-
-/// The numbers of one AdamW update, with the clip and the corrections for bias worked in.
-#[derive(Clone, Copy, Debug)]
-pub struct AdamStep {
-    /// What is left of the mean, and of the variance.
-    pub betas: [f32; 2],
-    /// What they get of the gradient, and of its square.
-    pub gains: [f32; 2],
-    /// Divides the variance.
-    pub variance_bias: f32,
-    /// Added to the variance's root.
-    pub epsilon: f32,
-    /// Multiplies the mean.
-    pub rate: f32,
-    /// What is left of a weight.
-    pub decay: f32,
 }
 
 impl Parameters {
@@ -148,7 +131,7 @@ impl Parameters {
     ) -> Result<Vec<Update>, Failure> {
         #[cfg(feature = "gpu")]
         if on.is_gpu() {
-            return on.pass(|| crate::gpu::updates(self, on, scale));
+            return on.pass(|| updates_on_gpu(self, on, scale));
         }
         // The CPU copies the tensor when it is next changed.
         let view = |start: usize, shape: [usize; 2]| {
@@ -207,6 +190,41 @@ impl AdapterShape {
             parts.iter().zip(starts).flat_map(pair)
         })
     }
+}
+
+/// A copy of an adapter in the activations' type. The portable kernels read it in PEFT's order.
+#[cfg(feature = "gpu")]
+fn updates_on_gpu(
+    parameters: &Parameters,
+    on: &Processor,
+    scale: f32,
+) -> Result<Vec<Update>, Failure> {
+    use burn::backend::Cube;
+    use cubes::{Move, Strided};
+
+    use crate::gpu::{check_buffers, on_card};
+
+    if on.is_tuned() {
+        return super::tensor_core::updates(parameters, scale);
+    }
+    let (shape, values) = (&parameters.shape, on_card(parameters.values()));
+    let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
+        let (features, from, to) = match index % 2 {
+            0 => (rows, [columns, 1], [1, rows]),
+            _ => (columns, [1, columns], [rows, 1]),
+        };
+        Move {
+            features,
+            from: Strided { start, strides: from },
+            to: Strided { start, strides: to },
+        }
+    });
+    let whole = (values.meta.num_elements(), on.dtype());
+    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
+    check_buffers(std::slice::from_ref(&copy))?;
+    Ok(shape.apart(scale, |start, [rows, columns]| {
+        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
+    }))
 }
 
 /// `from` has this many `columns`.

@@ -5,8 +5,8 @@ use burn::tensor::{DType, Tensor, TensorData};
 use cubes::tensor_core::{self, Gradients, Output, Rotary, Schedule};
 use cubes::{CubeTensor as Buffer, Move, Strided};
 
+use super::parameters::{ALIGNMENT, AdapterShape, Factors};
 use crate::gpu::{check_buffers, on_card};
-use crate::parameters::{ALIGNMENT, AdapterShape, Factors};
 use crate::{
     Attended, Failure, Heads, KvCache, Layout, Linear, NF4_LEVELS, Norm, PAGE, Parameters, Part,
     Placement, Processor, Projections, Scored, SelfAttention, Stored, Targets, Update,

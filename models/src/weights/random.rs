@@ -13,7 +13,7 @@ const PERIOD: usize = 262_139;
 const KEY_BIAS: f32 = 8.0;
 
 /// Gains are near 1, and a matrix keeps the size of what it multiplies.
-pub(crate) fn tensor(seed: Seed, name: &str, shape: &[usize], dtype: DType) -> TensorData {
+pub(super) fn tensor(seed: Seed, name: &str, shape: &[usize], dtype: DType) -> TensorData {
     let (middle, spread) = match shape {
         [_, inputs] => (0.0, (3.0 / *inputs as f32).sqrt()),
         _ if name.ends_with("k_proj.bias") => (0.0, KEY_BIAS),

@@ -45,7 +45,7 @@ pub fn self_attention(
 ) -> Box<dyn SelfAttention> {
     #[cfg(feature = "gpu")]
     if on.is_tuned() {
-        return crate::tuned::self_attention(heads, norms);
+        return super::tensor_core::self_attention(heads, norms);
     }
     Box::new(Portable { heads, norms })
 }

@@ -4,9 +4,10 @@ use burn::tensor::{DType, Tensor, TensorData};
 use cubes::tensor_core::Schedule;
 use cubes::{CubeTensor, Tables};
 
+use super::tensor_core;
 use crate::gpu::{draw_numbers, on_card, sequences};
 use crate::rows::drawn;
-use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom, read, tuned};
+use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom, read};
 
 /// One pass, and a draw from each of its rows. It serves any step that [fits](Recording::fits), and
 /// holds on to all memory that it touches.
@@ -34,12 +35,11 @@ impl Recording {
         };
         let (x, angles) = (zeros(width, on.dtype()), zeros(heads.size, DType::F32));
         let (draws, mut layout) = (on_card(&zeros(4, DType::F32)), Layout::new(Vec::new()));
-        match on.is_tuned() {
-            true => {
-                layout.schedule =
-                    Schedule::decoding(&draws, heads.into(), rows, room.cache_pages).into()
-            }
-            false => layout.tables = Tables::decoding(&draws, rows, room.tiles).into(),
+        if on.is_tuned() {
+            layout.schedule =
+                Schedule::decoding(&draws, heads.into(), rows, room.cache_pages).into();
+        } else {
+            layout.tables = Tables::decoding(&draws, rows, room.tiles).into();
         }
         let at = Placement { layout, angles };
         let (graph, drawn) =
@@ -66,7 +66,7 @@ impl Recording {
         }
         cubes::overwrite(&self.draws, &draw_numbers(draws));
         if let Some(schedule) = self.at.layout.schedule.get() {
-            schedule.set_sequences(self.room.heads.into(), &tuned::sequences(layout));
+            schedule.set_sequences(self.room.heads.into(), &tensor_core::sequences(layout));
         }
         self.at.layout.tables.get().inspect(|tables| tables.set_sequences(sequences(layout)));
         self.graph.replay()?;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use minijinja::Environment;
 use minijinja::value::Serde;
+use rlcore::config::Model;
 use rlcore::{Json, Message, Template, bad_input, ensure_input};
 use serde_json::json;
 
@@ -19,6 +20,7 @@ use self::source::{CHAT, Source, TOOL_USE};
 use self::tags::THINK;
 pub(crate) use self::tokenizer::Stream;
 use self::tokenizer::Tokenizer;
+use crate::architecture::describe;
 use crate::hub::Files;
 
 /// Stands for a reply, to find what the template puts after one.
@@ -39,6 +41,12 @@ pub(crate) struct ChatTemplate {
     variables: BTreeMap<String, Json>,
     knows_tools: bool,
     context: usize,
+}
+
+/// A model's tokenizer and chat template, without its weights.
+pub fn template(model: &Model) -> Result<Arc<dyn Template>> {
+    let (files, shape) = describe(model)?;
+    Ok(Arc::new(ChatTemplate::load(&files, shape.context)?.with(&model.chat_template_kwargs)?))
 }
 
 impl ChatTemplate {

@@ -1,0 +1,24 @@
+//! Device errors.
+
+use std::fmt;
+
+/// Why a device has no result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failure {
+    /// Less work at a time may succeed.
+    OutOfMemory,
+    /// The device's message.
+    Other(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfMemory => f.write_str("the device ran out of memory"),
+            Self::Other(message) => write!(f, "the device failed: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
