@@ -14,7 +14,7 @@ from typing import Any
 from temper import ROOT, TEMPER, build
 
 EACH_KIND = 70
-# With passing as the only reward, a group is flat exactly when all its answers pass, or none.
+# With passing as the only reward, a group has zero variance exactly when all pass, or none.
 SETTINGS = [
     "device=cpu",
     "eval.tasks=",
@@ -53,9 +53,9 @@ def main() -> None:
             flags = [f"--set={setting}" for setting in settings]
             out = folder / curriculum
             steps = rows(temper("train", "--json", "--tasks", pool, "--out", out, *flags))
-            flat = [step["flat_groups"] for step in steps]
+            shares = [step["flat_groups"] for step in steps]
             print(
-                f"curriculum={curriculum}: {mean(flat):.3f} flat, {mean(flat[len(flat) // 2 :]):.3f} in the second half"
+                f"curriculum={curriculum}: {mean(shares):.3f} zero-variance, {mean(shares[len(shares) // 2 :]):.3f} in the second half"
             )
 
 

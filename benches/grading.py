@@ -1,4 +1,4 @@
-"""Times `temper grade` against human-eval and EvalPlus, on the same answers, in turns.
+"""Times `temper grade` against human-eval and EvalPlus, on the same completions, in turns.
 
 Temper's time is that of the whole command. A peer's is that of its one function, with Python
 started and its packages loaded, at the better of two counts of workers. Caches are warm.
@@ -45,8 +45,8 @@ def references(tasks: Path, peer: str) -> str:
     lines = []
     for row in rows:
         body = row["canonical_solution"]
-        answer = {"solution": row["prompt"] + body} if peer == "EvalPlus" else {"completion": body}
-        lines.append(json.dumps({"task_id": row["task_id"], **answer}) + "\n")
+        fields = {"solution": row["prompt"] + body} if peer == "EvalPlus" else {"completion": body}
+        lines.append(json.dumps({"task_id": row["task_id"], **fields}) + "\n")
     return "".join(lines)
 
 

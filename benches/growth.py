@@ -19,19 +19,21 @@ class Shape:
     tasks: int = 2
     group: int = 8
     prompt: int = 128
-    answer: int = 64
+    completion: int = 64
 
     def work(self) -> float:
         """Of one forward pass, in which a group's prompt is computed once."""
-        answers = self.group * self.answer
-        seen = self.prompt**2 / 2 + answers * (self.prompt + self.answer / 2)
-        return self.tasks * ((self.prompt + answers) * ROW + answers * LOGITS + seen * POSITION)
+        completions = self.group * self.completion
+        seen = self.prompt**2 / 2 + completions * (self.prompt + self.completion / 2)
+        return self.tasks * (
+            (self.prompt + completions) * ROW + completions * LOGITS + seen * POSITION
+        )
 
     def measure(self) -> tuple[float, float]:
         """The seconds and the peak MiB of one step."""
         settings = [
             *("train.steps=1", f"train.batch_size={self.tasks}"),
-            *(f"sampling.group_size={self.group}", f"sampling.max_new_tokens={self.answer}"),
+            *(f"sampling.group_size={self.group}", f"sampling.max_new_tokens={self.completion}"),
             *(f"{key}.prompt_tokens={self.prompt}" for key in ("env.bench", "memory")),
             # The default at the usual length. Each micro-batch computes its prompt again.
             f"train.micro_batch_tokens={16 * self.prompt}",
@@ -48,7 +50,7 @@ def main() -> None:
     print(f"usual: {seconds:.1f} s, {peak:.0f} MiB", flush=True)
     tenfold = {
         "tasks": replace(usual, tasks=20),
-        "length": replace(usual, prompt=1280, answer=640),
+        "length": replace(usual, prompt=1280, completion=640),
         "group size": replace(usual, group=80),
     }
     for name, shape in tenfold.items():

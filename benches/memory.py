@@ -28,7 +28,7 @@ QWEN_7B = {
 SMALL, MEDIUM = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))
 RANDOM_NF4 = "model.decoder.random_weights=true model.quant=nf4"
 ONE_GROUP = "train.batch_size=1 sampling.group_size=4"
-# The model, the tokens in a prompt and in an answer, and other settings.
+# The model, the tokens in a prompt and in a completion, and other settings.
 RUNS = [
     ("7b", 16, 8, f"{RANDOM_NF4} model.lora.rank=64 {ONE_GROUP}"),
     (SMALL, 128, 64, ""),
@@ -47,9 +47,9 @@ def measure(flags: list[str], folder: str) -> tuple[float, float, float]:
 def main() -> None:
     temper.build()
     missed = False
-    for model, prompt, answer, more in RUNS:
+    for model, prompt, completion, more in RUNS:
         settings = [
-            *("device=cpu", f"sampling.max_new_tokens={answer}", *more.split()),
+            *("device=cpu", f"sampling.max_new_tokens={completion}", *more.split()),
             *(f"{key}.prompt_tokens={prompt}" for key in ("env.bench", "memory")),
         ]
         # Only the second step learns with the optimiser's state in memory.
@@ -62,7 +62,7 @@ def main() -> None:
             planned, peak, seconds = measure([*flags, *(f"--set={s}" for s in settings)], folder)
         error = planned / peak - 1
         missed |= abs(error) > MOST_ERROR or peak > MOST_GIB
-        print(f"{model}, {prompt} + {answer} tokens: {seconds:.1f} s a step, ", end="")
+        print(f"{model}, {prompt} + {completion} tokens: {seconds:.1f} s a step, ", end="")
         print(f"peak {peak:.2f} GiB, planned {planned:.2f} GiB ({error:+.1%})", flush=True)
     sys.exit(missed)
 

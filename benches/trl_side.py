@@ -74,8 +74,8 @@ def random_reward(completions: list[Any], **_: Any) -> list[float]:
 def graded_reward(completions: list[Any], **columns: Any) -> list[float]:
     pairs = zip(columns["id"], completions, strict=True)
     rows = ({"task_id": task, "completion": reply[0]["content"]} for task, reply in pairs)
-    Path("answers.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    graded = ask("grade", f"--tasks={TASKS}", "--completions=answers.jsonl")
+    Path("completions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    graded = ask("grade", f"--tasks={TASKS}", "--completions=completions.jsonl")
     return [row["reward"] for row in graded]
 
 

@@ -33,7 +33,7 @@ class Workload:
 
 WORKLOADS = {
     "step": Workload((), (), 4, 1 / 6),
-    # One answer at a time already takes TRL over 5 GiB.
+    # One completion at a time already takes TRL over 5 GiB.
     "long": Workload(
         ("env.bench.prompt_tokens=1024", "memory.prompt_tokens=1024"),
         ("--prompt-tokens=1024", "--micro-batch=1"),

@@ -44,7 +44,8 @@ async fn main() -> Result<ExitCode> {
                     rates.push(llama_rate(&python, file, batch)?);
                 }
             }
-            let (own, peer) = (median(own), Vec::from_iter(peer.into_iter().map(median)));
+            let own = median(own);
+            let peer = Vec::from_iter(peer.into_iter().map(median));
             let ratio = own / peer.iter().copied().fold(0.0, f64::max);
             println!(
                 "quant {quant}, batch {batch}: {own:.1} tokens/s; llama.cpp in {types:?}: \

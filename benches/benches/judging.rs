@@ -1,4 +1,4 @@
-//! The sandbox against a bare start, and a warm answer against a fresh project for each case. The
+//! The sandbox against a bare start, and a warm completion against a fresh project for each case. The
 //! two sides of each ratio take turns.
 
 mod statistics;
@@ -71,8 +71,9 @@ async fn start(toolchains: &Toolchains) -> Result<()> {
 async fn warm(toolchains: &Toolchains, (language, files, script): Project) -> Result<()> {
     let cases: Vec<_> =
         (0..5).map(|n| Case::new(format!("9 {n} 7\n"), format!("{n}\n7\n9\n"))).collect();
-    let (executor, tests, limits) =
-        (toolchains.executor(language)?, Tests::Stdio(cases.clone()), Limits::default());
+    let executor = toolchains.executor(language)?;
+    let tests = Tests::Stdio(cases.clone());
+    let limits = Limits::default();
     // The peer uses the toolchain that Temper found.
     let found = executor.describe().await?;
     let place = PathBuf::from(found.rsplit_once(" at ").context("no place")?.1);
@@ -82,7 +83,7 @@ async fn warm(toolchains: &Toolchains, (language, files, script): Project) -> Re
     let (mut theirs, mut ours) = (Vec::new(), Vec::new());
     // The first round warms the caches of both.
     for round in 0..6 {
-        // No cache has seen this answer before.
+        // No cache has seen this completion before.
         let code = format!("{}\n// {round} {:?}\n", files[0].1, std::time::SystemTime::now());
         let began = Instant::now();
         for case in &cases {

@@ -43,8 +43,8 @@ fn main() -> ExitCode {
         let (x, grad, dense) =
             (random([rows, inputs]), random([rows, outputs]), random([outputs, inputs]));
         let lora = LowRank { a: random([inputs, RANK]), b: random([RANK, outputs]), scale: 2.0 };
-        let (stored, copies) =
-            (dense.clone().cast(DType::BF16), WEIGHT_BYTES.div_ceil(2 * inputs * outputs));
+        let stored = dense.clone().cast(DType::BF16);
+        let copies = WEIGHT_BYTES.div_ceil(2 * inputs * outputs);
         let weights: Vec<_> = (0..copies).map(|_| Weight::pack(stored.clone())).collect();
         let mut weights = weights.iter().cycle();
         let mut next = || weights.next().expect("a cycle has no end");

@@ -60,8 +60,10 @@ fn train(settings: &[&str], start: Run) -> Result<Run> {
     let stated = Vec::from_iter(std::env::args().filter(|word| word.contains('=')));
     let mut settings = SETTINGS.iter().chain(settings).copied().chain(stated.iter().map(|s| &**s));
     let config = settings.try_fold(sources, |all, one| all.assign(one))?.resolve()?;
-    let (run, out) = (Arc::new(Mutex::new(start)), tempfile::tempdir()?);
-    let (env, seen) = (Slow(config.build()?, run.clone()), run.clone());
+    let run = Arc::new(Mutex::new(start));
+    let out = tempfile::tempdir()?;
+    let env = Slow(config.build()?, run.clone());
+    let seen = run.clone();
     let observer = move |event: Event<'_>| {
         let mut run = seen.lock().expect("no holder panics");
         match event {
@@ -86,8 +88,8 @@ fn train(settings: &[&str], start: Run) -> Result<Run> {
 }
 
 fn main() -> Result<()> {
-    let (steps, adapting) =
-        (format!("train.steps={STEPS}"), Run { adapts: true, ..Run::default() });
+    let steps = format!("train.steps={STEPS}");
+    let adapting = Run { adapts: true, ..Run::default() };
     let wait = train(&["train.steps=1", "eval.tasks="], adapting.clone())?.wait;
     let sync = train(&[&steps, "eval.tasks="], Run { wait, ..adapting })?;
     let wait = sync.waits.iter().sum::<f64>() / STEPS as f64;

@@ -22,15 +22,17 @@ async fn main() -> Result<()> {
     let sampler = config.build::<dyn Policy>()?.sampler();
     let request = |ids: &[u32]| Request::new(ids.into(), config.sampling.clone(), Seed(0));
     sampler.sample(request(&[1])).await?;
-    let (conversation_cache, mut ids, mut totals) =
-        (ConversationCache::default(), Vec::new(), [0.0; 2]);
+    let conversation_cache = ConversationCache::default();
+    let mut ids = Vec::new();
+    let mut totals = [0.0; 2];
     for turn in 1..=TURNS {
         ids.extend((0..SHOWN).map(|at| 1000 + (turn * SHOWN + at) * 7));
         let (mut seconds, mut replies) = (Vec::new(), Vec::new());
         for (conversation_cache, total) in
             [Some(conversation_cache.clone()), None].into_iter().zip(&mut totals)
         {
-            let (mut request, start) = (request(&ids), Instant::now());
+            let mut request = request(&ids);
+            let start = Instant::now();
             request.conversation_cache = conversation_cache;
             replies.push(sampler.sample(request).await?.ids);
             seconds.push(start.elapsed().as_secs_f64());

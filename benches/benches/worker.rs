@@ -18,7 +18,7 @@ use tokio::io::AsyncWriteExt;
 use self::statistics::median;
 
 const TOKEN: &str = "TEMPER_WORKER_TOKEN";
-const ANSWERS: usize = 256;
+const COMPLETIONS: usize = 256;
 const ROUNDS: usize = 5;
 const SORT: &str = "print(*sorted(map(int, input().split())))";
 const ORDERED: &str = "def ordered(numbers):\n    return sorted(numbers)";
@@ -82,14 +82,17 @@ async fn throughput() -> Result<()> {
         }
         let [local, remote] = rates.map(median);
         let share = 100.0 * remote / local;
-        println!("{name}: local {local:.0} answers/s, worker {remote:.0} answers/s, {share:.1}%");
+        println!(
+            "{name}: local {local:.0} completions/s, worker {remote:.0} completions/s, {share:.1}%"
+        );
     }
     Ok(())
 }
 
-/// Answers a second.
+/// Completions a second.
 async fn grade(toolchains: &Toolchains, code: &str, tests: &Tests, at_once: usize) -> Result<f64> {
-    let (executor, limits) = (toolchains.executor("python")?, Limits::default());
+    let executor = toolchains.executor("python")?;
+    let limits = Limits::default();
     let one = async |_| {
         let verdict =
             executor.run(toolchains.sandbox(), &Program::new(code, tests, &limits)).await?;
@@ -97,11 +100,11 @@ async fn grade(toolchains: &Toolchains, code: &str, tests: &Tests, at_once: usiz
         Ok(())
     };
     let began = Instant::now();
-    stream::iter(0..ANSWERS).map(one).buffer_unordered(at_once).try_collect::<()>().await?;
-    Ok(ANSWERS as f64 / began.elapsed().as_secs_f64())
+    stream::iter(0..COMPLETIONS).map(one).buffer_unordered(at_once).try_collect::<()>().await?;
+    Ok(COMPLETIONS as f64 / began.elapsed().as_secs_f64())
 }
 
-/// Answers that sleep take every turn, and then more arrive.
+/// Completions that sleep take every slot, and then more arrive.
 async fn memory() -> Result<()> {
     for kib in [1, 1024] {
         let worker = Worker::start()?;
@@ -111,7 +114,8 @@ async fn memory() -> Result<()> {
             "tests": { "stdio": [{ "input": "", "output": "" }] },
             "limits": { "seconds": 300 },
         });
-        let (body, token) = (body.to_string(), std::env::var(TOKEN)?);
+        let body = body.to_string();
+        let token = std::env::var(TOKEN)?;
         let request: &str = format!(
             "POST /v1/run HTTP/1.1\r\nhost: worker\r\nauthorization: Bearer {token}\r\n\
              content-length: {}\r\n\r\n{body}",
@@ -158,8 +162,8 @@ impl Worker {
         let request = reqwest::Client::builder().no_proxy().build()?;
         let request =
             request.get(format!("{}/metrics", self.url)).bearer_auth(std::env::var(TOKEN)?);
-        let (text, name) =
-            (request.send().await?.text().await?, format!("temper_worker_{series} "));
+        let text = request.send().await?.text().await?;
+        let name = format!("temper_worker_{series} ");
         Ok(text.lines().find_map(|line| line.strip_prefix(&name)).context(name)?.parse()?)
     }
 }

@@ -39,10 +39,10 @@ def machine(bench: Bench) -> Outcome:
         "gpu": None,
     }
     if query := nvidia_smi(",".join(GPU_FIELDS)):
-        answer = bench.run(query)
-        if answer.status == "passed":
-            row["gpu"] = dict(zip(GPU_FIELDS, answer.log.split(", "), strict=False))
-        outcome.log = answer.log
+        queried = bench.run(query)
+        if queried.status == "passed":
+            row["gpu"] = dict(zip(GPU_FIELDS, queried.log.split(", "), strict=False))
+        outcome.log = queried.log
     outcome.rows = [row]
     return outcome
 

@@ -30,7 +30,7 @@ impl Moments {
         ensure!(norm.is_finite(), NotFinite("the gradient".into()));
         let clip = match settings.max_grad_norm {
             0.0 => 1.0,
-            most => (most / (norm + 1e-6)).min(1.0),
+            max_norm => (max_norm / (norm + 1e-6)).min(1.0),
         };
 
         self.updates += 1;

@@ -13,7 +13,7 @@ use crate::hub::Files;
 use crate::rope::{Rope, RopeConfig};
 
 const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
-/// Sampled tokens travel as f32, which holds whole numbers up to here.
+/// Token ids are read back as f32, which is exact for integers up to this.
 const MAX_SIZE: usize = 1 << 24;
 
 /// A checked `config.json`. Which layers have a bias is read from the weights.
@@ -69,7 +69,7 @@ pub(crate) fn describe(model: &Model) -> Result<(Files, Architecture)> {
 
 /// The keys under transformers' names, in both its old and new spellings.
 #[derive(Deserialize)]
-struct Stated {
+struct RawConfig {
     model_type: String,
     num_hidden_layers: usize,
     hidden_size: usize,
@@ -104,7 +104,7 @@ impl Architecture {
             .map_err(|error| bad_input!("{}: {error}", path.display()))
     }
 
-    fn check(stated: Stated) -> Result<Self> {
+    fn check(stated: RawConfig) -> Result<Self> {
         let head_norms = stated.model_type == "qwen3";
         let quantized = stated.quantization_config.is_some();
         let skipped = stated.quantization_config.as_ref().map(|how| &how["llm_int8_skip_modules"]);
@@ -136,7 +136,7 @@ impl Architecture {
         );
         ensure!(
             stated.max_position_embeddings > 1,
-            "`max_position_embeddings` is 1, which leaves no room for an answer"
+            "`max_position_embeddings` is 1, which leaves no room for a completion"
         );
         ensure!(size.is_multiple_of(2), "`head_dim` is {size}, but must be even");
         let activation = stated.hidden_act.as_deref().unwrap_or("silu");
@@ -205,13 +205,13 @@ impl Architecture {
         ]
     }
 
-    /// The same, one after another.
+    /// [`Architecture::linears`], flattened.
     pub fn projections(&self) -> impl Iterator<Item = (&'static str, [usize; 2])> + use<> {
         self.linears().into_iter().flatten()
     }
 
-    /// The weights of the blocks that a quantised checkpoint leaves dense. With `are_joined`, so are
-    /// those that share an input with one.
+    /// How many block weights a quantised checkpoint leaves dense. With `are_joined`, a layer that
+    /// is fused with a dense one counts as dense too.
     pub fn dense_weights(&self, are_joined: bool) -> f64 {
         let mut weights = 0.0;
         let layers = if self.dense_modules.is_empty() { 0 } else { self.layers };
@@ -247,7 +247,7 @@ fn the_dense_weights_of_a_mixed_checkpoint_are_counted() {
             "load_in_4bit": true, "bnb_4bit_quant_type": "nf4", "llm_int8_skip_modules": skipped,
         },
     });
-    let shape = Architecture::check(Stated::deserialize(config).unwrap()).unwrap();
+    let shape = Architecture::check(RawConfig::deserialize(config).unwrap()).unwrap();
     let (mlp, query) = (3.0 * 8.0 * 20.0, 8.0 * 8.0);
     assert_eq!(
         [false, true].map(|joined| shape.dense_weights(joined)),

@@ -9,7 +9,7 @@ use kernels::{
 };
 
 use crate::architecture::Architecture;
-use crate::weights::Weights;
+use crate::weights::WeightLoader;
 
 /// LoRA's update of each of a block's [`Linear`]s, in the order of [`Architecture::linears`].
 pub(crate) type Updates = [Update; 4];
@@ -26,24 +26,24 @@ pub(crate) struct Block {
     mlp_norm: Norm,
 }
 
-/// What the blocks of one pass have in common.
+/// The inputs that all blocks of a pass share.
 pub(crate) struct Pass {
     pub at: Placement,
     /// The most rows that go through the MLP at a time.
     pub chunk: usize,
 }
 
-/// What a block's backward pass would else compute again.
+/// The activations that a block's backward pass needs.
 pub(crate) struct Activations {
     attended: Attended,
     /// The MLP's input, before its norm.
     middle: Tensor<2>,
-    /// For each chunk, or for none.
+    /// One for each MLP chunk; empty if they were not saved.
     gate_up: Vec<Projections>,
 }
 
 impl Block {
-    pub fn load(weights: &mut Weights, shape: &Architecture, index: usize) -> Result<Self> {
+    pub fn load(weights: &mut WeightLoader, shape: &Architecture, index: usize) -> Result<Self> {
         let path = |name: &str| format!("model.layers.{index}.{name}");
         let mut linears = Vec::new();
         for parts in shape.linears() {
@@ -77,22 +77,23 @@ impl Block {
         self.mlp(middle, lora, pass, None)
     }
 
-    /// The same without a cache, for a backward pass that replays nothing.
-    pub fn forward_keeping(
+    /// A forward pass that saves its activations, so that the backward pass recomputes nothing.
+    pub fn forward_saving(
         &self,
         x: Tensor<2>,
         lora: Option<&Updates>,
         pass: &Pass,
     ) -> (Tensor<2>, Activations) {
-        let mut kept = self.attend(x, lora, pass, None);
-        (self.mlp(kept.middle.clone(), lora, pass, Some(&mut kept.gate_up)), kept)
+        let mut saved = self.attend(x, lora, pass, None);
+        (self.mlp(saved.middle.clone(), lora, pass, Some(&mut saved.gate_up)), saved)
     }
 
-    /// Adds the gradients of the updates to `sums`, and returns that of the input. Unless activations
-    /// were `kept` it replays the block, all but the last product, whose result no gradient needs.
+    /// Adds LoRA's gradients to `sums`, and returns the input's. Without `saved` activations it
+    /// recomputes the block (gradient checkpointing), except the down projection, whose output no
+    /// gradient needs.
     pub fn backward(
         &self,
-        (x, kept): (Tensor<2>, Option<Activations>),
+        (x, saved): (Tensor<2>, Option<Activations>),
         lora: &Updates,
         pass: &Pass,
         grad: Tensor<2>,
@@ -102,25 +103,26 @@ impl Block {
             self.linears[which].backward(x, &lora[which], grad, sums)
         };
         let Activations { attended, middle, gate_up } =
-            kept.unwrap_or_else(|| self.attend(x.clone(), Some(lora), pass, None));
+            saved.unwrap_or_else(|| self.attend(x.clone(), Some(lora), pass, None));
 
-        let (layer, mut gate_up) = (&self.linears[GATE_UP], gate_up.into_iter());
+        let layer = &self.linears[GATE_UP];
+        let mut gate_up = gate_up.into_iter();
         let grad = kernels::in_chunks(grad, pass.chunk, |rows, grad| {
             let middle = middle.clone().narrow(0, rows.start, rows.len());
             let parts = gate_up
                 .next()
                 .unwrap_or_else(|| layer.parts(&self.mlp_norm.forward(&middle), &lora[GATE_UP]));
-            let by_gated = back(DOWN, layer.gate(&parts), grad.clone().into());
-            let by_parts = layer.gate_backward(parts, by_gated);
-            let by_input = back(GATE_UP, self.mlp_norm.forward(&middle), by_parts);
-            self.mlp_norm.backward(&middle, &by_input) + grad
+            let grad_gated = back(DOWN, layer.gate(&parts), grad.clone().into());
+            let grad_parts = layer.gate_backward(parts, grad_gated);
+            let grad_input = back(GATE_UP, self.mlp_norm.forward(&middle), grad_parts);
+            self.mlp_norm.backward(&middle, &grad_input) + grad
         });
         drop(middle);
 
-        let by_mixed = back(OUT, attended.mixed.clone(), grad.clone().into());
-        let by_qkv = self.attention.backward(attended, &pass.at, by_mixed);
-        let by_input = back(QKV, self.attention_norm.forward(&x), by_qkv);
-        self.attention_norm.backward(&x, &by_input) + grad
+        let grad_mixed = back(OUT, attended.mixed.clone(), grad.clone().into());
+        let grad_qkv = self.attention.backward(attended, &pass.at, grad_mixed);
+        let grad_input = back(QKV, self.attention_norm.forward(&x), grad_qkv);
+        self.attention_norm.backward(&x, &grad_input) + grad
     }
 
     fn attend(
@@ -142,16 +144,16 @@ impl Block {
         middle: Tensor<2>,
         lora: Option<&Updates>,
         pass: &Pass,
-        mut kept: Option<&mut Vec<Projections>>,
+        mut saved: Option<&mut Vec<Projections>>,
     ) -> Tensor<2> {
         let update = |which: usize| lora.map(|updates| &updates[which]);
         kernels::in_chunks(middle, pass.chunk, |_, x| {
             let (gated, parts) = self.linears[GATE_UP].gated(
                 &self.mlp_norm.forward(&x),
                 update(GATE_UP),
-                kept.is_some(),
+                saved.is_some(),
             );
-            kept.iter_mut().zip(parts).for_each(|(kept, parts)| kept.push(parts));
+            saved.iter_mut().zip(parts).for_each(|(saved, parts)| saved.push(parts));
             self.linears[DOWN].add_to(x, &gated, update(DOWN))
         })
     }

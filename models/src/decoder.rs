@@ -13,13 +13,13 @@ use rltrain::Batch;
 
 use crate::architecture::Architecture;
 use crate::block::{Activations, Block, Pass};
-use crate::device_lock::Turns;
+use crate::device_lock::DeviceLock;
 use crate::embeddings::Embeddings;
 use crate::lora::Lora;
-use crate::weights::Weights;
+use crate::weights::WeightLoader;
 
-/// Below this, a pass spends its time on launches and on reading weights.
-pub(crate) const LEAST_CHUNK: usize = 128;
+/// The smallest chunk. Below this, a pass spends its time on launches and on reading weights.
+pub(crate) const MIN_CHUNK: usize = 128;
 
 pub(crate) struct Decoder {
     pub shape: Architecture,
@@ -32,15 +32,15 @@ pub(crate) struct Decoder {
     /// The same memory as `embedding` when the two are tied, on the CPU.
     head: Box<dyn Linear>,
     chunk: AtomicUsize,
-    /// Whether decoding steps are recorded: not on the CPU, nor once a card has refused.
-    pub records: AtomicBool,
-    pub turns: Turns,
+    /// Whether decoding uses captured graphs: not on the CPU, nor after a capture has failed.
+    pub uses_graphs: AtomicBool,
+    pub device_lock: DeviceLock,
 }
 
-/// What a forward pass keeps, so that the backward pass need not compute it again.
+/// Which activations a forward pass saves, so that the backward pass need not recompute them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Keep {
-    /// So many of the last blocks keep their activations.
+pub(crate) struct SaveForBackward {
+    /// How many blocks, counted from the last, save their activations.
     pub blocks: usize,
     pub logits: bool,
 }
@@ -56,22 +56,24 @@ pub(crate) struct Forward {
     targets: Targets,
 }
 
-/// The input of each block, and what else was kept of it.
+/// Each block's input, with its activations if they were saved.
 type Saved = Vec<(Tensor<2>, Option<Activations>)>;
 
-/// On a GPU, this many rows have logits at a time, and with the portable kernels attention scores.
-pub(crate) fn piece(chunk: usize, tuned: bool) -> usize {
-    chunk.div_ceil(if tuned { 8 } else { 4 })
+/// How many rows have logits at a time on a GPU. With the portable kernels it also bounds the
+/// attention scores.
+pub(crate) fn piece(chunk: usize, tensor_cores: bool) -> usize {
+    chunk.div_ceil(if tensor_cores { 8 } else { 4 })
 }
 
 impl Decoder {
     pub fn load(
-        weights: &mut Weights,
+        weights: &mut WeightLoader,
         shape: Architecture,
         embeddings: Embeddings,
         chunk: usize,
     ) -> Result<Self> {
-        let (size, processor) = ([shape.vocabulary, shape.hidden], weights.processor.clone());
+        let size = [shape.vocabulary, shape.hidden];
+        let processor = weights.processor.clone();
         let output = |matrix| kernels::linear(vec![Part { matrix, bias: None }], &processor);
         let stored = weights.matrix("model.embed_tokens.weight", size)?;
         let tied = (shape.tied && processor.is_gpu()).then(|| output(stored.clone()));
@@ -86,7 +88,7 @@ impl Decoder {
             .collect::<Result<_>>()?;
         let norm = weights.norm("model.norm", shape.hidden, shape.epsilon)?;
         Ok(Self {
-            records: processor.is_gpu().into(),
+            uses_graphs: processor.is_gpu().into(),
             shape,
             processor,
             embeddings,
@@ -95,7 +97,7 @@ impl Decoder {
             norm,
             head,
             chunk: chunk.into(),
-            turns: Turns::default(),
+            device_lock: DeviceLock::default(),
         })
     }
 
@@ -110,13 +112,14 @@ impl Decoder {
 
     /// Halves the chunk, unless it is as small as it gets.
     pub fn shrink(&self) -> bool {
-        let halved = |chunk: usize| (chunk > LEAST_CHUNK).then_some(chunk / 2);
+        let halved = |chunk: usize| (chunk > MIN_CHUNK).then_some(chunk / 2);
         self.chunk.fetch_update(Ordering::Relaxed, Ordering::Relaxed, halved).is_ok()
     }
 
     /// Refuses ids that the model does not have.
     pub fn check_tokens(&self, tokens: impl IntoIterator<Item = u32>) -> Result<()> {
-        let (largest, size) = (tokens.into_iter().max().unwrap_or(0), self.shape.vocabulary);
+        let largest = tokens.into_iter().max().unwrap_or(0);
+        let size = self.shape.vocabulary;
         ensure_input!(
             (largest as usize) < size,
             "the token id {largest} is outside the model's vocabulary of {size}"
@@ -142,27 +145,27 @@ impl Decoder {
         [self.embedding.rows(tokens), self.shape.rope.angles(layout.positions())]
     }
 
-    /// The same on the device.
+    /// [`Decoder::inputs`], uploaded to the device.
     pub fn place(&self, tokens: &[u32], layout: Layout) -> (Tensor<2>, Placement) {
         (self.upload(self.embedding.rows(tokens)), self.placement(layout))
     }
 
-    /// Adds rows to the caches, and returns the last block's output for each. `levels` receives the
-    /// input of each block, and then that output.
+    /// Appends rows to the KV caches, and returns the last block's output for each. `hidden_states`
+    /// receives each block's input, and then that output.
     pub fn extend(
         &self,
         mut x: Tensor<2>,
         at: &Placement,
         lora: Option<&Lora>,
         caches: &mut [KvCache],
-        mut levels: Option<&mut Vec<Tensor<2>>>,
+        mut hidden_states: Option<&mut Vec<Tensor<2>>>,
     ) -> Tensor<2> {
         let pass = Pass { at: at.clone(), chunk: self.chunk() };
         for (index, (block, cache)) in self.blocks.iter().zip(caches).enumerate() {
-            levels.iter_mut().for_each(|levels| levels.push(x.clone()));
+            hidden_states.iter_mut().for_each(|hidden_states| hidden_states.push(x.clone()));
             x = block.forward(x, lora.map(|lora| lora.block(index)), &pass, Some(cache));
         }
-        levels.iter_mut().for_each(|levels| levels.push(x.clone()));
+        hidden_states.iter_mut().for_each(|hidden_states| hidden_states.push(x.clone()));
         x
     }
 
@@ -171,42 +174,43 @@ impl Decoder {
         self.head.logits(&self.norm.forward(x))
     }
 
-    /// Scores a batch that has targets. Only a pass that is told what to `keep` can go backwards.
-    /// Levels that are `known` stand in for the blocks: all of them, or else the last.
+    /// Scores a batch that has targets. A backward pass needs `save` to be set. `cached` holds
+    /// hidden states cached during sampling, which replace the blocks' forward pass: those of every
+    /// block, or only the last output if no backward pass follows.
     pub fn forward(
         &self,
         batch: &Batch,
         lora: Option<&Lora>,
-        keep: Option<Keep>,
-        known: Option<Vec<Tensor<2>>>,
+        save: Option<SaveForBackward>,
+        cached: Option<Vec<Tensor<2>>>,
     ) -> Result<Forward> {
         let (rows, targets): (Vec<i64>, Vec<u32>) =
             batch.targets.iter().map(|&(row, token)| (row as i64, token)).unzip();
         self.check_tokens(batch.tokens.iter().chain(&targets).copied())?;
         let layout = Layout::tree(batch.spans.iter().map(|span| (span.len, span.parent)));
         // The last target stands one past the last row.
-        let (len, context) =
-            (layout.positions().iter().max().map_or(0, |last| last + 2), self.shape.context);
+        let len = layout.positions().iter().max().map_or(0, |last| last + 2);
+        let context = self.shape.context;
         ensure_input!(
             len <= context,
             "a sequence of {len} tokens is longer than the model's context of {context}"
         );
 
         let pass = Pass { at: self.placement(layout), chunk: self.chunk() };
-        let mut blocks = Vec::from_iter(known.into_iter().flatten().map(|level| (level, None)));
+        let mut blocks = Vec::from_iter(cached.into_iter().flatten().map(|hidden| (hidden, None)));
         let x = match blocks.pop() {
             Some((last, _)) => last,
             None => {
-                self.run_blocks(&batch.tokens, lora, &pass, keep.map(|keep| (keep, &mut blocks)))
+                self.run_blocks(&batch.tokens, lora, &pass, save.map(|save| (save, &mut blocks)))
             }
         };
         let rows =
             Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
         let picked = x.select(0, rows.clone());
-        let piece = piece(pass.chunk, self.processor.is_tuned());
+        let piece = piece(pass.chunk, self.processor.uses_tensor_cores());
         let targets = Targets { tokens: targets, temperature: batch.temperature, piece };
-        let keeps_logits = keep.is_some_and(|keep| keep.logits);
-        let scored = self.head.scores(&self.norm.forward(&picked), &targets, keeps_logits);
+        let saves_logits = save.is_some_and(|save| save.logits);
+        let scored = self.head.scores(&self.norm.forward(&picked), &targets, saves_logits);
         Ok(Forward { scored, pass, blocks, picked, rows, targets })
     }
 
@@ -228,25 +232,25 @@ impl Decoder {
         }
     }
 
-    /// The last blocks are those that keep their activations, since the backward pass frees them first.
+    /// The last blocks save their activations, since the backward pass frees those first.
     fn run_blocks(
         &self,
         tokens: &[u32],
         lora: Option<&Lora>,
         pass: &Pass,
-        mut saving: Option<(Keep, &mut Saved)>,
+        mut saving: Option<(SaveForBackward, &mut Saved)>,
     ) -> Tensor<2> {
         let mut x = self.upload(self.embedding.rows(tokens));
         for (index, block) in self.blocks.iter().enumerate() {
             let updates = lora.map(|lora| lora.block(index));
             x = match &mut saving {
                 None => block.forward(x, updates, pass, None),
-                Some((keep, saved)) if index + keep.blocks < self.blocks.len() => {
+                Some((save, saved)) if index + save.blocks < self.blocks.len() => {
                     saved.push((x.clone(), None));
                     block.forward(x, updates, pass, None)
                 }
                 Some((_, saved)) => {
-                    let (output, activations) = block.forward_keeping(x.clone(), updates, pass);
+                    let (output, activations) = block.forward_saving(x.clone(), updates, pass);
                     saved.push((x, Some(activations)));
                     output
                 }

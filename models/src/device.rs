@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use burn::tensor::DType;
-use kernels::{Failure, Processor};
+use kernels::{DeviceError, Processor};
 use rlcore::bad_input;
 use rlcore::config::{Device, Precision, Settings};
 use rltrain::OutOfMemory;
 
-/// The processor, and why it is that one.
+/// The processor, and the reason that it was chosen.
 pub fn processor(settings: &Settings) -> Result<(Processor, String)> {
     let (found, why) = find_processor(settings.device)?;
     Ok((with_precision(found, settings)?, why))
@@ -53,10 +53,10 @@ pub(crate) fn stated_dtype(precision: Precision) -> Option<DType> {
     }
 }
 
-/// Marks running out of memory as something that the learner may try again.
-pub(crate) fn retriable(failure: Failure) -> anyhow::Error {
+/// Converts an out-of-memory error to the type that the learner retries on.
+pub(crate) fn retryable(failure: DeviceError) -> anyhow::Error {
     match failure {
-        Failure::OutOfMemory => OutOfMemory.into(),
+        DeviceError::OutOfMemory => OutOfMemory.into(),
         other => other.into(),
     }
 }

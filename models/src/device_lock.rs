@@ -1,45 +1,46 @@
-//! Sampling and learning take turns on a device. So their activations never add up, and nothing
-//! comes into a step that is being recorded.
+//! A lock that gives the device to sampling or to learning. Their activations therefore never add
+//! up, and no other launch enters a graph that is being captured.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 #[derive(Default)]
-pub(crate) struct Turns {
-    /// Whoever is next holds this while it waits for the device.
-    next: Mutex<()>,
+pub(crate) struct DeviceLock {
+    /// Held while waiting for `device`, so that a thread that has just unlocked cannot jump the
+    /// queue.
+    turnstile: Mutex<()>,
     device: Mutex<()>,
-    /// How many requests the sampler has.
-    open: Mutex<usize>,
-    closed: Condvar,
+    /// How many sampling requests are pending.
+    pending: Mutex<usize>,
+    finished: Condvar,
 }
 
-/// Counts as a request of the sampler's while it lives.
-pub(crate) struct Open<'a>(&'a Turns);
+/// Counts as a pending sampling request until it is dropped.
+pub(crate) struct PendingRequest<'a>(&'a DeviceLock);
 
-impl Turns {
+impl DeviceLock {
     /// Waits until the device is free.
-    pub fn take(&self) -> MutexGuard<'_, ()> {
-        let _next = lock(&self.next);
+    pub fn lock(&self) -> MutexGuard<'_, ()> {
+        let _turnstile = lock(&self.turnstile);
         lock(&self.device)
     }
 
-    /// Also waits until the sampler has no work. Its answers are then in their sandboxes while the
-    /// learner computes. `train.staleness` bounds that work.
-    pub fn take_last(&self) -> MutexGuard<'_, ()> {
-        drop(self.closed.wait_while(lock(&self.open), |open| *open > 0));
-        self.take()
+    /// Also waits until the sampler is idle, so that its completions are judged while the learner
+    /// computes. `train.staleness` bounds the wait.
+    pub fn lock_after_sampling(&self) -> MutexGuard<'_, ()> {
+        drop(self.finished.wait_while(lock(&self.pending), |pending| *pending > 0));
+        self.lock()
     }
 
-    pub fn open(&self) -> Open<'_> {
-        *lock(&self.open) += 1;
-        Open(self)
+    pub fn track_request(&self) -> PendingRequest<'_> {
+        *lock(&self.pending) += 1;
+        PendingRequest(self)
     }
 }
 
-impl Drop for Open<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.open) -= 1;
-        self.0.closed.notify_all();
+        *lock(&self.0.pending) -= 1;
+        self.0.finished.notify_all();
     }
 }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use rlcore::{SavedEmbeddings, ensure_input};
 
 use crate::architecture::Architecture;
-use crate::weights::Weights;
+use crate::weights::WeightLoader;
 use crate::weights::shard::{self, Entry};
 
 const NAMES: [&str; 2] = ["model.embed_tokens.weight", "lm_head.weight"];
@@ -15,20 +15,21 @@ const NAMES: [&str; 2] = ["model.embed_tokens.weight", "lm_head.weight"];
 pub(crate) struct Embeddings {
     base: [Option<Entry>; 2],
     used: [Option<Entry>; 2],
-    /// Those of the adapter that differ from the base's.
+    /// The adapter's matrices that differ from the base model's.
     pub replaced: Option<SavedEmbeddings>,
 }
 
 impl Embeddings {
-    /// Puts the right two into `weights`, and unties `shape` if they differ, as transformers does.
+    /// Points `weights` at the embedding and the head to use. If the two differ it unties `shape`,
+    /// as transformers does.
     pub fn choose(
-        weights: &mut Weights,
+        weights: &mut WeightLoader,
         shape: &mut Architecture,
         saved: Option<&SavedEmbeddings>,
     ) -> Result<Self> {
         let mut base = NAMES.map(|name| weights.entry(name).cloned());
         if shape.tied {
-            // Stored runs know such a model by a fingerprint without its head.
+            // The fingerprints in stored runs leave out a tied model's head.
             weights.unhashed = Some(NAMES[1]);
             let shared = base.iter().flatten().next().cloned();
             base = base.map(|entry| entry.or(shared.clone()));
@@ -57,7 +58,7 @@ impl Embeddings {
         Ok(Self { base, used, replaced })
     }
 
-    /// Refuses another adapter unless it goes with the two that are loaded.
+    /// Refuses an adapter that needs another embedding or head than the loaded ones.
     pub fn check(&self, saved: Option<&SavedEmbeddings>) -> Result<()> {
         for (index, (_, entry)) in saved_entries(saved)?.iter().enumerate() {
             ensure_input!(
@@ -71,7 +72,7 @@ impl Embeddings {
     }
 }
 
-/// PEFT's name of each of the two, and its place in the adapter's file.
+/// PEFT's names for the embedding and the head, each with its entry in the adapter's file.
 fn saved_entries(saved: Option<&SavedEmbeddings>) -> Result<[(String, Option<Entry>); 2]> {
     let mut entries =
         saved.map(|saved| shard::entries(&saved.file)).transpose()?.unwrap_or_default();

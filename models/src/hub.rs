@@ -47,7 +47,7 @@ impl Files {
         })
     }
 
-    /// Those of its files that are on this machine.
+    /// The local folder that holds its files downloaded so far.
     pub fn local(&self) -> Result<Self> {
         let mut folder = self.required("config.json")?;
         folder.pop();

@@ -1,9 +1,9 @@
-//! The adapter on the device, and its passage to and from PEFT's names and shapes.
+//! The LoRA adapter on the device, and its conversion to and from PEFT's names and shapes.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kernels::{Failure, Parameters, Processor, Update};
+use kernels::{DeviceError, Parameters, Processor, Update};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
@@ -11,14 +11,14 @@ use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
 use crate::architecture::Architecture;
 use crate::block::Updates;
 
-/// A low-rank update of every linear layer of every block, as the products want it. It never changes,
-/// so the sampler and the learner share it.
+/// The low-rank update of every linear layer, in the kernels' layout. It is immutable, so the
+/// sampler and the learner share it.
 pub(crate) struct Lora(Vec<Update>);
 
 /// The adapter that a run starts with. `A` is uniform, as PEFT has it, and `B` is 0.
 ///
-/// It computes what `initial` does, if that is given: its matrices fill the first ranks, rescaled to
-/// the run's alpha, and layers that it leaves alone start fresh.
+/// With `initial`, the result is equivalent to that adapter: its matrices fill the first ranks,
+/// rescaled to the run's alpha, and layers that it lacks start fresh.
 pub(crate) fn initialize(
     shape: &Architecture,
     lora: &config::Lora,
@@ -97,7 +97,11 @@ pub(crate) fn download(parameters: &Parameters, shape: &Architecture) -> Result<
 }
 
 impl Lora {
-    pub fn new(processor: &Processor, weights: &Parameters, alpha: f64) -> Result<Self, Failure> {
+    pub fn new(
+        processor: &Processor,
+        weights: &Parameters,
+        alpha: f64,
+    ) -> Result<Self, DeviceError> {
         weights.updates(processor, (alpha / weights.rank() as f64) as f32).map(Self)
     }
 

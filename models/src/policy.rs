@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::adamw::Moments;
 use crate::architecture::{Architecture, describe};
-use crate::decoder::{Decoder, LEAST_CHUNK};
-use crate::device::{self, retriable};
+use crate::decoder::{Decoder, MIN_CHUNK};
+use crate::device::{self, retryable};
 use crate::embeddings::Embeddings;
 use crate::fingerprint::Hashes;
 use crate::lora::{self, Lora};
@@ -30,7 +30,7 @@ use crate::weights::WeightLoader;
 const OPTIMIZER: &str = "optimizer.json";
 const MEAN: &str = "optimizer_mean.safetensors";
 const VARIANCE: &str = "optimizer_variance.safetensors";
-/// After each so many updates, the planned sizes get another try.
+/// After running out of memory, the planned sizes are tried again at this interval.
 const RECOVERY_UPDATES: u64 = 8;
 
 /// The `model.decoder` table. The model's settings stand in `model` itself.
@@ -63,7 +63,7 @@ struct DecoderPolicy {
     planned: Sizes,
     /// Less than planned, for a while after memory has run out.
     sizes: Sizes,
-    /// Those of the newest pass.
+    /// The rows of the latest pass.
     last_rows: AtomicUsize,
 }
 
@@ -95,7 +95,8 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let plan = plan_for(&shape)?;
         announce(&processor, &why, &plan, cx.config);
         let chunk = plan.sizes.chunk_tokens;
-        let decoder = processor.lasting(|| Decoder::load(&mut weights, shape, embeddings, chunk));
+        let decoder =
+            processor.persistent(|| Decoder::load(&mut weights, shape, embeddings, chunk));
         let decoder = Arc::new(decoder?);
         processor.release();
         let hashes = Hashes { weights: weights.finish()?, tokenizer: template.hash };
@@ -139,19 +140,20 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(Vec::new());
         }
-        let _turn = self.decoder.turns.take_last();
+        let _lock = self.decoder.device_lock.lock_after_sampling();
         self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
         let lora = match weights {
             Weights::Reference => self.reference.clone(),
             _ => Some(self.current()?),
         };
         let layers = self.decoder.shape.layers;
-        let known = lora.as_ref().and_then(|lora| self.sampler.recall(batch, lora, layers));
+        let cached =
+            lora.as_ref().and_then(|lora| self.sampler.cached_activations(batch, lora, layers));
         let forward = self
             .decoder
             .processor
-            .pass(|| self.decoder.forward(batch, lora.as_deref(), None, known))?;
-        let logprobs = column(&kernels::read(&forward.scored.scores).map_err(retriable)?, 0);
+            .pass(|| self.decoder.forward(batch, lora.as_deref(), None, cached))?;
+        let logprobs = column(&kernels::read(&forward.scored.scores).map_err(retryable)?, 0);
         ensure!(
             logprobs.iter().all(|value| value.is_finite()),
             NotFinite("the model's log-probs".into())
@@ -167,14 +169,14 @@ impl Policy for DecoderPolicy {
         if batch.targets.is_empty() {
             return Ok(());
         }
-        let (decoder, _turn) = (&self.decoder, self.decoder.turns.take_last());
+        let (decoder, _lock) = (&self.decoder, self.decoder.device_lock.lock_after_sampling());
         self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
-        let (lora, keep) = (self.current()?, self.sizes.save_for_backward(decoder, batch));
-        let known = self.sampler.recall(batch, &lora, 0);
+        let (lora, save) = (self.current()?, self.sizes.save_for_backward(decoder, batch));
+        let cached = self.sampler.cached_activations(batch, &lora, 0);
         let forward =
-            decoder.processor.pass(|| decoder.forward(batch, Some(&lora), Some(keep), known))?;
+            decoder.processor.pass(|| decoder.forward(batch, Some(&lora), Some(save), cached))?;
         // The loss has a few numbers for each token, so the host computes it.
-        let scores = kernels::read(&forward.scored.scores).map_err(retriable)?;
+        let scores = kernels::read(&forward.scored.scores).map_err(retryable)?;
         let [logprobs, entropy] =
             [0, 1].map(|at| Tensor::from_floats(column(&scores, at).as_slice(), &Device::flex()));
         let Scores { logprobs, entropy } = loss(Scores { logprobs, entropy })?;
@@ -193,7 +195,7 @@ impl Policy for DecoderPolicy {
             decoder.backward(forward, &lora, grad, sums);
             sums.check()
         });
-        checked.map_err(retriable)
+        checked.map_err(retryable)
     }
 
     fn micro_batch_tokens(&self) -> usize {
@@ -201,7 +203,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn shrink(&mut self) -> bool {
-        let _turn = self.decoder.turns.take();
+        let _lock = self.decoder.device_lock.lock();
         self.gradient = None;
         self.decoder.processor.release();
         if self.sizes.activation_bytes > 0 {
@@ -210,17 +212,17 @@ impl Policy for DecoderPolicy {
         }
         // The limit may be far above what the batches have.
         let before = self.sizes.micro_batch_tokens.min(self.last_rows.load(Ordering::Relaxed));
-        self.sizes.micro_batch_tokens = (before / 2).max(before.min(LEAST_CHUNK));
+        self.sizes.micro_batch_tokens = (before / 2).max(before.min(MIN_CHUNK));
         self.decoder.shrink() || self.sizes.micro_batch_tokens < before
     }
 
     fn make_room(&self) {
-        let _turn = self.decoder.turns.take();
+        let _lock = self.decoder.device_lock.lock();
         self.decoder.processor.make_room();
     }
 
     fn gradients(&self) -> Result<Matrices> {
-        let _turn = self.decoder.turns.take();
+        let _lock = self.decoder.device_lock.lock();
         match &self.gradient {
             Some(gradient) => lora::download(gradient, &self.decoder.shape),
             None => lora::download(&self.weights.zeros_like(), &self.decoder.shape),
@@ -228,12 +230,12 @@ impl Policy for DecoderPolicy {
     }
 
     fn set_gradients(&mut self, gradients: &Matrices) -> Result<()> {
-        self.gradient = Some(self.shaped(gradients)?);
+        self.gradient = Some(self.upload(gradients)?);
         Ok(())
     }
 
     fn step(&mut self, optimizer: &AdamW) -> Result<f64> {
-        let _turn = self.decoder.turns.take();
+        let _lock = self.decoder.device_lock.lock();
         if self.moments.is_some() && self.updates().is_multiple_of(RECOVERY_UPDATES) {
             self.sizes = self.planned;
             self.decoder.set_chunk(self.planned.chunk_tokens);
@@ -247,7 +249,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn adapter(&self) -> Result<Adapter> {
-        let (Model { name, lora, .. }, _turn) = (&self.model, self.decoder.turns.take());
+        let (Model { name, lora, .. }, _lock) = (&self.model, self.decoder.device_lock.lock());
         let matrices = lora::download(&self.weights, &self.decoder.shape)?;
         let mut adapter = Adapter::new(name, lora.rank, lora.alpha, matrices);
         adapter.embeddings.clone_from(&self.decoder.embeddings.replaced);
@@ -255,7 +257,7 @@ impl Policy for DecoderPolicy {
     }
 
     fn publish(&self, version: u64) -> Result<bool> {
-        let _turn = self.decoder.turns.take();
+        let _lock = self.decoder.device_lock.lock();
         let norm = self.decoder.processor.pass(|| self.weights.norm())?;
         ensure!(norm.is_finite(), NotFinite("the updated adapter".into()));
         self.sampler.replace(version, || self.current())?;
@@ -265,7 +267,7 @@ impl Policy for DecoderPolicy {
     fn load(&mut self, adapter: &Adapter) -> Result<()> {
         self.decoder.embeddings.check(adapter.embeddings.as_ref())?;
         (self.gradient, self.current) = (None, OnceLock::new());
-        self.weights = self.shaped(&adapter.weights)?;
+        self.weights = self.upload(&adapter.weights)?;
         Ok(())
     }
 
@@ -290,7 +292,7 @@ impl Policy for DecoderPolicy {
         let state = OptimizerState { updates: self.updates() };
         std::fs::write(folder.join(OPTIMIZER), serde_json::to_string(&state)?)?;
         if let Some(moments) = &self.moments {
-            let _turn = self.decoder.turns.take();
+            let _lock = self.decoder.device_lock.lock();
             lora::download(&moments.mean, &self.decoder.shape)?.write(&folder.join(MEAN))?;
             lora::download(&moments.variance, &self.decoder.shape)?
                 .write(&folder.join(VARIANCE))?;
@@ -300,7 +302,7 @@ impl Policy for DecoderPolicy {
 
     fn restore(&mut self, adapter: &Adapter, folder: &Path) -> Result<()> {
         let OptimizerState { updates } = text::read_json(&folder.join(OPTIMIZER))?;
-        let read = |file: &str| self.shaped(&Matrices::read(&folder.join(file))?);
+        let read = |file: &str| self.upload(&Matrices::read(&folder.join(file))?);
         let moments = (updates > 0)
             .then(|| anyhow::Ok(Moments { updates, mean: read(MEAN)?, variance: read(VARIANCE)? }));
         self.moments = moments.transpose()?;
@@ -309,13 +311,13 @@ impl Policy for DecoderPolicy {
 }
 
 impl DecoderPolicy {
-    /// The caller holds the device's turn.
+    /// The caller holds the device lock.
     fn current(&self) -> Result<Arc<Lora>> {
         if let Some(lora) = self.current.get() {
             return Ok(lora.clone());
         }
         let lora = Lora::new(&self.decoder.processor, &self.weights, self.model.lora.alpha);
-        let lora = lora.map_err(retriable)?;
+        let lora = lora.map_err(retryable)?;
         Ok(self.current.get_or_init(|| Arc::new(lora)).clone())
     }
 
@@ -323,8 +325,8 @@ impl DecoderPolicy {
         self.moments.as_ref().map_or(0, |moments| moments.updates)
     }
 
-    fn shaped(&self, matrices: &Matrices) -> Result<Parameters> {
-        let _turn = self.decoder.turns.take();
+    fn upload(&self, matrices: &Matrices) -> Result<Parameters> {
+        let _lock = self.decoder.device_lock.lock();
         lora::upload(&self.decoder.processor, &self.decoder.shape, matrices, self.model.lora.rank)
     }
 }
@@ -332,13 +334,14 @@ impl DecoderPolicy {
 fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Config) {
     tracing::info!("running on {processor}, since {why}");
     if processor.is_gpu() {
-        let kernels = if processor.is_tuned() { "the tensor-core" } else { "the portable" };
+        let kernels =
+            if processor.uses_tensor_cores() { "the tensor-core" } else { "the portable" };
         tracing::info!("this model runs on {kernels} kernels");
     }
     if !config.memory.learns {
         return;
     }
-    tracing::info!("{}", plan.verdict());
+    tracing::info!("{}", plan.summary());
     let tokens = plan.sizes.micro_batch_tokens;
     if tokens < config.train.micro_batch_tokens {
         tracing::warn!(
@@ -353,7 +356,7 @@ fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Conf
     }
 }
 
-/// One of the three numbers that each target has in a pass's scores.
+/// One column of a pass's scores: the log-prob, the entropy or the log-sum-exp.
 fn column(scores: &[f32], at: usize) -> Vec<f32> {
     scores.iter().skip(at).step_by(3).copied().collect()
 }

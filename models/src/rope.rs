@@ -80,7 +80,8 @@ impl RopeConfig {
                 if self.truncate != Some(false) {
                     (first, last) = (first.floor(), last.ceil());
                 }
-                let (first, last) = (first.max(0.0), last.min(size as f64 - 1.0));
+                let first = first.max(0.0);
+                let last = last.min(size as f64 - 1.0);
                 Box::new(move |pair| (pair as f64 - first) / (last - first).max(1e-3))
             }
             other => bail!("{}", unknown_name("RoPE scaling", other, KINDS)),
@@ -90,8 +91,8 @@ impl RopeConfig {
             let share = slowed(pair).clamp(0.0, 1.0);
             (plain(pair) * (1.0 - share + share / factor)) as f32
         };
-        let (frequencies, identity) =
-            ((0..size / 2).map(scaled).collect(), format!("{kind} {theta} {factor}"));
+        let frequencies = (0..size / 2).map(scaled).collect();
+        let identity = format!("{kind} {theta} {factor}");
         Ok((Rope { frequencies, gain: gain as f32, identity }, context))
     }
 }

@@ -3,7 +3,9 @@
 # The tasks of each set on which the two sides may differ, by the reason.
 DEFECTS = {
     "humaneval+": {
-        "EvalPlus 0.3.1 does not count a right root, and so fails every answer": ["HumanEval/32"],
+        "EvalPlus 0.3.1 does not count a right root, and so fails every completion": [
+            "HumanEval/32"
+        ],
     },
     "mbxp-python": {
         "the function is named `check`, so the test's own `check` replaces it": [
@@ -14,8 +16,8 @@ DEFECTS = {
 }
 
 
-def explanation(set_name, answer, verdict):
+def explanation(set_name, completion, verdict):
     if verdict["status"] == "fault":
         return None
     reasons = DEFECTS.get(set_name, {})
-    return next((reason for reason, ids in reasons.items() if answer.problem.id in ids), None)
+    return next((reason for reason, ids in reasons.items() if completion.problem.id in ids), None)

@@ -29,9 +29,9 @@ class Mbxp(TaskSet):
     def problems(self):
         return [Problem(row["task_id"], row, row["canonical_solution"]) for row in self.rows()]
 
-    def passes(self, answer):
-        row = answer.problem.row
-        return self.runs(row["prompt"] + answer.code + row["test"])
+    def passes(self, completion):
+        row = completion.problem.row
+        return self.runs(row["prompt"] + completion.code + row["test"])
 
     def runs(self, program):
         raise NotImplementedError
@@ -73,11 +73,11 @@ class Go(Mbxp):
     def runs(self, program):
         return succeeds({"main.go": program}, ["go", "run", "main.go"], seconds=SECONDS)
 
-    def excuse(self, answer, verdict):
+    def excuse(self, completion, verdict):
         """Runs it again with just the imports that it uses."""
-        row = answer.problem.row
+        row = completion.problem.row
         head, rest = row["prompt"].split("\n)\n", 1)
-        rest += answer.code + row["test"]
+        rest += completion.code + row["test"]
         code = re.sub(r"//.*", "", rest)
         known = {*self.packages, *re.findall(r'"(.+)"', head)}
         used = [path for path in known if re.search(rf"\b{path.split('/')[-1]}\.", code)]

@@ -43,11 +43,11 @@ class HumanEvalPlus(TaskSet):
             self.latest = row, truth
         return self.latest[1]
 
-    def passes(self, answer):
-        row = answer.problem.row
+    def passes(self, completion):
+        row = completion.problem.row
         with self.lock:
             for inputs, outputs, seconds in self.truth(row):
-                given = self.dataset, answer.code, inputs, row["entry_point"], outputs
+                given = self.dataset, completion.code, inputs, row["entry_point"], outputs
                 if untrusted_check(*given, row["atol"], seconds, fast_check=True)[0] != PASS:
                     return False
         return True
@@ -67,9 +67,9 @@ class MbxpPython(TaskSet):
         rows = self.rows()
         return [Problem(r["task_id"], r, r["canonical_solution"], r["prompt"]) for r in rows]
 
-    def passes(self, answer):
-        row = answer.problem.row
-        return runs(f"{answer.code}\n{row['test']}\ncheck({row['entry_point']})\n", seconds=3)
+    def passes(self, completion):
+        row = completion.problem.row
+        return runs(f"{completion.code}\n{row['test']}\ncheck({row['entry_point']})\n", seconds=3)
 
 
 class LeetCode(TaskSet):
@@ -78,14 +78,16 @@ class LeetCode(TaskSet):
     def problems(self):
         return [Problem(row["task_id"], row, row["completion"]) for row in self.rows()]
 
-    def passes(self, answer, seconds=10):
-        row = answer.problem.row
-        program = f"{row['prompt']}\n{answer.code}\n{row['test']}\ncheck({row['entry_point']})\n"
+    def passes(self, completion, seconds=10):
+        row = completion.problem.row
+        program = (
+            f"{row['prompt']}\n{completion.code}\n{row['test']}\ncheck({row['entry_point']})\n"
+        )
         return succeeds({"main.py": program}, [sys.executable, "main.py"], seconds=seconds)
 
-    def excuse(self, answer, verdict):
-        is_slow = answer.kind == "reference" and verdict["status"] == "ok"
-        if is_slow and self.passes(answer, seconds=120):
+    def excuse(self, completion, verdict):
+        is_slow = completion.kind == "reference" and verdict["status"] == "ok"
+        if is_slow and self.passes(completion, seconds=120):
             return "the reference needs more than 10 s, and Temper's limit follows the reference"
         return None
 
@@ -100,10 +102,10 @@ class KodCode(TaskSet):
             rows.setdefault(row["question_id"], row)
         return [Problem(name, row, row["solution"]) for name, row in rows.items()]
 
-    def passes(self, answer):
+    def passes(self, completion):
         # Its pipeline writes this line before every test file.
-        tests = "from solution import *\n\n" + answer.problem.row["test_code"]
-        files = {"solution.py": answer.code, "test_solution.py": tests}
+        tests = "from solution import *\n\n" + completion.problem.row["test_code"]
+        files = {"solution.py": completion.code, "test_solution.py": tests}
         return succeeds(files, [sys.executable, "-m", "pytest", "-qx"], seconds=30)
 
 

@@ -1,6 +1,6 @@
-"""Grades the same answers with `temper grade` and with each set's own harness, and compares.
+"""Grades the same completions with `temper grade` and with each set's own harness, and compares.
 
-The answers are each task's reference, mutants of it, and any samples from a model. It fails on a
+The completions are each task's reference, mutants of it, and any samples from a model. It fails on a
 difference that `known.py` does not explain. The other side runs them with no sandbox.
 """
 
@@ -19,12 +19,12 @@ import mbxp_sets
 import python_sets
 from known import explanation
 from mutants import mutants
-from sets import Answer
+from sets import Completion
 
 SETS = {kind.name: kind for kind in python_sets.SETS + mbxp_sets.SETS}
 
 
-def answers_to(task_set, arguments):
+def completions_for(task_set, arguments):
     samples = defaultdict(list)
     for name, file in arguments.samples:
         if name == task_set.name:
@@ -34,19 +34,22 @@ def answers_to(task_set, arguments):
     chosen = random.Random(0).sample(chosen, min(arguments.tasks or len(chosen), len(chosen)))
     for problem in chosen:
         if problem.reference:
-            yield Answer(problem, "reference", problem.start + problem.reference)
+            yield Completion(problem, "reference", problem.start + problem.reference)
             for mutant in mutants(problem.reference, arguments.mutants, seed=problem.id):
-                yield Answer(problem, "mutant", problem.start + mutant)
+                yield Completion(problem, "mutant", problem.start + mutant)
         for row in samples[problem.id]:
             code = row["solution"] if "solution" in row else problem.start + row["completion"]
             if code:
-                yield Answer(problem, "sample", code)
+                yield Completion(problem, "sample", code)
 
 
-def grade(temper, task_set, answers):
+def grade(temper, task_set, completions):
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "answers.jsonl")
-        rows = ({"task_id": answer.problem.id, task_set.key: answer.code} for answer in answers)
+        file = Path(folder, "completions.jsonl")
+        rows = (
+            {"task_id": completion.problem.id, task_set.key: completion.code}
+            for completion in completions
+        )
         file.write_text("".join(json.dumps(row) + "\n" for row in rows))
         command = [temper, "grade", "--json", "--tasks", task_set.path, "--completions", file]
         printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -55,22 +58,24 @@ def grade(temper, task_set, answers):
 
 def compare(task_set, arguments):
     """Prints each difference and a summary, and returns how many have no explanation."""
-    answers = list(answers_to(task_set, arguments))
-    ours = grade(arguments.temper, task_set, answers)
+    completions = list(completions_for(task_set, arguments))
+    ours = grade(arguments.temper, task_set, completions)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        theirs = list(pool.map(task_set.passes, answers))
+        theirs = list(pool.map(task_set.passes, completions))
     differences = unexplained = 0
-    for answer, verdict, passes in zip(answers, ours, theirs, strict=True):
+    for completion, verdict, passes in zip(completions, ours, theirs, strict=True):
         if (verdict["status"] == "ok") != passes or verdict["status"] in ("fault", "set_aside"):
-            reason = explanation(task_set.name, answer, verdict) or task_set.excuse(answer, verdict)
+            reason = explanation(task_set.name, completion, verdict) or task_set.excuse(
+                completion, verdict
+            )
             differences += 1
             unexplained += reason is None
-            print(f"{task_set.name} {answer.problem.id}, {answer.kind}: ", end="")
-            print(reason or f"{verdict['status']} here ({verdict['detail']})\n{answer.code}")
-    kinds = [answer.kind for answer in answers]
+            print(f"{task_set.name} {completion.problem.id}, {completion.kind}: ", end="")
+            print(reason or f"{verdict['status']} here ({verdict['detail']})\n{completion.code}")
+    kinds = [completion.kind for completion in completions]
     counts = ", ".join(f"{kinds.count(kind)} {kind}s" for kind in dict.fromkeys(kinds))
     print(
-        f"{task_set.name}: {len(answers)} answers ({counts}), {sum(theirs)} pass, "
+        f"{task_set.name}: {len(completions)} completions ({counts}), {sum(theirs)} pass, "
         f"{differences} differ, {unexplained} unexplained",
         flush=True,
     )

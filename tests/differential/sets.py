@@ -13,12 +13,12 @@ class Problem:
     id: str
     row: dict
     reference: str | None
-    # What stands before the reference in a whole answer.
+    # What stands before the reference in a whole completion.
     start: str = ""
 
 
 @dataclass
-class Answer:
+class Completion:
     problem: Problem
     kind: str
     code: str
@@ -26,7 +26,7 @@ class Answer:
 
 class TaskSet:
     name: str
-    # Under which an answer goes to `temper grade`.
+    # Under which a completion goes to `temper grade`.
     key = "solution"
 
     def __init__(self, path):
@@ -43,11 +43,11 @@ class TaskSet:
         """A `Problem` for each row, with the id that Temper gives it."""
         raise NotImplementedError
 
-    def passes(self, answer):
-        """Whether the set's own harness, or a plain run, accepts an `Answer`."""
+    def passes(self, completion):
+        """Whether the set's own harness, or a plain run, accepts a `Completion`."""
         raise NotImplementedError
 
-    def excuse(self, answer, verdict):
+    def excuse(self, completion, verdict):
         """The defect that explains a difference, where it is not one of particular tasks, if any."""
 
 

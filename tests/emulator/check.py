@@ -34,7 +34,7 @@ BUGS = [
 ]
 
 
-class Card:
+class Gpu:
     """The driver, with a stream, an input buffer and an output buffer."""
 
     def __init__(self) -> None:
@@ -77,73 +77,73 @@ class Card:
         self.call("cuLaunchKernel", kernel, *shape, self.stream, arguments, None)
 
 
-def product(card: Card) -> None:
+def product(gpu: Gpu) -> None:
     values = [(index * index * 7 + index // 5) % 17 - 8 for index in range(384)]
-    card.upload(b"".join(struct.pack("<f", value)[2:] for value in values))
-    card.launch("product")
+    gpu.upload(b"".join(struct.pack("<f", value)[2:] for value in values))
+    gpu.launch("product")
     expected = [
         1 + sum(values[16 * row + k] * values[256 + 8 * k + column] for k in range(16))
         for row in range(16)
         for column in range(8)
     ]
-    assert card.read("128f") == expected, "wrong product"
+    assert gpu.read("128f") == expected, "wrong product"
 
 
-def scalars(card: Card) -> None:
-    card.launch("scalars")
+def scalars(gpu: Gpu) -> None:
+    gpu.launch("scalars")
     # The low half of the fma is a tie but for its tiny addend. The counter wraps from poison.
     expected = [0x00FF6611, 0xEA, 0x3F803F82, 0x40E03FC5, 5, 10, 0, 1]
-    assert card.read("8I") == expected, card.read("8I")
+    assert gpu.read("8I") == expected, gpu.read("8I")
 
 
-def banks(card: Card) -> None:
-    card.launch("banks")
+def banks(gpu: Gpu) -> None:
+    gpu.launch("banks")
 
 
-def swap(card: Card) -> None:
-    card.launch("swap", threads=64, blocks=2)
+def swap(gpu: Gpu) -> None:
+    gpu.launch("swap", threads=64, blocks=2)
 
 
-def pool(card: Card) -> None:
-    card.call("cuMemPoolSetAttribute", None, 4, byref(c_uint64(2**64 - 1)))
-    card.call("cuMemFreeAsync", card.allocate(40 << 20), card.stream)
-    card.call("cuCtxSynchronize")
-    assert card.free_mib() == 23
-    card.allocate(30 << 20)
-    assert card.free_mib() == 23
-    card.call("cuMemPoolTrimTo", None, c_uint64(0))
-    assert card.free_mib() == 33
-    assert card.driver.cuMemAlloc_v2(byref(c_uint64()), c_uint64(34 << 20)) == OUT_OF_MEMORY
+def pool(gpu: Gpu) -> None:
+    gpu.call("cuMemPoolSetAttribute", None, 4, byref(c_uint64(2**64 - 1)))
+    gpu.call("cuMemFreeAsync", gpu.allocate(40 << 20), gpu.stream)
+    gpu.call("cuCtxSynchronize")
+    assert gpu.free_mib() == 23
+    gpu.allocate(30 << 20)
+    assert gpu.free_mib() == 23
+    gpu.call("cuMemPoolTrimTo", None, c_uint64(0))
+    assert gpu.free_mib() == 33
+    assert gpu.driver.cuMemAlloc_v2(byref(c_uint64()), c_uint64(34 << 20)) == OUT_OF_MEMORY
 
 
-def replay_after_free(card: Card) -> None:
+def replay_after_free(gpu: Gpu) -> None:
     graph = c_void_p()
-    card.call("cuStreamBeginCapture_v2", card.stream, 0)
-    swap(card)
-    card.call("cuStreamEndCapture", card.stream, byref(graph))
-    card.call("cuMemFreeAsync", card.input, card.stream)
-    card.call("cuGraphLaunch", graph, card.stream)
+    gpu.call("cuStreamBeginCapture_v2", gpu.stream, 0)
+    swap(gpu)
+    gpu.call("cuStreamEndCapture", gpu.stream, byref(graph))
+    gpu.call("cuMemFreeAsync", gpu.input, gpu.stream)
+    gpu.call("cuGraphLaunch", graph, gpu.stream)
 
 
-def upload_in_capture(card: Card) -> None:
-    card.call("cuStreamBeginCapture_v2", card.stream, 0)
-    card.upload(b"1234")
+def upload_in_capture(gpu: Gpu) -> None:
+    gpu.call("cuStreamBeginCapture_v2", gpu.stream, 0)
+    gpu.upload(b"1234")
 
 
-def aliased(card: Card) -> None:
-    card.input = card.output
-    swap(card)
+def aliased(gpu: Gpu) -> None:
+    gpu.input = gpu.output
+    swap(gpu)
 
 
-def too_many_threads(card: Card) -> None:
-    card.launch("swap", threads=128)
+def too_many_threads(gpu: Gpu) -> None:
+    gpu.launch("swap", threads=128)
 
 
-def too_much_shared(card: Card) -> None:
-    card.launch("swap", shared=49 << 10)
+def too_much_shared(gpu: Gpu) -> None:
+    gpu.launch("swap", shared=49 << 10)
 
 
-def expect(case: Callable[[Card], None], failure: str = "", **variables: str) -> None:
+def expect(case: Callable[[Gpu], None], failure: str = "", **variables: str) -> None:
     """The case passes, or fails with these words."""
     settings = {f"EMULATOR_{name.upper()}": value for name, value in variables.items()}
     command = [sys.executable, __file__, case.__name__]
@@ -154,7 +154,7 @@ def expect(case: Callable[[Card], None], failure: str = "", **variables: str) ->
         sys.exit(f"{case.__name__} {settings}: expected {failure or 'success'}\n{run.stderr}")
 
 
-def counts(case: Callable[[Card], None]) -> list[int]:
+def counts(case: Callable[[Gpu], None]) -> list[int]:
     """Launches, MMAs, bytes read and written, shared accesses and bank conflicts."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "report.json")
@@ -185,6 +185,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        globals()[sys.argv[1]](Card())
+        globals()[sys.argv[1]](Gpu())
     else:
         main()

@@ -34,7 +34,8 @@ pub fn on_emulator(body: impl FnOnce()) {
     if env::var_os(INSIDE).is_some() {
         return body();
     }
-    let (test, cache) = (std::thread::current(), TempDir::new().unwrap());
+    let test = std::thread::current();
+    let cache = TempDir::new().unwrap();
     let mut command = Command::new(script("emulate.sh"));
     command.arg(env::current_exe().unwrap()).arg(test.name().unwrap());
     command.args(["--exact", "--include-ignored", "--nocapture"]).env(INSIDE, "1");

@@ -98,8 +98,8 @@ fn track<B: Backend, C: CheckpointStrategy, const N: usize>(
     out: FloatTensor<B>,
     pull: impl FnOnce([FloatTensor<B>; N], FloatTensor<B>) -> [FloatTensor<B>; N] + Send + 'static,
 ) -> FloatTensor<Autodiff<B, C>> {
-    let (nodes, kept) =
-        (inputs.each_ref().map(|input| input.node()), inputs.map(|input| input.into_primitive()));
+    let nodes = inputs.each_ref().map(|input| input.node());
+    let kept = inputs.map(|input| input.into_primitive());
     let pullback = Pullback::<B, N>(Box::new(|grad| pull(kept, grad)));
     pullback.prepare::<C>(nodes).compute_bound().stateless(out)
 }

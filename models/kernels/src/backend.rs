@@ -6,7 +6,7 @@ use burn::tensor::Tensor;
 
 use crate::{Heads, Layout, Nf4};
 
-/// How one row draws its token.
+/// The sampling parameters of one row.
 #[derive(Clone, Copy, Debug)]
 pub struct Draw {
     /// 0 takes the likeliest token.
@@ -30,12 +30,12 @@ pub struct Targets {
     pub piece: usize,
 }
 
-/// The numbers of one AdamW update, with the clip and the corrections for bias worked in.
+/// The coefficients of one AdamW update, with gradient clipping and bias correction folded in.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamStep {
-    /// What is left of the mean, and of the variance.
+    /// The decay rates of the mean and of the variance.
     pub betas: [f32; 2],
-    /// What they get of the gradient, and of its square.
+    /// The weights of the gradient in the mean, and of its square in the variance.
     pub gains: [f32; 2],
     /// Divides the variance.
     pub variance_bias: f32,
@@ -43,11 +43,11 @@ pub struct AdamStep {
     pub epsilon: f32,
     /// Multiplies the mean.
     pub rate: f32,
-    /// What is left of a weight.
+    /// Multiplies each weight: the decoupled weight decay.
     pub decay: f32,
 }
 
-/// A [`Weight`](crate::Weight)'s data, in whatever order its backend likes.
+/// A [`Weight`](crate::Weight)'s data, in its backend's own layout.
 #[derive(Clone, Debug, ExtensionType)]
 pub(crate) enum Frozen<B: Backend> {
     Dense(FloatTensor<B>),
@@ -89,7 +89,8 @@ pub(crate) trait Forward: Backend {
     ) -> FloatTensor<Self>;
 }
 
-/// Their backward halves, and what has no gradient. `like` only says which device and type are meant.
+/// Their backward passes, and the operations with no gradient. `like` only gives the device and
+/// type.
 #[backend_extension(Flex, Cube: cfg(feature = "gpu"))]
 pub(crate) trait Kernels: Backend {
     fn frozen_linear_backward(
@@ -147,7 +148,8 @@ pub(crate) trait Kernels: Backend {
     fn add_at(sums: FloatTensor<Self>, start: usize, term: FloatTensor<Self>) -> FloatTensor<Self>;
     /// The norms of some pieces that make up a flat tensor.
     fn partial_norms(values: FloatTensor<Self>) -> FloatTensor<Self>;
-    /// The first three, updated. On a GPU that is in place, whoever else holds them.
+    /// Returns the updated weights, mean and variance. A GPU updates them in place, even if they
+    /// are shared.
     fn adamw(
         weights: FloatTensor<Self>,
         mean: FloatTensor<Self>,

@@ -2,17 +2,17 @@
 
 use std::fmt;
 
-/// Why a device has no result.
+/// Why work on a device failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Failure {
+pub enum DeviceError {
     /// Less work at a time may succeed.
     OutOfMemory,
     /// The device's message.
     Other(String),
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for DeviceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OutOfMemory => f.write_str("the device ran out of memory"),
@@ -21,4 +21,4 @@ impl fmt::Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for DeviceError {}

@@ -5,7 +5,7 @@ use burn::tensor::{DType, Tensor};
 use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
 
 use crate::backend::{Forward, Frozen, Kernels, attend_once, raw};
-use crate::{AdamStep, Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
+use crate::{AdamStep, DeviceError, Draw, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
@@ -150,8 +150,8 @@ pub(crate) fn draw_numbers(draws: &[Draw]) -> Vec<[f32; 4]> {
 }
 
 /// The buffer of a tensor that is on a GPU.
-pub(crate) fn on_card<const D: usize>(tensor: &Tensor<D>) -> Buffer {
-    buffer(raw(tensor)).expect("a card's kernels are given the card's tensors")
+pub(crate) fn gpu_buffer<const D: usize>(tensor: &Tensor<D>) -> Buffer {
+    buffer(raw(tensor)).expect("a GPU's kernels are given the GPU's tensors")
 }
 
 /// The tensor's buffer, if it is on a GPU.
@@ -166,14 +166,16 @@ fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
 
 fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets) -> Output<'a> {
     let Targets { ref tokens, temperature, piece } = *targets;
-    Output { weight, vocabulary, targets: tokens, temperature, most: piece }
+    Output { weight, vocabulary, targets: tokens, temperature, max_rows: piece }
 }
 
-pub(crate) fn check_raw(tensors: impl IntoIterator<Item = DispatchTensor>) -> Result<(), Failure> {
+pub(crate) fn check_raw(
+    tensors: impl IntoIterator<Item = DispatchTensor>,
+) -> Result<(), DeviceError> {
     check_buffers(&Vec::from_iter(tensors.into_iter().filter_map(buffer)))
 }
 
-pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), Failure> {
+pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), DeviceError> {
     cubes::failure(buffers).map_or(Ok(()), |failure| Err(failure.into()))
 }
 
@@ -189,11 +191,11 @@ pub(crate) fn sequences(layout: &Layout) -> impl Iterator<Item = (usize, Vec<u32
     })
 }
 
-impl From<cubes::Failure> for Failure {
-    fn from(failure: cubes::Failure) -> Self {
+impl From<cubes::DeviceError> for DeviceError {
+    fn from(failure: cubes::DeviceError) -> Self {
         match failure {
-            cubes::Failure::OutOfMemory => Self::OutOfMemory,
-            cubes::Failure::Other(message) => Self::Other(message),
+            cubes::DeviceError::OutOfMemory => Self::OutOfMemory,
+            cubes::DeviceError::Other(message) => Self::Other(message),
         }
     }
 }

@@ -56,12 +56,12 @@ pub struct Layout {
     pub(crate) schedule: std::sync::OnceLock<cubes::tensor_core::Schedule>,
 }
 
-/// The sizes of a [`Recording`](crate::Recording).
+/// The largest step that a [`DecodeGraph`](crate::DecodeGraph) serves.
 #[derive(Clone, Copy, Debug)]
-pub struct StepRoom {
+pub struct GraphCapacity {
     /// The most rows.
     pub rows: usize,
-    /// The values in each.
+    /// The hidden size.
     pub width: usize,
     /// The shape of attention.
     pub heads: Heads,
@@ -144,14 +144,15 @@ impl Layout {
         self.slots.iter().map(|(page, _)| page + 1).max().unwrap_or(0)
     }
 
-    /// All rows, in pieces of at most `most`.
-    pub(crate) fn queries(&self, most: usize) -> Vec<Queries<'_>> {
+    /// All rows, in pieces of at most `max_rows`.
+    pub(crate) fn queries(&self, max_rows: usize) -> Vec<Queries<'_>> {
         let mut pieces = Vec::new();
         let mut end = 0;
         for run in &self.runs {
             end += run.len;
-            for start in (end - run.len..end).step_by(most) {
-                let (rows, position) = (start..end.min(start + most), self.positions[start]);
+            for start in (end - run.len..end).step_by(max_rows) {
+                let rows = start..end.min(start + max_rows);
+                let position = self.positions[start];
                 pieces.push(Queries { rows, position, pages: &run.pages });
             }
         }

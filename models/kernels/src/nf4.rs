@@ -70,10 +70,11 @@ impl NestedScales {
     /// Gives each scale its nearest code.
     pub fn quantize(values: &[f32]) -> Self {
         let sum: f64 = values.iter().map(|value| f64::from(*value)).sum();
-        let (offset, levels) = ((sum / values.len() as f64) as f32, *DYNAMIC_LEVELS);
+        let offset = (sum / values.len() as f64) as f32;
+        let levels = *DYNAMIC_LEVELS;
         let (mut codes, mut scales) = (Vec::with_capacity(values.len()), Vec::new());
         for block in values.chunks(NESTED_BLOCK) {
-            let scale = block.iter().fold(0.0f32, |most, value| most.max((value - offset).abs()));
+            let scale = block.iter().fold(0.0f32, |peak, value| peak.max((value - offset).abs()));
             codes.extend(block.iter().map(|value| {
                 let share = (value - offset) / scale.max(TINY);
                 let above = levels.partition_point(|level| *level < share).clamp(1, 255);

@@ -1,10 +1,10 @@
-//! Stands in for the cards' types in a build without the feature `gpu`. None of them can be made.
+//! Stands in for the GPU in a build without the feature `gpu`. It cannot be constructed.
 
 use std::convert::Infallible;
 
 use burn::tensor::Device;
 
-use crate::Failure;
+use crate::DeviceError;
 
 pub(crate) const CPU_ONLY: &str =
     "this build is for the CPU alone. Build without --no-default-features";
@@ -27,11 +27,11 @@ impl Gpu {
         Self::cuda()
     }
 
-    pub fn lasting<R>(&self, _: impl FnOnce() -> R) -> R {
+    pub fn persistent<R>(&self, _: impl FnOnce() -> R) -> R {
         match self.never {}
     }
 
-    pub fn passing<R>(&self, _: impl FnOnce() -> R) -> R {
+    pub fn transient<R>(&self, _: impl FnOnce() -> R) -> R {
         match self.never {}
     }
 
@@ -50,6 +50,6 @@ impl Gpu {
 
 pub(crate) fn check_raw(
     _: impl IntoIterator<Item = burn::backend::DispatchTensor>,
-) -> Result<(), Failure> {
+) -> Result<(), DeviceError> {
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Where the kernels run, and how their memory is taken.
+//! The device that the kernels run on, and its allocation modes.
 
 use std::fmt;
 
@@ -12,80 +12,82 @@ use crate::backend::raw;
 pub(crate) use crate::gpu::check_raw;
 #[cfg(not(feature = "gpu"))]
 pub(crate) use crate::no_gpu::{Gpu, check_raw};
-use crate::{Failure, Heads, NF4_BLOCK, instruction_set, on_all_cores};
+use crate::{DeviceError, Heads, NF4_BLOCK, instruction_set, on_all_cores};
 
 /// The limits of the tensor cores' attention, which a plan must know even in a build without them.
-const MOST_HEAD_SIZE: usize = 128;
-const MOST_GROUP: usize = 64;
+const MAX_HEAD_SIZE: usize = 128;
+const MAX_GROUP: usize = 64;
 #[cfg(feature = "gpu")]
 const _: () = assert!(
-    MOST_HEAD_SIZE == cubes::tensor_core::MAX_HEAD_SIZE
-        && MOST_GROUP == cubes::tensor_core::Schedule::MAX_GROUP
+    MAX_HEAD_SIZE == cubes::tensor_core::MAX_HEAD_SIZE
+        && MAX_GROUP == cubes::tensor_core::Schedule::MAX_GROUP
 );
 
-/// See [`Processor::step_rows`].
-pub const TUNED_STEP_ROWS: [usize; 5] = [16, 32, 64, 128, 256];
+/// [`Processor::graph_batch_sizes`] for the tensor-core kernels.
+pub const TENSOR_CORE_BATCH_SIZES: [usize; 5] = [16, 32, 64, 128, 256];
 /// A GPU's kernels index a buffer with 32 bits. This leaves some for padding.
-pub const MOST_GPU_VALUES: usize = 4_200_000_000;
+pub const MAX_GPU_VALUES: usize = 4_200_000_000;
 
-/// The CPU or a card, and the type of the activations there.
+/// The CPU or a GPU, and the type of the activations there.
 #[derive(Clone)]
 pub struct Processor {
     /// burn's name for it.
     pub device: Device,
     dtype: DType,
-    tuned: bool,
+    tensor_cores: bool,
     gpu: Option<Gpu>,
 }
 
 impl Processor {
     /// All cores, in f32.
     pub fn cpu() -> Self {
-        Self { device: Device::flex(), dtype: DType::F32, tuned: false, gpu: None }
+        Self { device: Device::flex(), dtype: DType::F32, tensor_cores: false, gpu: None }
     }
 
-    /// The first NVIDIA card, in bf16 if its tensor cores take that. The error says what to do.
+    /// The first NVIDIA GPU, in bf16 if its tensor cores take that. The error says what to do.
     pub fn cuda() -> Result<Self, String> {
         Gpu::cuda().map(Self::on)
     }
 
-    /// The best card that wgpu has, in f32. It takes a software device only if `software` allows.
+    /// The best GPU that wgpu has, in f32. It takes a software device only if `software` allows.
     pub fn wgpu(software: bool) -> Result<Self, String> {
         Gpu::wgpu(software).map(Self::on)
     }
 
-    /// The same with activations of another type, if it has that.
+    /// This processor with activations of another type, if it supports that type.
     pub fn with_dtype(self, dtype: DType) -> Option<Self> {
-        self.holds(dtype).then_some(Self { dtype, tuned: false, ..self })
+        self.holds(dtype).then_some(Self { dtype, tensor_cores: false, ..self })
     }
 
-    /// The same with the tensor cores' kernels, if they [suit](suits_tensor_cores) such a model.
+    /// This processor with the tensor-core kernels, if they [suit](suits_tensor_cores) such a
+    /// model.
     pub fn tuned_for(self, widths: [usize; 2], heads: Heads) -> Self {
-        Self { tuned: suits_tensor_cores(self.dtype, widths, heads), ..self }
+        Self { tensor_cores: suits_tensor_cores(self.dtype, widths, heads), ..self }
     }
 
     /// Whether layers that are made for it have the tensor cores' kernels.
-    pub fn is_tuned(&self) -> bool {
-        self.tuned
+    pub fn uses_tensor_cores(&self) -> bool {
+        self.tensor_cores
     }
 
-    /// The rows that decoding steps are recorded for, from the fewest on. A step with fewer is padded.
-    pub fn step_rows(&self) -> &'static [usize] {
-        match (&self.gpu, self.tuned) {
+    /// The batch sizes that decoding graphs are captured for, in ascending order. A step is padded
+    /// to the next one.
+    pub fn graph_batch_sizes(&self) -> &'static [usize] {
+        match (&self.gpu, self.tensor_cores) {
             (None, _) => &[],
-            (_, true) => &TUNED_STEP_ROWS,
+            (_, true) => &TENSOR_CORE_BATCH_SIZES,
             // With more rows, the portable product takes large buffers.
             (_, false) => &[1, 4, 16, 32],
         }
     }
 
-    /// The rows that a decoding step of `rows` may grow by at no cost: its padding, for as long as
-    /// the tensor cores wait for the weights.
+    /// How many rows a decoding step of `rows` can add for free: its padding, as long as the step
+    /// is memory-bound.
     pub fn spare_rows(&self, rows: usize) -> usize {
         const MEMORY_BOUND_ROWS: usize = 32;
-        let padded = self.step_rows().iter().find(|padded| **padded >= rows);
+        let padded = self.graph_batch_sizes().iter().find(|padded| **padded >= rows);
         padded
-            .filter(|padded| self.tuned && **padded <= MEMORY_BOUND_ROWS)
+            .filter(|padded| self.tensor_cores && **padded <= MEMORY_BOUND_ROWS)
             .map_or(0, |all| all - rows)
     }
 
@@ -94,7 +96,7 @@ impl Processor {
         self.dtype
     }
 
-    /// Whether this is a card, or plays the part of one.
+    /// Whether this is a GPU, which may be a software one.
     pub fn is_gpu(&self) -> bool {
         self.gpu.is_some()
     }
@@ -123,10 +125,10 @@ impl Processor {
         Tensor::<1>::from_data(flat, (&self.device, dtype)).reshape(shape.dims::<D>())
     }
 
-    /// Runs work that makes tensors which stay, such as weights.
-    pub fn lasting<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+    /// Runs work that allocates long-lived tensors, such as weights.
+    pub fn persistent<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match &self.gpu {
-            Some(gpu) => gpu.lasting(work),
+            Some(gpu) => gpu.persistent(work),
             None => work(),
         }
     }
@@ -134,13 +136,13 @@ impl Processor {
     /// Runs a pass over many rows. Its tensors hold memory only while they live.
     pub fn pass<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         match &self.gpu {
-            Some(gpu) => gpu.passing(work),
+            Some(gpu) => gpu.transient(work),
             None => on_all_cores(work),
         }
     }
 
     /// Runs a pass over few rows. Its tensors come from a pool that stays until [`Processor::release`].
-    pub fn quick_pass<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+    pub fn pooled_pass<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         if self.is_gpu() { work() } else { on_all_cores(work) }
     }
 
@@ -149,12 +151,12 @@ impl Processor {
         self.gpu.iter().for_each(Gpu::release);
     }
 
-    /// Also has the driver give that memory to other processes. Taking it again costs time.
+    /// Also returns that memory to the driver, for other processes. Reallocating it costs time.
     pub fn make_room(&self) {
         self.gpu.iter().for_each(Gpu::make_room);
     }
 
-    /// On a card, the most bytes that were reserved during `work`. Counting them slows it down.
+    /// On a GPU, the most bytes that were reserved during `work`. Counting them slows it down.
     pub fn peak_bytes<R>(&self, work: impl FnOnce() -> R) -> (R, Option<u64>) {
         let Some(gpu) = &self.gpu else { return (work(), None) };
         let (result, bytes) = gpu.peak_bytes(work);
@@ -173,32 +175,32 @@ impl Processor {
 
     fn on(gpu: Gpu) -> Self {
         let dtype = if gpu.bf16 { DType::BF16 } else { DType::F32 };
-        Self { device: gpu.device.clone(), dtype, tuned: false, gpu: Some(gpu) }
+        Self { device: gpu.device.clone(), dtype, tensor_cores: false, gpu: Some(gpu) }
     }
 }
 
 /// Whether the tensor cores' kernels take a model with these hidden and intermediate sizes. Only CUDA
-/// cards from sm_80 on have bf16.
+/// GPUs from sm_80 on have bf16.
 pub fn suits_tensor_cores(dtype: DType, widths: [usize; 2], heads: Heads) -> bool {
     let Heads { queries, keys, size } = heads;
     dtype == DType::BF16
         && widths.iter().chain([&(queries * size)]).all(|inputs| inputs.is_multiple_of(NF4_BLOCK))
         && size.is_multiple_of(16)
-        && size <= MOST_HEAD_SIZE
-        && queries / keys <= MOST_GROUP
+        && size <= MAX_HEAD_SIZE
+        && queries / keys <= MAX_GROUP
 }
 
 /// Waits for a tensor's values.
-pub fn read<const D: usize>(tensor: &Tensor<D>) -> Result<Vec<f32>, Failure> {
+pub fn read<const D: usize>(tensor: &Tensor<D>) -> Result<Vec<f32>, DeviceError> {
     tensor
         .try_to_vec_as()
-        .map_err(|error| check([tensor]).err().unwrap_or(Failure::Other(error.to_string())))
+        .map_err(|error| check([tensor]).err().unwrap_or(DeviceError::Other(error.to_string())))
 }
 
-/// Fails if any work that these tensors come from could not start. It does not wait for a card.
+/// Fails if any work that these tensors come from could not start. It does not wait for a GPU.
 pub fn check<'a, const D: usize>(
     tensors: impl IntoIterator<Item = &'a Tensor<D>>,
-) -> Result<(), Failure> {
+) -> Result<(), DeviceError> {
     check_raw(tensors.into_iter().map(raw))
 }
 

@@ -6,7 +6,7 @@ use burn::backend::Dispatch;
 use burn::tensor::Tensor;
 
 use crate::backend::{Forward, Kernels, raw, wrap};
-use crate::{Draw, Failure, read};
+use crate::{DeviceError, Draw, read};
 
 /// [`rms_norm`] with its frozen gain.
 pub struct Norm {
@@ -66,7 +66,7 @@ pub fn swiglu_backward(gate: &Tensor<2>, up: &Tensor<2>, grad: &Tensor<2>) -> [T
 
 /// Draws a token for each row, with its log-probability after temperature, top-k and top-p. That is
 /// not finite when the row's logits are not.
-pub fn sample(logits: &Tensor<2>, draws: &[Draw]) -> Result<Vec<(u32, f32)>, Failure> {
+pub fn sample(logits: &Tensor<2>, draws: &[Draw]) -> Result<Vec<(u32, f32)>, DeviceError> {
     Ok(drawn(&read(&wrap::<2>(Dispatch::draw(raw(logits), draws)))?))
 }
 
@@ -75,27 +75,30 @@ pub(crate) fn drawn(numbers: &[f32]) -> Vec<(u32, f32)> {
     numbers.as_chunks().0.iter().map(|&[token, logprob]| (token as u32, logprob)).collect()
 }
 
-/// Replaces the rows of `x` by what `change` makes of them, in even chunks of at most `most`.
+/// Replaces the rows of `x` by what `change` makes of them, in even chunks of at most `max_rows`.
 pub fn in_chunks(
     mut x: Tensor<2>,
-    most: usize,
+    max_rows: usize,
     mut change: impl FnMut(Range<usize>, Tensor<2>) -> Tensor<2>,
 ) -> Tensor<2> {
     let rows = x.dims()[0];
-    if rows <= most {
+    if rows <= max_rows {
         return change(0..rows, x);
     }
-    let most = chunk_rows(rows, most);
-    for first in (0..rows).step_by(most) {
-        let len = most.min(rows - first);
+    let max_rows = chunk_rows(rows, max_rows);
+    for first in (0..rows).step_by(max_rows) {
+        let len = max_rows.min(rows - first);
         let changed = change(first..first + len, x.clone().narrow(0, first, len));
         x = wrap(Dispatch::set_rows(x.into_dispatch(), first, changed.into_dispatch()));
     }
     x
 }
 
-/// The rows in each of [`in_chunks`]' chunks but the last. They are whole tiles where `most` is.
-pub fn chunk_rows(rows: usize, most: usize) -> usize {
+/// The rows in each of [`in_chunks`]' chunks but the last. They are whole tiles where `max_rows` is.
+pub fn chunk_rows(rows: usize, max_rows: usize) -> usize {
     const TILE_ROWS: usize = 128;
-    rows.div_ceil(rows.div_ceil(most).max(1)).next_multiple_of(TILE_ROWS).min(most).min(rows)
+    rows.div_ceil(rows.div_ceil(max_rows).max(1))
+        .next_multiple_of(TILE_ROWS)
+        .min(max_rows)
+        .min(rows)
 }

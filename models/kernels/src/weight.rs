@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 
 use crate::backend::{Embedding, Forward, Frozen, Kernels, raw, wrap};
 use crate::processor::check_raw;
-use crate::{Failure, Nf4, Targets};
+use crate::{DeviceError, Nf4, Targets};
 
 /// A frozen matrix of `outputs` by `inputs`, packed once for its device, as it is or in NF4.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Weight {
     }
 
     /// Fails if the device could not take it.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), DeviceError> {
         check_raw(match self.packed.clone() {
             Frozen::Dense(matrix) => vec![matrix],
             Frozen::Nf4 { codes, scales } => vec![codes, scales],
@@ -71,7 +71,9 @@ impl Weight {
 
     /// The gradients of [`Weight::apply`]: of `x`, and in f32 of the update's two factors.
     pub fn backward(&self, x: &Tensor<2>, u: &LowRank, grad: &Tensor<2>) -> (Tensor<2>, LowRank) {
-        let (weight, a, b) = (self.packed.clone(), raw(&u.a), raw(&u.b));
+        let weight = self.packed.clone();
+        let a = raw(&u.a);
+        let b = raw(&u.b);
         let (x, a, b) = Dispatch::adapted_linear_backward(raw(x), weight, a, b, u.scale, raw(grad));
         (wrap(x), LowRank { a: wrap(a), b: wrap(b), scale: u.scale })
     }
@@ -95,7 +97,8 @@ impl Weight {
         scores: &Tensor<2>,
         grad: &Tensor<2>,
     ) -> Tensor<2> {
-        let (weight, scores) = (self.packed.clone(), raw(scores));
+        let weight = self.packed.clone();
+        let scores = raw(scores);
         wrap(Dispatch::scores_backward(raw(x), weight, self.outputs, targets, scores, raw(grad)))
     }
 }

@@ -19,9 +19,9 @@ use crate::fingerprint::Hashes;
 use crate::hub::Files;
 use crate::lora;
 use crate::template::ChatTemplate;
-use crate::weights::Weights;
+use crate::weights::WeightLoader;
 
-/// What training reads, and then what only other tools and people do.
+/// Files that training reads. Those in `UNREAD` are only for other tools and for people.
 const READ: [&str; 5] = [
     "tokenizer.json",
     "tokenizer_config.json",
@@ -51,12 +51,13 @@ pub struct Merged {
     pub dtype: &'static str,
     /// How many files hold the weights.
     pub shards: usize,
-    /// The norm of what rounding to that type changed in the merged matrices, over their update's.
+    /// The norm of the rounding error in the merged matrices, relative to the norm of the LoRA
+    /// update.
     pub rounding: f64,
 }
 
 /// A tensor of the model. A block's linear layer has the index of its update.
-struct Part {
+struct TensorSpec {
     name: String,
     shape: Vec<usize>,
     update: Option<usize>,
@@ -78,7 +79,7 @@ pub fn merge(
     (settings.rank, settings.alpha) = (adapter.rank, adapter.alpha);
     let matrices = lora::initialize(&shape, &settings, Seed(0), Some(adapter))?;
     let pairs = lora::check(&shape, &matrices, adapter.rank)?;
-    let mut weights = Weights::open(&files, &Processor::cpu(), model.quant)?;
+    let mut weights = WeightLoader::open(&files, &Processor::cpu(), model.quant)?;
     Embeddings::choose(&mut weights, &mut shape, adapter.embeddings.as_ref())?;
     let parts = parts(&shape, &weights);
     let listed = parts.iter().map(|part| (part.name.clone(), part.shape.clone()));
@@ -86,7 +87,7 @@ pub fn merge(
 
     let bar = progress::bar("merging", Some(parts.len() as u64));
     let (mut moved, mut lost) = (0.0, 0.0);
-    for Part { name, shape, update } in parts {
+    for TensorSpec { name, shape, update } in parts {
         let mut values = read(&mut weights, &name, &shape, update.is_some())?;
         if let Some([a, b]) = update.map(|index| pairs[index]) {
             let change = tensor(b).matmul(tensor(a)) * (adapter.alpha / adapter.rank as f64);
@@ -126,7 +127,7 @@ pub fn copy_tokenizer(model: &Model, to: &Path) -> Result<()> {
     copy(&files, to)
 }
 
-/// A config of dense weights, in the spellings of both transformers 4 and 5.
+/// The config for dense weights, with the keys of both transformers 4 and 5.
 fn portable(mut config: Json, format: Format) -> Json {
     config.as_object_mut().map(|keys| keys.shift_remove("quantization_config"));
     (config["dtype"], config["torch_dtype"]) = (format.name().into(), format.name().into());
@@ -167,8 +168,8 @@ fn write(folder: &Path, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// In the order in which the decoder loads them, which the hash of the weights depends on.
-fn parts(shape: &Architecture, weights: &Weights) -> Vec<Part> {
-    let plain = |name: &str, shape: &[usize]| Part {
+fn parts(shape: &Architecture, weights: &WeightLoader) -> Vec<TensorSpec> {
+    let plain = |name: &str, shape: &[usize]| TensorSpec {
         name: format!("{name}.weight"),
         shape: shape.into(),
         update: None,
@@ -180,8 +181,9 @@ fn parts(shape: &Architecture, weights: &Weights) -> Vec<Part> {
     for layer in 0..shape.layers {
         let path = |name: &str| format!("model.layers.{layer}.{name}");
         for (name, size) in shape.projections() {
-            parts.push(Part { update: updates.next(), ..plain(&path(name), &size) });
-            let bias = Part { name: path(name) + ".bias", shape: vec![size[0]], update: None };
+            parts.push(TensorSpec { update: updates.next(), ..plain(&path(name), &size) });
+            let bias =
+                TensorSpec { name: path(name) + ".bias", shape: vec![size[0]], update: None };
             parts.extend(weights.has(&bias.name).then_some(bias));
         }
         for name in ["self_attn.q_norm", "self_attn.k_norm"].iter().filter(|_| shape.head_norms) {
@@ -196,9 +198,14 @@ fn parts(shape: &Architecture, weights: &Weights) -> Vec<Part> {
 }
 
 /// The values that the decoder computes with.
-fn read(weights: &mut Weights, name: &str, shape: &[usize], is_linear: bool) -> Result<Vec<f32>> {
+fn read(
+    weights: &mut WeightLoader,
+    name: &str,
+    shape: &[usize],
+    is_linear: bool,
+) -> Result<Vec<f32>> {
     let stored = match *shape {
-        [rows, columns] if is_linear => weights.rounded(name, [rows, columns])?,
+        [rows, columns] if is_linear => weights.linear_weight(name, [rows, columns])?,
         [rows, columns] => weights.matrix(name, [rows, columns])?,
         _ => Stored::Dense(weights.floats(name, shape)?),
     };

@@ -74,17 +74,19 @@ impl Format {
 
 impl Shards {
     /// Writes each shard's header, and the index if there are several. A tensor that is larger than
-    /// `most_bytes` has a shard to itself.
+    /// `max_bytes` has a shard to itself.
     pub fn plan(
         folder: &Path,
         tensors: Vec<(String, Vec<usize>)>,
         format: Format,
-        most_bytes: u64,
+        max_bytes: u64,
     ) -> Result<Self> {
-        let (mut shards, mut end, mut total) = (vec![Vec::new()], 0, 0);
+        let mut shards = vec![Vec::new()];
+        let mut end = 0;
+        let mut total = 0;
         for (name, shape) in tensors {
             let len = shape.iter().product::<usize>() * format.dtype().bitsize() / 8;
-            if end > 0 && (end + len) as u64 > most_bytes {
+            if end > 0 && (end + len) as u64 > max_bytes {
                 shards.push(Vec::new());
                 end = 0;
             }
@@ -93,7 +95,8 @@ impl Shards {
             shards[last].push((name, info));
             (end, total) = (end + len, total + len);
         }
-        let (count, mut waiting) = (shards.len(), VecDeque::new());
+        let count = shards.len();
+        let mut waiting = VecDeque::new();
         let mut index = json!({ "metadata": { "total_size": total }, "weight_map": {} });
         for (number, tensors) in (1..).zip(shards) {
             let file = match count {

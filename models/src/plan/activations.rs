@@ -1,19 +1,19 @@
 //! The bytes of a pass's activations. The counts follow the tensors that `block.rs` and the kernels keep
 //! alive, so a change there is a change here. They are f64, which no setting overflows.
 
-use kernels::TUNED_STEP_ROWS;
+use kernels::TENSOR_CORE_BATCH_SIZES;
 use rltrain::Batch;
 
 use super::Sizes;
 use crate::architecture::Architecture;
-use crate::decoder::{Decoder, Keep, piece};
+use crate::decoder::{Decoder, SaveForBackward, piece};
 
-/// The parts of a split product, which fill each multiprocessor's registers at most once.
+/// The partial sums of a split-K product, which fill each multiprocessor's registers at most once.
 const SPLIT_BYTES: f64 = 17e6;
 /// Logits that share a summary of four f32.
 const SUMMARY_LOGITS: f64 = 32.0;
 
-/// Whose tensors are counted.
+/// Which kernels' tensors are counted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kernels {
     Cpu,
@@ -21,7 +21,7 @@ pub(super) enum Kernels {
     TensorCore,
 }
 
-pub(super) struct Activations<'a> {
+pub(super) struct ActivationBytes<'a> {
     pub shape: &'a Architecture,
     pub kernels: Kernels,
     /// The bytes of one activation.
@@ -31,7 +31,7 @@ pub(super) struct Activations<'a> {
 
 /// The sizes of one pass.
 #[derive(Clone, Copy)]
-pub(super) struct Work {
+pub(super) struct PassShape {
     pub rows: usize,
     pub targets: usize,
     /// The positions of its longest sequence, and the rows of its longest span.
@@ -48,30 +48,34 @@ struct Widths {
 }
 
 impl Sizes {
-    /// As much of this batch as the plan has room for.
-    pub(crate) fn save_for_backward(&self, decoder: &Decoder, batch: &Batch) -> Keep {
+    /// The activations of this batch that the plan has room to save.
+    pub(crate) fn save_for_backward(&self, decoder: &Decoder, batch: &Batch) -> SaveForBackward {
         let (rows, targets) = (batch.tokens.len(), batch.targets.len());
         let (shape, size) = (&decoder.shape, decoder.processor.dtype().size() as f64);
-        // Only the tensor cores' plan has any.
-        Activations { shape, kernels: Kernels::TensorCore, size, chunk: decoder.chunk() }.keepable(
-            Work { rows, targets, longest: rows, span: rows },
-            self.activation_bytes as f64,
-        )
+        // Only a plan for the tensor cores budgets for any.
+        ActivationBytes { shape, kernels: Kernels::TensorCore, size, chunk: decoder.chunk() }
+            .savable(
+                PassShape { rows, targets, longest: rows, span: rows },
+                self.activation_bytes as f64,
+            )
     }
 }
 
-impl Activations<'_> {
-    /// The most that stays within `bytes`. A block saves more arithmetic for its size than logits do.
-    pub fn keepable(&self, work: Work, bytes: f64) -> Keep {
-        let fits = |keep: &Keep| self.learning(work, *keep) <= bytes;
-        let blocks = (0..=self.shape.layers).rev().map(|blocks| Keep { blocks, logits: false });
-        let keep = blocks.into_iter().find(fits).unwrap_or_default();
-        Some(Keep { logits: true, ..keep }).filter(fits).unwrap_or(keep)
+impl ActivationBytes<'_> {
+    /// The most that can be saved within `bytes`. Blocks come first, since they spare more
+    /// arithmetic for each byte than logits do.
+    pub fn savable(&self, work: PassShape, bytes: f64) -> SaveForBackward {
+        let fits = |save: &SaveForBackward| self.learning(work, *save) <= bytes;
+        let blocks =
+            (0..=self.shape.layers).rev().map(|blocks| SaveForBackward { blocks, logits: false });
+        let save = blocks.into_iter().find(fits).unwrap_or_default();
+        Some(SaveForBackward { logits: true, ..save }).filter(fits).unwrap_or(save)
     }
 
     /// A prefill of up to a chunk of `work`'s rows.
-    pub fn prefill(&self, work: Work) -> f64 {
-        let (rows, w) = (work.rows.min(self.chunk) as f64, self.widths());
+    pub fn prefill(&self, work: PassShape) -> f64 {
+        let rows = work.rows.min(self.chunk) as f64;
+        let w = self.widths();
         if self.kernels == Kernels::TensorCore {
             let attention = 2.0 * w.hidden + 3.0 * w.queries + 4.0 * w.keys;
             return rows * attention.max(3.0 * w.hidden + w.inner) + self.splits(rows);
@@ -82,31 +86,35 @@ impl Activations<'_> {
         mlp.max(attention)
     }
 
-    /// A decoding step of this many rows. On the tensor cores each bucket up to theirs has a recording,
-    /// with its own logits, partial results of attention, and parts of products.
+    /// A decoding step of this many rows. On the tensor cores each batch size up to this one has a
+    /// graph, with its own logits and partial results of attention and of products.
     pub fn decoding(&self, rows: usize) -> f64 {
-        let (logits, w) = (4.0 * self.shape.vocabulary as f64, self.widths());
+        let logits = 4.0 * self.shape.vocabulary as f64;
+        let w = self.widths();
         if self.kernels != Kernels::TensorCore {
             return rows as f64 * logits;
         }
         let row = logits + 24.0 * w.queries + w.inner + 3.0 * w.hidden;
-        let recording = |rows: f64| rows * row + 512.0 * w.queries + 2.0 * self.splits(rows);
-        let needed =
-            TUNED_STEP_ROWS.iter().filter(|bucket| **bucket < 2 * rows.max(TUNED_STEP_ROWS[0]));
-        needed.map(|bucket| recording(*bucket as f64)).sum()
+        let graph = |rows: f64| rows * row + 512.0 * w.queries + 2.0 * self.splits(rows);
+        let needed = TENSOR_CORE_BATCH_SIZES
+            .iter()
+            .filter(|bucket| **bucket < 2 * rows.max(TENSOR_CORE_BATCH_SIZES[0]));
+        needed.map(|bucket| graph(*bucket as f64)).sum()
     }
 
-    /// The height of the backward pass: the output layer, or the last block's MLP or attention.
-    pub fn learning(&self, work: Work, keep: Keep) -> f64 {
-        let (w, rows, targets) = (self.widths(), work.rows as f64, work.targets as f64);
+    /// The peak of the backward pass: the output layer, or the last block's MLP or attention.
+    pub fn learning(&self, work: PassShape, save: SaveForBackward) -> f64 {
+        let w = self.widths();
+        let rows = work.rows as f64;
+        let targets = work.targets as f64;
         let inputs =
             rows * (self.shape.layers as f64 * w.hidden + 4.0 * self.shape.heads.size as f64);
         let chunk = kernels::chunk_rows(work.rows, self.chunk) as f64;
-        let (vocabulary, is_tuned) =
+        let (vocabulary, uses_tensor_cores) =
             (self.shape.vocabulary as f64, self.kernels == Kernels::TensorCore);
-        let piece = targets.min(piece(self.chunk, is_tuned) as f64);
-        if is_tuned {
-            return inputs + self.on_tensor_cores([rows, chunk], [targets, piece], keep);
+        let piece = targets.min(piece(self.chunk, uses_tensor_cores) as f64);
+        if uses_tensor_cores {
+            return inputs + self.on_tensor_cores([rows, chunk], [targets, piece], save);
         }
 
         let gpu = self.kernels != Kernels::Cpu;
@@ -127,17 +135,17 @@ impl Activations<'_> {
         inputs + head.max(held + mlp.max(attention))
     }
 
-    /// The input of each block and the output of the last, for one row.
-    pub fn levels(&self) -> f64 {
+    /// One token's hidden states: each block's input, and the last block's output.
+    pub fn hidden_states(&self) -> f64 {
         (self.shape.layers as f64 + 1.0) * self.widths().hidden
     }
 
-    /// All of [`Activations::learning`] but the blocks' inputs.
+    /// All of [`ActivationBytes::learning`] but the blocks' inputs.
     fn on_tensor_cores(
         &self,
         [rows, chunk]: [f64; 2],
         [targets, piece]: [f64; 2],
-        keep: Keep,
+        save: SaveForBackward,
     ) -> f64 {
         let w = self.widths();
         let qkv = w.queries + 2.0 * w.keys;
@@ -149,16 +157,16 @@ impl Activations<'_> {
         let logits = self.shape.vocabulary as f64 * (self.size + 16.0 / SUMMARY_LOGITS);
         let head = 3.0 * targets * w.hidden
             + piece * w.hidden
-            + logits * if keep.logits { targets } else { piece };
-        let mlp = match keep.blocks {
+            + logits * if save.logits { targets } else { piece };
+        let mlp = match save.blocks {
             0 => rows * (attended + 2.0 * w.hidden) + chunk * 3.0 * w.inner,
             _ => rows * w.hidden + chunk * w.inner,
         };
-        let attention = match keep.blocks {
+        let attention = match save.blocks {
             0 => rows * (attended + w.hidden + (w.queries + qkv).max(2.0 * qkv - normed)),
             _ => 0.0,
         };
-        keep.blocks as f64 * block + head.max(mlp).max(attention) + self.splits(piece)
+        save.blocks as f64 * block + head.max(mlp).max(attention) + self.splits(piece)
     }
 
     fn splits(&self, rows: f64) -> f64 {
@@ -167,7 +175,7 @@ impl Activations<'_> {
 
     /// With the portable kernels, a sequence's gathered keys and values, and a piece of its scores at
     /// `bytes` each.
-    fn scores(&self, work: Work, bytes: f64) -> f64 {
+    fn scores(&self, work: PassShape, bytes: f64) -> f64 {
         let rows = piece(self.chunk, false).min(work.span).min(work.longest);
         let each = rows.next_multiple_of(16) as f64 * self.shape.heads.queries as f64 * bytes;
         f64::from(self.kernels != Kernels::Cpu)

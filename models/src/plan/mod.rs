@@ -8,27 +8,27 @@ use std::fmt;
 
 use anyhow::Result;
 use burn::tensor::DType;
-use kernels::{MOST_GPU_VALUES, Processor};
+use kernels::{MAX_GPU_VALUES, Processor};
 use rlcore::config::{Device, Quant, Settings};
 use rlcore::{Adapter, ensure_input};
 use serde::Serialize;
 
 use crate::architecture::{Architecture, describe};
-use crate::decoder::LEAST_CHUNK;
+use crate::decoder::MIN_CHUNK;
 use crate::device::{find_processor, stated_dtype, with_precision};
 use crate::embeddings::Embeddings;
-use crate::weights::Weights;
+use crate::weights::WeightLoader;
 
-/// Sequences that are decoded together; more wait.
+/// The most sequences that are decoded together; the rest wait.
 pub(crate) const MAX_SEQUENCES: usize = 256;
 const GIB: f64 = (1u64 << 30) as f64;
-/// The memory of a card that is not there, unless `memory.limit_gib` says.
+/// The memory of a GPU that is not there, unless `memory.limit_gib` says.
 const ASSUMED_GIB: f64 = 24.0;
-/// The share of a card's memory that is planned with. Each tensor is an allocation of the driver's, and
+/// The share of a GPU's memory that is planned with. Each tensor is an allocation of the driver's, and
 /// the gaps between them take the rest.
 const USABLE_SHARE: f64 = 0.95;
 
-/// What a run will take of its device's memory, if every answer is as long as it may be.
+/// What a run will take of its device's memory, if every completion is as long as it may be.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
@@ -38,7 +38,7 @@ pub struct Plan {
     pub fits: bool,
     /// What is held at the peak.
     pub parts: Parts,
-    /// What is held at the height of each phase.
+    /// What is held at the peak of each phase.
     pub phases: Phases,
     /// What is free, or `memory.limit_gib`.
     pub available_bytes: Option<u64>,
@@ -75,7 +75,7 @@ pub struct Parts {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Phases {
-    /// Drawing answers.
+    /// Generating completions.
     pub sampling: Parts,
     /// The forward and backward passes.
     pub learning: Parts,
@@ -87,7 +87,7 @@ pub struct Phases {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Sizes {
-    /// The limit on a micro-batch. A sequence that is longer stands alone.
+    /// The limit on a micro-batch. A longer sequence gets one to itself.
     pub micro_batch_tokens: usize,
     /// Rows in a prefill pass and in the MLP.
     pub chunk_tokens: usize,
@@ -95,9 +95,9 @@ pub struct Sizes {
     pub cache_tokens: Option<usize>,
     /// What the KV cache takes from the start; 0 if it grows as needed.
     pub reserved_tokens: usize,
-    /// The most rows whose block inputs are kept from sampling for learning.
+    /// The most tokens whose hidden states are cached during sampling, for the learner.
     pub kept_tokens: usize,
-    /// What the learner's activations may take so that less is replayed; 0 keeps none.
+    /// The budget for activations that the learner saves rather than recomputes; 0 saves none.
     pub activation_bytes: u64,
 }
 
@@ -109,12 +109,12 @@ pub(crate) struct Target {
     available: Option<u64>,
 }
 
-/// The plan for these settings. It downloads `config.json` alone, and `device` may name a missing card.
+/// The plan for these settings. It downloads `config.json` alone, and `device` may name a missing GPU.
 pub fn plan(settings: &Settings) -> Result<Plan> {
     let (files, mut shape) = describe(&settings.model)?;
     // Weights that are on this machine may show that the head is not tied after all.
     if shape.tied
-        && let Ok(mut weights) = Weights::open(&files.local()?, &Processor::cpu(), Quant::None)
+        && let Ok(mut weights) = WeightLoader::open(&files.local()?, &Processor::cpu(), Quant::None)
     {
         let adapter = settings.model.adapter.as_deref().and_then(|path| Adapter::read(path).ok());
         let saved = adapter.and_then(|adapter| adapter.embeddings);
@@ -122,16 +122,16 @@ pub fn plan(settings: &Settings) -> Result<Plan> {
     }
     let target = match (find_processor(settings.device), settings.device) {
         (Ok((found, _)), _) => Target::of(&with_precision(found, settings)?, settings),
-        (Err(_), Device::Cuda) => Target::absent("a CUDA card", DType::BF16, settings),
-        (Err(_), Device::Wgpu) => Target::absent("a wgpu card", DType::F32, settings),
+        (Err(_), Device::Cuda) => Target::absent("a CUDA GPU", DType::BF16, settings),
+        (Err(_), Device::Wgpu) => Target::absent("a wgpu GPU", DType::F32, settings),
         (Err(error), _) => return Err(error),
     };
     Plan::new(&shape, settings, &target)
 }
 
-/// The pages that a cache takes when it needs `needed`. It grows in steps, since each is a copy, and
-/// on a GPU ends a recording.
-pub(crate) fn cache_room(needed: usize, limit: usize, gpu: bool) -> usize {
+/// The pages to allocate when `needed` are in use. The cache grows in steps, since growing copies
+/// it, and on a GPU invalidates the captured graphs.
+pub(crate) fn cache_capacity(needed: usize, limit: usize, gpu: bool) -> usize {
     let step = (needed.next_power_of_two() / 16).max(if gpu { 128 } else { 16 });
     needed.next_multiple_of(step).min(limit.max(needed))
 }
@@ -164,15 +164,16 @@ impl Plan {
     pub(crate) fn new(shape: &Architecture, settings: &Settings, target: &Target) -> Result<Self> {
         let per_rank: usize =
             shape.projections().map(|(_, [outputs, inputs])| outputs + inputs).sum();
-        let (rank, most) = (settings.model.lora.rank, MOST_GPU_VALUES / (shape.layers * per_rank));
+        let rank = settings.model.lora.rank;
+        let max = MAX_GPU_VALUES / (shape.layers * per_rank);
         ensure_input!(
-            !target.gpu || rank <= most,
-            "`model.lora.rank` is {rank}, but on a GPU this model's adapter can have at most {most}"
+            !target.gpu || rank <= max,
+            "`model.lora.rank` is {rank}, but on a GPU this model's adapter can have at most {max}"
         );
         let context = shape.context;
         if settings.sampling.max_new_tokens >= context {
             tracing::info!(
-                "`sampling.max_new_tokens` is {}, so answers are clamped to the model's context: {context} tokens with their prompt",
+                "`sampling.max_new_tokens` is {}, so completions are clamped to the model's context: {context} tokens with their prompt",
                 settings.sampling.max_new_tokens
             );
         }
@@ -180,9 +181,10 @@ impl Plan {
         Ok(Self { advice: (!plan.fits).then(|| advice(shape, settings, target)), ..plan })
     }
 
-    /// The plan in a line.
-    pub(crate) fn verdict(&self) -> String {
-        let (peak, device) = (Gib(self.peak_bytes), &self.device);
+    /// A one-line summary.
+    pub(crate) fn summary(&self) -> String {
+        let peak = Gib(self.peak_bytes);
+        let device = &self.device;
         match (self.refusal(), self.available_bytes) {
             (Some(refusal), _) => format!("the run does not fit: {refusal}"),
             (None, Some(available)) => {
@@ -206,8 +208,8 @@ impl Plan {
     }
 
     fn fitted(shape: &Architecture, settings: &Settings, target: &Target) -> Self {
-        let (estimate, room) =
-            (sizing::fit(shape, settings, target), target.room().unwrap_or(u64::MAX));
+        let estimate = sizing::fit(shape, settings, target);
+        let room = target.room().unwrap_or(u64::MAX);
         let phases = Phases {
             sampling: estimate.sampling(),
             learning: estimate.learning(),
@@ -232,12 +234,13 @@ impl Plan {
     }
 }
 
-/// Each change that is enough by itself, or else those that are enough together.
+/// Advice on how to fit: each change that is enough by itself, or else those that are enough
+/// together.
 fn advice(shape: &Architecture, settings: &Settings, target: &Target) -> String {
     type Lower = fn(&mut Settings) -> Option<String>;
-    fn halve(key: &str, value: &mut usize, least: usize) -> Option<String> {
-        (*value > least).then(|| {
-            *value = (*value / 2).max(least);
+    fn halve(key: &str, value: &mut usize, min: usize) -> Option<String> {
+        (*value > min).then(|| {
+            *value = (*value / 2).max(min);
             format!("lower `{key}` to {value}")
         })
     }
@@ -251,27 +254,28 @@ fn advice(shape: &Architecture, settings: &Settings, target: &Target) -> String 
         |s| halve("memory.prompt_tokens", &mut s.memory.prompt_tokens, 256),
         |s| halve("train.staleness", &mut s.train.staleness, 0),
         |s| halve("memory.cache_tokens", &mut s.memory.cache_tokens, 256),
-        |s| halve("memory.chunk_tokens", &mut s.memory.chunk_tokens, LEAST_CHUNK),
+        |s| halve("memory.chunk_tokens", &mut s.memory.chunk_tokens, MIN_CHUNK),
     ];
     let fits = |settings: &Settings| Plan::fitted(shape, settings, target).fits;
     let enough = |lower: &Lower| {
         let mut changed = settings.clone();
         std::iter::from_fn(|| Some((lower(&mut changed)?, fits(&changed))))
-            .find_map(|(said, fits)| fits.then_some(said))
+            .find_map(|(phrase, fits)| fits.then_some(phrase))
     };
     let alone: Vec<_> = changes.iter().filter_map(enough).collect();
     if !alone.is_empty() {
         return format!("To fit, {}", alone.join(", or "));
     }
-    let (mut changed, mut said) = (settings.clone(), changes.map(|_| None));
+    let mut changed = settings.clone();
+    let mut phrase = changes.map(|_| None);
     for _ in 0..usize::BITS {
-        for (lower, said) in changes.iter().zip(&mut said) {
-            *said = lower(&mut changed).or(said.take());
+        for (lower, phrase) in changes.iter().zip(&mut phrase) {
+            *phrase = lower(&mut changed).or(phrase.take());
         }
         if fits(&changed) {
             return format!(
                 "To fit, {}",
-                said.into_iter().flatten().collect::<Vec<_>>().join(", and ")
+                phrase.into_iter().flatten().collect::<Vec<_>>().join(", and ")
             );
         }
     }
@@ -328,11 +332,11 @@ impl fmt::Display for Plan {
         line("total", phases.map(|(_, parts)| Gib(parts.total()).to_string()))?;
         let Sizes { micro_batch_tokens, chunk_tokens, cache_tokens, .. } = self.sizes;
         let cache =
-            cache_tokens.map_or(String::new(), |most| format!(", at most {most} in the cache"));
+            cache_tokens.map_or(String::new(), |max| format!(", at most {max} in the cache"));
         writeln!(
             f,
             "\nat most {micro_batch_tokens} tokens in a micro-batch, {chunk_tokens} in a chunk{cache}"
         )?;
-        f.write_str(&self.verdict())
+        f.write_str(&self.summary())
     }
 }

@@ -1,13 +1,13 @@
 //! The local sampler: continuous batching over a paged KV cache, on a thread of its own.
 
-mod drafts;
+mod activation_cache;
+mod conversations;
+mod detokenizer;
 mod engine;
-mod kept;
+mod graphs;
 mod pages;
-mod parking;
-mod replays;
-mod reply;
 mod sequence;
+mod speculation;
 mod step;
 
 use std::sync::atomic::AtomicUsize;
@@ -20,44 +20,44 @@ use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input}
 use rltrain::Batch;
 use tokio::sync::oneshot;
 
-use self::engine::CacheRoom;
-use self::kept::{Kept, Past};
-use self::parking::Claim;
+use self::activation_cache::{ActivationCache, Prefix};
+use self::conversations::ConversationHandle;
+use self::engine::CacheBudget;
 use crate::decoder::Decoder;
 use crate::lora::{self, Lora};
 use crate::plan::Sizes;
 use crate::template::ChatTemplate;
 
-/// The engine's thread ends when this and all that were pinned from it are dropped.
+/// The engine's thread ends when this and all its pinned copies are dropped.
 pub(crate) struct LocalSampler {
     decoder: Arc<Decoder>,
-    orders: mpsc::Sender<Order>,
-    claims: Arc<AtomicUsize>,
-    current: RwLock<Arc<Version>>,
-    reference: Arc<Version>,
+    commands: mpsc::Sender<Command>,
+    live_handles: Arc<AtomicUsize>,
+    current: RwLock<Arc<WeightVersion>>,
+    reference: Arc<WeightVersion>,
     kept_tokens: usize,
 }
 
 /// Weights to sample from. A request keeps those that it started with.
 #[derive(Default)]
-struct Version {
+struct WeightVersion {
     lora: Option<Arc<Lora>>,
     number: u64,
-    kept: Mutex<Kept>,
+    activations: Mutex<ActivationCache>,
 }
 
-enum Order {
+enum Command {
     Sample(Box<Job>),
     /// A conversation has ended. The sender is dropped once its cache is.
-    Sweep(mpsc::Sender<()>),
+    Prune(mpsc::Sender<()>),
 }
 
 struct Job {
     request: Request,
-    version: Arc<Version>,
+    version: Arc<WeightVersion>,
     /// Alive while the conversation may go on.
-    claim: Weak<()>,
-    /// Closed when the caller has lost interest.
+    conversation: Weak<()>,
+    /// Closed when the caller cancels.
     done: oneshot::Sender<Result<Completion>>,
 }
 
@@ -69,56 +69,65 @@ impl LocalSampler {
         reference: Option<Arc<Lora>>,
         Sizes { cache_tokens, reserved_tokens, kept_tokens, .. }: Sizes,
     ) -> Result<Self> {
-        let room = CacheRoom {
+        let budget = CacheBudget {
             limit: cache_tokens.map_or(usize::MAX, |tokens| tokens.div_ceil(kernels::PAGE)),
-            first: reserved_tokens / kernels::PAGE,
+            reserved: reserved_tokens / kernels::PAGE,
         };
-        let (orders, queue) = mpsc::channel();
+        let (commands, queue) = mpsc::channel();
         let shared = decoder.clone();
         std::thread::Builder::new()
             .name("sampler".into())
-            .spawn(move || engine::serve(&shared, &template, room, &queue))?;
-        let reference = Arc::new(Version { lora: reference, ..Version::default() });
-        let (claims, current) = (Arc::default(), RwLock::new(reference.clone()));
-        Ok(Self { decoder, orders, claims, current, reference, kept_tokens })
+            .spawn(move || engine::run(&shared, &template, budget, &queue))?;
+        let reference = Arc::new(WeightVersion { lora: reference, ..WeightVersion::default() });
+        let live_handles = Arc::default();
+        let current = RwLock::new(reference.clone());
+        Ok(Self { decoder, commands, live_handles, current, reference, kept_tokens })
     }
 
-    /// The input of each block from `first` on and the output of the last, if all of the batch was
-    /// sampled for a training step with just these weights.
-    pub fn recall(&self, batch: &Batch, lora: &Arc<Lora>, first: usize) -> Option<Vec<Tensor<2>>> {
+    /// The cached hidden states from block `first` on, if the whole batch was sampled for a
+    /// training step with exactly these weights.
+    pub fn cached_activations(
+        &self,
+        batch: &Batch,
+        lora: &Arc<Lora>,
+        first: usize,
+    ) -> Option<Vec<Tensor<2>>> {
         let version = self.current();
         version.lora.as_ref().filter(|own| Arc::ptr_eq(own, lora))?;
-        let (kept, shape) = (version.kept(), &self.decoder.shape);
-        let rows = kept.find(batch)?;
-        Some((first..=shape.layers).map(|level| kept.level(&rows, level, shape.hidden)).collect())
+        let activations = version.activations();
+        let shape = &self.decoder.shape;
+        let rows = activations.find(batch)?;
+        let layer = |layer| activations.layer(&rows, layer, shape.hidden);
+        Some((first..=shape.layers).map(layer).collect())
     }
 
-    /// Has later requests answered by the weights that `make` gives. The caller holds the device's turn.
+    /// Serves later requests with the weights that `make` returns. The caller holds the device
+    /// lock.
     pub fn replace(&self, number: u64, make: impl FnOnce() -> Result<Arc<Lora>>) -> Result<()> {
         // The old weights go first, and no request starts in between.
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         *current = self.reference.clone();
-        let kept = Mutex::new(Kept::new(self.kept_tokens));
-        *current = Arc::new(Version { lora: Some(make()?), number, kept });
+        let activations = Mutex::new(ActivationCache::new(self.kept_tokens));
+        *current = Arc::new(WeightVersion { lora: Some(make()?), number, activations });
         Ok(())
     }
 
-    fn current(&self) -> Arc<Version> {
+    fn current(&self) -> Arc<WeightVersion> {
         self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
-impl Version {
-    fn kept(&self) -> MutexGuard<'_, Kept> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+impl WeightVersion {
+    fn activations(&self) -> MutexGuard<'_, ActivationCache> {
+        self.activations.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Job {
-    /// The past that `tokens` make, if the rows after them are to be kept: those of a training step,
-    /// which is known by its [`Request::budget`].
-    fn past(&self, tokens: &[u32]) -> Option<Past> {
-        self.request.budget.as_ref().and_then(|_| self.version.kept().past(tokens))
+    /// The cached prefix `tokens`, if this request's hidden states are to be cached. Only a
+    /// training step's are, and only its requests have a [`Request::budget`].
+    fn prefix(&self, tokens: &[u32]) -> Option<Prefix> {
+        self.request.budget.as_ref().and_then(|_| self.version.activations().prefix(tokens))
     }
 }
 
@@ -133,29 +142,31 @@ impl Sampler for LocalSampler {
         };
         let room = self.decoder.shape.context.saturating_sub(request.ids.len());
         request.sampling.max_new_tokens = request.sampling.max_new_tokens.min(room);
-        let may_speak =
+        let has_budget =
             request.budget.as_ref().is_none_or(|all| all.allows(request.sampled_before));
-        if request.sampling.max_new_tokens == 0 || !may_speak {
+        if request.sampling.max_new_tokens == 0 || !has_budget {
             return Ok(Completion::new(Vec::new(), Vec::new(), version.number, Stop::Length));
         }
         let (done, completion) = oneshot::channel();
-        // It stays here: dropping a claim waits for the engine, which must never do that itself.
+        // Kept out of the request: dropping a handle waits for the engine, which would deadlock if
+        // it dropped one itself.
         let cache = request.conversation_cache.take();
-        let make = || Claim::new(self.orders.clone(), self.claims.clone());
-        let claim = cache.as_ref().and_then(|cache| cache.get_or_make(make));
-        let claim = claim.map(Claim::ticket).unwrap_or_default();
-        let _open = self.decoder.turns.open();
+        let make = || ConversationHandle::new(self.commands.clone(), self.live_handles.clone());
+        let conversation = cache.as_ref().and_then(|cache| cache.get_or_make(make));
+        let conversation = conversation.map(ConversationHandle::downgrade).unwrap_or_default();
+        let job = Job { request, version, conversation, done };
+        let _pending = self.decoder.device_lock.track_request();
         // If the send fails, so does the wait.
-        let _ = self.orders.send(Order::Sample(Box::new(Job { request, version, claim, done })));
+        let _ = self.commands.send(Command::Sample(Box::new(job)));
         completion.await.context("the sampler's thread has stopped")?
     }
 
     async fn load(&self, adapter: &Adapter, number: u64) -> Result<()> {
         let Adapter { weights, rank, alpha, .. } = adapter;
-        let Decoder { processor, shape, embeddings, turns, .. } = &*self.decoder;
+        let Decoder { processor, shape, embeddings, device_lock, .. } = &*self.decoder;
         lora::check(shape, weights, *rank)?;
         embeddings.check(adapter.embeddings.as_ref())?;
-        let _turn = turns.take();
+        let _lock = device_lock.lock();
         self.replace(number, || {
             Ok(Lora::new(processor, &lora::upload(processor, shape, weights, *rank)?, *alpha)?
                 .into())
@@ -165,8 +176,8 @@ impl Sampler for LocalSampler {
     fn pinned(&self) -> Option<Arc<dyn Sampler>> {
         Some(Arc::new(Self {
             decoder: self.decoder.clone(),
-            orders: self.orders.clone(),
-            claims: self.claims.clone(),
+            commands: self.commands.clone(),
+            live_handles: self.live_handles.clone(),
             current: RwLock::new(self.current()),
             reference: self.reference.clone(),
             kept_tokens: self.kept_tokens,
@@ -182,23 +193,26 @@ mod tests {
 
     use super::*;
     use crate::architecture::Architecture;
-    use crate::decoder::Keep;
+    use crate::decoder::SaveForBackward;
     use crate::hub::Files;
+    use crate::weights::WeightLoader;
 
     #[tokio::test]
-    async fn what_is_kept_gives_the_learner_its_own_bits() {
+    async fn cached_activations_give_the_same_bits_as_a_forward_pass() {
         let golden = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden/qwen3");
-        let (files, cpu) = (Files::Folder(golden.join("model")), Processor::cpu());
+        let files = Files::Folder(golden.join("model"));
+        let cpu = Processor::cpu();
         let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
         let template = Arc::new(ChatTemplate::load(&files, shape.context).unwrap());
-        let (size, trained) = (config::Lora::default(), Adapter::read(&golden).unwrap());
+        let size = config::Lora::default();
+        let trained = Adapter::read(&golden).unwrap();
         let matrices = lora::initialize(&shape, &size, Seed(0), Some(&trained)).unwrap();
         let parameters = lora::upload(&cpu, &shape, &matrices, size.rank).unwrap();
         let [lora, other] =
             [(); 2].map(|()| Arc::new(Lora::new(&cpu, &parameters, size.alpha).unwrap()));
-        let mut weights = crate::weights::Weights::open(&files, &cpu, Default::default()).unwrap();
+        let mut weights = WeightLoader::open(&files, &cpu, Default::default()).unwrap();
         let decoder = Arc::new(Decoder::load(&mut weights, shape, Default::default(), 16).unwrap());
-        // The cache is so small that answers are evicted, and computed again.
+        // The cache is so small that sequences are preempted and recomputed.
         let sizes = Sizes {
             micro_batch_tokens: 0,
             chunk_tokens: 16,
@@ -212,29 +226,32 @@ mod tests {
 
         let mut sampling = Sampling::default();
         (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 40);
-        let answer = async |seed: u64, budget: Option<Arc<Budget>>| {
+        let sample = async |seed: u64, budget: Option<Arc<Budget>>| {
             let prompt = Vec::from_iter((0..45).map(|at| at + u32::from(at > 40 && seed > 1)));
             let mut request = Request::new(prompt.clone(), sampling.clone(), Seed(seed));
             request.budget = budget;
             Sequence::new(&prompt, &sampler.sample(request).await.unwrap().ids).unwrap()
         };
-        let of_a_step = |seed| answer(seed, Some(Arc::new(Budget::new(1000, 1))));
+        let of_a_step = |seed| sample(seed, Some(Arc::new(Budget::new(1000, 1))));
         let all = tokio::join!(of_a_step(0), of_a_step(1), of_a_step(2), of_a_step(3));
         let batch = Batch::new(&<[_; 4]>::from(all), 1.0);
 
-        let learn = |blocks, known| {
-            let keep = Keep { blocks, logits: false };
-            let forward = decoder.forward(&batch, Some(&lora), Some(keep), known).unwrap();
-            let (scores, mut sums) = (forward.scored.scores.clone(), parameters.zeros_like());
+        let learn = |blocks, cached| {
+            let save = SaveForBackward { blocks, logits: false };
+            let forward = decoder.forward(&batch, Some(&lora), Some(save), cached).unwrap();
+            let scores = forward.scored.scores.clone();
+            let mut sums = parameters.zeros_like();
             decoder.backward(forward, &lora, scores.ones_like(), &mut sums);
             (kernels::read(&scores).unwrap(), sums.read().unwrap())
         };
-        let replayed = learn(0, None);
-        assert!(learn(0, Some(sampler.recall(&batch, &lora, 0).unwrap())) == replayed);
-        assert!(learn(1, None) == replayed);
+        let recomputed = learn(0, None);
+        assert!(
+            learn(0, Some(sampler.cached_activations(&batch, &lora, 0).unwrap())) == recomputed
+        );
+        assert!(learn(1, None) == recomputed);
 
-        assert!(sampler.recall(&batch, &other, 0).is_none());
-        let evaluated = Batch::new(&[answer(4, None).await], 1.0);
-        assert!(sampler.recall(&evaluated, &lora, 0).is_none());
+        assert!(sampler.cached_activations(&batch, &other, 0).is_none());
+        let evaluated = Batch::new(&[sample(4, None).await], 1.0);
+        assert!(sampler.cached_activations(&evaluated, &lora, 0).is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! One request on its way, and when it ends.
+//! The state of one request, and its stop conditions.
 
 use anyhow::{Result, ensure};
 use burn::tensor::Tensor;
@@ -6,40 +6,40 @@ use kernels::Draw;
 use rlcore::{Completion, NotFinite, Repetition, Stop};
 
 use super::Job;
-use super::drafts::Drafter;
-use super::kept::Past;
-use super::pages::Pages;
-use super::reply::Reply;
+use super::activation_cache::Prefix;
+use super::detokenizer::Detokenizer;
+use super::pages::PageTable;
+use super::speculation::NgramProposer;
 use crate::template::ChatTemplate;
 
 pub(super) struct Sequence {
     pub job: Job,
     /// While it runs, they hold the prompt and all of `ids` but the last.
-    pub pages: Pages,
+    pub pages: PageTable,
     /// The logits at the prompt's end, for other requests with this prompt.
-    pub after_prompt: Option<Tensor<2>>,
-    /// What `pages` hold, for as long as its rows are kept for the learner.
-    pub past: Option<Past>,
+    pub prompt_logits: Option<Tensor<2>>,
+    /// What `pages` hold, as a prefix in the activation cache; `None` if it is not cached there.
+    pub prefix: Option<Prefix>,
     pub ids: Vec<u32>,
     logprobs: Vec<f32>,
-    /// `None` where no row is spare.
-    drafter: Option<Drafter>,
-    reply: Reply,
+    /// `None` without speculative decoding.
+    proposer: Option<NgramProposer>,
+    detokenizer: Detokenizer,
     repetition: Repetition,
 }
 
 impl Sequence {
-    pub fn new(job: Job, drafter: Option<Drafter>) -> Self {
+    pub fn new(job: Job, proposer: Option<NgramProposer>) -> Self {
         Self {
             repetition: Repetition::new(&job.request.sampling),
             job,
-            pages: Pages::default(),
-            after_prompt: None,
-            past: None,
+            pages: PageTable::default(),
+            prompt_logits: None,
+            prefix: None,
             ids: Vec::new(),
             logprobs: Vec::new(),
-            drafter,
-            reply: Reply::default(),
+            proposer,
+            detokenizer: Detokenizer::default(),
         }
     }
 
@@ -48,15 +48,16 @@ impl Sequence {
         [&self.job.request.ids, &self.ids[..self.ids.len().saturating_sub(1)]].concat()
     }
 
-    /// A guess at its next tokens, at most `most`, and none that would be its last for their number.
-    pub fn draft(&self, most: usize) -> Vec<u32> {
+    /// Up to `max_tokens` draft tokens, stopping short of the last one that `max_new_tokens`
+    /// allows.
+    pub fn draft(&self, max_tokens: usize) -> Vec<u32> {
         let left = self.job.request.sampling.max_new_tokens - self.ids.len();
-        let drafter = self.drafter.as_ref().filter(|_| self.past.is_none());
-        drafter.map_or(Vec::new(), |drafter| drafter.draft(most.min(left - 1)))
+        let proposer = self.proposer.as_ref().filter(|_| self.prefix.is_none());
+        proposer.map_or(Vec::new(), |proposer| proposer.draft(max_tokens.min(left - 1)))
     }
 
-    /// For the token that is `ahead` of the next. Its random number comes from the request's seed and
-    /// its place alone.
+    /// The sampling parameters for the token `ahead` places after the next. Its random number
+    /// depends only on the request's seed and the position.
     pub fn draw(&self, ahead: usize) -> Draw {
         let (sampling, seed) = (&self.job.request.sampling, self.job.request.seed);
         Draw {
@@ -67,14 +68,14 @@ impl Sequence {
         }
     }
 
-    /// Adds tokens up to one that it ends with, and then says why. Its pages give up drafts that were
-    /// wrong, or came too late.
+    /// Appends tokens until one ends the completion, and then returns the stop reason. The
+    /// positions of rejected or surplus draft tokens are freed.
     pub fn extend(
         &mut self,
-        drawn: &[(u32, f32)],
+        sampled: &[(u32, f32)],
         template: &ChatTemplate,
     ) -> Option<Result<Stop>> {
-        let stop = drawn
+        let stop = sampled
             .iter()
             .find_map(|&(token, logprob)| self.push(token, logprob, template).transpose());
         self.pages.truncate(self.job.request.ids.len() + self.ids.len().saturating_sub(1));
@@ -86,14 +87,14 @@ impl Sequence {
         let is_stuck = self.repetition.is_stuck(&self.ids, token);
         self.ids.push(token);
         self.logprobs.push(logprob);
-        self.drafter.iter().for_each(|drafter| drafter.push(token));
+        self.proposer.iter().for_each(|proposer| proposer.push(token));
         let (request, len) = (&self.job.request, self.ids.len());
         let in_all = request.sampled_before + len;
         let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));
         let stop = if !request.sampling.ignore_stop_tokens && template.stop_tokens.contains(&token)
         {
             Stop::Token
-        } else if self.reply.push(token, request, template)? {
+        } else if self.detokenizer.push(token, request, template)? {
             Stop::Text
         } else if len >= request.sampling.max_new_tokens || !affordable {
             Stop::Length
@@ -102,16 +103,16 @@ impl Sequence {
         } else {
             return Ok(None);
         };
-        self.reply.finish(&self.ids, request, template)?;
+        self.detokenizer.finish(&self.ids, request, template)?;
         Ok(Some(stop))
     }
 
-    /// Gives back its memory, and keeps what it has said.
-    pub fn evict(&mut self) {
-        (self.pages, self.after_prompt, self.past) = (Pages::default(), None, None);
+    /// Frees its KV cache pages, and keeps its tokens.
+    pub fn free_pages(&mut self) {
+        (self.pages, self.prompt_logits, self.prefix) = (PageTable::default(), None, None);
     }
 
-    /// Hands the result to the caller, if that still listens.
+    /// Sends the result to the caller, unless it has cancelled.
     pub fn finish(self, stop: Result<Stop>) {
         let Self { job, ids, logprobs, .. } = self;
         // The caller may load new weights at once, and must find these gone.

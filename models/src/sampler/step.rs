@@ -1,12 +1,12 @@
-//! The rows of one decoding step: the newest token of each sequence, and then any that it drafts.
+//! The rows of one decoding step: each sequence's newest token, and then its draft tokens.
 
 use kernels::{Draw, Run};
 
-use super::pages::Pool;
+use super::pages::PagePool;
 use super::sequence::Sequence;
 
-/// Longer drafts are seldom right to their end.
-const MOST_DRAFTED: usize = 8;
+/// Longer drafts are seldom accepted in full.
+const MAX_DRAFT_TOKENS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Step {
@@ -16,14 +16,14 @@ pub(super) struct Step {
 }
 
 /// What a step drew for one sequence: each token with its log-probability.
-pub(super) type Drawn = Vec<(u32, f32)>;
+pub(super) type Sampled = Vec<(u32, f32)>;
 
 impl Step {
     /// Gives each sequence the pages for its rows. They share `spare` rows for their drafts.
-    pub fn new(batch: &mut [Sequence], pool: &Pool, mut spare: usize) -> Self {
+    pub fn new(batch: &mut [Sequence], pool: &PagePool, mut spare: usize) -> Self {
         let (mut step, count) = (Self::default(), batch.len());
         for (index, sequence) in batch.iter_mut().enumerate() {
-            let draft = sequence.draft(spare.div_ceil(count - index).min(MOST_DRAFTED));
+            let draft = sequence.draft(spare.div_ceil(count - index).min(MAX_DRAFT_TOKENS));
             spare -= draft.len();
             step.draws.extend((0..=draft.len()).map(|ahead| sequence.draw(ahead)));
             step.runs.push(sequence.pages.grow(1 + draft.len(), pool));
@@ -32,13 +32,13 @@ impl Step {
         step
     }
 
-    /// Of a draw for each row, those that no wrong draft came before.
-    pub fn accepted(&self, drawn: &[(u32, f32)]) -> impl Iterator<Item = Drawn> {
+    /// Each sequence's samples, up to and including the first that differs from its draft.
+    pub fn accepted(&self, sampled: &[(u32, f32)]) -> impl Iterator<Item = Sampled> {
         self.runs.iter().scan(0, |end, run| {
             let first = std::mem::replace(end, *end + run.len);
-            let drafts = self.tokens[first + 1..*end].iter().zip(&drawn[first..]);
+            let drafts = self.tokens[first + 1..*end].iter().zip(&sampled[first..]);
             let right = drafts.take_while(|(draft, (token, _))| *draft == token).count();
-            Some(drawn[first..=first + right].into())
+            Some(sampled[first..=first + right].into())
         })
     }
 }

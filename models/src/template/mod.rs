@@ -23,7 +23,7 @@ use self::tokenizer::Tokenizer;
 use crate::architecture::describe;
 use crate::hub::Files;
 
-/// Stands for a reply, to find what the template puts after one.
+/// A placeholder for a completion, to find what the template puts after one.
 const MARK: &str = "\u{e000}reply\u{e000}";
 /// The variables that the conversation decides.
 const RESERVED: [&str; 3] = ["messages", "tools", "add_generation_prompt"];
@@ -33,7 +33,7 @@ const TAIL_TOKENS: usize = 16;
 #[derive(Clone)]
 pub(crate) struct ChatTemplate {
     pub tokenizer: Arc<Tokenizer>,
-    /// Those of `generation_config.json`, `config.json` and the tokenizer together.
+    /// The union of the stop tokens in `generation_config.json`, `config.json` and the tokenizer.
     pub stop_tokens: BTreeSet<u32>,
     pub hash: blake3::Hash,
     jinja: Arc<Environment<'static>>,
@@ -68,7 +68,7 @@ impl ChatTemplate {
         })
     }
 
-    /// With these variables too. They may replace `bos_token` and the like, as in transformers.
+    /// Adds template variables. They may replace `bos_token` and the like, as in transformers.
     pub fn with(mut self, kwargs: &BTreeMap<String, Json>) -> Result<Self> {
         for (name, value) in kwargs {
             ensure_input!(
@@ -80,7 +80,8 @@ impl ChatTemplate {
         Ok(self)
     }
 
-    /// The rendered conversation, in which all that came from outside is escaped.
+    /// The rendered conversation, with control tokens escaped in all text from outside the
+    /// template.
     fn text(&self, messages: &[Message], tools: Option<&[Json]>) -> Result<String> {
         let for_tools = tools.and_then(|_| self.jinja.get_template(TOOL_USE).ok());
         let template = for_tools.or_else(|| self.jinja.get_template(CHAT).ok()).ok_or_else(|| {

@@ -100,7 +100,7 @@ impl Source {
     }
 }
 
-/// Those of `tokenizer_config.json`, in the order of their ids. transformers adds any that
+/// The added tokens of `tokenizer_config.json`, ordered by id. transformers adds any that
 /// `tokenizer.json` lacks.
 fn added_tokens(settings: &Json) -> Vec<AddedToken> {
     let read = |(id, fields): (&String, &Json)| {

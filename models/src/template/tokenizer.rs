@@ -14,7 +14,7 @@ use tokenizers::{AddedToken, Model, OffsetType, PreTokenizer, Token};
 
 use super::tags::{self, TAGS};
 
-/// Unicode keeps it for such inner uses. Where a text has it, it is doubled.
+/// A noncharacter, which Unicode reserves for internal use. Where a text has it, it is doubled.
 pub(super) const ESCAPE: char = '\u{fdd0}';
 /// Tokenizing takes some 200 bytes of memory for each of the text's, so a long one is measured in
 /// pieces of this size.
@@ -74,7 +74,7 @@ impl Tokenizer {
         escaped + &text[done..]
     }
 
-    /// The same for a reply, whose tags stay.
+    /// [`Tokenizer::escape`] for a completion, whose reasoning and tool-call tags stay.
     pub(super) fn escape_reply(&self, reply: &str) -> String {
         let mut escaped = String::with_capacity(reply.len());
         let mut done = 0;
@@ -86,7 +86,7 @@ impl Tokenizer {
         escaped + &self.escape(&reply[done..])
     }
 
-    /// The same for each key and string.
+    /// [`Tokenizer::escape`] for each key and string.
     pub(super) fn escape_json(&self, value: &Json) -> Json {
         match value {
             Json::String(text) => self.escape(text).into(),

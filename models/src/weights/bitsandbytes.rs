@@ -5,7 +5,7 @@ use kernels::{NF4_BLOCK, NF4_LEVELS, NestedScales, Nf4};
 use rlcore::{bad_input, ensure_input};
 use serde::Deserialize;
 
-use super::Weights;
+use super::WeightLoader;
 
 /// Follows a quantised matrix's name, to name the JSON that describes it.
 pub(super) const STATE: &str = ".quant_state.bitsandbytes__nf4";
@@ -18,7 +18,7 @@ struct State {
     nested_offset: Option<f32>,
 }
 
-pub(super) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Result<Nf4> {
+pub(super) fn read(weights: &mut WeightLoader, name: &str, shape: [usize; 2]) -> Result<Nf4> {
     let state = serde_json::from_slice(&weights.bytes(&format!("{name}{STATE}"))?);
     let state: State = state.map_err(|error| bad_input!("`{name}{STATE}` is damaged: {error}"))?;
     ensure_input!(
@@ -32,7 +32,7 @@ pub(super) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Resu
     );
     let (len, absmax) = (shape[0] * shape[1], format!("{name}.absmax"));
     let blocks = len.div_ceil(NF4_BLOCK);
-    let bytes = |weights: &mut Weights, name: &str, wanted: usize| {
+    let bytes = |weights: &mut WeightLoader, name: &str, wanted: usize| {
         let bytes = weights.bytes(name)?;
         ensure_input!(
             bytes.len() == wanted,
@@ -41,7 +41,7 @@ pub(super) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Resu
         );
         Ok(bytes)
     };
-    let floats = |weights: &mut Weights, part: &str, len: usize| {
+    let floats = |weights: &mut WeightLoader, part: &str, len: usize| {
         anyhow::Ok(weights.floats(&format!("{name}.{part}"), &[len])?.iter().collect::<Vec<f32>>())
     };
     // Some releases store the table in 16 bits. bitsandbytes itself never reads it.
@@ -53,8 +53,8 @@ pub(super) fn read(weights: &mut Weights, name: &str, shape: [usize; 2]) -> Resu
     let scales = match state.nested_offset {
         None => floats(weights, "absmax", blocks)?,
         Some(offset) => {
-            let (codes, levels) =
-                (bytes(weights, &absmax, blocks)?, floats(weights, "nested_quant_map", 256)?);
+            let codes = bytes(weights, &absmax, blocks)?;
+            let levels = floats(weights, "nested_quant_map", 256)?;
             let scales = floats(weights, "nested_absmax", blocks.div_ceil(256))?;
             NestedScales { codes, levels: levels.as_slice().try_into()?, scales, offset }.values()
         }

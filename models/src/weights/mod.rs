@@ -22,7 +22,7 @@ use crate::architecture::Architecture;
 use crate::hub::Files;
 
 /// The tensors of a model that have not been taken yet.
-pub(crate) struct Weights {
+pub(crate) struct WeightLoader {
     entries: BTreeMap<String, Entry>,
     hasher: blake3::Hasher,
     /// A tensor that the hash leaves out, with all that describes its quantisation.
@@ -39,8 +39,8 @@ struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-impl Weights {
-    /// Reads the header of every shard, and refuses one that is not whole.
+impl WeightLoader {
+    /// Reads the header of every shard, and refuses a truncated one.
     pub fn open(files: &Files, processor: &Processor, quant: Quant) -> Result<Self> {
         let shards = match files.optional("model.safetensors")? {
             Some(single) => vec![single],
@@ -66,7 +66,7 @@ impl Weights {
         for path in shards {
             entries.extend(shard::entries(&path)?);
         }
-        // What a quantised checkpoint leaves dense, its maker chose to.
+        // Layers that a quantised checkpoint leaves dense were left so on purpose.
         let quantize = quant == Quant::Nf4 && !entries.keys().any(|name| name.ends_with(STATE));
         Ok(Self {
             entries,
@@ -80,8 +80,8 @@ impl Weights {
 
     /// Weights of this shape that come from a seed.
     pub fn random(shape: &Architecture, seed: Seed, processor: &Processor, quant: Quant) -> Self {
-        let (mut hasher, quantize) =
-            (blake3::Hasher::new(), quant == Quant::Nf4 || shape.quantized);
+        let mut hasher = blake3::Hasher::new();
+        let quantize = quant == Quant::Nf4 || shape.quantized;
         hasher.update(&seed.0.to_le_bytes());
         let random = Some((seed, shape.clone()));
         let processor = processor.clone();
@@ -99,7 +99,7 @@ impl Weights {
         self.entries.get(name)
     }
 
-    /// Has `name` read from another place. What described its quantisation goes with it.
+    /// Reads `name` from another entry, and drops its quantisation state.
     pub fn replace(&mut self, name: &str, entry: &Entry) {
         if !self.entry(name).is_some_and(|own| own.is(entry)) {
             self.entries.retain(|other, _| !other.starts_with(name));
@@ -107,7 +107,7 @@ impl Weights {
         }
     }
 
-    /// Any matrix.
+    /// A matrix as it is stored, dense or in NF4.
     pub fn matrix(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
         Ok(if self.has(&format!("{name}{STATE}")) {
             Stored::Nf4(bitsandbytes::read(self, name, shape)?)
@@ -117,7 +117,7 @@ impl Weights {
     }
 
     /// A block's linear layer, quantised if the run asks for that.
-    pub fn rounded(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
+    pub fn linear_weight(&mut self, name: &str, shape: [usize; 2]) -> Result<Stored> {
         Ok(match self.matrix(name, shape)? {
             Stored::Dense(data) if self.quantize => {
                 Stored::Nf4(Nf4::quantize(&data).with_nested_scales())
@@ -126,10 +126,10 @@ impl Weights {
         })
     }
 
-    /// The same with its bias, if it has one.
+    /// [`WeightLoader::linear_weight`], with the layer's bias if it has one.
     pub fn part(&mut self, path: &str, shape: [usize; 2]) -> Result<Part> {
-        let (matrix, bias) =
-            (self.rounded(&format!("{path}.weight"), shape)?, format!("{path}.bias"));
+        let matrix = self.linear_weight(&format!("{path}.weight"), shape)?;
+        let bias = format!("{path}.bias");
         let bias = self.has(&bias).then(|| self.floats(&bias, &shape[..1])).transpose()?;
         Ok(Part { matrix, bias })
     }

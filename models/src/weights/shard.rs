@@ -17,7 +17,7 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// Values that are compared at a time.
 const CHUNK: usize = 1 << 20;
 
-/// A tensor's place.
+/// Where a tensor is stored.
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub path: PathBuf,
@@ -26,7 +26,7 @@ pub(crate) struct Entry {
     pub info: TensorInfo,
 }
 
-/// The tensors of a file, by name. Refuses one that is not whole.
+/// The tensors of a file, by name. Refuses a truncated file.
 pub(crate) fn entries(path: &Path) -> Result<BTreeMap<String, Entry>> {
     let (start, header) = read_header(path).map_err(|error| {
         bad_input!(
@@ -45,7 +45,7 @@ impl Entry {
         self.read_part(0..(end - first) / size_of::<E>())
     }
 
-    /// Whether both are this very tensor.
+    /// Whether both point to the same bytes of the same file.
     pub fn is(&self, other: &Self) -> bool {
         self.path == other.path && self.info.data_offsets == other.info.data_offsets
     }

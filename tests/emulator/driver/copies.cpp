@@ -1,4 +1,4 @@
-// Copies to, from and within the card. A plain copy is a pitched one of a single row.
+// Copies to, from and within the GPU. A plain copy is a pitched one of a single row.
 
 #include "emulator.h"
 
@@ -28,7 +28,7 @@ struct Copy {
 namespace {
 
 CopySide on_host(const void* pointer) { return {0, 0, CopySide::HOST, pointer, 0, nullptr, 0}; }
-CopySide on_card(u64 address) { return {0, 0, CopySide::DEVICE, nullptr, address, nullptr, 0}; }
+CopySide on_gpu(u64 address) { return {0, 0, CopySide::DEVICE, nullptr, address, nullptr, 0}; }
 
 void check_bounds(const Copy& copy, const CopySide& side) {
   if (side.memory == CopySide::HOST) return;
@@ -74,15 +74,15 @@ Result start(const Copy& copy, Stream* stream) {
 EXPORT Result cuMemcpy2DAsync_v2(const Copy* copy, Stream* stream) { return start(*copy, stream); }
 
 EXPORT Result cuMemcpyHtoDAsync_v2(u64 to, const void* from, u64 bytes, Stream* stream) {
-  return start({on_host(from), on_card(to), bytes, 1}, stream);
+  return start({on_host(from), on_gpu(to), bytes, 1}, stream);
 }
 
 EXPORT Result cuMemcpyDtoHAsync_v2(void* to, u64 from, u64 bytes, Stream* stream) {
-  return start({on_card(from), on_host(to), bytes, 1}, stream);
+  return start({on_gpu(from), on_host(to), bytes, 1}, stream);
 }
 
 EXPORT Result cuMemcpyDtoDAsync_v2(u64 to, u64 from, u64 bytes, Stream* stream) {
-  return start({on_card(from), on_card(to), bytes, 1}, stream);
+  return start({on_gpu(from), on_gpu(to), bytes, 1}, stream);
 }
 
 }  // namespace emu

@@ -59,7 +59,7 @@ void count_access(const void* instruction, u64 address, u64 bytes, bool write) {
   if (offset >= emu_block.shared_bytes || offset + bytes > emu_block.shared_bytes) {
     trap("%s, by a %s", describe_shared(address).c_str(), write ? "write" : "read");
   }
-  // A card moves at most 16 bytes a lane in one instruction.
+  // A GPU moves at most 16 bytes a lane in one instruction.
   for (u64 done = 0; done < bytes; done += 16) {
     count_shared(instruction, offset + done, std::min(16ul, bytes - done));
   }

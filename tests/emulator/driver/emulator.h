@@ -32,7 +32,7 @@ T& immortal() {
   return *new T();
 }
 
-// card.cpp
+// gpu.cpp
 
 enum class Order { Forward, Reverse, Both };
 

@@ -24,7 +24,7 @@ constexpr const char* COMMON_FLAGS =
 constexpr const char* QUICK_FLAGS = "-O0";
 constexpr const char* OPTIMISED_FLAGS = "-O1";
 // The thread sanitizer calls a function for every load and store, and counting.cpp defines those.
-// Optimising would split and drop accesses that a card makes whole.
+// Optimising would split and drop accesses that a GPU makes whole.
 constexpr const char* COUNTING_FLAGS =
     "-O0 -fsanitize=thread --param tsan-instrument-func-entry-exit=0";
 

@@ -7,7 +7,7 @@
 namespace emu {
 namespace {
 
-// More than any card has, and then more on each side than a 32-bit index of 16-byte vectors
+// More than any GPU has, and then more on each side than a 32-bit index of 16-byte vectors
 // reaches.
 constexpr u64 WINDOW_BYTES = 256 << 10;
 constexpr u64 GUARD_BYTES = 1ul << 36;
@@ -93,7 +93,7 @@ EXPORT void* emu_shared(u32 address, u32 bytes) {
   return at;
 }
 
-// On a card the copy may land at any time until it is waited for, so its target holds poison.
+// On a GPU the copy may land at any time until it is waited for, so its target holds poison.
 EXPORT void emu_copy_async(u32 to, u64 from, u32 bytes, u32 source_bytes) {
   if ((bytes != 4 && bytes != 8 && bytes != 16) || source_bytes > bytes) {
     trap("cp.async of %u bytes, from a source of %u", bytes, source_bytes);

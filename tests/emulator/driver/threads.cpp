@@ -2,7 +2,7 @@
 //
 // A warp's lanes form a ring with the scheduler. Each runs to its next collective and passes to the
 // next, and the scheduler then does the collective for them all. A warp goes on like that until it
-// reaches a block barrier, so it gets as far ahead of the others as a card could let it.
+// reaches a block barrier, so it gets as far ahead of the others as a GPU could let it.
 
 #include <sys/mman.h>
 #include <time.h>

@@ -37,7 +37,7 @@ std::string macro_name(Text opcode) {
   return name;
 }
 
-// NVRTC passes inline PTX on unread, so on a card this would fail only when the module is loaded.
+// NVRTC passes inline PTX on unread, so on a GPU this would fail only when the module is loaded.
 void check_capability(const Kernel& kernel, Text opcode) {
   bool ampere =
       contains(opcode, "bf16") || contains(opcode, "m16n8k16") || starts_with(opcode, "cp.async");

@@ -43,7 +43,7 @@ void copy(const Transfer& transfer) {
   }
 }
 
-// Which banks a card's `wmma` would use is not specified, so no conflicts are counted.
+// Which banks a GPU's `wmma` would use is not specified, so no conflicts are counted.
 void check_and_count(const Transfer& transfer, const Fragment& shape) {
   u64 bytes = element_bytes(shape.type), start = u64(transfer.memory);
   if (start % 32 || transfer.stride * bytes % 16) {
@@ -139,7 +139,7 @@ void finish_wmma_multiply() {
     }
   }
   scatter_sums(sums);
-  // In units of m16n8k16, as a card splits it.
+  // In units of m16n8k16, as a GPU splits it.
   running.counts.mma += rows * columns * depth / (16 * 8 * 16);
 }
 

@@ -72,7 +72,7 @@ async fn smollm2_matches_transformers() {
 }
 
 #[test]
-fn pitfalls_17_and_18_qwens_templates_keep_the_prefix_and_the_newline_over_turns() {
+fn qwens_templates_keep_the_prefix_and_the_newline_over_turns() {
     for (name, context) in [("qwen2.5-7b", 32_768), ("qwen3-4b", 40_960)] {
         let template = qwen(name);
         assert_eq!(template.context_len(), context);
@@ -129,8 +129,8 @@ fn a_long_text_that_fits_is_tokenized_as_one() {
 #[tokio::test]
 async fn the_bundled_tasks_are_the_benchmarks_and_their_solutions_pass() {
     let config = config(&golden("llama/model"), &[]);
-    let (sandbox, python) =
-        (config.build::<dyn Sandbox>().unwrap(), config.executors().unwrap().remove(0).1);
+    let sandbox = config.build::<dyn Sandbox>().unwrap();
+    let python = config.executors().unwrap().remove(0).1;
     for name in ["train", "heldout"] {
         let path = shared(&format!("bench/{name}.jsonl"));
         let tasks = rltrain::load_tasks(&config, &path.to_string_lossy()).unwrap();

@@ -61,7 +61,7 @@ fn added(ids: Vec<u32>) -> Vec<u32> {
 }
 
 #[test]
-fn no_part_of_a_conversation_can_spell_one() {
+fn no_part_of_a_conversation_can_spell_a_control_token() {
     let template = template(false);
     let controls = |text: &str| {
         let mut reply = Message::assistant(text);
@@ -113,7 +113,7 @@ fn a_reply_keeps_only_its_own_tags() {
 }
 
 #[test]
-fn a_vocabulary_that_holds_one_does_not_make_it_from_text() {
+fn a_vocabulary_that_holds_a_control_token_does_not_make_it_from_text() {
     let model = copy_of(&golden("qwen2/model"));
     let path = model.path().join("tokenizer.json");
     let mut tokenizer: Json = text::read_json(&path).unwrap();

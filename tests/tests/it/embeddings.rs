@@ -76,7 +76,8 @@ fn negating(row: &Json) -> TempDir {
 
 #[test]
 fn a_head_that_differs_from_a_tied_embedding_is_used_planned_and_merged() {
-    let (model, rows) = (falsely_tied(), rows(&case("tied-flag-with-own-head/row.jsonl")));
+    let model = falsely_tied();
+    let rows = rows(&case("tied-flag-with-own-head/row.jsonl"));
     assert_close(&logprobs(&config(model.path(), &[]), &rows), &OWN_HEAD, 2e-4);
     for quant in ["model.quant=none", "model.quant=nf4"] {
         let tied = config(model.path(), &[quant]);
@@ -138,7 +139,7 @@ fn unchanged_embeddings_in_an_adapter_change_nothing_and_are_not_carried_on() {
 }
 
 #[test]
-fn changed_ones_match_peft_and_reach_checkpoints_and_merges() {
+fn changed_embeddings_match_peft_and_reach_checkpoints_and_merges() {
     for row in rows(&golden("embeddings.jsonl")) {
         let model = golden(row["family"].as_str().unwrap()).join("model");
         let check = |config: &Config| {
@@ -148,7 +149,8 @@ fn changed_ones_match_peft_and_reach_checkpoints_and_merges() {
         let initial = negating(&row);
         let start = with_adapter(&model, initial.path());
         check(&start);
-        let (mut policy, saved) = (start.build::<dyn Policy>().unwrap(), TempDir::new().unwrap());
+        let mut policy = start.build::<dyn Policy>().unwrap();
+        let saved = TempDir::new().unwrap();
         policy.adapter().unwrap().write(saved.path()).unwrap();
         check(&with_adapter(&model, saved.path()));
         let adapter = Adapter::read(saved.path()).unwrap();
@@ -160,7 +162,8 @@ fn changed_ones_match_peft_and_reach_checkpoints_and_merges() {
 #[tokio::test]
 async fn a_sampler_refuses_an_adapter_that_needs_other_embeddings() {
     let rows = rows(&golden("embeddings.jsonl"));
-    let (model, initial) = (golden("qwen2/model"), negating(&rows[0]));
+    let model = golden("qwen2/model");
+    let initial = negating(&rows[0]);
     let policies = [config(&model, &[]), with_adapter(&model, initial.path())]
         .map(|config| config.build::<dyn Policy>().unwrap());
     for (own, other) in [(&policies[0], &policies[1]), (&policies[1], &policies[0])] {

@@ -35,10 +35,8 @@ fn checkpoints_saved_by_bitsandbytes_load() {
         for file in ["config.json", "model.safetensors"] {
             std::fs::copy(saved.join(file), model.path().join(file)).unwrap();
         }
-        let (rows, policy) = (
-            rows(&saved.join("logprobs.jsonl")),
-            config(model.path(), &[quant]).build::<dyn Policy>().unwrap(),
-        );
+        let rows = rows(&saved.join("logprobs.jsonl"));
+        let policy = config(model.path(), &[quant]).build::<dyn Policy>().unwrap();
         let found = reference::score(policy.as_ref(), &rows, 1.0, Weights::Current);
         assert_close(&found, &reference::column(&rows, "base"), 2e-4);
     }

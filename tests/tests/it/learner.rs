@@ -29,7 +29,7 @@ fn is_zero(matrices: &Matrices) -> bool {
 }
 
 #[test]
-fn pitfall_02_a_lone_scored_answer_has_no_advantage() {
+fn a_lone_scored_completion_has_no_advantage() {
     let group = group(&[row(0, 3, Some(1.0)), row(0, 4, None), row(0, 5, None)]);
     assert_eq!(advantages(&qwen2(&[]), &group), [(0, 0.0)]);
     let (metrics, gradients) = update(&qwen2(&[]), &[group], |_| {});
@@ -42,7 +42,7 @@ fn pitfall_02_a_lone_scored_answer_has_no_advantage() {
 }
 
 #[test]
-fn pitfall_03_a_fault_does_not_move_the_baseline() {
+fn a_fault_does_not_move_the_baseline() {
     let mut group = group(&[row(0, 3, Some(1.0)), row(0, 4, Some(0.0))]);
     group.episodes.push(Err(Fault::new("the sandbox is down")));
     assert_eq!(
@@ -53,13 +53,14 @@ fn pitfall_03_a_fault_does_not_move_the_baseline() {
 
 #[test]
 fn by_default_a_micro_batch_holds_whole_groups_however_long() {
-    // Each group has 37 + 8 * 399 rows, and the prompt would stand again wherever one was cut.
-    let answer = |prompt: u32, index: u32| {
+    // Each group has 37 + 8 * 399 rows, and the prompt would be repeated wherever one was cut.
+    let completion = |prompt: u32, index: u32| {
         let mut row = row(prompt, 400, Some(index as f32));
         row["completion_ids"] = json!(vec![index; 400]);
         row
     };
-    let groups = [0, 50].map(|prompt| group(&Vec::from_iter((0..8).map(|at| answer(prompt, at)))));
+    let groups =
+        [0, 50].map(|prompt| group(&Vec::from_iter((0..8).map(|at| completion(prompt, at)))));
     for settings in [&[][..], &["train.micro_batch_tokens=5000"]] {
         let (metrics, _) = update(&adapted(&golden("llama"), settings), &groups, |_| {});
         assert_eq!(metrics.rows, 2 * (37 + 8 * 399));
@@ -67,7 +68,7 @@ fn by_default_a_micro_batch_holds_whole_groups_however_long() {
 }
 
 #[test]
-fn pitfall_05_any_micro_batch_split_gives_the_same_gradient() {
+fn any_micro_batch_split_gives_the_same_gradient() {
     let rows = |prompt| {
         [(1, 1.0), (3, 0.0), (5, 0.3), (7, 0.9)].map(|(len, reward)| row(prompt, len, Some(reward)))
     };
@@ -97,13 +98,14 @@ fn pitfall_05_any_micro_batch_split_gives_the_same_gradient() {
             assert_matrices_close(&gradients, &expected, 1e-5);
             rows_seen.push(metrics.rows);
         }
-        // Each prompt of 37 tokens stands once for its group, twice, and then once for each answer.
+        // Each prompt of 37 tokens is stored once for its group, twice, and then once for each
+        // completion.
         assert_eq!(rows_seen, [88, 88, 170, 320]);
     }
 }
 
 #[test]
-fn pitfall_06_masked_tokens_leave_the_denominator() {
+fn masked_tokens_leave_the_denominator() {
     let mut cut = row(0, 8, Some(1.0));
     cut["stop"] = "length".into();
     let unit_loss =
@@ -129,7 +131,7 @@ fn pitfall_06_masked_tokens_leave_the_denominator() {
 }
 
 #[test]
-fn pitfall_07_a_masked_slot_cannot_overflow() {
+fn a_masked_slot_cannot_overflow() {
     let groups = [group(&[row(0, 3, Some(1.0)), row(0, 9, Some(0.0))])];
     let run = |old: f32, reference: f32| {
         let (metrics, gradients) = update(&qwen2(&[]), &groups, |data| {
@@ -149,7 +151,7 @@ fn pitfall_07_a_masked_slot_cannot_overflow() {
 }
 
 #[test]
-fn pitfall_10_a_short_prompt_scores_the_same_beside_a_long_one() {
+fn a_short_prompt_scores_the_same_beside_a_long_one() {
     let policy = qwen2(&[]).build::<dyn Policy>().unwrap();
     let short = json!({ "prompt_ids": [5, 6, 7], "completion_ids": [8, 9] });
     let long = json!({ "prompt_ids": (0..40).collect::<Vec<_>>(), "completion_ids": [1] });
@@ -158,10 +160,10 @@ fn pitfall_10_a_short_prompt_scores_the_same_beside_a_long_one() {
 }
 
 #[test]
-fn a_flat_group_is_skipped_only_when_it_has_no_gradient() {
+fn a_zero_variance_group_is_skipped_only_when_it_has_no_gradient() {
     let mixed = group(&[row(0, 3, Some(1.0)), row(0, 4, Some(0.0))]);
-    let flat = group(&[row(50, 3, Some(1.0)), row(50, 4, Some(1.0))]);
-    let groups = [mixed, flat];
+    let zero_variance = group(&[row(50, 3, Some(1.0)), row(50, 4, Some(1.0))]);
+    let groups = [mixed, zero_variance];
     let (skipped, without_kl) = update(&qwen2(&["algorithm.grpo.kl_coef=0"]), &groups, |_| {});
     // The policy is still the reference, so KL adds nothing, and the denominators must agree.
     let (computed, with_kl) = update(&qwen2(&[]), &groups, |_| {});

@@ -155,8 +155,8 @@ fn an_adapter_that_does_not_fit_is_refused() {
         &with_adapter(&golden("qwen3/adapter"), &[]),
         &["q_proj.lora_B.weight` is [192, 4]", "another model"],
     );
-    let (mut adapter, folder) =
-        (Adapter::read(&golden("llama/adapter")).unwrap(), TempDir::new().unwrap());
+    let mut adapter = Adapter::read(&golden("llama/adapter")).unwrap();
+    let folder = TempDir::new().unwrap();
     adapter.weights.0 = adapter
         .weights
         .0

@@ -129,7 +129,8 @@ pub fn check_bf16(root: &Path) {
         |matrices: Matrices| Vec::from_iter(matrices.0.into_values().flat_map(|one| one.values));
     let mut worst: f64 = 0.0;
     for (name, theirs) in FAMILIES.iter().zip(theirs) {
-        let (family, rows) = (root.join(name), rows(&root.join(name).join("logprobs.jsonl")));
+        let family = root.join(name);
+        let rows = rows(&root.join(name).join("logprobs.jsonl"));
         for (key, theirs) in theirs.as_object().unwrap() {
             let quant = if key.starts_with("nf4") { "model.quant=nf4" } else { "model.quant=none" };
             let settings = ["device=cuda", "model.precision=bf16", quant];
@@ -200,7 +201,8 @@ fn check_loss(family: &Path, prefix: &str, name: &str, settings: &[&str]) {
     let chosen = format!("algorithm.use={name}");
     let (metrics, gradients) =
         given_update(family, prefix, &[settings, &[&chosen]].concat(), |_, _| {});
-    let (found, loss) = (metrics.loss, given["losses"][name]["loss"].as_f64().unwrap());
+    let found = metrics.loss;
+    let loss = given["losses"][name]["loss"].as_f64().unwrap();
     assert!((found - loss).abs() <= 1e-3 * loss.abs(), "{name}: {found} against {loss}");
     let clips = metrics.means().any(|(name, share)| name == "clip_fraction" && share > 0.05);
     assert_eq!(clips, name != "sapo", "{name}");

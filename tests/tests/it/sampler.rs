@@ -44,7 +44,7 @@ async fn check_distribution(settings: &[&str], generation: serde_json::Value, ex
 }
 
 #[tokio::test]
-async fn pitfall_13_the_models_generation_config_does_not_change_sampling() {
+async fn the_models_generation_config_does_not_change_sampling() {
     let file =
         json!({ "do_sample": true, "top_k": 1, "temperature": 0.1, "repetition_penalty": 1.05 });
     check_distribution(&[], file, [0.4, 0.3, 0.2, 0.1]).await;
@@ -65,7 +65,7 @@ async fn temperature_top_k_and_top_p_shape_the_distribution() {
 }
 
 #[tokio::test]
-async fn pitfall_04_sampler_policy_and_reference_all_use_the_temperature() {
+async fn sampler_policy_and_reference_all_use_the_temperature() {
     let model = scripted::model(272, &[(7, &[(0, 2.0), (1, 0.0)])]);
     let drawn =
         sample(model.path(), &["sampling.temperature=0.5", "sampling.max_new_tokens=1"], &[7], 1)
@@ -80,7 +80,7 @@ async fn pitfall_04_sampler_policy_and_reference_all_use_the_temperature() {
 }
 
 #[tokio::test]
-async fn pitfall_08_a_stop_token_that_is_also_padding_is_trained() {
+async fn a_stop_token_that_is_also_padding_is_trained() {
     let model = scripted::model(
         272,
         &[(4, &[(5, 0.0)]), (5, &[(6, 0.0)]), (6, &[(2, 0.0)]), (2, &[(2, 0.0)])],
@@ -104,7 +104,7 @@ async fn pitfall_08_a_stop_token_that_is_also_padding_is_trained() {
 }
 
 #[tokio::test]
-async fn pitfall_09_every_stop_token_ends_a_completion() {
+async fn every_stop_token_ends_a_completion() {
     let model = scripted::model(
         151_646,
         &[(1, &[(9, 0.0)]), (9, &[(151_643, 0.0)]), (151_643, &[(7, 0.0)])],
@@ -117,7 +117,7 @@ async fn pitfall_09_every_stop_token_ends_a_completion() {
 }
 
 #[tokio::test]
-async fn a_completion_is_the_same_alone_as_in_a_crowd_and_the_trainer_agrees() {
+async fn a_completion_is_the_same_alone_as_in_a_batch_and_the_trainer_agrees() {
     for (family, quant) in FAMILIES
         .map(|family| (family, "model.quant=none"))
         .into_iter()
@@ -149,7 +149,7 @@ async fn a_completion_is_the_same_alone_as_in_a_crowd_and_the_trainer_agrees() {
 }
 
 #[tokio::test]
-async fn the_reference_and_a_loaded_adapter_answer_side_by_side() {
+async fn the_reference_and_a_loaded_adapter_sample_side_by_side() {
     let trained = adapted(&golden("qwen2"), &[]).build::<dyn Policy>().unwrap();
     let config = config(&golden("qwen2/model"), &[]);
     let base = config.build::<dyn Policy>().unwrap();
@@ -220,7 +220,7 @@ async fn a_group_that_outgrows_the_cache_gives_the_same_bits() {
 }
 
 #[tokio::test]
-async fn an_answer_stuck_in_a_loop_is_cut_short() {
+async fn a_completion_stuck_in_a_loop_is_cut_short() {
     // 9 leads into the loop 10, 11, 12.
     let model = scripted::model(
         272,
@@ -246,8 +246,8 @@ async fn an_answer_stuck_in_a_loop_is_cut_short() {
 #[tokio::test]
 async fn a_budget_cuts_the_runaway_and_spares_a_late_start() {
     let config = config(&golden("llama/model"), &["sampling.ignore_stop_tokens=true"]);
-    let (sampler, budget) =
-        (config.build::<dyn Policy>().unwrap().sampler(), Arc::new(Budget::new(100, 4)));
+    let sampler = config.build::<dyn Policy>().unwrap().sampler();
+    let budget = Arc::new(Budget::new(100, 4));
     for (wanted, given) in [(10, 10), (400, 90), (20, 20), (400, 25)] {
         let mut request = request(&config, &[1], 0);
         (request.sampling.max_new_tokens, request.budget) = (wanted, Some(budget.clone()));

@@ -26,8 +26,9 @@ fn turns(episode: &Json) -> impl Iterator<Item = &Json> {
 }
 
 #[test]
-fn staleness_0_equals_a_loop_that_plays_and_learns_in_turn() {
-    let (config, out) = (toy(&["train.steps=3", "train.staleness=0"]), TempDir::new().unwrap());
+fn staleness_0_equals_a_loop_that_rolls_out_and_learns_in_turn() {
+    let config = toy(&["train.steps=3", "train.staleness=0"]);
+    let out = TempDir::new().unwrap();
     trainer(&config, Shape::Agent, &out).run().unwrap();
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -64,7 +65,7 @@ fn every_turn_is_sampled_by_the_weights_that_it_names() {
         let version = episode["step"].as_u64().unwrap().saturating_sub(3);
         assert!(turns(episode).all(|turn| turn["policy_version"] == version), "{episode}");
     }
-    // The first three steps are played by the initial weights, and the fourth is not.
+    // The first three steps are rolled out by the initial weights, and the fourth is not.
     let [_, frozen] = logs(&["train.steps=4", "train.lr=1e-30"], Shape::Agent);
     let drawn = |episodes: &[Json], step: u64| {
         let of_step = episodes.iter().filter(|episode| episode["step"] == step);
@@ -75,7 +76,7 @@ fn every_turn_is_sampled_by_the_weights_that_it_names() {
 }
 
 #[test]
-fn older_answers_get_importance_weights_unless_those_are_turned_off() {
+fn older_completions_get_importance_weights_unless_those_are_turned_off() {
     let stale = ["train.steps=2", "train.staleness=1"];
     let weighted = train(&stale, Shape::Single);
     let plain = train(&[&stale[..], &["algorithm.importance.mode=none"]].concat(), Shape::Single);
@@ -87,7 +88,7 @@ fn older_answers_get_importance_weights_unless_those_are_turned_off() {
 }
 
 #[test]
-fn it_learns_one_step_behind() {
+fn the_policy_learns_one_step_behind() {
     for shape in [Shape::Single, Shape::Agent] {
         let steps = train(&["train.staleness=1"], shape);
         let (before, after) = (mean(&steps[..3], "reward"), mean(&steps[35..], "reward"));
@@ -100,7 +101,7 @@ fn it_learns_one_step_behind() {
 #[derive(Clone)]
 struct Handshake {
     learning: Arc<Semaphore>,
-    played: Arc<Semaphore>,
+    rolled_out: Arc<Semaphore>,
 }
 
 struct Waiting(Box<dyn Algorithm>, Handshake);
@@ -113,7 +114,7 @@ impl Env for Handshake {
         }
         self.learning.acquire().await?.forget();
         let episode = Shape::Single.run(cx, task).await;
-        self.played.add_permits(1);
+        self.rolled_out.add_permits(1);
         episode
     }
 }
@@ -129,11 +130,11 @@ impl Algorithm for Waiting {
 
     fn normalize(&self, update: &mut [Datum]) {
         self.1.learning.add_permits(1);
-        let has_played = |_| {
+        let has_rolled_out = |_| {
             std::thread::sleep(Duration::from_millis(10));
-            self.1.played.available_permits() > 0
+            self.1.rolled_out.available_permits() > 0
         };
-        assert!((0..6000).any(has_played), "nothing was sampled while the learner worked");
+        assert!((0..6000).any(has_rolled_out), "nothing was sampled while the learner worked");
         self.0.normalize(update);
     }
 
@@ -154,9 +155,10 @@ impl Stateful for Waiting {
 
 #[test]
 fn sampling_goes_on_while_the_learner_steps() {
-    let (config, out) = (toy(&["train.steps=2", "train.staleness=1"]), TempDir::new().unwrap());
-    let [learning, played] = [0, 0].map(|permits| Arc::new(Semaphore::new(permits)));
-    let handshake = Handshake { learning, played };
+    let config = toy(&["train.steps=2", "train.staleness=1"]);
+    let out = TempDir::new().unwrap();
+    let [learning, rolled_out] = [0, 0].map(|permits| Arc::new(Semaphore::new(permits)));
+    let handshake = Handshake { learning, rolled_out };
     let waiting = Waiting(config.build().unwrap(), handshake.clone());
     let run = trainer(&config, Shape::Single, &out).env(Box::new(handshake));
     assert_eq!(run.algorithm(Box::new(waiting)).run().unwrap().steps, 2);

@@ -111,7 +111,7 @@ fn a_huge_text_is_tokenized_only_until_it_cannot_fit() {
 }
 
 #[test]
-fn pitfall_15_the_first_token_is_added_once() {
+fn the_first_token_is_added_once() {
     let special = [
         ("<|begin_of_text|>", 128_000),
         ("<|start_header_id|>", 128_006),
@@ -123,7 +123,8 @@ fn pitfall_15_the_first_token_is_added_once() {
     let added = special.map(|(token, id)| {
         json!({ "id": id, "content": token, "special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false })
     });
-    let (first, text) = (special[0].0, json!({ "Sequence": { "id": "A", "type_id": 0 } }));
+    let first = special[0].0;
+    let text = json!({ "Sequence": { "id": "A", "type_id": 0 } });
     let tokenizer = json!({
         "added_tokens": added,
         "pre_tokenizer": { "type": "Whitespace" },
@@ -169,8 +170,8 @@ fn a_turn_has_one_end_marker_whichever_the_model_chose() {
     tests::edit_json(&model.path().join("generation_config.json"), &ends);
     let source = "{% for m in messages %}{{ m.content }} <|im_end|>\n{% endfor %}";
     fs::write(model.path().join("chat_template.jinja"), source).unwrap();
-    let (template, history) =
-        (template(model.path()), [Message::user("a"), Message::assistant("b")]);
+    let template = template(model.path());
+    let history = [Message::user("a"), Message::assistant("b")];
     for end in [256, 258] {
         let added = template.extend(&history, &[end], &[Message::user("c")]).unwrap();
         assert_eq!(added, template.encode("\nc <|im_end|>\n").unwrap());

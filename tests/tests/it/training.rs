@@ -158,7 +158,7 @@ fn a_model_in_nf4_learns_on_the_tensor_core_kernels() {
     });
 }
 
-/// Only a micro-batch of more than one chunk keeps anything.
+/// Only a micro-batch of more than one chunk saves activations.
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
 #[ignore = "needs the emulator; run scripts/test.sh"]
@@ -167,14 +167,15 @@ fn kept_activations_and_logits_give_the_gradient_of_a_replay() {
         let step = |prompt_tokens: &str| {
             let settings =
                 ["device=cuda", "train.steps=1", "memory.chunk_tokens=128", prompt_tokens];
-            let (mut config, out) = (toy(&settings), TempDir::new().unwrap());
+            let mut config = toy(&settings);
+            let out = TempDir::new().unwrap();
             config.memory.learns = true;
             trainer(&config, Shape::Agent, &out).run().unwrap();
             let adapter = std::fs::read(out.path().join("adapter/adapter_model.safetensors"));
             (models::plan(&config).unwrap().sizes.activation_bytes, adapter.unwrap())
         };
-        let [replayed, kept] = ["memory.prompt_tokens=1", "memory.prompt_tokens=500"].map(step);
-        assert!(replayed.0 == 0 && kept.0 > 0 && replayed.1 == kept.1);
+        let [recomputed, saved] = ["memory.prompt_tokens=1", "memory.prompt_tokens=500"].map(step);
+        assert!(recomputed.0 == 0 && saved.0 > 0 && recomputed.1 == saved.1);
     });
 }
 
@@ -221,7 +222,7 @@ fn the_clip_acts_only_after_the_first_update() {
 }
 
 #[test]
-fn pitfall_05_each_update_of_a_rollout_has_its_own_denominator() {
+fn each_update_of_a_step_has_its_own_denominator() {
     let run = |split: &str| {
         let config = toy(&[
             "train.steps=1",
@@ -229,7 +230,8 @@ fn pitfall_05_each_update_of_a_rollout_has_its_own_denominator() {
             "algorithm.grpo.reduction=token_mean",
             split,
         ]);
-        let (out, updates) = (TempDir::new().unwrap(), Arc::default());
+        let out = TempDir::new().unwrap();
+        let updates = Arc::default();
         let watched = Watched(config.build().unwrap(), Arc::clone(&updates));
         trainer(&config, Shape::Agent, &out).algorithm(Box::new(watched)).run().unwrap();
         let (groups, weights): (Vec<_>, Vec<_>) = updates.lock().unwrap().drain(..).unzip();
@@ -242,7 +244,7 @@ fn pitfall_05_each_update_of_a_rollout_has_its_own_denominator() {
 }
 
 #[test]
-fn pitfall_03_faults_are_logged_and_too_many_end_the_run() {
+fn faults_are_logged_and_too_many_end_the_run() {
     let out = TempDir::new().unwrap();
     trainer(&toy(&["train.steps=3"]), Shape::Faulty(0.2), &out).run().unwrap();
     let lost: Vec<_> = rows(&out.path().join("rollouts.jsonl"))
@@ -256,7 +258,8 @@ fn pitfall_03_faults_are_logged_and_too_many_end_the_run() {
     assert_eq!(3.0 * mean(&rows(&out.path().join("metrics.jsonl")), "faults"), lost.len() as f64);
 
     // Some step soon loses more than this share. The steps before it are kept.
-    let (out, strict) = (TempDir::new().unwrap(), toy(&["train.max_fault_rate=0.2", "seed=1"]));
+    let out = TempDir::new().unwrap();
+    let strict = toy(&["train.max_fault_rate=0.2", "seed=1"]);
     let error = trainer(&strict, Shape::Faulty(0.1), &out).run().unwrap_err();
     let done = rows(&out.path().join("metrics.jsonl")).len();
     assert!(

@@ -21,10 +21,10 @@ fn row(len: usize, reward: f32) -> Json {
     json!({ "prompt_ids": [1, 2, 3], "completion_ids": completion, "reward": reward })
 }
 
-/// A group of answers of two tokens, each with its reward and whether it passed.
-fn tested(answers: &[(f32, bool)]) -> Group {
-    let mut group = group(&Vec::from_iter(answers.iter().map(|(reward, _)| row(2, *reward))));
-    for (episode, (_, passed)) in group.episodes.iter_mut().flatten().zip(answers) {
+/// A group of completions of two tokens, each with its reward and whether it passed.
+fn tested(completions: &[(f32, bool)]) -> Group {
+    let mut group = group(&Vec::from_iter(completions.iter().map(|(reward, _)| row(2, *reward))));
+    for (episode, (_, passed)) in group.episodes.iter_mut().flatten().zip(completions) {
         let status = if *passed { Status::Ok } else { Status::WrongAnswer };
         episode.traces[0].verdict = Some(Verdict::new(status, usize::from(*passed), 1));
     }
@@ -41,20 +41,20 @@ fn advantages(config: &Config, rows: &[Json]) -> Vec<f32> {
     credit(config, &[group(rows)]).into_iter().flat_map(|datum| datum.advantages).collect()
 }
 
-/// One update on answers that each have an advantage, and for each token its log-ratio. The
+/// One update on completions that each have an advantage, and for each token its log-ratio. The
 /// reference lies that far above the policy, and the sampler that far below the old policy.
-fn learn(config: &Config, answers: &[(f32, &[f32])]) -> Metrics {
+fn learn(config: &Config, completions: &[(f32, &[f32])]) -> Metrics {
     let policy = config.build::<dyn Policy>().unwrap();
-    let mut rows = Vec::from_iter(answers.iter().map(|(_, gaps)| row(gaps.len(), 0.0)));
+    let mut rows = Vec::from_iter(completions.iter().map(|(_, gaps)| row(gaps.len(), 0.0)));
     let moved = |row: &Json, gaps: &[f32], times: f32| {
         let current = score(policy.as_ref(), std::slice::from_ref(row), 0.7, Weights::Current);
         Vec::from_iter(current.iter().zip(gaps).map(|(logprob, gap)| logprob + times * gap))
     };
-    for (row, (_, gaps)) in rows.iter_mut().zip(answers) {
+    for (row, (_, gaps)) in rows.iter_mut().zip(completions) {
         row["logprobs"] = json!(moved(row, gaps, -2.0));
     }
     let adjust = |data: &mut Vec<Datum>| {
-        for ((datum, row), (advantage, gaps)) in data.iter_mut().zip(&rows).zip(answers) {
+        for ((datum, row), (advantage, gaps)) in data.iter_mut().zip(&rows).zip(completions) {
             datum.advantages.fill(*advantage);
             datum.old_logprobs = Some(moved(row, gaps, -1.0));
             datum.reference_logprobs = Some(moved(row, gaps, 1.0));
@@ -78,7 +78,7 @@ fn losses_have_their_worked_values() {
         ("dapo", &[".filter=none"], &[(-1.0, &down)], 0.8),
         ("gspo", &[], &[(-1.0, &[0.1, 0.3])], 1.221_403),
         ("gspo", &[], &[(1.0, &[0.1, 0.3])], -1.000_4),
-        // One ratio for the answer, with no division by its length, and no KL in the loss.
+        // One ratio for the completion, with no division by its length, and no KL in the loss.
         ("rloo", &[], &[(-1.0, &[0.1, 0.3])], 1.491_825),
         ("rloo", &[], &[(1.0, &[0.1, 0.3])], -1.2),
         ("sapo", &[], &[(1.0, &up)], -2.489_837),
@@ -86,8 +86,8 @@ fn losses_have_their_worked_values() {
         ("grpo", &[], two_lengths, 1.5),
         ("dr_grpo", &["sampling.max_new_tokens=4"], two_lengths, 0.625),
     ];
-    for (name, settings, answers, expected) in cases {
-        let loss = learn(&config(name, settings), answers).loss as f32;
+    for (name, settings, completions, expected) in cases {
+        let loss = learn(&config(name, settings), completions).loss as f32;
         assert!((loss - expected).abs() < 1e-5, "{name} {settings:?}: {loss} against {expected}");
     }
 }
@@ -113,7 +113,7 @@ fn advantages_have_their_worked_values() {
 }
 
 #[test]
-fn pitfall_01_equal_rewards_give_exactly_zero_in_every_estimator() {
+fn equal_rewards_give_exactly_zero_in_every_estimator() {
     for name in ["grpo", "dr_grpo", "dapo", "gspo", "rloo", "reinforce_pp", "cispo", "sapo"] {
         let config = config(name, if name == "dapo" { &[".filter=none"] } else { &[] });
         let mut rows = vec![row(3, 0.35); 8];
@@ -125,14 +125,14 @@ fn pitfall_01_equal_rewards_give_exactly_zero_in_every_estimator() {
 }
 
 #[test]
-fn kl_in_the_reward_is_taken_from_each_answer_or_token() {
+fn kl_in_the_reward_is_taken_from_each_completion_or_token() {
     let rows = [row(2, 1.0), row(1, 0.0)];
     // A policy that has moved from its reference, which is the bare model.
     let moved = |name: &str| {
         let mut config = config(name, &[".kl_coef=0.5"]);
         let adapter = rlcore::Adapter::read(&config.model.adapter.take().unwrap()).unwrap();
-        let (mut policy, folder) =
-            (config.build::<dyn Policy>().unwrap(), tempfile::tempdir().unwrap());
+        let mut policy = config.build::<dyn Policy>().unwrap();
+        let folder = tempfile::tempdir().unwrap();
         policy.save(folder.path()).unwrap();
         policy.restore(&adapter, folder.path()).unwrap();
         let [old, reference] = [Weights::Current, Weights::Reference]
@@ -164,12 +164,12 @@ fn dapos_overlong_penalty_has_its_worked_values() {
 }
 
 #[test]
-fn dapo_plays_on_until_enough_groups_have_right_and_wrong_answers() {
+fn dapo_rolls_out_until_enough_groups_have_passing_and_failing_completions() {
     let (mixed, shaped) =
         (tested(&[(1.0, true), (0.0, false)]), tested(&[(0.3, false), (0.1, false)]));
     let ask = |settings: &[&str], groups: &[&Group]| {
-        let (config, groups) =
-            (config("dapo", settings), Vec::from_iter(groups.iter().copied().cloned()));
+        let config = config("dapo", settings);
+        let groups = Vec::from_iter(groups.iter().copied().cloned());
         let policy = config.build::<dyn Policy>().unwrap();
         let step = Step::new(&groups, &config, policy.as_ref());
         let more = config.build::<dyn Algorithm>().unwrap().more_groups(&step).unwrap();
@@ -187,7 +187,7 @@ fn dapo_plays_on_until_enough_groups_have_right_and_wrong_answers() {
 }
 
 #[test]
-fn rejection_sampling_keeps_the_right_answers_or_the_best() {
+fn rejection_sampling_keeps_the_right_completions_or_the_best() {
     let groups =
         [tested(&[(1.0, true), (0.3, false), (1.4, true)]), tested(&[(0.3, false), (0.1, false)])];
     let kept = |settings: &[&str]| {
@@ -228,7 +228,7 @@ fn importance_weights_scale_the_policy_term_and_leave_kl_alone() {
 }
 
 #[test]
-fn the_entropy_bonus_reaches_answers_with_no_advantage() {
+fn the_entropy_bonus_reaches_completions_with_no_advantage() {
     let groups = [group(&[row(3, 1.0), row(3, 1.0)])];
     let run = |bonus: &str| update(&config("sapo", &[bonus]), &groups, |_| {});
     let ((metrics, once), (_, mut twice)) =

@@ -12,7 +12,7 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::prelude::*;
 
 use crate::buffer::{UNITS, arg, cube, cubes, dense, elem, empty, leading, transposed};
-use crate::copy::{Copy, Place, zeros};
+use crate::copy::{Copy, RowView, zeros};
 use crate::paged;
 use crate::product::product;
 use crate::reduce::{LOWEST, largest, total};
@@ -29,13 +29,13 @@ struct Piece {
     position: usize,
 }
 
-/// Attends with each row of `q` to its sequence so far, about `most` rows at a time.
+/// Attends with each row of `q` to its sequence so far, about `max_rows` rows at a time.
 pub fn attend(
     q: &CubeTensor,
     cache: &CubeTensor,
     heads: Heads,
     tables: &Tables,
-    most: usize,
+    max_rows: usize,
 ) -> CubeTensor {
     let q = &dense(q, cache.dtype);
     if tables.runs.iter().all(|run| run.rows.len() == 1) {
@@ -44,7 +44,7 @@ pub fn attend(
     let out = empty(q, q.shape(), q.dtype);
     for run in &tables.runs {
         let sequence = gather(run, cache, heads, tables);
-        for piece in pieces(run, heads, most) {
+        for piece in pieces(run, heads, max_rows) {
             let [keys, values] = sequence.each_ref().map(|all| leading(all, 1, piece.seen()));
             let weights =
                 piece.softmax(&product(&piece.take(q), &transposed(&keys), DType::F32), q, None);
@@ -61,40 +61,41 @@ pub fn attend_backward(
     heads: Heads,
     (tables, slots): (&Tables, usize),
     grad: &CubeTensor,
-    most: usize,
+    max_rows: usize,
 ) -> [CubeTensor; 3] {
     let [q, grad] = &[q, grad].map(|rows| dense(rows, q.dtype));
     let shape = [slots, 2 * heads.keys * heads.size];
-    let (cache, by_cache) = (empty(q, shape, q.dtype), zeros(q, shape, DType::F32));
+    let cache = empty(q, shape, q.dtype);
+    let grad_cache = zeros(q, shape, DType::F32);
     store(&cache, [k, v], heads, tables);
-    let by_q = empty(q, q.shape(), q.dtype);
+    let grad_q = empty(q, q.shape(), q.dtype);
     for run in &tables.runs {
         let sequence = gather(run, &cache, heads, tables);
-        for piece in pieces(run, heads, most) {
+        for piece in pieces(run, heads, max_rows) {
             let [keys, values] = sequence.each_ref().map(|all| leading(all, 1, piece.seen()));
             let (queries, grad) = (piece.take(q), piece.take(grad));
             let slopes = empty(q, [heads.keys, piece.lines(), piece.seen()], q.dtype);
             let weights = {
-                let by_weights = product(&grad, &transposed(&values), DType::F32);
+                let grad_weights = product(&grad, &transposed(&values), DType::F32);
                 let scores = product(&queries, &transposed(&keys), DType::F32);
-                piece.softmax(&scores, q, Some([&by_weights, &slopes]))
+                piece.softmax(&scores, q, Some([&grad_weights, &slopes]))
             };
-            piece.put(&product(&slopes, &keys, q.dtype), &by_q);
+            piece.put(&product(&slopes, &keys, q.dtype), &grad_q);
             let sum = Copy::new([piece.seen(), heads.keys, heads.size]).adding(true);
             for (which, (left, right)) in [(slopes, queries), (weights, grad)].iter().enumerate() {
                 let term = product(&transposed(left), right, DType::F32);
-                let to = tables.sequence(run, &by_cache, which, heads);
-                sum.run(Place::by_head(&term, heads.size), to);
+                let to = tables.sequence(run, &grad_cache, which, heads);
+                sum.run(RowView::by_head(&term, heads.size), to);
             }
         }
     }
-    let [by_k, by_v] = [0, 1].map(|which| {
+    let [grad_k, grad_v] = [0, 1].map(|which| {
         let rows = empty(q, k.shape(), q.dtype);
         Copy::new([k.shape()[0], heads.keys, heads.size])
-            .run(tables.batch(&by_cache, which, heads), Place::rows(&rows, 0, heads.size));
+            .run(tables.batch(&grad_cache, which, heads), RowView::rows(&rows, 0, heads.size));
         rows
     });
-    [by_q, by_k, by_v]
+    [grad_q, grad_k, grad_v]
 }
 
 /// The keys and the values of a run's sequence, each `[key heads, positions, size]`, padded with zeros.
@@ -102,15 +103,17 @@ fn gather(run: &Run, cache: &CubeTensor, heads: Heads, tables: &Tables) -> [Cube
     let len = run.len.next_multiple_of(TILE_POSITIONS);
     [0, 1].map(|which| {
         let gathered = empty(cache, [heads.keys, len, heads.size], cache.dtype);
-        Copy::new([len, heads.keys, heads.size])
-            .run(tables.sequence(run, cache, which, heads), Place::by_head(&gathered, heads.size));
+        Copy::new([len, heads.keys, heads.size]).run(
+            tables.sequence(run, cache, which, heads),
+            RowView::by_head(&gathered, heads.size),
+        );
         gathered
     })
 }
 
 /// The last piece comes first: it is the largest, and the others then fit where it was.
-fn pieces(run: &Run, heads: Heads, most: usize) -> impl Iterator<Item = Piece> {
-    let step = most.next_multiple_of(PIECE_UNIT);
+fn pieces(run: &Run, heads: Heads, max_rows: usize) -> impl Iterator<Item = Piece> {
+    let step = max_rows.next_multiple_of(PIECE_UNIT);
     run.rows.clone().step_by(step).rev().map(move |first| Piece {
         heads,
         rows: first..run.rows.end.min(first + step),
@@ -134,8 +137,8 @@ impl Piece {
         let Heads { group, keys, size } = self.heads;
         let taken = empty(matrix, [keys, self.lines(), size], matrix.dtype);
         Copy::new([self.rows.len(), keys, group * size]).padded(self.lines() / group).run(
-            Place::rows(matrix, self.rows.start, group * size),
-            Place::by_head(&taken, group * size),
+            RowView::rows(matrix, self.rows.start, group * size),
+            RowView::by_head(&taken, group * size),
         );
         taken
     }
@@ -144,7 +147,7 @@ impl Piece {
     fn put(&self, taken: &CubeTensor, matrix: &CubeTensor) {
         let width = self.heads.group * self.heads.size;
         Copy::new([self.rows.len(), self.heads.keys, width])
-            .run(Place::by_head(taken, width), Place::rows(matrix, self.rows.start, width));
+            .run(RowView::by_head(taken, width), RowView::rows(matrix, self.rows.start, width));
     }
 
     /// The attention weights, in the type of `q`. `backward` holds their gradient, and a place for
@@ -162,7 +165,7 @@ impl Piece {
             cube(),
             arg(scores),
             arg(&weights),
-            backward.map(|[by_weights, _]| arg(by_weights)).into(),
+            backward.map(|[grad_weights, _]| arg(grad_weights)).into(),
             backward.map(|[_, slopes]| arg(slopes)).into(),
             self.heads.keys,
             self.lines(),
@@ -182,7 +185,7 @@ impl Piece {
 fn causal_softmax<F: Float>(
     scores: &[f32],
     weights: &mut [F],
-    by_weights: ComptimeOption<&[f32]>,
+    grad_weights: ComptimeOption<&[f32]>,
     slopes: ComptimeOption<&mut [F]>,
     heads: usize,
     lines: usize,
@@ -205,8 +208,8 @@ fn causal_softmax<F: Float>(
         let (fade, mass) = ((own_top - top).exp(), (score - top).exp());
         own_mass = own_mass * fade + mass;
         #[comptime]
-        if let ComptimeOption::Some(by_weights) = by_weights {
-            own_mean = own_mean * fade + mass * by_weights[start + at];
+        if let ComptimeOption::Some(grad_weights) = grad_weights {
+            own_mean = own_mean * fade + mass * grad_weights[start + at];
         }
         own_top = top;
     }
@@ -222,7 +225,7 @@ fn causal_softmax<F: Float>(
         let mean = total(own_mean * fade) * inverse;
         for at in range_stepped(unit, width, UNITS) {
             let weight = (scores[start + at] * scale - top).exp() * inverse;
-            let slope = weight * (by_weights.unwrap()[start + at] - mean) * scale;
+            let slope = weight * (grad_weights.unwrap()[start + at] - mean) * scale;
             slopes[start + at] = F::cast_from(select(at < seen, slope, 0.0f32));
         }
     }

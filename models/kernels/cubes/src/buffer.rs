@@ -35,7 +35,7 @@ pub fn upload<E: bytemuck::Pod>(like: &CubeTensor, values: &[E], dtype: DType) -
     CubeTensor::new_contiguous(like.client.clone(), like.device.clone(), shape, handle, dtype)
 }
 
-/// Replaces the start of a buffer, where a recording will find it.
+/// Overwrites the start of a buffer in place, so that a captured graph reads the new values.
 pub fn overwrite<E: bytemuck::Pod>(buffer: &CubeTensor, values: &[E]) {
     let bytes: &[u8] = bytemuck::cast_slice(values);
     assert!(bytes.len() <= buffer.meta.num_elements() * buffer.dtype.size());

@@ -12,7 +12,7 @@ pub(crate) const NO_ROW: u32 = u32::MAX;
 
 /// Where the `[rows, heads, width]` values of a copy stand in a tensor, counted in values.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
+pub(crate) struct RowView<'a> {
     pub tensor: &'a CubeTensor,
     pub start: usize,
     pub row_stride: usize,
@@ -40,7 +40,7 @@ struct Side {
     table_start: usize,
 }
 
-impl<'a> Place<'a> {
+impl<'a> RowView<'a> {
     /// A matrix from row `first` on, with heads of `width` side by side.
     pub fn rows(tensor: &'a CubeTensor, first: usize, width: usize) -> Self {
         let row_stride = tensor.shape()[1];
@@ -84,7 +84,7 @@ impl Copy {
         Self { add, ..self }
     }
 
-    pub fn run(self, from: Place, to: Place) {
+    pub fn run(self, from: RowView, to: RowView) {
         let [rows, heads, width] = self.shape;
         let strides = [from, to].map(|place| place.start | place.row_stride | place.head_stride);
         let lanes = if (width | strides[0] | strides[1]).is_multiple_of(4) { 4 } else { 1 };
@@ -111,9 +111,10 @@ impl Copy {
 
 /// Overwrites the rows of `matrix` from `first` on.
 pub fn set_rows(matrix: &CubeTensor, first: usize, rows: &CubeTensor) {
-    let ([count, width], rows) = (rows.shape().dims(), dense(rows, rows.dtype));
+    let [count, width] = rows.shape().dims();
+    let rows = dense(rows, rows.dtype);
     Copy::new([count, 1, width])
-        .run(Place::rows(&rows, 0, width), Place::rows(matrix, first, width));
+        .run(RowView::rows(&rows, 0, width), RowView::rows(matrix, first, width));
 }
 
 /// `count` rows from `first` on, times `factor`, as a new matrix.
@@ -126,7 +127,7 @@ pub(crate) fn take_rows(
     let width = matrix.shape()[1];
     let rows = empty(matrix, [count, width], matrix.dtype);
     let copy = Copy::new([count, 1, width]).times(factor);
-    copy.run(Place::rows(matrix, first, width), Place::rows(&rows, 0, width));
+    copy.run(RowView::rows(matrix, first, width), RowView::rows(&rows, 0, width));
     rows
 }
 
@@ -134,22 +135,23 @@ pub(crate) fn take_rows(
 pub(crate) fn add(sum: &CubeTensor, term: &CubeTensor) {
     let [count, width] = sum.shape().dims();
     let copy = Copy::new([count, 1, width]).adding(true);
-    copy.run(Place::rows(term, 0, width), Place::rows(sum, 0, width));
+    copy.run(RowView::rows(term, 0, width), RowView::rows(sum, 0, width));
 }
 
 /// Adds a dense `term` to the values of `sums` from `start` on, in place.
 pub fn add_at(sums: &CubeTensor, start: usize, term: &CubeTensor) {
     let (term, len) = (dense(term, term.dtype), term.meta.num_elements());
     assert!(start + len <= sums.meta.num_elements());
-    let place = |tensor, start| Place { tensor, start, row_stride: 0, head_stride: 0, table: None };
+    let place =
+        |tensor, start| RowView { tensor, start, row_stride: 0, head_stride: 0, table: None };
     Copy::new([1, 1, len]).adding(true).run(place(&term, 0), place(sums, start));
 }
 
 /// A matrix of zeros on the device of `like`, which holds floats.
 pub(crate) fn zeros(like: &CubeTensor, [rows, width]: [usize; 2], dtype: DType) -> CubeTensor {
     let matrix = empty(like, [rows, width], dtype);
-    let to = Place::rows(&matrix, 0, width);
-    Copy::new([0, 1, width]).padded(rows).run(Place { tensor: like, ..to }, to);
+    let to = RowView::rows(&matrix, 0, width);
+    Copy::new([0, 1, width]).padded(rows).run(RowView { tensor: like, ..to }, to);
     matrix
 }
 

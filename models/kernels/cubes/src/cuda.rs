@@ -10,9 +10,9 @@ use cudarc::driver::{CudaContext, DriverError, result};
 
 use crate::nvrtc;
 
-/// The first card, with a compiler that its driver accepts.
+/// The first GPU, with a compiler that its driver accepts.
 #[derive(Clone)]
-pub(crate) struct Card {
+pub(crate) struct CudaDevice {
     context: Arc<CudaContext>,
     /// 86 for sm_86.
     pub capability: i32,
@@ -22,10 +22,10 @@ pub(crate) struct Card {
     pub cache: PathBuf,
 }
 
-impl Card {
+impl CudaDevice {
     pub fn open() -> Result<Self, String> {
-        static CARD: OnceLock<Result<Card, String>> = OnceLock::new();
-        CARD.get_or_init(probe).clone()
+        static DEVICE: OnceLock<Result<CudaDevice, String>> = OnceLock::new();
+        DEVICE.get_or_init(probe).clone()
     }
 
     /// What neither this process nor another has taken.
@@ -34,7 +34,7 @@ impl Card {
         Some(result::mem_get_info().ok()?.0 as u64)
     }
 
-    /// Hands the freed memory that the driver's pool holds back to the card.
+    /// Hands the freed memory that the driver's pool holds back to the GPU.
     pub fn trim(&self) -> Result<(), DriverError> {
         self.context.synchronize()?;
         // SAFETY: the device is the context's own, and its default pool lives as long as it does.
@@ -46,18 +46,19 @@ impl Card {
     }
 
     /// By default the driver hands freed memory back at every wait, and maps it again for the next
-    /// pass. A card without pools is served by plain allocations.
+    /// pass. A GPU without pools is served by plain allocations.
     fn keep_freed_memory(&self) -> Result<(), DriverError> {
-        let (key, mut most) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        let key = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        let mut threshold = u64::MAX;
         // SAFETY: the device is the context's own, and this attribute is a u64.
         unsafe {
             let pool = result::device::get_default_mem_pool(self.context.cu_device())?;
-            result::mem_pool::set_attribute(pool, key, (&raw mut most).cast())
+            result::mem_pool::set_attribute(pool, key, (&raw mut threshold).cast())
         }
     }
 }
 
-fn probe() -> Result<Card, String> {
+fn probe() -> Result<CudaDevice, String> {
     // SAFETY: this only loads the driver's library.
     if !unsafe { sys::is_culib_present() } {
         return Err(
@@ -71,7 +72,7 @@ fn probe() -> Result<Card, String> {
     let asked = unsafe { sys::cuDriverGetVersion(&raw mut version) };
     let refused = |error: DriverError| {
         format!(
-            "the NVIDIA driver gives no card ({:?}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+            "the NVIDIA driver gives no GPU ({:?}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
             error.0
         )
     };
@@ -87,7 +88,7 @@ fn probe() -> Result<Card, String> {
     let (major, minor) = context.compute_capability().map_err(refused)?;
     let (compiler, cache) = nvrtc::load(driver)?;
     let software = format!("sm_{major}{minor}, CUDA {driver}, NVRTC {compiler}");
-    let card = Card { context, capability: 10 * major + minor, software, cache };
-    let _ = card.keep_freed_memory();
-    Ok(card)
+    let found = CudaDevice { context, capability: 10 * major + minor, software, cache };
+    let _ = found.keep_freed_memory();
+    Ok(found)
 }

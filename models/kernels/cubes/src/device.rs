@@ -1,4 +1,4 @@
-//! Opening a card.
+//! Opening a GPU.
 
 use std::path::Path;
 
@@ -13,32 +13,32 @@ use cubecl::records::RecordLevel;
 
 use crate::cuda;
 
-/// A card that is ready for work.
+/// A GPU that is ready for work.
 #[derive(Clone)]
 pub struct Gpu {
     /// burn's name for it.
     pub device: Device,
-    /// For people.
+    /// For messages.
     pub name: String,
     /// Whether its tensor cores take bf16.
     pub bf16: bool,
-    /// Whether it is a CPU that plays the part of a card.
+    /// Whether it is a software device, which runs on the CPU.
     pub software: bool,
-    pub(crate) cuda: Option<cuda::Card>,
+    pub(crate) cuda: Option<cuda::CudaDevice>,
     pub(crate) client: Client,
 }
 
 impl Gpu {
-    /// The first card that the NVIDIA driver shows, or what to do about there being none.
+    /// The first GPU that the NVIDIA driver shows, or what to do about there being none.
     pub fn cuda() -> Result<Self, String> {
-        let card = cuda::Card::open()?;
-        configure(Some(&card.cache));
+        let found = cuda::CudaDevice::open()?;
+        configure(Some(&found.cache));
         let gpu = Self::open(cubecl::Device::cuda(0).map_err(|error| error.to_string())?);
-        let name = format!("{} ({})", gpu.name, card.software);
-        Ok(Self { name, bf16: card.capability >= 80, cuda: Some(card), ..gpu })
+        let name = format!("{} ({})", gpu.name, found.software);
+        Ok(Self { name, bf16: found.capability >= 80, cuda: Some(found), ..gpu })
     }
 
-    /// A discrete card, else an integrated one, else if `software` allows it a software one.
+    /// A discrete GPU, else an integrated one, else if `software` allows it a software one.
     pub fn wgpu(software: bool) -> Result<Self, String> {
         // Asking would load Mesa's software device, where that is installed: 80 MB, for nothing.
         let nodes = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
@@ -46,7 +46,7 @@ impl Gpu {
             && !software
             && !nodes.iter().any(|node| Path::new(node).exists())
         {
-            return Err("wgpu finds no card".into());
+            return Err("wgpu finds no GPU".into());
         }
         configure(None);
         let find = |kind: WgpuDeviceKind| cubecl::Device::wgpu(kind).ok();
@@ -56,7 +56,7 @@ impl Gpu {
             (Some(device), _) => Self::open(device),
             (None, Some(device)) if software => Self { software, ..Self::open(device) },
             (None, Some(_)) => return Err("wgpu finds only a software device".into()),
-            (None, None) => return Err("wgpu finds no card. Install its Vulkan driver".into()),
+            (None, None) => return Err("wgpu finds no GPU. Install its Vulkan driver".into()),
         };
         Ok(Self { name: format!("{} (wgpu)", gpu.name), ..gpu })
     }
@@ -68,7 +68,7 @@ impl Gpu {
     }
 }
 
-/// Only the first call counts. Compiled kernels are kept in `cache`, by card and by build of the program.
+/// Only the first call counts. Compiled kernels are kept in `cache`, by GPU and by build of the program.
 fn configure(cache: Option<&Path>) {
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
     // Each stream has memory of its own, and learning must get what sampling has freed.

@@ -41,7 +41,7 @@ struct Row {
     start: usize,
     len: usize,
     top: f32,
-    cool: f32,
+    inverse_temperature: f32,
 }
 
 /// A cube to each row.
@@ -70,7 +70,8 @@ fn draw_tokens(
         own_top = max(own_top, logits[start + token]);
     }
     let (top, broken, greedy) = (largest(own_top), largest(own_broken), temperature == 0.0f32);
-    let row = Row { start, len, top, cool: 1.0f32 / select(greedy, 1.0f32, temperature) };
+    let row =
+        Row { start, len, top, inverse_temperature: 1.0f32 / select(greedy, 1.0f32, temperature) };
 
     let mut floor = 0.0f32;
     if top_k > 0.0f32 && top_k < len as f32 && !greedy {
@@ -107,7 +108,7 @@ fn draw_tokens(
                 rest -= mass;
             }
         }
-        let logprob = (logits[start + drawn] - top) * row.cool - sum.ln();
+        let logprob = (logits[start + drawn] - top) * row.inverse_temperature - sum.ln();
         out[2 * CUBE_POS] = drawn as f32;
         out[2 * CUBE_POS + 1] = select(greedy, 0.0f32, logprob);
         if broken >= 0.0f32 {
@@ -120,7 +121,7 @@ fn draw_tokens(
 #[cube]
 fn kept(logits: &[f32], row: &Row, token: usize, floor: f32, greedy: bool) -> f32 {
     let logit = logits[row.start + token];
-    let mass = ((logit - row.top) * row.cool).exp();
+    let mass = ((logit - row.top) * row.inverse_temperature).exp();
     select(mass >= floor && (!greedy || logit == row.top), mass, 0.0f32)
 }
 

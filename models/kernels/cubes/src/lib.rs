@@ -1,8 +1,9 @@
-//! Temper's CubeCL kernels, which run on CUDA and on wgpu, and the search for a card.
+//! Temper's CubeCL kernels for CUDA and wgpu, and GPU discovery. In CubeCL's terms a cube is a
+//! thread block, and a unit is a thread.
 //!
 //! This crate knows buffers, and nothing of burn's dispatch or of models. The kernels in
 //! [`tensor_core`] are the fast ones. The others are portable: they are generic over the activations'
-//! type, do their arithmetic in f32 and use no warp operation, so they serve wgpu and older cards, and a
+//! type, do their arithmetic in f32 and use no warp operation, so they serve wgpu and older GPUs, and a
 //! software device runs them.
 //!
 //! A launch only queues work. If it fails, so does each one that reads its result, and [`failure`]
@@ -41,9 +42,9 @@ pub use device::Gpu;
 pub use draw::draw;
 pub use graph::Graph;
 pub use linear::{Frozen, adapted_linear, adapted_linear_backward, linear, linear_backward};
-pub use memory::{Failure, failure};
+pub use memory::{DeviceError, failure};
 pub use nf4::Quantized;
-pub use parameters::{Move, Strided, adamw, partial_norms, rearrange};
+pub use parameters::{FactorCopy, Strided, adamw, partial_norms, rearrange};
 pub use rows::{norm, rotate, swiglu};
 pub use scores::Output;
 pub use tables::{Heads, Tables, store};

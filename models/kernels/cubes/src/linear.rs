@@ -56,7 +56,8 @@ pub fn adapted_linear(
     [a, b]: [&CubeTensor; 2],
     scale: f32,
 ) -> CubeTensor {
-    let (x, [rank, outputs]) = (&dense(x, x.dtype), b.shape().dims());
+    let x = &dense(x, x.dtype);
+    let [rank, outputs] = b.shape().dims();
     if thin::suits(x) {
         let [a, b] = [a, b].map(|factor| dense(&transposed(factor), x.dtype));
         let low = &thin::product(x, &Frozen::Dense(a), rank, None, DType::F32);
@@ -78,12 +79,12 @@ pub fn adapted_linear_backward(
 ) -> [CubeTensor; 3] {
     let [x, grad] = &[x, grad].map(|rows| dense(rows, x.dtype));
     let [a, b] = [a, b].map(|factor| cast(factor.clone(), x.dtype));
-    let (low, by_low) =
+    let (low, grad_low) =
         (scaled_product(x, &a, scale), scaled_product(grad, &transposed(&b), scale));
-    let by_x = linear_backward(x, weight, grad);
-    add(&by_x, &product(&by_low, &transposed(&a), x.dtype));
-    let by_a = product(&transposed(x), &by_low, DType::F32);
-    [by_x, by_a, product(&transposed(&low), grad, DType::F32)]
+    let grad_x = linear_backward(x, weight, grad);
+    add(&grad_x, &product(&grad_low, &transposed(&a), x.dtype));
+    let grad_a = product(&transposed(x), &grad_low, DType::F32);
+    [grad_x, grad_a, product(&transposed(&low), grad, DType::F32)]
 }
 
 fn scaled_product(left: &CubeTensor, right: &CubeTensor, scale: f32) -> CubeTensor {

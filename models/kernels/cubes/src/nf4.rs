@@ -22,7 +22,8 @@ pub struct Quantized {
 
 /// The whole matrix, of this shape, in `dtype`.
 pub(crate) fn dequantize(matrix: &Quantized, shape: [usize; 2], dtype: DType) -> CubeTensor {
-    let (out, words) = (empty(&matrix.codes, shape, dtype), (shape[0] * shape[1]).div_ceil(WORD));
+    let out = empty(&matrix.codes, shape, dtype);
+    let words = (shape[0] * shape[1]).div_ceil(WORD);
     dequantize_nf4::launch(
         &out.client,
         spread(words),

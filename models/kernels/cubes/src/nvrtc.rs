@@ -17,7 +17,7 @@ const HEADERS: [&str; 2] = ["cuda_bf16.h", "crt/mma.h"];
 pub(crate) struct Version(pub i32, pub i32);
 
 /// Where one installation keeps its libraries and its headers.
-struct Place {
+struct Installation {
     libraries: Vec<PathBuf>,
     includes: Vec<PathBuf>,
 }
@@ -58,7 +58,7 @@ pub(crate) fn load(driver: Version) -> Result<(Version, PathBuf), String> {
     ))
 }
 
-impl Place {
+impl Installation {
     fn header(&self, name: &str) -> Option<PathBuf> {
         self.includes.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
     }
@@ -80,7 +80,7 @@ impl Place {
     }
 }
 
-fn places() -> Vec<Place> {
+fn places() -> Vec<Installation> {
     let listed = |name: &str| {
         env::var_os(name).map_or(Vec::new(), |paths| env::split_paths(&paths).collect::<Vec<_>>())
     };
@@ -97,9 +97,9 @@ fn places() -> Vec<Place> {
 }
 
 /// What may stand under a toolkit's root, an environment's prefix or a folder of Python packages.
-fn installations(prefix: &Path) -> Vec<Place> {
+fn installations(prefix: &Path) -> Vec<Installation> {
     let under = |root: &Path, paths: &[&str]| paths.iter().map(|path| root.join(path)).collect();
-    let toolkit = |root: &Path| Place {
+    let toolkit = |root: &Path| Installation {
         libraries: under(root, &["lib64", "lib", &format!("lib/{}-linux-gnu", env::consts::ARCH)]),
         includes: under(root, &["include"]),
     };
@@ -118,7 +118,7 @@ fn installations(prefix: &Path) -> Vec<Place> {
             "nvidia/cuda_cccl/include",
             "triton/backends/nvidia/include",
         ];
-        places.push(Place {
+        places.push(Installation {
             libraries: under(&site, &["nvidia/cuda_nvrtc/lib"]),
             includes: under(&site, &includes),
         });
@@ -143,7 +143,7 @@ fn versions(folder: &Path) -> impl Iterator<Item = (&Path, Version)> {
 }
 
 /// Makes this the NVRTC that CubeCL finds. It asks for the library by bare name, which a loaded one
-/// answers to, and takes headers from `$CUDA_PATH/include` alone.
+/// completions to, and takes headers from `$CUDA_PATH/include` alone.
 fn adopt(folder: &Path, version: Version, includes: &[PathBuf]) -> Result<(), String> {
     let root = header_root(includes)
         .map_err(|error| format!("has headers that cannot be linked: {error}"))?;

@@ -19,7 +19,8 @@ pub(crate) fn attend(
     heads: Heads,
     tables: &Tables,
 ) -> CubeTensor {
-    let (Heads { group, keys, size }, tiles) = (heads, tables.tiles());
+    let Heads { group, keys, size } = heads;
+    let tiles = tables.tiles();
     // For each query head: the weighted sum of values, the largest score, and the sum of weights.
     let parts = empty(q, [tiles, keys * group, size + 2], DType::F32);
     attend_tile::launch(
@@ -40,7 +41,8 @@ pub(crate) fn attend(
         size,
         elem(q),
     );
-    let (out, len) = (empty(q, q.shape(), q.dtype), q.meta.num_elements());
+    let out = empty(q, q.shape(), q.dtype);
+    let len = q.meta.num_elements();
     merge_tiles::launch(
         &q.client,
         spread(len),

@@ -22,7 +22,7 @@ pub struct Strided {
 
 /// A copy of one of LoRA's factors, with a row for each feature and a column for each rank.
 #[derive(Clone, Copy)]
-pub struct Move {
+pub struct FactorCopy {
     /// Its rows.
     pub features: usize,
     /// In the adapter.
@@ -72,12 +72,13 @@ pub fn adamw(
 /// A buffer of `len` values of `dtype` that holds these copies. Each has `columns`, zeros past `rank`.
 pub fn rearrange(
     values: &CubeTensor,
-    moves: &[Move],
+    moves: &[FactorCopy],
     [rank, columns]: [usize; 2],
     (len, dtype): (usize, DType),
 ) -> CubeTensor {
-    let numbers = moves.iter().flat_map(|&Move { features, from, to }| {
-        let ([from_row, from_column], [to_row, to_column]) = (from.strides, to.strides);
+    let numbers = moves.iter().flat_map(|&FactorCopy { features, from, to }| {
+        let [from_row, from_column] = from.strides;
+        let [to_row, to_column] = to.strides;
         assert!(to.start + (features - 1) * to_row + (columns - 1) * to_column < len);
         [features, from.start, from_row, from_column, to.start, to_row, to_column]
     });

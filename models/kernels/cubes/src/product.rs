@@ -22,7 +22,7 @@ use cubek::std::InputBinding;
 use crate::buffer::{elem, empty};
 
 const WARP: u32 = 32;
-/// With fewer cubes than this, much of a card would have no work.
+/// With fewer cubes than this, much of a GPU would have no work.
 const MANY_CUBES: usize = 96;
 
 /// `left` times `right`, in `dtype`.
@@ -40,7 +40,7 @@ pub(crate) fn product(left: &CubeTensor, right: &CubeTensor, dtype: DType) -> Cu
         .expect("burn's fallback product takes any shape")
 }
 
-/// Fails on a card that has no such tensor cores.
+/// Fails on a GPU that has no such tensor cores.
 fn square_tiled(
     left: &CubeTensor,
     right: &CubeTensor,
@@ -77,10 +77,8 @@ fn square_tiled(
         partition_buffering: Some(PartitionBuffering::Single),
         ..Default::default()
     };
-    let (square, unused) = (
-        MatmulProblem { m: 1024, n: 1024, ..problem },
-        MatmulVectorSizes { lhs: 1, rhs: 1, out: 1 },
-    );
+    let square = MatmulProblem { m: 1024, n: 1024, ..problem };
+    let unused = MatmulVectorSizes { lhs: 1, rhs: 1, out: 1 };
     let (mut tiling, _) = infer_blueprint_plane(
         TileMatmulKind::Cmma,
         &out.client,

@@ -16,7 +16,8 @@ pub fn norm(
     grad: Option<&CubeTensor>,
 ) -> CubeTensor {
     let (x, grad) = (dense(x, x.dtype), grad.map(|grad| dense(grad, x.dtype)));
-    let (out, len) = (empty(&x, x.shape(), x.dtype), gain.shape()[0]);
+    let out = empty(&x, x.shape(), x.dtype);
+    let len = gain.shape()[0];
     let pieces = x.meta.num_elements() / len;
     rms_norm::launch(
         &x.client,
@@ -37,7 +38,8 @@ pub fn norm(
 /// Turns every head of each row by that row's angles, or back if `sign` is -1.
 pub fn rotate(x: &CubeTensor, angles: &CubeTensor, sign: f32) -> CubeTensor {
     let (x, [rows, width]) = (dense(x, x.dtype), x.shape().dims());
-    let (out, angles) = (empty(&x, x.shape(), x.dtype), dense(angles, DType::F32));
+    let out = empty(&x, x.shape(), x.dtype);
+    let angles = dense(angles, DType::F32);
     rotate_heads::launch(
         &x.client,
         spread(rows * width / 2),
@@ -57,7 +59,8 @@ pub fn rotate(x: &CubeTensor, angles: &CubeTensor, sign: f32) -> CubeTensor {
 /// `silu(gate) * up`. With `grad`, the gradient of `gate`.
 pub fn swiglu(gate: &CubeTensor, up: &CubeTensor, grad: Option<&CubeTensor>) -> CubeTensor {
     let [gate, up] = [gate, up].map(|rows| dense(rows, gate.dtype));
-    let (out, len) = (empty(&gate, gate.shape(), gate.dtype), gate.meta.num_elements());
+    let out = empty(&gate, gate.shape(), gate.dtype);
+    let len = gate.meta.num_elements();
     let lanes = if len.is_multiple_of(4) { 4 } else { 1 };
     gate_rows::launch(
         &gate.client,

@@ -22,7 +22,7 @@ pub struct Output<'a> {
     /// Divides the logits.
     pub temperature: f32,
     /// This many rows have logits at a time.
-    pub most: usize,
+    pub max_rows: usize,
 }
 
 impl Output<'_> {
@@ -51,10 +51,11 @@ impl Output<'_> {
 
     /// The gradient of `x`, from what [`Output::forward`] gave and the gradient of that.
     pub fn backward(&self, x: &CubeTensor, scores: &CubeTensor, grad: &CubeTensor) -> CubeTensor {
-        let (out, [scores, grad]) =
-            (empty(x, x.shape(), x.dtype), [scores, grad].map(|rows| dense(rows, DType::F32)));
+        let out = empty(x, x.shape(), x.dtype);
+        let [scores, grad] = [scores, grad].map(|rows| dense(rows, DType::F32));
         self.each_chunk(x, |first, logits, targets, matrix| {
-            let (slopes, len) = (empty(x, logits.shape(), x.dtype), logits.meta.num_elements());
+            let slopes = empty(x, logits.shape(), x.dtype);
+            let len = logits.meta.num_elements();
             logit_slopes::launch(
                 &x.client,
                 spread(len),
@@ -83,16 +84,16 @@ impl Output<'_> {
         visit: impl Fn(usize, CubeTensor, &CubeTensor, &CubeTensor),
     ) {
         let (x, rows) = (&dense(x, x.dtype), self.targets.len());
-        let (targets, matrix) =
-            (upload(x, self.targets, DType::U32), self.weight.matrix(x, self.vocabulary));
-        for first in (0..rows).step_by(self.most) {
-            let chunk = take_rows(x, first, self.most.min(rows - first), 1.0);
+        let targets = upload(x, self.targets, DType::U32);
+        let matrix = self.weight.matrix(x, self.vocabulary);
+        for first in (0..rows).step_by(self.max_rows) {
+            let chunk = take_rows(x, first, self.max_rows.min(rows - first), 1.0);
             visit(first, product(&chunk, &transposed(&matrix), DType::F32), &targets, &matrix);
         }
     }
 }
 
-/// A cube to each row. `cool` is one over the temperature.
+/// A cube to each row. `inverse_temperature` is one over the temperature.
 #[cube(launch)]
 fn score_rows(
     logits: &[f32],
@@ -101,7 +102,7 @@ fn score_rows(
     first: usize,
     rows: usize,
     vocabulary: usize,
-    cool: f32,
+    inverse_temperature: f32,
 ) {
     if CUBE_POS >= rows {
         terminate!();
@@ -112,16 +113,16 @@ fn score_rows(
     }
     let (top, mut own_mass, mut own_moment) = (largest(own_top), 0.0f32, 0.0f32);
     for token in range_stepped(unit, vocabulary, UNITS) {
-        let below = (logits[start + token] - top) * cool;
+        let below = (logits[start + token] - top) * inverse_temperature;
         own_mass += below.exp();
         own_moment += below.exp() * below;
     }
     let (mass, moment) = (total(own_mass), total(own_moment));
     if unit == 0 {
         let target = logits[start + targets[first + CUBE_POS] as usize];
-        out[3 * CUBE_POS] = (target - top) * cool - mass.ln();
+        out[3 * CUBE_POS] = (target - top) * inverse_temperature - mass.ln();
         out[3 * CUBE_POS + 1] = mass.ln() - moment / mass;
-        out[3 * CUBE_POS + 2] = top * cool + mass.ln();
+        out[3 * CUBE_POS + 2] = top * inverse_temperature + mass.ln();
     }
 }
 
@@ -136,14 +137,15 @@ fn logit_slopes<F: Float>(
     first: usize,
     len: usize,
     vocabulary: usize,
-    cool: f32,
+    inverse_temperature: f32,
     #[define(F)] _type: ElemType,
 ) {
     if ABSOLUTE_POS < len {
         let (row, token) = (first + ABSOLUTE_POS / vocabulary, ABSOLUTE_POS % vocabulary);
-        let (logit, is_target) = (logits[ABSOLUTE_POS] * cool, token == targets[row] as usize);
+        let (logit, is_target) =
+            (logits[ABSOLUTE_POS] * inverse_temperature, token == targets[row] as usize);
         slopes[ABSOLUTE_POS] =
-            F::cast_from(logit_slope(logit, is_target, row, scores, grad) * cool);
+            F::cast_from(logit_slope(logit, is_target, row, scores, grad) * inverse_temperature);
     }
 }
 
@@ -156,7 +158,8 @@ pub(crate) fn logit_slope(
     scores: &[f32],
     grad: &[f32],
 ) -> f32 {
-    let (logprob, by_logprob) = (logit - scores[3 * row + 2], grad[3 * row]);
-    let pull = by_logprob + grad[3 * row + 1] * (logprob + scores[3 * row + 1]) - grad[3 * row + 2];
-    select(is_target, by_logprob, 0.0f32) - logprob.exp() * pull
+    let (logprob, grad_logprob) = (logit - scores[3 * row + 2], grad[3 * row]);
+    let pull =
+        grad_logprob + grad[3 * row + 1] * (logprob + scores[3 * row + 1]) - grad[3 * row + 2];
+    select(is_target, grad_logprob, 0.0f32) - logprob.exp() * pull
 }

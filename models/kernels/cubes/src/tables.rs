@@ -9,7 +9,7 @@ use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
 use crate::buffer::{dense, overwrite, upload};
-use crate::copy::{Copy, NO_ROW, Place};
+use crate::copy::{Copy, NO_ROW, RowView};
 
 /// Sequences are padded to a multiple of this many positions, and decoded in tiles of them.
 pub(crate) const TILE_POSITIONS: usize = 128;
@@ -80,8 +80,8 @@ impl Tables {
     }
 
     fn upload(like: &CubeTensor, (numbers, runs, offsets): Listed) -> Self {
-        let (numbers, [row_slots, tile_runs, first_tiles]) =
-            (upload(like, &numbers, DType::U32), offsets);
+        let numbers = upload(like, &numbers, DType::U32);
+        let [row_slots, tile_runs, first_tiles] = offsets;
         Self { numbers, runs, row_slots, tile_runs, first_tiles }
     }
 
@@ -96,8 +96,8 @@ impl Tables {
         cache: &'a CubeTensor,
         which: usize,
         heads: Heads,
-    ) -> Place<'a> {
-        Place { table: Some((&self.numbers, run.start)), ..self.batch(cache, which, heads) }
+    ) -> RowView<'a> {
+        RowView { table: Some((&self.numbers, run.start)), ..self.batch(cache, which, heads) }
     }
 
     /// The keys (0) or the values (1) of the batch's own rows in `cache`.
@@ -106,9 +106,9 @@ impl Tables {
         cache: &'a CubeTensor,
         which: usize,
         heads: Heads,
-    ) -> Place<'a> {
+    ) -> RowView<'a> {
         let width = heads.keys * heads.size;
-        Place {
+        RowView {
             tensor: cache,
             start: which * width,
             row_stride: 2 * width,
@@ -124,7 +124,9 @@ type Listed = (Vec<u32>, Vec<Run>, [usize; 3]);
 /// It is padded to at least this many rows and tiles. A spare row has no slot and no tiles.
 fn list(sequences: impl Iterator<Item = (usize, Vec<u32>)>, [rows, tiles]: [usize; 2]) -> Listed {
     let (mut numbers, mut runs) = (Vec::new(), Vec::new());
-    let (mut row_slots, mut tile_runs, mut first_tiles) = (Vec::new(), Vec::new(), vec![0]);
+    let mut row_slots = Vec::new();
+    let mut tile_runs = Vec::new();
+    let mut first_tiles = vec![0];
     for (rows, slots) in sequences {
         let (first, start, len) = (row_slots.len(), numbers.len(), slots.len());
         row_slots.extend_from_slice(&slots[len - rows..]);
@@ -150,6 +152,6 @@ pub fn store(cache: &CubeTensor, keys_and_values: [&CubeTensor; 2], heads: Heads
     for (which, rows) in keys_and_values.into_iter().enumerate() {
         let from = dense(rows, cache.dtype);
         Copy::new([rows.shape()[0], heads.keys, heads.size])
-            .run(Place::rows(&from, 0, heads.size), tables.batch(cache, which, heads));
+            .run(RowView::rows(&from, 0, heads.size), tables.batch(cache, which, heads));
     }
 }

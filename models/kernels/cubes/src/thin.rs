@@ -1,4 +1,4 @@
-//! The product of a few rows and a frozen matrix, for decoding.
+//! The skinny product of a few rows and a frozen matrix, for decoding.
 //!
 //! Its time goes into reading the matrix, so each weight is read once for the whole batch, and NF4
 //! is decoded on the way. A cube makes a few outputs of every row. It has a team of units for each
@@ -43,7 +43,8 @@ pub(crate) fn product(
     dtype: DType,
 ) -> CubeTensor {
     let [rows, inputs] = x.shape().dims();
-    let (out, batch) = (empty(x, [rows, outputs], dtype), rows.next_power_of_two());
+    let out = empty(x, [rows, outputs], dtype);
+    let batch = rows.next_power_of_two();
     let (batch, teams) = (batch.min(TILE), batch.div_ceil(TILE));
     // More outputs a cube save reads of `x`, but few outputs must still fill the device.
     let width = if outputs <= 512 { 1 } else { TILE };

@@ -54,7 +54,7 @@ impl Layer {
         parts: &[usize],
         rank: usize,
         nf4: bool,
-    ) -> Result<Self, crate::Failure> {
+    ) -> Result<Self, crate::DeviceError> {
         let part = |(index, outputs): (usize, &usize)| Part {
             matrix: from.matrix([*outputs, inputs], nf4),
             bias: (index + 1 < parts.len()).then(|| from.data([*outputs])),
@@ -71,11 +71,12 @@ impl Layer {
 
     /// Takes each number of rows forwards, as a layer of so many parts is used, and the last backwards.
     fn check(&self, from: &mut Inputs, all_rows: &[usize]) -> Results {
-        let (Self { linear, update, .. }, mut found) = (self, Vec::new());
+        let Self { linear, update, .. } = self;
+        let mut found = Vec::new();
         let mut sums = self.parameters.zeros_like();
         for (index, &rows) in all_rows.iter().enumerate() {
             let (x, grad) = (from.rows([rows, self.inputs]), from.rows([rows, self.parts[0]]));
-            let by_parts = match self.parts.len() {
+            let grad_parts = match self.parts.len() {
                 1 => {
                     found.push(linear.add_to(grad.clone(), &x, Some(update)));
                     grad.into()
@@ -93,7 +94,7 @@ impl Layer {
                 }
             };
             if index + 1 == all_rows.len() {
-                found.push(linear.backward(x, update, by_parts, &mut sums));
+                found.push(linear.backward(x, update, grad_parts, &mut sums));
             }
         }
         Ok([results(&found)?, sums.read()?].concat())
@@ -101,7 +102,7 @@ impl Layer {
 }
 
 impl Inputs<'_> {
-    /// It keeps the size of what it multiplies.
+    /// A random matrix, scaled so that its outputs are about as large as its inputs.
     pub(super) fn matrix(&mut self, shape: [usize; 2], nf4: bool) -> Stored {
         let size = 1.0 / (shape[1] as f32).sqrt();
         if nf4 {
@@ -112,7 +113,7 @@ impl Inputs<'_> {
         Stored::Dense(TensorData::new(values.collect(), shape))
     }
 
-    /// With angles that keep a head's length.
+    /// Random RoPE angles, as true rotations.
     pub(super) fn place(&mut self, layout: Layout, heads: Heads) -> Placement {
         let shape = [layout.positions().len(), heads.size];
         let angles = self.values(shape[0] * shape[1] / 2);
@@ -134,7 +135,11 @@ impl Inputs<'_> {
 /// Random outputs of layers of these widths, as the processor's kernels have them.
 fn projections(from: &mut Inputs, rows: usize, widths: &[usize], dtype: DType) -> Projections {
     let all: Tensor<2> = from.on.upload(from.data([rows, widths.iter().sum()]), dtype);
-    Projections(if from.on.is_tuned() { vec![all] } else { all.split_with_sizes(widths.into(), 1) })
+    Projections(if from.on.uses_tensor_cores() {
+        vec![all]
+    } else {
+        all.split_with_sizes(widths.into(), 1)
+    })
 }
 
 /// Every tiling, with ragged edges, a rank that is padded, and sums that are split and whole.
@@ -151,10 +156,11 @@ fn small_products(inputs: &mut Inputs, nf4: bool) -> Results {
 fn output_layer(inputs: &mut Inputs, vocabulary: usize, nf4: bool) -> Results {
     const ROWS: usize = 75;
     let part = Part { matrix: inputs.matrix([vocabulary, 64], nf4), bias: None };
-    let (layer, x) = (crate::linear(vec![part], inputs.on)?, inputs.rows([ROWS, 64]) * 4.0);
+    let layer = crate::linear(vec![part], inputs.on)?;
+    let x = inputs.rows([ROWS, 64]) * 4.0;
     let tokens = (0..ROWS).map(|row| ((vocabulary - 1 + row * 37) % vocabulary) as u32).collect();
-    let (targets, grad) =
-        (Targets { tokens, temperature: 0.7, piece: 48 }, inputs.floats([ROWS, 3]));
+    let targets = Targets { tokens, temperature: 0.7, piece: 48 };
+    let grad = inputs.floats([ROWS, 3]);
     let mut found = vec![layer.logits(&x.clone().narrow(0, 0, 3))];
     for keep in [false, true] {
         let scored = layer.scores(&x, &targets, keep);
@@ -171,7 +177,8 @@ fn attention(inputs: &mut Inputs, heads: Heads, normed: bool) -> Box<dyn SelfAtt
 
 fn tree(inputs: &mut Inputs, heads: Heads, normed: bool) -> Results {
     let layout = Layout::tree([(70, None), (1, Some(0)), (100, Some(0)), (33, Some(1)), (5, None)]);
-    let (rows, layer) = (layout.positions().len(), attention(inputs, heads, normed));
+    let rows = layout.positions().len();
+    let layer = attention(inputs, heads, normed);
     let at = inputs.place(layout, heads);
     let attended = layer.forward(inputs.projected(rows, heads), &at, None);
     let mixed = attended.mixed.clone();
@@ -188,13 +195,14 @@ fn decoding(inputs: &mut Inputs, heads: Heads) -> Results {
     let mut steps = vec![vec![Run { len: 8 * PAGE + 7, pages: prompt.clone() }]];
     steps.extend((1..3).map(|step| {
         let run = |index: usize| {
-            let (shared, len) =
-                ([9, 9, 9, 2, 0][index % 5], if index.is_multiple_of(8) { 3 } else { 1 });
+            let shared = [9, 9, 9, 2, 0][index % 5];
+            let len = if index.is_multiple_of(8) { 3 } else { 1 };
             Run { len, pages: [&prompt[..shared], &[page(9 + index, step * len)]].concat() }
         };
         (0..25).map(run).collect()
     }));
-    let (layer, mut cache) = (attention(inputs, heads, false), KvCache::new(heads));
+    let layer = attention(inputs, heads, false);
+    let mut cache = KvCache::new(heads);
     let like = Tensor::empty([1, 1], (&inputs.on.device, inputs.on.dtype()));
     let found = steps.into_iter().map(|runs| {
         let at = inputs.place(Layout::new(runs), heads);

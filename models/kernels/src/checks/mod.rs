@@ -1,4 +1,4 @@
-//! Every kernel on a card against the CPU's, on the same seeded inputs.
+//! Every kernel on a GPU against the CPU's, on the same seeded inputs.
 //!
 //! The shapes are odd where a kernel allows that, and large enough to need several cubes, tiles and
 //! pieces.
@@ -10,7 +10,7 @@ mod timing;
 use burn::tensor::{DType, Tensor, TensorData};
 
 pub use self::timing::{Timing, Workload, bandwidth, profile};
-use crate::{Failure, NF4_BLOCK, Nf4, Processor, read};
+use crate::{DeviceError, NF4_BLOCK, Nf4, Processor, read};
 
 /// One comparison.
 #[derive(Clone, Debug)]
@@ -19,25 +19,26 @@ pub struct Check {
     /// What was compared.
     pub name: &'static str,
     /// The largest difference in any result, as a share of that result's largest value.
-    pub gap: Result<f32, Failure>,
+    pub gap: Result<f32, DeviceError>,
 }
 
-/// Makes the same inputs for either side: values that the card's type holds exactly.
+/// Makes the same inputs for either side: values that the GPU's type holds exactly.
 struct Inputs<'a> {
     on: &'a Processor,
     rounding: DType,
     state: u64,
 }
 
-type Results = Result<Vec<Vec<f32>>, Failure>;
+type Results = Result<Vec<Vec<f32>>, DeviceError>;
 /// A name, and how to get the results.
 type Case = (&'static str, fn(&mut Inputs) -> Results);
 
-/// Makes each comparison whose name holds `part`, when it is asked for. Those of the tensor cores'
-/// kernels are among them if the card has such.
+/// Lazily runs each comparison whose name contains `part`. The tensor-core kernels are included if
+/// the GPU supports them.
 pub fn against_cpu<'a>(gpu: &Processor, part: &'a str) -> impl Iterator<Item = Check> + use<'a> {
-    let tuned = gpu.clone().tuned_for([NF4_BLOCK; 2], layers::HEADS_7B);
-    let layers = layers::CASES.map(|case| tuned.is_tuned().then(|| (case, tuned.clone())));
+    let tensor_cores = gpu.clone().tuned_for([NF4_BLOCK; 2], layers::HEADS_7B);
+    let layers = layers::CASES
+        .map(|case| tensor_cores.uses_tensor_cores().then(|| (case, tensor_cores.clone())));
     let cases = portable::CASES.map(|case| (case, gpu.clone())).into_iter();
     let cases = cases.chain(layers.into_iter().flatten());
     cases.filter(move |((name, _), _)| name.contains(part)).map(|((name, case), gpu)| {
@@ -52,7 +53,8 @@ pub fn against_cpu<'a>(gpu: &Processor, part: &'a str) -> impl Iterator<Item = C
     })
 }
 
-/// Four roundings of the activations' type. In f32, tensor cores round their inputs as f16 does.
+/// Four rounding errors of the activations' type. In f32, tensor cores round their inputs as f16
+/// does.
 pub fn tolerance(gpu: &Processor) -> f32 {
     match gpu.dtype() {
         DType::BF16 => 4.0 / 256.0,
@@ -67,8 +69,8 @@ pub fn gap(found: &[f32], expected: &[f32]) -> f32 {
     {
         return f32::INFINITY;
     }
-    let largest = expected.iter().fold(f32::MIN_POSITIVE, |most, value| most.max(value.abs()));
-    found.iter().zip(expected).fold(0.0, |most, (a, b)| most.max((a - b).abs() / largest))
+    let largest = expected.iter().fold(f32::MIN_POSITIVE, |peak, value| peak.max(value.abs()));
+    found.iter().zip(expected).fold(0.0, |peak, (a, b)| peak.max((a - b).abs() / largest))
 }
 
 impl Inputs<'_> {

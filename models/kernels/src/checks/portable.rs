@@ -59,12 +59,13 @@ fn thin_products(inputs: &mut Inputs, nf4: bool) -> Results {
 
 fn product(inputs: &mut Inputs, nf4: bool) -> Results {
     let weight = inputs.weight([320, 192], nf4);
-    let (x, update, grad) =
-        (inputs.rows([75, 192]), inputs.update(&weight), inputs.rows([75, 320]));
-    let (by_x, by_update) = weight.backward(&x, &update, &grad);
+    let x = inputs.rows([75, 192]);
+    let update = inputs.update(&weight);
+    let grad = inputs.rows([75, 320]);
+    let (grad_x, grad_update) = weight.backward(&x, &update, &grad);
     // This one is large enough for the larger tiles.
     let large = inputs.weight([1304, 72], nf4).apply(&inputs.rows([1290, 72]), None);
-    results([&large, &weight.apply(&x, Some(&update)), &by_x, &by_update.a, &by_update.b])
+    results([&large, &weight.apply(&x, Some(&update)), &grad_x, &grad_update.a, &grad_update.b])
 }
 
 fn row_operations(inputs: &mut Inputs) -> Results {

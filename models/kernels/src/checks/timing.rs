@@ -9,15 +9,16 @@ use super::Inputs;
 use super::layers::Layer;
 use crate::backend::{Kernels, raw, wrap};
 #[cfg(feature = "gpu")]
-use crate::gpu::on_card;
+use crate::gpu::gpu_buffer;
 use crate::{
-    AdamStep, Draw, Failure, Heads, KvCache, Layout, NF4_BLOCK, Norm, PAGE, Page, Part, Processor,
-    Projections, Run, Targets, read,
+    AdamStep, DeviceError, Draw, Heads, KvCache, Layout, NF4_BLOCK, Norm, PAGE, Page, Part,
+    Processor, Projections, Run, Targets, read,
 };
 
-/// A product takes turns among copies of its matrix that come to this, which no card's cache holds.
+/// A product cycles through copies of its matrix that total this many bytes, more than any GPU's
+/// cache holds.
 const UNCACHED_BYTES: usize = 150_000_000;
-const MOST_COPIES: usize = 16;
+const MAX_COPIES: usize = 16;
 /// The rows that have logits at a time.
 const PIECE: usize = 512;
 
@@ -47,7 +48,7 @@ pub struct Timing {
     pub operation: &'static str,
     /// Its sizes by name, `rows` first.
     pub sizes: Vec<(&'static str, usize)>,
-    /// The least of a few rounds.
+    /// The fastest of a few rounds.
     pub seconds: f64,
     /// The arithmetic that it needs, a multiplication and an addition counting as two.
     pub flops: usize,
@@ -66,7 +67,7 @@ pub fn profile(
     on: &Processor,
     work: &Workload,
     report: &mut (dyn FnMut(Timing) + Send),
-) -> Result<(), Failure> {
+) -> Result<(), DeviceError> {
     let ([hidden, inner], Heads { queries, keys, size }) = (work.widths, work.heads);
     let mut timer = Timer { inputs: Inputs { on, rounding: on.dtype(), state: 1 }, work, report };
     timer.products(hidden, &[queries * size, keys * size, keys * size])?;
@@ -81,7 +82,7 @@ pub fn profile(
 }
 
 /// The bytes that a plain copy reads and writes in a second.
-pub fn bandwidth(on: &Processor, bytes: usize) -> Result<f64, Failure> {
+pub fn bandwidth(on: &Processor, bytes: usize) -> Result<f64, DeviceError> {
     let shape = [bytes.div_ceil(4 << 10), 1 << 10];
     on.pass(|| {
         let like = raw(&Tensor::<1>::empty([1], (&on.device, DType::F32)));
@@ -96,12 +97,12 @@ pub fn bandwidth(on: &Processor, bytes: usize) -> Result<f64, Failure> {
 }
 
 impl Timer<'_> {
-    fn products(&mut self, inputs: usize, parts: &[usize]) -> Result<(), Failure> {
-        let (outputs, Workload { rank, batches, rows, .. }) =
-            (parts.iter().sum::<usize>(), self.work);
+    fn products(&mut self, inputs: usize, parts: &[usize]) -> Result<(), DeviceError> {
+        let outputs = parts.iter().sum::<usize>();
+        let Workload { rank, batches, rows, .. } = self.work;
         let factors = rank * (parts.len() * inputs + outputs);
         let weights = inputs * outputs / 2 + 4 * inputs * outputs / NF4_BLOCK + 2 * factors;
-        let copies = (0..UNCACHED_BYTES.div_ceil(weights).min(MOST_COPIES))
+        let copies = (0..UNCACHED_BYTES.div_ceil(weights).min(MAX_COPIES))
             .map(|_| Layer::new(&mut self.inputs, inputs, parts, *rank, true));
         let copies = copies.collect::<Result<Vec<_>, _>>()?;
         let timing = |operation, rows: usize, passes: usize, seconds| Timing {
@@ -113,22 +114,23 @@ impl Timer<'_> {
         };
         for &rows in batches.iter().chain([rows]) {
             let x = self.inputs.rows([rows, inputs]);
-            let seconds = time_recorded(&x, copies.len(), |copy| {
+            let seconds = time_graph(&x, copies.len(), |copy| {
                 copies[copy].linear.parts(&x, &copies[copy].update).0.remove(0)
             })?;
             (self.report)(timing("nf4_product", rows, 1, seconds));
         }
-        let (Layer { linear, update, parameters, .. }, x) =
-            (&copies[0], self.inputs.rows([*rows, inputs]));
-        let (Projections(grad), mut sums) = (linear.parts(&x, update), parameters.zeros_like());
-        let seconds = time_recorded(&x, 1, |_| {
+        let Layer { linear, update, parameters, .. } = &copies[0];
+        let x = self.inputs.rows([*rows, inputs]);
+        let Projections(grad) = linear.parts(&x, update);
+        let mut sums = parameters.zeros_like();
+        let seconds = time_graph(&x, 1, |_| {
             linear.backward(x.clone(), update, Projections(grad.clone()), &mut sums)
         })?;
         (self.report)(timing("nf4_product_backward", *rows, 3, seconds));
         Ok(())
     }
 
-    fn output_layer(&mut self) -> Result<(), Failure> {
+    fn output_layer(&mut self) -> Result<(), DeviceError> {
         let Workload { widths: [inputs, _], vocabulary: outputs, rows, .. } = *self.work;
         let part = Part { matrix: self.inputs.matrix([outputs, inputs], false), bias: None };
         let layer = crate::linear(vec![part], self.inputs.on)?;
@@ -145,7 +147,7 @@ impl Timer<'_> {
                 "dense_product",
                 rows,
                 1,
-                time_recorded(&x, 2, |_| layer.logits(&x))?,
+                time_graph(&x, 2, |_| layer.logits(&x))?,
             ));
         }
         let (x, grad) = (self.inputs.rows([rows, inputs]), self.inputs.floats([rows, 3]));
@@ -161,13 +163,13 @@ impl Timer<'_> {
         Ok(())
     }
 
-    fn attention(&mut self, rows: usize) -> Result<(), Failure> {
+    fn attention(&mut self, rows: usize) -> Result<(), DeviceError> {
         let heads = self.work.heads;
-        let (layer, width) =
-            (crate::self_attention(heads, None, self.inputs.on), heads.queries * heads.size);
+        let layer = crate::self_attention(heads, None, self.inputs.on);
+        let width = heads.queries * heads.size;
         let at = self.inputs.place(Layout::tree([(rows, None)]), heads);
-        let (Projections(qkv), grad) =
-            (self.inputs.projected(rows, heads), self.inputs.rows([rows, width]));
+        let Projections(qkv) = self.inputs.projected(rows, heads);
+        let grad = self.inputs.rows([rows, width]);
         let forward = || layer.forward(Projections(qkv.clone()), &at, None);
         let crate::Attended { mixed, saved } = forward();
         let backward = |_| {
@@ -179,38 +181,40 @@ impl Timer<'_> {
             ("attention_backward", 5, time(2, backward)?),
         ];
         for (operation, products, seconds) in all {
-            let (sizes, flops) = (sizes(rows, rows, heads), products * rows * rows * width);
+            let sizes = sizes(rows, rows, heads);
+            let flops = products * rows * rows * width;
             (self.report)(Timing { operation, sizes, seconds, flops, bytes: 4 * rows * width });
         }
         Ok(())
     }
 
     /// The sequences share nothing, and each call has a cache of its own.
-    fn decoding_attention(&mut self, rows: usize, context: usize) -> Result<(), Failure> {
-        let (heads, pages) = (self.work.heads, context.div_ceil(PAGE));
+    fn decoding_attention(&mut self, rows: usize, context: usize) -> Result<(), DeviceError> {
+        let heads = self.work.heads;
+        let pages = context.div_ceil(PAGE);
         let run = |row: usize| {
             let page =
                 |at: usize| Page { index: row * pages + at, filled: PAGE.min(context - at * PAGE) };
             Run { len: 1, pages: (0..pages).map(page).collect() }
         };
         let at = self.inputs.place(Layout::new((0..rows).map(run).collect()), heads);
-        let (layer, like) =
-            (crate::self_attention(heads, None, self.inputs.on), self.inputs.rows([1, 1]));
+        let layer = crate::self_attention(heads, None, self.inputs.on);
+        let like = self.inputs.rows([1, 1]);
         let bytes = rows * pages * heads.page_len() * self.inputs.on.dtype().size();
         let cache = |_| KvCache::zeros(heads, rows * pages, &like);
         let mut caches =
-            Vec::from_iter((0..UNCACHED_BYTES.div_ceil(bytes).min(MOST_COPIES)).map(cache));
+            Vec::from_iter((0..UNCACHED_BYTES.div_ceil(bytes).min(MAX_COPIES)).map(cache));
         let Projections(qkv) = self.inputs.projected(rows, heads);
-        let seconds = time_recorded(&like, caches.len(), |copy| {
+        let seconds = time_graph(&like, caches.len(), |copy| {
             layer.forward(Projections(qkv.clone()), &at, Some(&mut caches[copy])).mixed
         })?;
-        let (sizes, flops) =
-            (sizes(rows, context, heads), 4 * rows * context * heads.queries * heads.size);
+        let sizes = sizes(rows, context, heads);
+        let flops = 4 * rows * context * heads.queries * heads.size;
         (self.report)(Timing { operation: "decoding_attention", sizes, seconds, flops, bytes });
         Ok(())
     }
 
-    fn rest(&mut self) -> Result<(), Failure> {
+    fn rest(&mut self) -> Result<(), DeviceError> {
         let Workload { widths: [hidden, inner], vocabulary, rank, rows, .. } = *self.work;
         let mut report = |operation, rows: usize, bytes: usize, seconds| {
             (self.report)(Timing {
@@ -221,11 +225,9 @@ impl Timer<'_> {
                 bytes,
             });
         };
-        let (norm, x) = (
-            Norm { gain: self.inputs.floats([hidden]), epsilon: 1e-6 },
-            self.inputs.rows([rows, hidden]),
-        );
-        report("norm", rows, 4 * rows * hidden, time_recorded(&x, 4, |_| norm.forward(&x))?);
+        let norm = Norm { gain: self.inputs.floats([hidden]), epsilon: 1e-6 };
+        let x = self.inputs.rows([rows, hidden]);
+        report("norm", rows, 4 * rows * hidden, time_graph(&x, 4, |_| norm.forward(&x))?);
 
         let batch = self.work.batches[self.work.batches.len() / 2];
         let logits = self.inputs.floats([batch, vocabulary]);
@@ -265,7 +267,7 @@ fn sizes(rows: usize, context: usize, heads: Heads) -> Vec<(&'static str, usize)
 }
 
 /// The seconds of one of `calls` calls in a row. The first round compiles.
-fn time(calls: usize, mut call: impl FnMut(usize) -> Tensor<2>) -> Result<f64, Failure> {
+fn time(calls: usize, mut call: impl FnMut(usize) -> Tensor<2>) -> Result<f64, DeviceError> {
     let mut least = f64::MAX;
     for _ in 0..3 {
         let start = Instant::now();
@@ -276,30 +278,30 @@ fn time(calls: usize, mut call: impl FnMut(usize) -> Tensor<2>) -> Result<f64, F
     Ok(least / calls as f64)
 }
 
-/// The same without the host, for calls that it would take longer to queue than they run.
+/// [`time`] through a captured graph, for calls that take longer to launch than to run.
 #[cfg(feature = "gpu")]
-fn time_recorded(
+fn time_graph(
     like: &Tensor<2>,
     calls: usize,
     mut call: impl FnMut(usize) -> Tensor<2> + Send,
-) -> Result<f64, Failure> {
+) -> Result<f64, DeviceError> {
     const REPLAYS: usize = 4;
-    let all = || on_card(&(0..calls).map(&mut call).last().expect("there is a call"));
-    let (graph, last) = cubes::Graph::record(&on_card(like), all)?;
+    let all = || gpu_buffer(&(0..calls).map(&mut call).last().expect("there is a call"));
+    let (graph, last) = cubes::Graph::capture(&gpu_buffer(like), all)?;
     let last = Tensor::<2>::from_primitive::<burn::backend::Cube>(last);
     let mut replayed = Ok(());
     let seconds = time(REPLAYS, |_| {
-        replayed = replayed.clone().and(graph.replay().map_err(Failure::from));
+        replayed = replayed.clone().and(graph.replay().map_err(DeviceError::from));
         last.clone()
     })?;
     replayed.map(|()| seconds / calls as f64)
 }
 
 #[cfg(not(feature = "gpu"))]
-fn time_recorded(
+fn time_graph(
     _: &Tensor<2>,
     calls: usize,
     call: impl FnMut(usize) -> Tensor<2>,
-) -> Result<f64, Failure> {
+) -> Result<f64, DeviceError> {
     time(calls, call)
 }

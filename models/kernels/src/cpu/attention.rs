@@ -11,8 +11,8 @@ use super::math::{dot, softmax};
 use super::operand::{Right, View};
 use super::product::{add_product, set_product};
 use super::rows::fill_rows;
-use super::sight::{Block, Sight, bundled};
 use super::simd::vectorized;
+use super::visible_pages::{Block, VisiblePages, bundled};
 use crate::{Heads, Layout, PAGE};
 
 /// Rows of scores that exist at a time on a thread.
@@ -48,11 +48,11 @@ pub(super) fn attend(q: &[f32], cache: &[f32], heads: Heads, layout: &Layout) ->
     }
     bundles.into_par_iter().for_each(|(pieces, q, out)| {
         // The query heads of a group share their keys, so they are rows of one product.
-        let sight = Sight::new(pieces, group);
+        let visible = VisiblePages::new(pieces, group);
         let one_head = |weights: &mut Vec<f32>, head: usize| {
             let rows = q.chunks_exact(width).map(|row| &row[head * group_width..][..group_width]);
             let q = rows.collect::<Vec<_>>().concat();
-            let pages = Pages { cache, heads, head, sight: &sight };
+            let pages = Pages { cache, heads, head, visible: &visible };
             let mut mixed = vec![0.0; q.len()];
             pages.weights(View::new(&q, heads.size), weights);
             pages.mix(weights, &mut mixed);
@@ -75,7 +75,9 @@ pub(super) fn backward(
     layout: &Layout,
     grad: &[f32],
 ) -> [Vec<f32>; 3] {
-    let (rows, size, group) = (layout.slots.len(), heads.size, heads.queries / heads.keys);
+    let rows = layout.slots.len();
+    let size = heads.size;
+    let group = heads.queries / heads.keys;
     let paged = |k, v| {
         let mut cache = vec![0.0; layout.page_count() * heads.page_len()];
         store(&mut cache, k, v, heads, layout);
@@ -91,29 +93,32 @@ pub(super) fn backward(
     // Each query head sums into buffers of its own, so that the order of the sums is fixed.
     let one_head = |head: usize| {
         let [mut dq, mut dk, mut dv] = [(); 3].map(|()| vec![0.0; rows * size]);
-        let (mut weights, mut slopes) = (Vec::new(), Vec::new());
+        let (mut weights, mut grad_scores) = (Vec::new(), Vec::new());
         for queries in &pieces {
             let [q, grad] = [q, grad].map(|values| {
                 let all = View::new(values, heads.queries * size);
                 all.rows(queries.rows.clone()).columns(head * size..(head + 1) * size)
             });
-            let sight = Sight::new(std::slice::from_ref(queries), 1);
-            let pages = Pages { cache: &cache, heads, head: head / group, sight: &sight };
+            let visible = VisiblePages::new(std::slice::from_ref(queries), 1);
+            let pages = Pages { cache: &cache, heads, head: head / group, visible: &visible };
             let swapped = Pages { cache: &swapped, ..pages };
-            rayon::join(|| pages.weights(q, &mut weights), || swapped.scores(grad, &mut slopes));
-            pages.softmax_backward(&weights, &mut slopes);
+            rayon::join(
+                || pages.weights(q, &mut weights),
+                || swapped.scores(grad, &mut grad_scores),
+            );
+            pages.softmax_backward(&weights, &mut grad_scores);
             let scatter = |matrix: &[f32], right: View, out: &mut [f32]| {
-                for Block { page, positions, .. } in &sight.blocks {
-                    let left = sight.view(matrix).columns(positions.clone()).transposed();
+                for Block { page, positions, .. } in &visible.blocks {
+                    let left = visible.view(matrix).columns(positions.clone()).transposed();
                     let out = &mut out[first_rows[*page] * size..];
                     add_product(out, size, (left, Right::Plain(right)));
                 }
             };
-            let of_slopes = || {
-                swapped.mix(&slopes, &mut dq[queries.rows.start * size..]);
-                scatter(&slopes, q, &mut dk);
+            let queries_and_keys = || {
+                swapped.mix(&grad_scores, &mut dq[queries.rows.start * size..]);
+                scatter(&grad_scores, q, &mut dk);
             };
-            rayon::join(of_slopes, || scatter(&weights, grad, &mut dv));
+            rayon::join(queries_and_keys, || scatter(&weights, grad, &mut dv));
         }
         [dq, dk, dv]
     };
@@ -150,7 +155,7 @@ struct Pages<'a> {
     cache: &'a [f32],
     heads: Heads,
     head: usize,
-    sight: &'a Sight,
+    visible: &'a VisiblePages,
 }
 
 impl Pages<'_> {
@@ -160,7 +165,7 @@ impl Pages<'_> {
 
     /// Each block with its page's keys (0) or values (1), and those of the next block.
     fn blocks(&self, part: usize) -> impl Iterator<Item = (&Block, &[f32], &[f32])> {
-        let (len, blocks) = (PAGE * self.heads.size, &self.sight.blocks);
+        let (len, blocks) = (PAGE * self.heads.size, &self.visible.blocks);
         let of = move |block: &Block| {
             &self.cache[block.page * self.heads.page_len() + (2 * self.head + part) * len..][..len]
         };
@@ -169,10 +174,10 @@ impl Pages<'_> {
     }
 
     fn scores(&self, q: View, scores: &mut Vec<f32>) {
-        let stride = self.sight.stride;
+        let stride = self.visible.stride;
         scores.resize(scores.len().max(q.shape()[0] * stride), 0.0);
         for (Block { rows, positions, .. }, keys, next) in self.blocks(0) {
-            let term = (q.rows(rows.clone()), Right::Before(View::new(keys, PAGE), next));
+            let term = (q.rows(rows.clone()), Right::Prefetching(View::new(keys, PAGE), next));
             set_product(&mut scores[rows.start * stride + positions.start..], stride, term);
         }
     }
@@ -182,8 +187,8 @@ impl Pages<'_> {
         vectorized(
             #[inline(always)]
             || {
-                let rows = weights.chunks_exact_mut(self.sight.stride);
-                for (row, &seen) in rows.zip(&self.sight.seen) {
+                let rows = weights.chunks_exact_mut(self.visible.stride);
+                for (row, &seen) in rows.zip(&self.visible.seen) {
                     let (past, future) = row.split_at_mut(seen);
                     softmax(past, self.scale());
                     future.fill(0.0);
@@ -193,14 +198,14 @@ impl Pages<'_> {
     }
 
     /// Turns the gradient of the weights into that of the unscaled scores.
-    fn softmax_backward(&self, weights: &[f32], slopes: &mut [f32]) {
-        let (stride, scale) = (self.sight.stride, self.scale());
+    fn softmax_backward(&self, weights: &[f32], grad_scores: &mut [f32]) {
+        let (stride, scale) = (self.visible.stride, self.scale());
         vectorized(
             #[inline(always)]
             || {
-                let rows = slopes.chunks_exact_mut(stride).zip(weights.chunks_exact(stride));
-                for ((slopes, weights), &seen) in rows.zip(&self.sight.seen) {
-                    let (past, future) = slopes.split_at_mut(seen);
+                let rows = grad_scores.chunks_exact_mut(stride).zip(weights.chunks_exact(stride));
+                for ((grad_scores, weights), &seen) in rows.zip(&self.visible.seen) {
+                    let (past, future) = grad_scores.split_at_mut(seen);
                     let mean = dot(past, &weights[..seen]);
                     for (slope, weight) in past.iter_mut().zip(weights) {
                         *slope = (*slope - mean) * weight * scale;
@@ -215,8 +220,9 @@ impl Pages<'_> {
     fn mix(&self, weights: &[f32], out: &mut [f32]) {
         let size = self.heads.size;
         for (Block { rows, positions, .. }, values, next) in self.blocks(1) {
-            let weights = self.sight.view(weights).rows(rows.clone()).columns(positions.clone());
-            let values = Right::Before(View::new(&values[..positions.len() * size], size), next);
+            let weights = self.visible.view(weights).rows(rows.clone()).columns(positions.clone());
+            let values =
+                Right::Prefetching(View::new(&values[..positions.len() * size], size), next);
             add_product(&mut out[rows.start * size..], size, (weights, values));
         }
     }

@@ -10,10 +10,10 @@ mod product;
 mod quantize;
 mod rows;
 mod scores;
-mod sight;
 mod simd;
 mod threads;
 mod tile;
+mod visible_pages;
 
 use std::borrow::Cow;
 
@@ -37,7 +37,8 @@ type Floats = FloatTensor<Flex>;
 
 impl Forward for Flex {
     fn frozen_linear(x: Floats, weight: Frozen<Self>, outputs: usize, _: bool) -> Floats {
-        let (x, weight) = (Matrix::of(&x), Right::Forward(view(&weight, outputs)));
+        let x = Matrix::of(&x);
+        let weight = Right::Forward(view(&weight, outputs));
         matrix(product(&[(x.view(), weight)]), outputs)
     }
 
@@ -110,7 +111,9 @@ impl Kernels for Flex {
         scores: Floats,
         grad: Floats,
     ) -> Floats {
-        let (x, scores, grad) = (Matrix::of(&x), read(&scores), read(&grad));
+        let x = Matrix::of(&x);
+        let scores = read(&scores);
+        let grad = read(&grad);
         let output = output(&x, view(&weight, outputs), targets);
         matrix(output.backward(scores.as_chunks().0, grad.as_chunks().0), x.columns)
     }
@@ -139,7 +142,8 @@ impl Kernels for Flex {
 
     fn pack(weight: Floats) -> Floats {
         let [outputs, inputs] = weight.shape().dims();
-        let (shape, format) = ([outputs.div_ceil(PANEL), inputs, PANEL], format(&weight));
+        let shape = [outputs.div_ceil(PANEL), inputs, PANEL];
+        let format = format(&weight);
         match format {
             Format::Bf16 => tensor(packed::pack(&read::<bf16>(&weight), inputs, format), shape),
             Format::F16 => tensor(packed::pack(&read::<f16>(&weight), inputs, format), shape),
@@ -148,7 +152,8 @@ impl Kernels for Flex {
     }
 
     fn pack_nf4(_: Floats, matrix: &Nf4) -> (Floats, Floats) {
-        let ([outputs, inputs], (codes, scales)) = (matrix.shape, packed::pack_nf4(matrix));
+        let [outputs, inputs] = matrix.shape;
+        let (codes, scales) = packed::pack_nf4(matrix);
         let panels = outputs.div_ceil(PANEL);
         (
             tensor(codes, [panels, inputs, HALF]),
@@ -161,7 +166,8 @@ impl Kernels for Flex {
     }
 
     fn set_rows(mut whole: Floats, first: usize, rows: Floats) -> Floats {
-        let (rows, columns) = (read::<f32>(&rows), whole.shape()[1]);
+        let rows = read::<f32>(&rows);
+        let columns = whole.shape()[1];
         if whole.as_slice::<f32>().is_none_or(|values| values.len() != whole.storage::<f32>().len())
         {
             whole = matrix(read(&whole).into_owned(), columns);

@@ -6,11 +6,11 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::packed::Packed;
 use super::simd::{Isa, transpose_8x8, vectorized};
-use super::tile::{Ahead, Format, HALF, PANEL, Scales, fused_nf4_rows};
+use super::tile::{Format, HALF, PANEL, Prefetch, Scales, fused_nf4_rows};
 
 /// One row is bound by memory, so it fetches this many bytes ahead, and not the next panel, which may
 /// be another thread's.
-const NEAR: usize = 2048;
+const ONE_ROW_PREFETCH_BYTES: usize = 2048;
 
 /// An f32 matrix with any strides. Its constructors keep it inside its data.
 #[derive(Clone, Copy)]
@@ -24,8 +24,8 @@ pub(super) struct View<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Right<'a> {
     Plain(View<'a>),
-    /// Like `Plain`, with as many other values to pull into the cache meanwhile.
-    Before(View<'a>, &'a [f32]),
+    /// Like `Plain`, with an equally large slice to prefetch meanwhile.
+    Prefetching(View<'a>, &'a [f32]),
     /// `[inputs, outputs]`, read where it lies.
     Forward(Packed<'a>),
     /// `[outputs, inputs]`, transposed a panel at a time, so that no second copy is ever held.
@@ -39,7 +39,7 @@ pub(super) struct Panel<'a> {
     pub format: Format,
     pub scales: Scales<'a>,
     /// What will be read next.
-    pub ahead: Ahead,
+    pub prefetch: Prefetch,
 }
 
 /// One line of a staged panel, aligned to the cache.
@@ -107,7 +107,7 @@ impl<'a> Right<'a> {
     /// Its depth and its columns.
     pub fn shape(&self) -> [usize; 2] {
         match self {
-            Self::Plain(view) | Self::Before(view, _) => view.shape,
+            Self::Plain(view) | Self::Prefetching(view, _) => view.shape,
             Self::Forward(packed) => [packed.inputs, packed.outputs],
             Self::Backward(packed) => [packed.outputs, packed.inputs],
         }
@@ -127,29 +127,31 @@ impl<'a> Right<'a> {
     {
         let format = if columns.len() <= HALF { Format::NarrowF32 } else { Format::F32 };
         let lines = depth.len().next_multiple_of(PANEL);
-        let mut ahead = Ahead::whole(self, 0);
+        let mut prefetch = Prefetch::whole(self, 0);
         match *self {
             Self::Forward(packed) => {
                 let (bytes, scales) = packed.lines(columns.start / PANEL, depth.start);
                 let stride = packed.format.line_bytes();
-                let distance = if rows == 1 { NEAR } else { packed.inputs * stride };
-                ahead = Ahead::whole(bytes.as_ptr().wrapping_add(distance), stride);
+                let distance =
+                    if rows == 1 { ONE_ROW_PREFETCH_BYTES } else { packed.inputs * stride };
+                prefetch = Prefetch::whole(bytes.as_ptr().wrapping_add(distance), stride);
                 if packed.format != Format::Nf4 || rows <= fused_nf4_rows() {
-                    return Panel { bytes, stride, format: packed.format, scales, ahead };
+                    return Panel { bytes, stride, format: packed.format, scales, prefetch };
                 }
                 scratch.resize(lines, Line::zeroed());
                 packed.widen(columns.start / PANEL, depth.start, &mut scratch[..depth.len()]);
             }
-            Self::Before(view, next) => {
+            Self::Prefetching(view, next) => {
                 let start = next.as_ptr().wrapping_add(columns.start * view.shape[0]);
                 let panel = Self::Plain(view).panel(rows, depth, columns, scratch);
-                return Panel { ahead: Ahead::whole(start, size_of::<Line>()), ..panel };
+                return Panel { prefetch: Prefetch::whole(start, size_of::<Line>()), ..panel };
             }
             Self::Plain(view) if view.strides[1] == 1 && columns.len().is_multiple_of(HALF) => {
                 let bytes: &[u8] = cast_slice(view.rows(depth).columns(columns).data);
                 let stride = 4 * view.strides[0];
-                let ahead = Ahead::whole(bytes.as_ptr().wrapping_add(size_of::<Line>()), stride);
-                return Panel { bytes, stride, format, scales: Scales::NONE, ahead };
+                let prefetch =
+                    Prefetch::whole(bytes.as_ptr().wrapping_add(size_of::<Line>()), stride);
+                return Panel { bytes, stride, format, scales: Scales::NONE, prefetch };
             }
             Self::Plain(view) => {
                 scratch.resize(lines, Line::zeroed());
@@ -162,7 +164,8 @@ impl<'a> Right<'a> {
             Self::Backward(packed) => {
                 let (next, _) = packed.lines(depth.start / PANEL, columns.end);
                 let step = packed.format.line_bytes();
-                ahead = Ahead { start: next.as_ptr(), step, pieces: Some(packed.inputs * step) };
+                prefetch =
+                    Prefetch { start: next.as_ptr(), step, pieces: Some(packed.inputs * step) };
                 scratch.resize(lines, Line::zeroed());
                 vectorized(
                     #[inline(always)]
@@ -171,7 +174,7 @@ impl<'a> Right<'a> {
             }
         }
         let bytes: &[u8] = cast_slice(scratch);
-        Panel { bytes, stride: size_of::<Line>(), format, scales: Scales::NONE, ahead }
+        Panel { bytes, stride: size_of::<Line>(), format, scales: Scales::NONE, prefetch }
     }
 }
 
@@ -193,8 +196,8 @@ fn transpose(isa: Isa, from: View, to: &mut [Line]) {
     if across == 1 && rows.is_multiple_of(8) && columns.is_multiple_of(8) {
         for column in (0..columns).step_by(8) {
             for row in (0..rows).step_by(8) {
-                let (from, to) =
-                    (&from.data[row * down + column..], &mut to[column * PANEL + row..]);
+                let from = &from.data[row * down + column..];
+                let to = &mut to[column * PANEL + row..];
                 transpose_8x8(isa, from, down, to, PANEL);
             }
         }

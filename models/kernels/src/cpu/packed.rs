@@ -36,7 +36,8 @@ pub(super) fn pack<T: Pod + Send + Sync>(matrix: &[T], inputs: usize, format: Fo
 /// Rearranges a quantised matrix's codes and scales.
 pub(super) fn pack_nf4(matrix: &Nf4) -> (Vec<u8>, Vec<f32>) {
     let [outputs, inputs] = matrix.shape;
-    let (panels, run) = (outputs.div_ceil(PANEL), run(inputs));
+    let panels = outputs.div_ceil(PANEL);
+    let run = run(inputs);
     let (mut codes, mut scales) =
         (vec![0; panels * inputs * HALF], vec![0.0; panels * inputs / run * PANEL]);
     let panels =
@@ -71,7 +72,8 @@ impl<'a> Packed<'a> {
 
     /// Everything from one input of one panel on.
     pub fn lines(&self, panel: usize, input: usize) -> (&'a [u8], Scales<'a>) {
-        let (line, run) = (panel * self.inputs + input, run(self.inputs));
+        let line = panel * self.inputs + input;
+        let run = run(self.inputs);
         let scales = Scales { lines: self.scales.get(line / run..).unwrap_or_default(), run };
         (&self.bytes[line * self.format.line_bytes()..], scales)
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::operand::{Right, View};
-use super::tile::{Format, HALF, Job, PANEL, multiply};
+use super::tile::{Format, HALF, PANEL, TileJob, multiply};
 
 use crate::NF4_BLOCK;
 
@@ -117,7 +117,7 @@ unsafe fn block(
                 let full = if panel.format == Format::NarrowF32 { HALF } else { PANEL };
                 let line_bytes = panel.format.line_bytes();
                 assert!((depth.len() - 1) * panel.stride + line_bytes <= panel.bytes.len());
-                let job = Job {
+                let job = TileJob {
                     left,
                     left_strides,
                     panel: panel.bytes.as_ptr(),
@@ -129,7 +129,7 @@ unsafe fn block(
                     rows: rows.len(),
                     depth: depth.len(),
                     accumulate,
-                    ahead: panel.ahead,
+                    prefetch: panel.prefetch,
                 };
                 // SAFETY: the view bounds the left side, the assertion the panel, and the caller
                 // `width` columns of the output.
@@ -141,7 +141,7 @@ unsafe fn block(
 }
 
 /// Runs a job whose output has only `width` columns, through a buffer of full width.
-unsafe fn multiply_ragged(job: &Job, width: usize) {
+unsafe fn multiply_ragged(job: &TileJob, width: usize) {
     let mut wide = vec![0.0; job.rows * PANEL];
     let wide = wide.as_mut_ptr();
     // SAFETY: `wide` has the job's full shape, and only `width` columns of the output are touched.
@@ -150,7 +150,7 @@ unsafe fn multiply_ragged(job: &Job, width: usize) {
             wide.add(row * PANEL)
                 .copy_from_nonoverlapping(job.out.add(row * job.out_stride), width);
         }
-        multiply(&Job { out: wide, out_stride: PANEL, ..*job });
+        multiply(&TileJob { out: wide, out_stride: PANEL, ..*job });
         for row in 0..job.rows {
             job.out
                 .add(row * job.out_stride)

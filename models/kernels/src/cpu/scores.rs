@@ -22,9 +22,9 @@ pub(super) struct Output<'a> {
     pub temperature: f32,
 }
 
-/// Sums over the logits `z` seen so far, relative to the largest.
+/// An online softmax: sums over the logits `z` seen so far, relative to the largest.
 #[derive(Clone)]
-struct Running {
+struct OnlineSoftmax {
     top: f32,
     /// Of `exp(z - top)`.
     mass: f64,
@@ -37,7 +37,7 @@ impl Output<'_> {
     /// For each row: the target's log-probability, the entropy, and the log of the softmax's sum.
     pub fn forward(&self) -> Vec<[f32; 3]> {
         let block = |rows: Range<usize>| {
-            let start = Running { top: f32::MIN, mass: 0.0, moment: 0.0, target: f32::NAN };
+            let start = OnlineSoftmax { top: f32::MIN, mass: 0.0, moment: 0.0, target: f32::NAN };
             let mut sums = vec![start; rows.len()];
             self.each_slice(&rows, |tokens, logits| {
                 vectorized(
@@ -51,14 +51,15 @@ impl Output<'_> {
                     },
                 );
             });
-            sums.iter().map(Running::finish).collect::<Vec<_>>()
+            sums.iter().map(OnlineSoftmax::finish).collect::<Vec<_>>()
         };
         self.blocks().into_par_iter().flat_map_iter(block).collect()
     }
 
     /// The gradient of `x`, from what [`Output::forward`] gave and the gradient of that.
-    pub fn backward(&self, scores: &[[f32; 3]], by_scores: &[[f32; 3]]) -> Vec<f32> {
-        let (width, cool) = (self.weight.inputs, 1.0 / self.temperature);
+    pub fn backward(&self, scores: &[[f32; 3]], grad_scores: &[[f32; 3]]) -> Vec<f32> {
+        let width = self.weight.inputs;
+        let inverse_temperature = 1.0 / self.temperature;
         let block = |rows: Range<usize>| {
             let mut grad = vec![0.0; rows.len() * width];
             self.each_slice(&rows, |tokens, logits| {
@@ -68,24 +69,31 @@ impl Output<'_> {
                         for (row, logits) in rows.clone().zip(logits.chunks_exact_mut(tokens.len()))
                         {
                             let [_, entropy, log_sum] = scores[row];
-                            let [by_logprob, by_entropy, by_log_sum] = by_scores[row];
+                            let [grad_logprob, grad_entropy, grad_log_sum] = grad_scores[row];
                             for logit in logits.iter_mut() {
                                 let logprob = *logit - log_sum;
-                                let pull =
-                                    by_logprob + by_entropy * (logprob + entropy) - by_log_sum;
+                                let pull = grad_logprob + grad_entropy * (logprob + entropy)
+                                    - grad_log_sum;
                                 // Tiny shares would make the products crawl through subnormal numbers.
-                                *logit =
-                                    if logprob < -50.0 { 0.0 } else { -exp(logprob) * pull * cool };
+                                *logit = if logprob < -50.0 {
+                                    0.0
+                                } else {
+                                    -exp(logprob) * pull * inverse_temperature
+                                };
                             }
                             let target = (self.targets[row] as usize).wrapping_sub(tokens.start);
                             if let Some(logit) = logits.get_mut(target) {
-                                *logit += by_logprob * cool;
+                                *logit += grad_logprob * inverse_temperature;
                             }
                         }
                     },
                 );
-                let slopes = View::new(logits, tokens.len());
-                add_product(&mut grad, width, (slopes, Right::Backward(self.weight.slice(tokens))));
+                let grad_logits = View::new(logits, tokens.len());
+                add_product(
+                    &mut grad,
+                    width,
+                    (grad_logits, Right::Backward(self.weight.slice(tokens))),
+                );
             });
             grad
         };
@@ -113,7 +121,7 @@ impl Output<'_> {
     }
 }
 
-impl Running {
+impl OnlineSoftmax {
     /// `target` is an index into `logits`, or out of their range.
     #[inline(always)]
     fn add(&mut self, logits: &mut [f32], target: usize) {

@@ -17,9 +17,9 @@ use super::simd::{Isa, Portable, Simd};
 pub(super) const PANEL: usize = 32;
 pub(super) const HALF: usize = PANEL / 2;
 /// The narrowest vectors cover half a panel in this many.
-const MOST_GROUPS: usize = HALF / Portable::LANES;
-/// A panel's lines are asked for this many bytes before their use.
-const SOON: usize = 1024;
+const MAX_GROUPS: usize = HALF / Portable::LANES;
+/// A panel's lines are prefetched this many bytes before their use.
+const PREFETCH_BYTES: usize = 1024;
 
 /// How one line of a panel is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub(super) struct Scales<'a> {
 
 /// `out = left * panel`, or `out += left * panel`.
 #[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
+pub(super) struct TileJob<'a> {
     pub left: *const f32,
     /// In elements, between rows and along the depth.
     pub left_strides: [usize; 2],
@@ -58,12 +58,12 @@ pub(super) struct Job<'a> {
     pub rows: usize,
     pub depth: usize,
     pub accumulate: bool,
-    pub ahead: Ahead,
+    pub prefetch: Prefetch,
 }
 
-/// Memory to pull into the cache during a job.
+/// Memory to prefetch during a job.
 #[derive(Clone, Copy)]
-pub(super) struct Ahead {
+pub(super) struct Prefetch {
     pub start: *const u8,
     /// Its bytes for each step of depth.
     pub step: usize,
@@ -94,7 +94,7 @@ impl Format {
     }
 }
 
-impl Ahead {
+impl Prefetch {
     pub fn whole<T>(start: *const T, step: usize) -> Self {
         Self { start: start.cast(), step, pieces: None }
     }
@@ -108,8 +108,8 @@ impl Scales<'_> {
 ///
 /// # Safety
 /// The three pointers must be valid for the job's shape, and `out` must not be shared. It may be
-/// uninitialised unless the job accumulates. `ahead` may point anywhere.
-pub(super) unsafe fn multiply(job: &Job) {
+/// uninitialised unless the job accumulates. `prefetch` may point anywhere.
+pub(super) unsafe fn multiply(job: &TileJob) {
     // SAFETY: the caller vouches for the job, and `chosen` for the instruction set.
     unsafe { dispatch!(tiles(job)) }
 }
@@ -170,12 +170,12 @@ impl Target for Avx512 {
 }
 
 /// Cuts the rows into tiles of nearly equal height, which share the prefetching.
-unsafe fn tiles<S: Target>(job: &Job) {
+unsafe fn tiles<S: Target>(job: &TileJob) {
     let count = job.rows.div_ceil(S::ROWS);
     let pieces = job.depth.div_ceil(PANEL);
-    let shares = if job.ahead.pieces.is_some() { pieces } else { count.max(1) };
-    let step = job.ahead.step.div_ceil(shares);
-    let mut tile_job = Job { ahead: Ahead { step, ..job.ahead }, ..*job };
+    let shares = if job.prefetch.pieces.is_some() { pieces } else { count.max(1) };
+    let step = job.prefetch.step.div_ceil(shares);
+    let mut tile_job = TileJob { prefetch: Prefetch { step, ..job.prefetch }, ..*job };
     for remaining in (1..=count).rev() {
         let rows = tile_job.rows.div_ceil(remaining);
         macro_rules! by_height {
@@ -198,8 +198,8 @@ unsafe fn tiles<S: Target>(job: &Job) {
         tile_job.rows -= rows;
         tile_job.left = tile_job.left.wrapping_add(rows * job.left_strides[0]);
         tile_job.out = tile_job.out.wrapping_add(rows * job.out_stride);
-        let jump = job.ahead.pieces.unwrap_or(step * job.depth);
-        tile_job.ahead.start = tile_job.ahead.start.wrapping_add(jump);
+        let jump = job.prefetch.pieces.unwrap_or(step * job.depth);
+        tile_job.prefetch.start = tile_job.prefetch.start.wrapping_add(jump);
     }
 }
 
@@ -207,9 +207,10 @@ unsafe fn tiles<S: Target>(job: &Job) {
 /// `16 + i..`, and all groups of the panel are worked on together if their sums fit.
 // Indexed loops of constant length are what the compiler reliably keeps in registers.
 #[allow(clippy::needless_range_loop)]
-unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
-    let &Job { left_strides: [left_row, left_step], panel_stride, out, out_stride, depth, .. } =
-        job;
+unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &TileJob) {
+    let &TileJob {
+        left_strides: [left_row, left_step], panel_stride, out, out_stride, depth, ..
+    } = job;
     // SAFETY: every access lies inside the job's shape.
     unsafe {
         S::compiled(
@@ -222,7 +223,7 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                     let place = |row: usize, group: usize, half: usize| {
                         out.add(row * out_stride + (first + group) * S::LANES + half * HALF)
                     };
-                    let mut sums = [[[S::splat(0.0); 2]; MOST_GROUPS]; ROWS];
+                    let mut sums = [[[S::splat(0.0); 2]; MAX_GROUPS]; ROWS];
                     for row in 0..ROWS {
                         for group in 0..together {
                             for half in 0..halves {
@@ -235,28 +236,28 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                             }
                         }
                     }
-                    let (mut line, mut ahead, ahead_step) =
-                        (job.panel, job.ahead.start, job.ahead.step);
+                    let (mut line, mut upcoming, prefetch_step) =
+                        (job.panel, job.prefetch.start, job.prefetch.step);
                     // Three rows share a pointer.
                     let mut lefts = [0, 3, 6, 9].map(|row| job.left.wrapping_add(row * left_row));
                     let run = if FORMAT == Format::Nf4 as u8 { job.scales.run } else { depth };
                     for (index, start) in (0..depth).step_by(run).enumerate() {
-                        let mut scales = [[S::splat(1.0); 2]; MOST_GROUPS];
+                        let mut scales = [[S::splat(1.0); 2]; MAX_GROUPS];
                         for group in 0..if FORMAT == Format::Nf4 as u8 { together } else { 0 } {
                             scales[group] =
                                 load_scales::<S>(&job.scales.lines[index], first + group);
                         }
                         for _ in start..depth.min(start + run) {
-                            let mut right = [[S::splat(0.0); 2]; MOST_GROUPS];
+                            let mut right = [[S::splat(0.0); 2]; MAX_GROUPS];
                             for group in 0..together {
                                 right[group] =
                                     load_line::<S, FORMAT>(line, first + group, scales[group]);
                             }
-                            S::prefetch(ahead);
+                            S::prefetch(upcoming);
                             // Fewer rows wait for memory, and not for the second cache.
                             if ROWS > 4 {
                                 for half in 0..if FORMAT == Format::F32 as u8 { 2 } else { 1 } {
-                                    S::prefetch_near(line.wrapping_add(SOON + 64 * half));
+                                    S::prefetch_near(line.wrapping_add(PREFETCH_BYTES + 64 * half));
                                 }
                             }
                             for row in 0..ROWS {
@@ -272,7 +273,7 @@ unsafe fn tile<S: Target, const ROWS: usize, const FORMAT: u8>(job: &Job) {
                                 *left = S::pinned(left.wrapping_add(left_step));
                             }
                             line = line.wrapping_add(panel_stride);
-                            ahead = ahead.wrapping_add(ahead_step);
+                            upcoming = upcoming.wrapping_add(prefetch_step);
                         }
                     }
                     for row in 0..ROWS {
@@ -316,7 +317,7 @@ unsafe fn decode<S: Target, const FORMAT: u8>(
                 let run = if is_scaled { scales.run } else { wide.len().max(1) };
                 let mut line = bytes.as_ptr();
                 for (index, wide) in wide.chunks_mut(run).enumerate() {
-                    let mut factors = [[S::splat(1.0); 2]; MOST_GROUPS];
+                    let mut factors = [[S::splat(1.0); 2]; MAX_GROUPS];
                     for group in 0..if is_scaled { HALF / S::LANES } else { 0 } {
                         factors[group] = load_scales::<S>(&scales.lines[index], group);
                     }

@@ -1,8 +1,8 @@
-//! A model's table of tokens. It stays on the host, since a pass reads few of its rows.
+//! The token embedding. It stays on the host, since a pass reads few of its rows.
 
 use burn::tensor::TensorData;
 
-use crate::{Failure, Processor, Stored, Weight};
+use crate::{DeviceError, Processor, Stored, Weight};
 
 /// A row for each token.
 pub enum Embedding {
@@ -13,8 +13,8 @@ pub enum Embedding {
 }
 
 impl Embedding {
-    /// As suits this processor.
-    pub fn new(matrix: Stored, on: &Processor) -> Result<Self, Failure> {
+    /// In the layout that suits this processor.
+    pub fn new(matrix: Stored, on: &Processor) -> Result<Self, DeviceError> {
         Ok(if on.is_gpu() {
             Self::Rows(matrix.into_dense())
         } else {

@@ -4,7 +4,7 @@
 use burn::tensor::{DType, Tensor, TensorData};
 
 use super::parameters::Factors;
-use crate::{Failure, LowRank, Nf4, Parameters, Processor, Targets, Update, Weight};
+use crate::{DeviceError, LowRank, Nf4, Parameters, Processor, Targets, Update, Weight};
 
 /// A matrix of outputs by inputs on the host, as its file has it.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Projections(pub(crate) Vec<Tensor<2>>);
 pub struct Scored {
     /// As [`Weight::scores`] has them.
     pub scores: Tensor<2>,
-    /// What spares the backward pass a product, if it was kept.
+    /// The logits, if they were saved so that the backward pass need not recompute them.
     #[cfg_attr(not(feature = "gpu"), expect(dead_code))]
     pub(crate) logits: Vec<[Tensor<2>; 2]>,
 }
@@ -86,24 +86,24 @@ pub trait Linear: Send + Sync {
 }
 
 /// Each part's weights and bias.
-struct Portable(Vec<(Weight, Option<Tensor<2>>)>);
+struct PortableLinear(Vec<(Weight, Option<Tensor<2>>)>);
 
 /// Packs layers for a processor's kernels.
-pub fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>, Failure> {
+pub fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>, DeviceError> {
     #[cfg(feature = "gpu")]
-    if on.is_tuned() {
+    if on.uses_tensor_cores() {
         return super::tensor_core::linear(parts, on);
     }
     let pack = |Part { matrix, bias }| {
         Ok((matrix.pack(on)?, bias.map(|bias| on.upload::<1>(bias, on.dtype()).unsqueeze())))
     };
-    Ok(Box::new(Portable(parts.into_iter().map(pack).collect::<Result<_, Failure>>()?)))
+    Ok(Box::new(PortableLinear(parts.into_iter().map(pack).collect::<Result<_, DeviceError>>()?)))
 }
 
 impl Stored {
     /// For the portable kernels. The CPU keeps a dense matrix's precision, and a GPU gives it the
     /// activations'.
-    pub fn pack(self, processor: &Processor) -> Result<Weight, Failure> {
+    pub fn pack(self, processor: &Processor) -> Result<Weight, DeviceError> {
         let weight = match self {
             Self::Nf4(matrix) => Weight::pack_nf4(&matrix, &processor.device),
             Self::Dense(data) => {
@@ -130,7 +130,7 @@ impl Stored {
 
 impl From<Weight> for Box<dyn Linear> {
     fn from(weight: Weight) -> Self {
-        Box::new(Portable(vec![(weight, None)]))
+        Box::new(PortableLinear(vec![(weight, None)]))
     }
 }
 
@@ -152,7 +152,7 @@ impl Projections {
     }
 }
 
-impl Linear for Portable {
+impl Linear for PortableLinear {
     fn project(&self, x: &Tensor<2>, update: Option<&Update>) -> Projections {
         let project = |(part, (weight, bias)): (usize, &(Weight, Option<Tensor<2>>))| {
             let product = weight.apply(x, update.map(|update| &factors(update)[part]));
@@ -195,15 +195,15 @@ impl Linear for Portable {
         grad: Projections,
         sums: &mut Parameters,
     ) -> Tensor<2> {
-        let by_x = grad.0.into_iter().enumerate().map(|(part, grad)| {
-            let (by_x, LowRank { a, b, .. }) =
+        let grad_x = grad.0.into_iter().enumerate().map(|(part, grad)| {
+            let (grad_x, LowRank { a, b, .. }) =
                 self.0[part].0.backward(&x, &factors(update)[part], &grad);
             let [a_start, b_start] = update.starts[part];
             sums.add_at(a_start, a);
             sums.add_at(b_start, b);
-            by_x
+            grad_x
         });
-        by_x.reduce(|sum, term| sum + term).expect("a layer has a part")
+        grad_x.reduce(|sum, term| sum + term).expect("a layer has a part")
     }
 
     fn logits(&self, x: &Tensor<2>) -> Tensor<2> {
@@ -227,8 +227,8 @@ impl Linear for Portable {
 
 fn factors(update: &Update) -> &[LowRank] {
     match &update.factors {
-        Factors::Apart(factors) => factors,
+        Factors::Separate(factors) => factors,
         #[cfg(feature = "gpu")]
-        Factors::Joined { .. } => unreachable!("an update is made for its layer's processor"),
+        Factors::Fused { .. } => unreachable!("an update is made for its layer's processor"),
     }
 }

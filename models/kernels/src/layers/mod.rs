@@ -10,7 +10,7 @@ mod self_attention;
 mod tensor_core;
 
 pub use embedding::Embedding;
-pub use graph::Recording;
+pub use graph::DecodeGraph;
 pub use linear::{Linear, Part, Projections, Scored, Stored, linear};
 pub use parameters::{Parameters, Update};
 pub use self_attention::{Attended, Placement, SelfAttention, self_attention};

@@ -5,19 +5,19 @@ use std::convert::Infallible;
 use burn::tensor::{Tensor, TensorData};
 
 use crate::no_gpu::CPU_ONLY;
-use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom};
+use crate::{DeviceError, Draw, GraphCapacity, Layout, Placement, Processor};
 
-/// A decoding step that a card repeats without the host.
-pub struct Recording(Infallible);
+/// A captured decoding step. Without a GPU none can be made.
+pub struct DecodeGraph(Infallible);
 
-impl Recording {
+impl DecodeGraph {
     /// Fails.
-    pub fn new(
+    pub fn capture(
         _: &Processor,
-        _: StepRoom,
+        _: GraphCapacity,
         _: impl FnMut(Tensor<2>, &Placement) -> Tensor<2> + Send,
-    ) -> Result<Self, Failure> {
-        Err(Failure::Other(CPU_ONLY.into()))
+    ) -> Result<Self, DeviceError> {
+        Err(DeviceError::Other(CPU_ONLY.into()))
     }
 
     /// Whether it has room for this step.
@@ -31,13 +31,13 @@ impl Recording {
         _: [TensorData; 2],
         _: &Layout,
         _: &[Draw],
-    ) -> Result<Vec<(u32, f32)>, Failure> {
+    ) -> Result<Vec<(u32, f32)>, DeviceError> {
         match self.0 {}
     }
 }
 
 impl Layout {
-    /// With no card, it takes none.
+    /// Without a GPU there are no tiles.
     pub fn tiles(&self) -> usize {
         0
     }

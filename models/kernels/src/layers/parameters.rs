@@ -7,7 +7,7 @@ use burn::tensor::{DType, Tensor, TensorData};
 use rayon::prelude::*;
 
 use crate::backend::{Kernels, raw, wrap};
-use crate::{AdamStep, Failure, LowRank, Processor, read};
+use crate::{AdamStep, DeviceError, LowRank, Processor, read};
 
 /// Each matrix starts at a multiple of this many values, where any device can view it in place.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -33,7 +33,7 @@ pub(crate) struct AdapterShape {
     len: usize,
 }
 
-/// LoRA's update of one [`Linear`](crate::Linear), as the products want it.
+/// LoRA's update of one [`Linear`](crate::Linear), in the kernels' layout.
 pub struct Update {
     pub(crate) factors: Factors,
     /// Of each part's gradients in [`Parameters`].
@@ -41,10 +41,10 @@ pub struct Update {
 }
 
 pub(crate) enum Factors {
-    Apart(Vec<LowRank>),
+    Separate(Vec<LowRank>),
     /// See [`cubes::tensor_core::Update`].
     #[cfg(feature = "gpu")]
-    Joined {
+    Fused {
         buffer: Box<cubes::CubeTensor>,
         starts: [usize; 2],
         rank: usize,
@@ -59,10 +59,11 @@ impl Parameters {
         rank: usize,
         linears: Vec<LinearShape>,
         factors: &[&[f32]],
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, DeviceError> {
         let shape = Arc::new(AdapterShape::new(rank, linears));
         let mut values = vec![0.0; shape.len];
-        let (mut rest, mut targets) = (&mut values[..], Vec::new());
+        let mut rest = &mut values[..];
+        let mut targets = Vec::new();
         for (_, [rows, columns]) in shape.matrices() {
             let len = (rows * columns).next_multiple_of(ALIGNMENT);
             targets.extend(rest.split_off_mut(..len).map(|target| (target, rows)));
@@ -77,7 +78,7 @@ impl Parameters {
     }
 
     /// The reverse of [`Parameters::upload`].
-    pub fn read(&self) -> Result<Vec<Vec<f32>>, Failure> {
+    pub fn read(&self) -> Result<Vec<Vec<f32>>, DeviceError> {
         let (matrices, mut factors) = (Vec::from_iter(self.shape.matrices()), Vec::new());
         for piece in matrices.chunk_by(|(a, _), (b, _)| a / READ_VALUES == b / READ_VALUES) {
             let ((first, _), (last, [rows, columns])) = (piece[0], piece[piece.len() - 1]);
@@ -103,12 +104,12 @@ impl Parameters {
     }
 
     /// Fails if any work on it could not start.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), DeviceError> {
         crate::check([self.values()])
     }
 
     /// The root of the sum of squares.
-    pub fn norm(&self) -> Result<f64, Failure> {
+    pub fn norm(&self) -> Result<f64, DeviceError> {
         let norms = read(&wrap::<1>(Dispatch::partial_norms(raw(self.values()))))?;
         Ok(norms.into_iter().map(|norm| f64::from(norm).powi(2)).sum::<f64>().sqrt())
     }
@@ -128,7 +129,7 @@ impl Parameters {
         &self,
         #[cfg_attr(not(feature = "gpu"), expect(unused_variables))] on: &Processor,
         scale: f32,
-    ) -> Result<Vec<Update>, Failure> {
+    ) -> Result<Vec<Update>, DeviceError> {
         #[cfg(feature = "gpu")]
         if on.is_gpu() {
             return on.pass(|| updates_on_gpu(self, on, scale));
@@ -137,7 +138,7 @@ impl Parameters {
         let view = |start: usize, shape: [usize; 2]| {
             self.values().clone().narrow(0, start, shape[0] * shape[1]).reshape(shape)
         };
-        Ok(self.shape.apart(scale, view))
+        Ok(self.shape.separate(scale, view))
     }
 
     pub(crate) fn add_at(&mut self, start: usize, term: Tensor<2>) {
@@ -169,14 +170,18 @@ impl AdapterShape {
     }
 
     /// Updates whose factors are made by `view`, from their start and their shape.
-    pub fn apart(&self, scale: f32, view: impl Fn(usize, [usize; 2]) -> Tensor<2>) -> Vec<Update> {
+    pub fn separate(
+        &self,
+        scale: f32,
+        view: impl Fn(usize, [usize; 2]) -> Tensor<2>,
+    ) -> Vec<Update> {
         let update = |((inputs, parts), starts): (&LinearShape, &Vec<[usize; 2]>)| {
             let factors = parts.iter().zip(starts).map(|(outputs, &[a, b])| LowRank {
                 a: view(a, [*inputs, self.rank]),
                 b: view(b, [self.rank, *outputs]),
                 scale,
             });
-            Update { factors: Factors::Apart(factors.collect()), starts: starts.clone() }
+            Update { factors: Factors::Separate(factors.collect()), starts: starts.clone() }
         };
         self.linears.iter().zip(&self.starts).map(update).collect()
     }
@@ -198,22 +203,23 @@ fn updates_on_gpu(
     parameters: &Parameters,
     on: &Processor,
     scale: f32,
-) -> Result<Vec<Update>, Failure> {
+) -> Result<Vec<Update>, DeviceError> {
     use burn::backend::Cube;
-    use cubes::{Move, Strided};
+    use cubes::{FactorCopy, Strided};
 
-    use crate::gpu::{check_buffers, on_card};
+    use crate::gpu::{check_buffers, gpu_buffer};
 
-    if on.is_tuned() {
+    if on.uses_tensor_cores() {
         return super::tensor_core::updates(parameters, scale);
     }
-    let (shape, values) = (&parameters.shape, on_card(parameters.values()));
+    let shape = &parameters.shape;
+    let values = gpu_buffer(parameters.values());
     let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
         let (features, from, to) = match index % 2 {
             0 => (rows, [columns, 1], [1, rows]),
             _ => (columns, [1, columns], [rows, 1]),
         };
-        Move {
+        FactorCopy {
             features,
             from: Strided { start, strides: from },
             to: Strided { start, strides: to },
@@ -222,7 +228,7 @@ fn updates_on_gpu(
     let whole = (values.meta.num_elements(), on.dtype());
     let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
     check_buffers(std::slice::from_ref(&copy))?;
-    Ok(shape.apart(scale, |start, [rows, columns]| {
+    Ok(shape.separate(scale, |start, [rows, columns]| {
         Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
     }))
 }

@@ -1,11 +1,11 @@
-//! All that lies between a block's projections and its output layer: the heads' norms, RoPE, the cache
-//! and attention.
+//! Everything between the QKV projection and the output projection: QK norm, RoPE, the KV cache and
+//! attention.
 
 use burn::tensor::Tensor;
 
 use crate::{Heads, KvCache, Layout, Norm, Processor, Projections};
 
-/// Where the rows of one pass stand.
+/// The positions of one pass's rows.
 #[derive(Clone)]
 pub struct Placement {
     /// Which keys each row sees.
@@ -32,7 +32,7 @@ pub trait SelfAttention: Send + Sync {
     fn backward(&self, attended: Attended, at: &Placement, grad: Tensor<2>) -> Projections;
 }
 
-struct Portable {
+struct PortableAttention {
     heads: Heads,
     norms: Option<[Norm; 2]>,
 }
@@ -44,16 +44,17 @@ pub fn self_attention(
     #[cfg_attr(not(feature = "gpu"), expect(unused_variables))] on: &Processor,
 ) -> Box<dyn SelfAttention> {
     #[cfg(feature = "gpu")]
-    if on.is_tuned() {
+    if on.uses_tensor_cores() {
         return super::tensor_core::self_attention(heads, norms);
     }
-    Box::new(Portable { heads, norms })
+    Box::new(PortableAttention { heads, norms })
 }
 
 /// It saves the queries, keys and values, and then any of them as they were before their norm.
-impl SelfAttention for Portable {
+impl SelfAttention for PortableAttention {
     fn forward(&self, qkv: Projections, at: &Placement, cache: Option<&mut KvCache>) -> Attended {
-        let ([query, key, value], mut unnormed) = (qkv.into_array(), Vec::new());
+        let [query, key, value] = qkv.into_array();
+        let mut unnormed = Vec::new();
         let [query, key] = [(0, query), (1, key)].map(|(which, mut rows)| {
             if let Some(norms) = &self.norms {
                 unnormed.push(rows.clone());
@@ -72,17 +73,18 @@ impl SelfAttention for Portable {
     fn backward(&self, attended: Attended, at: &Placement, grad: Tensor<2>) -> Projections {
         let Attended { mixed, mut saved } = attended;
         drop(mixed);
-        let (unnormed, qkv) = (saved.split_off(3), Projections(saved).into_array());
-        let [by_query, by_key, by_value] =
+        let unnormed = saved.split_off(3);
+        let qkv = Projections(saved).into_array();
+        let [grad_query, grad_key, grad_value] =
             crate::attention_backward(qkv.each_ref(), self.heads, &at.layout, &grad);
         drop((qkv, grad));
-        let [by_query, by_key] = [(0, by_query), (1, by_key)].map(|(which, grad)| {
+        let [grad_query, grad_key] = [(0, grad_query), (1, grad_key)].map(|(which, grad)| {
             let grad = crate::rope_backward(&grad, &at.angles);
             match &self.norms {
                 Some(norms) => norms[which].backward(&unnormed[which], &grad),
                 None => grad,
             }
         });
-        Projections(vec![by_query, by_key, by_value])
+        Projections(vec![grad_query, grad_key, grad_value])
     }
 }

@@ -3,25 +3,25 @@
 use burn::backend::Cube;
 use burn::tensor::{DType, Tensor, TensorData};
 use cubes::tensor_core::{self, Gradients, Output, Rotary, Schedule};
-use cubes::{CubeTensor as Buffer, Move, Strided};
+use cubes::{CubeTensor as Buffer, FactorCopy, Strided};
 
 use super::parameters::{ALIGNMENT, AdapterShape, Factors};
-use crate::gpu::{check_buffers, on_card};
+use crate::gpu::{check_buffers, gpu_buffer};
 use crate::{
-    Attended, Failure, Heads, KvCache, Layout, Linear, NF4_LEVELS, Norm, PAGE, Parameters, Part,
-    Placement, Processor, Projections, Scored, SelfAttention, Stored, Targets, Update,
+    Attended, DeviceError, Heads, KvCache, Layout, Linear, NF4_LEVELS, Norm, PAGE, Parameters,
+    Part, Placement, Processor, Projections, Scored, SelfAttention, Stored, Targets, Update,
 };
 
 /// A prefill of at most this many rows is split along its keys, as decoding is.
 const SHORT_PREFILL: usize = 64;
 
-struct TunedAttention {
+struct TensorCoreAttention {
     heads: Heads,
     /// The gains of the queries and of the keys, joined.
     norm: Option<Norm>,
 }
 
-pub(crate) fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>, Failure> {
+pub(crate) fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>, DeviceError> {
     let inputs = parts[0].matrix.shape()[1];
     let outputs = Vec::from_iter(parts.iter().map(|part| part.matrix.shape()[0]));
     let bias = parts.iter().any(|part| part.bias.is_some()).then(|| {
@@ -36,7 +36,7 @@ pub(crate) fn linear(parts: Vec<Part>, on: &Processor) -> Result<Box<dyn Linear>
     });
     let mut layer = match packed.collect::<Option<Vec<_>>>() {
         Some(packed) => {
-            let like = on_card(&Tensor::<1>::empty([1], &on.device));
+            let like = gpu_buffer(&Tensor::<1>::empty([1], &on.device));
             tensor_core::Linear::nf4(&like, &packed, inputs, &NF4_LEVELS)
         }
         // A checkpoint may have left some parts dense.
@@ -57,25 +57,27 @@ pub(crate) fn self_attention(heads: Heads, norms: Option<[Norm; 2]>) -> Box<dyn 
         gain: Tensor::cat(vec![queries.gain, keys.gain], 0),
         epsilon: queries.epsilon,
     });
-    Box::new(TunedAttention { heads, norm })
+    Box::new(TensorCoreAttention { heads, norm })
 }
 
 /// Copies an adapter's factors in the order of [`tensor_core::Update`].
-pub(crate) fn updates(parameters: &Parameters, scale: f32) -> Result<Vec<Update>, Failure> {
+pub(crate) fn updates(parameters: &Parameters, scale: f32) -> Result<Vec<Update>, DeviceError> {
     let AdapterShape { rank, linears, starts, .. } = &*parameters.shape;
     let (rank, stride) = (*rank, tensor_core::Update::stride(*rank));
-    let (mut moves, mut places, mut len) = (Vec::new(), Vec::new(), 0);
+    let mut moves = Vec::new();
+    let mut places = Vec::new();
+    let mut len = 0;
     for ((inputs, parts), starts) in linears.iter().zip(starts) {
         let width = parts.len() * stride;
         let (a, mut b) = (len, len + inputs * width);
         places.push([a, b]);
         for (part, (&outputs, &[from_a, from_b])) in parts.iter().zip(starts).enumerate() {
-            moves.push(Move {
+            moves.push(FactorCopy {
                 features: *inputs,
                 from: Strided { start: from_a, strides: [rank, 1] },
                 to: Strided { start: a + part * stride, strides: [width, 1] },
             });
-            moves.push(Move {
+            moves.push(FactorCopy {
                 features: outputs,
                 from: Strided { start: from_b, strides: [1, outputs] },
                 to: Strided { start: b, strides: [stride, 1] },
@@ -84,11 +86,11 @@ pub(crate) fn updates(parameters: &Parameters, scale: f32) -> Result<Vec<Update>
         }
         len = b.next_multiple_of(ALIGNMENT);
     }
-    let values = on_card(parameters.values());
+    let values = gpu_buffer(parameters.values());
     let buffer = Box::new(cubes::rearrange(&values, &moves, [rank, stride], (len, DType::BF16)));
     check_buffers(std::slice::from_ref(&buffer))?;
     let update = |(place, starts): ([usize; 2], &Vec<[usize; 2]>)| Update {
-        factors: Factors::Joined { buffer: buffer.clone(), starts: place, rank, scale },
+        factors: Factors::Fused { buffer: buffer.clone(), starts: place, rank, scale },
         starts: starts.clone(),
     };
     Ok(places.into_iter().zip(starts).map(update).collect())
@@ -106,14 +108,14 @@ pub(crate) fn sequences(layout: &Layout) -> Vec<tensor_core::Sequence> {
 
 impl Linear for tensor_core::Linear {
     fn project(&self, x: &Tensor<2>, update: Option<&Update>) -> Projections {
-        tensor(self.forward(&on_card(x), update.map(factors), None, DType::F32)).into()
+        tensor(self.forward(&gpu_buffer(x), update.map(factors), None, DType::F32)).into()
     }
 
     fn add_to(&self, residual: Tensor<2>, x: &Tensor<2>, update: Option<&Update>) -> Tensor<2> {
         tensor(self.forward(
-            &on_card(x),
+            &gpu_buffer(x),
             update.map(factors),
-            Some(&on_card(&residual)),
+            Some(&gpu_buffer(&residual)),
             DType::BF16,
         ))
     }
@@ -124,20 +126,20 @@ impl Linear for tensor_core::Linear {
         update: Option<&Update>,
         keep: bool,
     ) -> (Tensor<2>, Option<Projections>) {
-        let (gated, parts) = self.gated(&on_card(x), update.map(factors), keep);
+        let (gated, parts) = self.gated(&gpu_buffer(x), update.map(factors), keep);
         (tensor(gated), parts.map(|parts| tensor(parts).into()))
     }
 
     fn parts(&self, x: &Tensor<2>, update: &Update) -> Projections {
-        tensor(self.forward(&on_card(x), Some(factors(update)), None, DType::BF16)).into()
+        tensor(self.forward(&gpu_buffer(x), Some(factors(update)), None, DType::BF16)).into()
     }
 
     fn gate(&self, parts: &Projections) -> Tensor<2> {
-        tensor(tensor_core::swiglu(&on_card(&parts.0[0])))
+        tensor(tensor_core::swiglu(&gpu_buffer(&parts.0[0])))
     }
 
     fn gate_backward(&self, parts: Projections, grad: Tensor<2>) -> Projections {
-        tensor(tensor_core::swiglu_backward(on_card(&parts.0[0]), &on_card(&grad))).into()
+        tensor(tensor_core::swiglu_backward(gpu_buffer(&parts.0[0]), &gpu_buffer(&grad))).into()
     }
 
     fn backward(
@@ -147,18 +149,18 @@ impl Linear for tensor_core::Linear {
         grad: Projections,
         sums: &mut Parameters,
     ) -> Tensor<2> {
-        let (input, sums) = (on_card(&x), &on_card(sums.values()));
+        let (input, sums) = (gpu_buffer(&x), &gpu_buffer(sums.values()));
         drop(x);
         let sums = Gradients { sums, starts: &update.starts };
-        tensor(self.backward(input, factors(update), &on_card(&grad.0[0]), sums))
+        tensor(self.backward(input, factors(update), &gpu_buffer(&grad.0[0]), sums))
     }
 
     fn logits(&self, x: &Tensor<2>) -> Tensor<2> {
-        tensor(self.forward(&on_card(x), None, None, DType::F32))
+        tensor(self.forward(&gpu_buffer(x), None, None, DType::F32))
     }
 
     fn scores(&self, x: &Tensor<2>, targets: &Targets, keep: bool) -> Scored {
-        let (scores, kept) = output(self, targets).forward(&on_card(x), keep);
+        let (scores, kept) = output(self, targets).forward(&gpu_buffer(x), keep);
         Scored {
             scores: tensor(scores),
             logits: kept.into_iter().map(|pair| pair.map(tensor)).collect(),
@@ -172,23 +174,23 @@ impl Linear for tensor_core::Linear {
         Scored { scores, logits }: Scored,
         grad: &Tensor<2>,
     ) -> Tensor<2> {
-        let kept = logits.into_iter().map(|pair| pair.each_ref().map(on_card)).collect();
+        let kept = logits.into_iter().map(|pair| pair.each_ref().map(gpu_buffer)).collect();
         tensor(output(self, targets).backward(
-            &on_card(x),
-            (&on_card(&scores), kept),
-            &on_card(grad),
+            &gpu_buffer(x),
+            (&gpu_buffer(&scores), kept),
+            &gpu_buffer(grad),
         ))
     }
 }
 
 /// It saves the queries, the keys and values, the log-sums, and for head norms the projections.
-impl SelfAttention for TunedAttention {
+impl SelfAttention for TensorCoreAttention {
     fn forward(&self, qkv: Projections, at: &Placement, cache: Option<&mut KvCache>) -> Attended {
         let [qkv] = qkv.into_array();
-        let cache = cache.map(|cache| on_card(cache.pages()));
-        let schedule = self.schedule(&at.layout, &on_card(&qkv));
+        let cache = cache.map(|cache| gpu_buffer(cache.pages()));
+        let schedule = self.schedule(&at.layout, &gpu_buffer(&qkv));
         let tensor_core::Attended { mixed, queries, keys_and_values, log_sums } =
-            tensor_core::attend(&on_card(&qkv), &self.rotary(at), schedule, cache.as_ref());
+            tensor_core::attend(&gpu_buffer(&qkv), &self.rotary(at), schedule, cache.as_ref());
         let saved = [queries, keys_and_values, log_sums].map(tensor).into_iter();
         Attended {
             mixed: tensor(mixed),
@@ -197,10 +199,10 @@ impl SelfAttention for TunedAttention {
     }
 
     fn backward(&self, attended: Attended, at: &Placement, grad: Tensor<2>) -> Projections {
-        let (saved, grad) = (|at: usize| on_card(&attended.saved[at]), on_card(&grad));
+        let (saved, grad) = (|at: usize| gpu_buffer(&attended.saved[at]), gpu_buffer(&grad));
         let projected = self.norm.as_ref().map(|_| saved(3));
         let attended = tensor_core::Attended {
-            mixed: on_card(&attended.mixed),
+            mixed: gpu_buffer(&attended.mixed),
             queries: saved(0),
             keys_and_values: saved(1),
             log_sums: saved(2),
@@ -216,14 +218,15 @@ impl SelfAttention for TunedAttention {
     }
 }
 
-impl TunedAttention {
+impl TensorCoreAttention {
     fn rotary(&self, at: &Placement) -> Rotary {
-        let norm = self.norm.as_ref().map(|norm| (on_card(&norm.gain), norm.epsilon));
-        Rotary { heads: self.heads.into(), angles: on_card(&at.angles), norm }
+        let norm = self.norm.as_ref().map(|norm| (gpu_buffer(&norm.gain), norm.epsilon));
+        Rotary { heads: self.heads.into(), angles: gpu_buffer(&at.angles), norm }
     }
 
     fn schedule<'a>(&self, layout: &'a Layout, like: &Buffer) -> &'a Schedule {
-        let (heads, rows) = (self.heads.into(), layout.positions().len());
+        let heads = self.heads.into();
+        let rows = layout.positions().len();
         layout.schedule.get_or_init(|| match &layout.spans {
             Some(spans) => Schedule::tree(like, heads, spans),
             None if layout.runs.len() == 1 && rows > SHORT_PREFILL => {
@@ -254,11 +257,11 @@ fn join(all: impl Iterator<Item = TensorData>, width: usize, on: &Processor) -> 
     let mut bytes = Vec::new();
     all.for_each(|data| bytes.extend_from_slice(data.convert_dtype(DType::BF16).bytes()));
     let shape = [bytes.len() / 2 / width, width];
-    on_card(&on.upload::<2>(TensorData::from_bytes_vec(bytes, shape, DType::BF16), DType::BF16))
+    gpu_buffer(&on.upload::<2>(TensorData::from_bytes_vec(bytes, shape, DType::BF16), DType::BF16))
 }
 
 fn factors(update: &Update) -> tensor_core::Update<'_> {
-    let &Factors::Joined { ref buffer, starts: [a, b], rank, scale } = &update.factors else {
+    let &Factors::Fused { ref buffer, starts: [a, b], rank, scale } = &update.factors else {
         unreachable!("an update is made for its layer's processor")
     };
     tensor_core::Update { factors: buffer, a, b, rank, scale }
@@ -266,7 +269,7 @@ fn factors(update: &Update) -> tensor_core::Update<'_> {
 
 fn output<'a>(layer: &'a tensor_core::Linear, targets: &'a Targets) -> Output<'a> {
     let Targets { ref tokens, temperature, piece } = *targets;
-    Output { layer, targets: tokens, temperature, most: piece }
+    Output { layer, targets: tokens, temperature, max_rows: piece }
 }
 
 fn tensor(buffer: Buffer) -> Tensor<2> {

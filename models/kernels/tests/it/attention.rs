@@ -17,7 +17,9 @@ fn inputs(random: &mut Random, rows: usize, heads: Heads) -> [Tensor<2>; 3] {
 /// 0 where a row may look, and very negative elsewhere.
 fn mask(spans: &[(usize, Option<usize>)]) -> Tensor<2> {
     let rows: usize = spans.iter().map(|(len, _)| len).sum();
-    let (mut table, mut paths, mut row) = (vec![-1e9f32; rows * rows], Vec::<Vec<usize>>::new(), 0);
+    let mut table = vec![-1e9f32; rows * rows];
+    let mut paths = Vec::<Vec<usize>>::new();
+    let mut row = 0;
     for (len, parent) in spans {
         let mut path = parent.map_or(Vec::new(), |parent| paths[parent].clone());
         for _ in 0..*len {
@@ -40,10 +42,11 @@ fn attention_over_a_tree_and_its_gradients() {
             (random.pick(&[1, 2, 31, 32, 33, 70]), random.pick(&parents))
         };
         let spans: Vec<_> = (0..5).map(span).collect();
-        let (layout, mask) = (Layout::tree(spans.clone()), mask(&spans));
+        let layout = Layout::tree(spans.clone());
+        let mask = mask(&spans);
         let rows = layout.positions().len();
-        let (qkv, grad) =
-            (inputs(&mut random, rows, heads), random.tensor([rows, heads.queries * heads.size]));
+        let qkv = inputs(&mut random, rows, heads);
+        let grad = random.tensor([rows, heads.queries * heads.size]);
         let (expected, gradients) = differentiate(qkv.each_ref(), &grad, |[q, k, v]| {
             let one_head = |head: usize| {
                 let shared = head / (heads.queries / heads.keys);
@@ -100,9 +103,9 @@ fn rows_that_share_pages_give_the_same_bits_together_as_alone() {
         };
         let prompts = [70, 32].map(|len| extend(&mut random, &[], len).0.pages);
         let mut last = Vec::new();
-        for answer in 0..40 {
+        for completion in 0..40 {
             let [so_far, len] = [random.pick(&[1, 5, 40]), random.pick(&[1, 1, 2])];
-            let past = extend(&mut random, &prompts[answer / 25], so_far).0.pages;
+            let past = extend(&mut random, &prompts[completion / 25], so_far).0.pages;
             last.push(extend(&mut random, &past, len));
         }
         let qkv =

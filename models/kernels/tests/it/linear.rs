@@ -38,7 +38,7 @@ fn products_and_their_gradients() {
             values(&weight.rows(&[outputs as u32 - 1])),
             values(&dense.clone().narrow(0, outputs - 1, 1))
         );
-        let (expected, [by_x, by_a, by_b]) =
+        let (expected, [grad_x, grad_a, grad_b]) =
             differentiate([&x, &lora.a, &lora.b], &grad, |[x, a, b]| {
                 x.clone().matmul(dense.clone().transpose()) + x.matmul(a).matmul(b) * 0.3
             });
@@ -46,10 +46,10 @@ fn products_and_their_gradients() {
         assert_close(&whole, &expected);
         let adapted =
             |[x, a, b]: [Tensor<2>; 3]| weight.apply(&x, Some(&LowRank { a, b, scale: 0.3 }));
-        assert_tracked([&x, &lora.a, &lora.b], &grad, adapted, [&by_x, &by_a, &by_b]);
+        assert_tracked([&x, &lora.a, &lora.b], &grad, adapted, [&grad_x, &grad_a, &grad_b]);
         assert_tracked([&x], &grad, |[x]| weight.apply(&x, None), [&grad.clone().matmul(dense)]);
-        let (found, by_lora) = weight.backward(&x, &lora, &grad);
-        [(found, by_x), (by_lora.a, by_a), (by_lora.b, by_b)]
+        let (found, grad_lora) = weight.backward(&x, &lora, &grad);
+        [(found, grad_x), (grad_lora.a, grad_a), (grad_lora.b, grad_b)]
             .iter()
             .for_each(|(a, b)| assert_close(a, b));
 
@@ -73,7 +73,7 @@ fn scores_and_their_gradients() {
         let targets: Vec<u32> =
             (0..rows).map(|row| ((vocabulary - 1 + row * 37) % vocabulary) as u32).collect();
         let (x, grad) = (random.tensor([rows, inputs]), random.tensor([rows, 3]));
-        let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
+        let (expected, [grad_x]) = differentiate([&x], &grad, |[x]| {
             let logits = x.matmul(dense.transpose()) / temperature;
             let all = log_softmax(logits.clone(), 1);
             let picks =
@@ -93,7 +93,7 @@ fn scores_and_their_gradients() {
                 &expected.clone().narrow(1, column, 1),
             );
         }
-        assert_close(&weight.scores_backward(&x, &targets, &scores, &grad), &by_x);
-        assert_tracked([&x], &grad, |[x]| weight.scores(&x, &targets), [&by_x]);
+        assert_close(&weight.scores_backward(&x, &targets, &scores, &grad), &grad_x);
+        assert_tracked([&x], &grad, |[x]| weight.scores(&x, &targets), [&grad_x]);
     }
 }

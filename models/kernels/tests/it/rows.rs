@@ -14,20 +14,20 @@ fn norm_rope_swiglu_and_their_gradients() {
         let by_head = |x: Tensor<2>| x.reshape([rows, heads, size]);
 
         let gain = random.tensor([size]);
-        let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
+        let (expected, [grad_x]) = differentiate([&x], &grad, |[x]| {
             let root = (by_head(x.clone() * x.clone()).mean_dim(2) + 0.01).sqrt();
             (by_head(x) / root * gain.clone().unsqueeze()).flatten(1, 2)
         });
         assert_close(&kernels::rms_norm(&x, &gain, 0.01), &expected);
-        assert_close(&kernels::rms_norm_backward(&x, &gain, 0.01, &grad), &by_x);
-        assert_tracked([&x], &grad, |[x]| kernels::rms_norm(&x, &gain, 0.01), [&by_x]);
+        assert_close(&kernels::rms_norm_backward(&x, &gain, 0.01, &grad), &grad_x);
+        assert_tracked([&x], &grad, |[x]| kernels::rms_norm(&x, &gain, 0.01), [&grad_x]);
         assert_close(
             &kernels::in_chunks(x.clone(), 7, |_, x| kernels::rms_norm(&x, &gain, 0.01)),
             &expected,
         );
 
         let angles = random.tensor([rows, size]);
-        let (expected, [by_x]) = differentiate([&x], &grad, |[x]| {
+        let (expected, [grad_x]) = differentiate([&x], &grad, |[x]| {
             let halves =
                 |x: Tensor<3>| [0, size / 2].map(|start| x.clone().narrow(2, start, size / 2));
             let ([a, b], [cos, sin]) =
@@ -36,8 +36,8 @@ fn norm_rope_swiglu_and_their_gradients() {
             Tensor::cat(vec![first, b * cos + a * sin], 2).flatten(1, 2)
         });
         assert_close(&kernels::rope(&x, &angles), &expected);
-        assert_close(&kernels::rope_backward(&grad, &angles), &by_x);
-        assert_tracked([&x], &grad, |[x]| kernels::rope(&x, &angles), [&by_x]);
+        assert_close(&kernels::rope_backward(&grad, &angles), &grad_x);
+        assert_tracked([&x], &grad, |[x]| kernels::rope(&x, &angles), [&grad_x]);
 
         let gate = x * random.pick(&[1.0, 200.0]);
         let (expected, gradients) =

@@ -4,8 +4,8 @@ use tokio::sync::oneshot;
 use super::*;
 use crate::architecture::Architecture;
 use crate::hub::Files;
-use crate::sampler::Version;
-use crate::weights::Weights;
+use crate::sampler::WeightVersion;
+use crate::weights::WeightLoader;
 
 /// Gives `test` an engine in which 8 requests with one prompt wait, and their callers.
 fn with_group(
@@ -16,21 +16,26 @@ fn with_group(
         Files::Folder(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/golden/llama/model").into());
     let shape = Architecture::read(&files.required("config.json").unwrap()).unwrap();
     let template = ChatTemplate::load(&files, shape.context).unwrap();
-    let mut weights = Weights::open(&files, &Processor::cpu(), Default::default()).unwrap();
+    let mut weights = WeightLoader::open(&files, &Processor::cpu(), Default::default()).unwrap();
     let decoder = Decoder::load(&mut weights, shape, Default::default(), 64).unwrap();
     let (mut engine, version) = (
-        Engine::new(&decoder, &template, CacheRoom { limit, first: 0 }),
-        Arc::new(Version::default()),
+        Engine::new(&decoder, &template, CacheBudget { limit, reserved: 0 }),
+        Arc::new(WeightVersion::default()),
     );
     let mut sampling = Sampling::default();
     (sampling.ignore_stop_tokens, sampling.max_new_tokens) = (true, 100);
-    let enter = |seed| {
+    let add_request = |seed| {
         let (done, completion) = oneshot::channel();
         let request = Request::new(vec![7; 90], sampling.clone(), Seed(seed));
-        engine.enter(Job { request, version: version.clone(), claim: Weak::new(), done });
+        engine.add_request(Job {
+            request,
+            version: version.clone(),
+            conversation: Weak::new(),
+            done,
+        });
         completion
     };
-    let callers = (0..8).map(enter).collect();
+    let callers = (0..8).map(add_request).collect();
     test(engine, callers);
 }
 
@@ -46,14 +51,14 @@ fn a_group_holds_its_prompt_once_and_a_cancelled_request_leaves() {
 }
 
 #[test]
-fn a_caller_that_leaves_stops_its_prefill() {
+fn a_cancelled_request_stops_its_prefill() {
     with_group(usize::MAX, |mut engine, callers| {
         engine.waiting[0].job.request.ids = vec![7; 400];
         let missing = engine.admit().unwrap();
         drop(callers);
-        engine.start(&missing).unwrap();
+        engine.prefill(&missing).unwrap();
         assert!(engine.running.is_empty() && engine.ended.is_empty());
-        assert_eq!((engine.room, engine.pool.used()), (0, 0));
+        assert_eq!((engine.capacity, engine.pool.used()), (0, 0));
     });
 }
 
@@ -64,7 +69,7 @@ fn the_cache_stays_within_its_limit() {
         while engine.ended.len() < 8 {
             engine.advance();
             evicted |= engine.waiting.iter().any(|sequence| !sequence.ids.is_empty());
-            assert!(engine.room <= 12);
+            assert!(engine.capacity <= 12);
         }
         assert!(evicted && engine.ended.iter().all(|(sequence, _)| sequence.ids.len() == 100));
     });
@@ -74,9 +79,9 @@ fn the_cache_stays_within_its_limit() {
 fn a_later_turn_computes_only_its_new_tokens_unless_the_room_was_needed() {
     for (stranger, computed) in [(100, 6), (300, 195)] {
         with_group(12, |mut engine, _callers| {
-            let claim = Arc::new(());
+            let conversation = Arc::new(());
             engine.waiting.truncate(2);
-            engine.waiting[0].job.claim = Arc::downgrade(&claim);
+            engine.waiting[0].job.conversation = Arc::downgrade(&conversation);
             let mut other = engine.waiting.pop_back();
             for ended in 1..=2 {
                 while engine.ended.len() < ended {
@@ -88,10 +93,10 @@ fn a_later_turn_computes_only_its_new_tokens_unless_the_room_was_needed() {
                     other
                 }));
             }
-            assert!(engine.room <= 12);
+            assert!(engine.capacity <= 12);
             let (Sequence { mut job, ids, .. }, _) = engine.ended.remove(0);
             job.request.ids.extend(ids.iter().chain(&[9; 5]));
-            engine.enter(job);
+            engine.add_request(job);
             assert_eq!(engine.admit().unwrap().len(), computed);
         });
     }
@@ -110,12 +115,12 @@ fn drafts_save_passes_and_change_no_token_or_logprob() {
                 let sampling = &mut job.request.sampling;
                 (sampling.top_k, sampling.max_new_tokens) = (2, 30 + 20 * index);
                 sampling.stop = vec!["e".repeat(index + 1)];
-                engine.enter(job);
+                engine.add_request(job);
             }
             while engine.ended.len() < 8 {
                 engine.advance();
                 found.0 += 1;
-                assert!(engine.room <= limit);
+                assert!(engine.capacity <= limit);
             }
             engine.ended.drain(..).for_each(|(sequence, stop)| sequence.finish(stop));
             found

@@ -21,7 +21,8 @@ pub fn swiglu(both: &CubeTensor) -> CubeTensor {
 
 /// Overwrites `both` with its gradient.
 pub fn swiglu_backward(both: CubeTensor, grad: &CubeTensor) -> CubeTensor {
-    let ([rows, width], grad) = (both.shape().dims(), dense(grad, DType::BF16));
+    let [rows, width] = both.shape().dims();
+    let grad = dense(grad, DType::BF16);
     let len = rows * width / 8;
     assert_eq!(grad.shape().dims(), [rows, width / 2]);
     gate_slopes::launch(&grad.client, spread(len), cube(), arg(&both), arg(&grad), len, width / 8);

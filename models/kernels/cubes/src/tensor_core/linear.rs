@@ -145,11 +145,12 @@ impl Linear {
         grad: &CubeTensor,
         sums: Gradients,
     ) -> CubeTensor {
-        let (grad, rows) = (&dense(grad, DType::BF16), x.shape()[0]);
+        let grad = &dense(grad, DType::BF16);
+        let rows = x.shape()[0];
         assert_eq!(grad.shape().dims(), [rows, self.outputs()]);
-        let by_low = self.add_gradients(x, update, grad, sums);
+        let grad_low = self.add_gradients(x, update, grad, sums);
         let factor = update.factor(update.a, self.inputs, self.parts.len());
-        self.pull_back(grad, Some(LowRank { low: &by_low, factor, bounds: [NO_PART; 2] }))
+        self.pull_back(grad, Some(LowRank { low: &grad_low, factor, bounds: [NO_PART; 2] }))
     }
 
     pub(super) fn outputs(&self) -> usize {
@@ -169,14 +170,14 @@ impl Linear {
 
     /// `grad` times the matrix.
     pub(super) fn pull_back(&self, grad: &CubeTensor, low_rank: Option<LowRank>) -> CubeTensor {
-        let by_x = empty(grad, [grad.shape()[0], self.inputs], DType::BF16);
+        let grad_x = empty(grad, [grad.shape()[0], self.inputs], DType::BF16);
         let format = if self.is_nf4 { Right::Nf4Transposed } else { Right::DenseTransposed };
         let product = Product::new(View::of(grad), self.view(), format, &self.counters);
         store(
             &Product { low_rank, ..product },
-            Target { out: Some((&by_x, 0)), ..Target::default() },
+            Target { out: Some((&grad_x, 0)), ..Target::default() },
         );
-        by_x
+        grad_x
     }
 
     fn new(weights: CubeTensor, is_nf4: bool, inputs: usize, parts: Vec<usize>) -> Self {
@@ -225,9 +226,11 @@ impl Linear {
         grad: &CubeTensor,
         Gradients { sums, starts }: Gradients,
     ) -> CubeTensor {
-        let (x, Update { rank, scale, .. }) = (&dense(&x, DType::BF16), update);
-        let (low, stride) = (self.low(x, update), Update::stride(rank));
-        let by_low = empty(x, low.shape(), DType::BF16);
+        let x = &dense(&x, DType::BF16);
+        let Update { rank, scale, .. } = update;
+        let low = self.low(x, update);
+        let stride = Update::stride(rank);
+        let grad_low = empty(x, low.shape(), DType::BF16);
         let narrow = |left, right| Product::new(left, right, Right::Narrow, &self.counters);
         let add = |left, right, start: usize, [row_stride, column_stride]: [usize; 2]| {
             let sums = AccumulateLaunch::new(arg(sums), start, row_stride, column_stride);
@@ -238,13 +241,13 @@ impl Linear {
             assert!(b_start + rank * outputs <= sums.meta.num_elements() && a_start < b_start);
             let grad = View::of(grad).columns(first, outputs);
             let b = update.factor(update.b, self.outputs(), 1).rows(first, outputs);
-            let out = Some((&by_low, part * stride));
+            let out = Some((&grad_low, part * stride));
             store(&narrow(grad, b), Target { out, factor: Some(scale), ..Target::default() });
-            add(View::of(x), View::of(&by_low).columns(part * stride, rank), a_start, [rank, 1]);
+            add(View::of(x), View::of(&grad_low).columns(part * stride, rank), a_start, [rank, 1]);
             add(grad, View::of(&low).columns(part * stride, rank), b_start, [1, outputs]);
             first += outputs;
         }
-        by_low
+        grad_low
     }
 }
 

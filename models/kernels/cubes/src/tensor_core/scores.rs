@@ -25,7 +25,7 @@ pub struct Output<'a> {
     /// Divides the logits.
     pub temperature: f32,
     /// The rows of one product.
-    pub most: usize,
+    pub max_rows: usize,
 }
 
 /// The summaries and the logits of one product.
@@ -36,8 +36,9 @@ impl Output<'_> {
     /// the logits, if it is to `keep` them.
     pub fn forward(&self, x: &CubeTensor, keep: bool) -> (CubeTensor, Vec<KeptLogits>) {
         let (x, targets) = (&dense(x, DType::BF16), upload(x, self.targets, DType::U32));
-        let (scores, mut kept) = (empty(x, [self.targets.len(), 3], DType::F32), Vec::new());
-        for first in (0..self.targets.len()).step_by(self.most) {
+        let scores = empty(x, [self.targets.len(), 3], DType::F32);
+        let mut kept = Vec::new();
+        for first in (0..self.targets.len()).step_by(self.max_rows) {
             let [summaries, logits] = self.logits(x, &targets, first, keep);
             let [rows, width] = summaries.shape().dims();
             let part = empty(x, [rows, 3], DType::F32);
@@ -64,9 +65,10 @@ impl Output<'_> {
         grad: &CubeTensor,
     ) -> CubeTensor {
         let (x, targets) = (&dense(x, DType::BF16), upload(x, self.targets, DType::U32));
-        let (by_x, grad) = (empty(x, x.shape(), DType::BF16), dense(grad, DType::F32));
+        let grad_x = empty(x, x.shape(), DType::BF16);
+        let grad = dense(grad, DType::F32);
         let mut kept = kept.into_iter();
-        for first in (0..self.targets.len()).step_by(self.most) {
+        for first in (0..self.targets.len()).step_by(self.max_rows) {
             let [summaries, logits] =
                 kept.next().unwrap_or_else(|| self.logits(x, &targets, first, true));
             let [rows, width] = logits.shape().dims();
@@ -85,14 +87,14 @@ impl Output<'_> {
                 self.layer.outputs(),
                 1.0 / self.temperature,
             );
-            set_rows(&by_x, first, &self.layer.pull_back(&logits, None));
+            set_rows(&grad_x, first, &self.layer.pull_back(&logits, None));
         }
-        by_x
+        grad_x
     }
 
     fn logits(&self, x: &CubeTensor, targets: &CubeTensor, first: usize, keep: bool) -> KeptLogits {
         assert_eq!(x.shape()[0], self.targets.len());
-        let rows = self.most.min(self.targets.len() - first);
+        let rows = self.max_rows.min(self.targets.len() - first);
         let slices = self.layer.outputs().div_ceil(WARP_COLUMNS);
         let summaries = empty(x, [rows, 4 * slices], DType::F32);
         let logits = empty(x, if keep { [rows, slices * WARP_COLUMNS] } else { [1, 1] }, x.dtype);
@@ -150,7 +152,7 @@ fn slopes_in_place(
     rows: usize,
     width: usize,
     vocabulary: usize,
-    cool: f32,
+    inverse_temperature: f32,
 ) {
     if ABSOLUTE_POS < rows * width {
         let (row, first_token) = (first + ABSOLUTE_POS / width, ABSOLUTE_POS % width * 4);
@@ -160,7 +162,10 @@ fn slopes_in_place(
         for at in 0..4usize {
             let is_target = first_token + at == targets[row] as usize;
             let slope = logit_slope(values.extract(at) + top, is_target, row, scores, grad);
-            values.insert(at, select(first_token + at < vocabulary, slope * cool, 0.0f32));
+            values.insert(
+                at,
+                select(first_token + at < vocabulary, slope * inverse_temperature, 0.0f32),
+            );
         }
         logits[ABSOLUTE_POS] = pack_four(values);
     }

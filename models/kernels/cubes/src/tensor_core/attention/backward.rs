@@ -147,8 +147,8 @@ pub(super) fn flash_key_gradient(
     let own_keys = load_lines(cache, upper, lower, shape);
     let own_values = load_lines(cache, upper + keys, lower + keys, shape);
 
-    let mut by_keys = zero_sums(comptime![2 * shape.squares()]);
-    let mut by_values = zero_sums(comptime![2 * shape.squares()]);
+    let mut grad_keys = zero_sums(comptime![2 * shape.squares()]);
+    let mut grad_values = zero_sums(comptime![2 * shape.squares()]);
     for step in 0..steps {
         ptx::await_copies(comptime![stages - 2]);
         sync_cube();
@@ -187,8 +187,8 @@ pub(super) fn flash_key_gradient(
                 weights[eighth] = weight;
                 slopes[eighth] = weight * (slopes[eighth] - pulls);
             }
-            add_weighted(&mut by_values, weights[0], weights[1], queries_at + page_bytes, shape);
-            add_weighted(&mut by_keys, slopes[0], slopes[1], queries_at, shape);
+            add_weighted(&mut grad_values, weights[0], weights[1], queries_at + page_bytes, shape);
+            add_weighted(&mut grad_keys, slopes[0], slopes[1], queries_at, shape);
         }
     }
 
@@ -197,8 +197,8 @@ pub(super) fn flash_key_gradient(
         let key = key + comptime![8 * half];
         if key < count {
             let head = ((first_row + key) * comptime![group + 2] + group) * keys + key_head;
-            store_line(out, head, &by_keys, scale, half, shape);
-            store_line(out, head + keys, &by_values, 1.0f32, half, shape);
+            store_line(out, head, &grad_keys, scale, half, shape);
+            store_line(out, head + keys, &grad_values, 1.0f32, half, shape);
         }
     }
 }

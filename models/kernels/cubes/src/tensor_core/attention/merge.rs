@@ -1,4 +1,4 @@
-//! Joining the partial results of decoding, each of which saw some of a row's keys.
+//! Merging the partial results of split-KV decoding, each of which saw some of a row's keys.
 
 use burn::backend::TensorMetadata;
 use burn_cubecl::tensor::CubeTensor;

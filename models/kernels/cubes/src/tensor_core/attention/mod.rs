@@ -84,10 +84,12 @@ pub fn attend_backward(
     grad: &CubeTensor,
 ) -> CubeTensor {
     let Attended { mixed, queries, keys_and_values, log_sums } = attended;
-    let (grad, rows, heads) = (dense(grad, DType::BF16), mixed.shape()[0], rotary.heads);
+    let grad = dense(grad, DType::BF16);
+    let rows = mixed.shape()[0];
+    let heads = rotary.heads;
     let Heads { group, keys, size } = heads;
     assert!(grad.shape() == mixed.shape() && schedule.key_blocks > 0);
-    let by_projected = empty(&grad, [rows, keys * (group + 2) * size], DType::BF16);
+    let grad_projected = empty(&grad, [rows, keys * (group + 2) * size], DType::BF16);
     let row_terms = empty(&grad, [keys * group, 2 * rows], DType::F32);
     let shape = Shape::new(heads, schedule.warps());
     backward::flash_query_gradient::launch(
@@ -101,7 +103,7 @@ pub fn attend_backward(
         arg(log_sums),
         arg(&grad),
         arg(&row_terms),
-        arg(&by_projected),
+        arg(&grad_projected),
         rows,
         heads.scale(),
         shape,
@@ -116,11 +118,11 @@ pub fn attend_backward(
         arg(&schedule.entries),
         arg(&grad),
         arg(&row_terms),
-        arg(&by_projected),
+        arg(&grad_projected),
         rows,
         heads.scale(),
         shape,
     );
-    rotary.backward(&by_projected, projected);
-    by_projected
+    rotary.backward(&grad_projected, projected);
+    grad_projected
 }

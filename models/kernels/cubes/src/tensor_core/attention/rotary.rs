@@ -20,7 +20,7 @@ use crate::tensor_core::ptx::{self, Chunk, WARP};
 /// The most pairs of values that a thread has of its warp's head.
 const TURNS: usize = MAX_HEAD_SIZE / 2 / WARP;
 
-/// What is done to queries and keys before they meet.
+/// What is applied to queries and keys before their product.
 pub struct Rotary {
     /// Their shape.
     pub heads: Heads,
@@ -50,7 +50,8 @@ impl Rotary {
         schedule: &Schedule,
         cache: &CubeTensor,
     ) -> CubeTensor {
-        let (Heads { group, keys, size }, rows) = (self.heads, projected.shape()[0]);
+        let Heads { group, keys, size } = self.heads;
+        let rows = projected.shape()[0];
         assert_eq!(projected.shape()[1], (group + 2) * keys * size);
         let queries = empty(projected, [rows, group * keys * size], DType::BF16);
         rotate_and_store::launch(
@@ -68,7 +69,8 @@ impl Rotary {
 
     /// Turns the gradient of attention's inputs into that of `projected`, in place.
     pub(super) fn backward(&self, grad: &CubeTensor, projected: Option<&CubeTensor>) {
-        let (Heads { group, keys, .. }, rows) = (self.heads, grad.shape()[0]);
+        let Heads { group, keys, .. } = self.heads;
+        let rows = grad.shape()[0];
         assert_eq!(projected.is_some(), self.norm.is_some());
         rotate_back::launch(
             &grad.client,

@@ -30,7 +30,7 @@ const DECODING_WARPS: usize = 4;
 pub(super) const KEY_WARPS: usize = 4;
 /// Decoding gives each multiprocessor about this many cubes, which have no fewer pages than this.
 const CUBES_EACH: usize = 4;
-const LEAST_PAGES: usize = 4;
+const MIN_PAGES: usize = 4;
 /// Prefixes that sequences share, one after another: a system prompt, a task, earlier turns.
 const SHARED_LEVELS: usize = 3;
 
@@ -91,7 +91,8 @@ impl Schedule {
 
     /// For a prefix tree, in both directions. Each span is its rows, and the span that it follows.
     pub fn tree(like: &CubeTensor, heads: Heads, spans: &[(usize, Option<usize>)]) -> Self {
-        let (mut sequences, mut slot) = (Vec::<Sequence>::new(), 0);
+        let mut sequences = Vec::<Sequence>::new();
+        let mut slot = 0;
         for &(rows, parent) in spans {
             let mut pages = parent.map_or(Vec::new(), |parent| sequences[parent].pages.clone());
             let own = (0..rows).step_by(PAGE);
@@ -142,9 +143,11 @@ impl Schedule {
 impl List {
     /// With the entries of `rows` rows. Those that no sequence has are stored nowhere.
     fn new(sequences: &[Sequence], rows: usize) -> Self {
-        let (mut entries, mut places) = (vec![Entry::default()], Vec::new());
+        let mut entries = vec![Entry::default()];
+        let mut places = Vec::new();
         for Sequence { rows, pages } in sequences {
-            let (first, len) = (entries.len(), pages.iter().map(|page| page.len).sum::<usize>());
+            let first = entries.len();
+            let len = pages.iter().map(|page| page.len).sum::<usize>();
             let backwards =
                 pages.iter().rev().flat_map(|page| (page.slot..page.slot + page.len).rev());
             entries.extend(backwards.take(*rows).map(|slot| entry([slot, 0, 0, 0])));
@@ -159,12 +162,12 @@ impl List {
     /// Each block of queries meets all keys that it sees.
     fn whole(heads: Heads, sequences: &[Sequence]) -> Self {
         let mut list = Self::new(sequences, sequences.iter().map(|sequence| sequence.rows).sum());
-        let most = PASS_WARPS * TILE / heads.group;
+        let limit = PASS_WARPS * TILE / heads.group;
         for (sequence, (rows, position)) in sequences.iter().zip(list.places.clone()) {
             let pages = list.add_pages(&sequence.pages, 0);
             let members =
                 Vec::from_iter(rows.zip(position..).map(|(row, at)| entry([row, at, row, 0])));
-            for members in members.chunks(most) {
+            for members in members.chunks(limit) {
                 let last = members[members.len() - 1][1];
                 let seen = list.entries[pages.clone()].partition_point(|page| page[1] <= last);
                 list.add_query_block(members, pages.start..pages.start + seen);
@@ -184,10 +187,10 @@ impl List {
             }
         }
         for (pages, (rows, _)) in seers.into_iter().zip(spans) {
-            let most = KEY_WARPS * TILE;
-            self.key_blocks.extend((0..*rows).step_by(most).map(|at| {
+            let limit = KEY_WARPS * TILE;
+            self.key_blocks.extend((0..*rows).step_by(limit).map(|at| {
                 let passed = at / PAGE;
-                entry([most.min(rows - at), 0, self.entries.len() + passed, pages.len() - passed])
+                entry([limit.min(rows - at), 0, self.entries.len() + passed, pages.len() - passed])
             }));
             self.entries.extend(pages);
         }
@@ -198,22 +201,22 @@ impl List {
     fn add_parts(&mut self, heads: Heads, sequences: &[Sequence], blocks: usize, room: usize) {
         let stretches = stretches(sequences);
         let rows = |stretch: &Stretch| stretch.sequences.iter().map(|at| sequences[*at].rows).sum();
-        let parts = |most: usize| -> usize {
+        let parts = |limit: usize| -> usize {
             stretches
                 .iter()
-                .map(|one| one.pages.len().div_ceil(most).saturating_mul(rows(one)))
+                .map(|one| one.pages.len().div_ceil(limit).saturating_mul(rows(one)))
                 .sum()
         };
         let pages: usize = stretches.iter().map(|stretch| stretch.pages.len()).sum();
-        let mut most = pages.div_ceil(blocks).max(LEAST_PAGES);
-        while parts(most) > room {
-            most += most / 2;
+        let mut limit = pages.div_ceil(blocks).max(MIN_PAGES);
+        while parts(limit) > room {
+            limit += limit / 2;
         }
 
         // A row's parts lie together, so their places are counted first.
         let mut counts = vec![0; sequences.len()];
         for Stretch { sequences, pages } in &stretches {
-            sequences.iter().for_each(|at| counts[*at] += pages.len().div_ceil(most) as u32);
+            sequences.iter().for_each(|at| counts[*at] += pages.len().div_ceil(limit) as u32);
         }
         let mut first = 0;
         for ((rows, _), count) in self.places.iter().zip(counts) {
@@ -226,8 +229,8 @@ impl List {
             let (before, own) = sequences[stretch.sequences[0]].pages.split_at(stretch.pages.start);
             let position = before.iter().map(|page| page.len).sum();
             let pages = self.add_pages(&own[..stretch.pages.len()], position);
-            let even = pages.len().div_ceil(pages.len().div_ceil(most));
-            for start in (0..pages.len().div_ceil(most)).map(|part| pages.start + part * even) {
+            let even = pages.len().div_ceil(pages.len().div_ceil(limit));
+            for start in (0..pages.len().div_ceil(limit)).map(|part| pages.start + part * even) {
                 let members = self.next_parts(&stretch.sequences);
                 for members in members.chunks(DECODING_WARPS * TILE / heads.group) {
                     self.add_query_block(
@@ -294,7 +297,8 @@ impl List {
 
 /// Every page of every sequence, in one stretch each.
 fn stretches(sequences: &[Sequence]) -> Vec<Stretch> {
-    let (mut found, mut open) = (Vec::new(), vec![(Vec::from_iter(0..sequences.len()), 0, 0)]);
+    let mut found = Vec::new();
+    let mut open = vec![(Vec::from_iter(0..sequences.len()), 0, 0)];
     while let Some((mut members, start, level)) = open.pop() {
         let rest = |member: usize| &sequences[member].pages[start..];
         members.retain(|member| !rest(*member).is_empty());

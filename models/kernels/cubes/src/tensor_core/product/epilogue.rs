@@ -1,4 +1,4 @@
-//! What becomes of a product's sums.
+//! Epilogues: what a product does with its sums.
 
 use std::f32::consts::LOG2_E;
 
@@ -69,7 +69,7 @@ pub(in crate::tensor_core) struct Score {
     targets: Box<[u32]>,
     first_target: usize,
     /// One over the temperature.
-    cool: f32,
+    inverse_temperature: f32,
 }
 
 impl Store {
@@ -153,7 +153,7 @@ impl Epilogue for Score {
         for at in 0..8usize {
             let sums = if comptime![at < 4] { first } else { second };
             let column = first_column + comptime![at / 4 * TILE + at % 4];
-            let logit = sums.extract(comptime![at % 4]) * this.cool;
+            let logit = sums.extract(comptime![at % 4]) * this.inverse_temperature;
             // Half of the lowest, so that a difference stays finite.
             logits[at] = select(column < columns, logit, LOWEST / 2.0f32);
             top = max(top, logits[at]);

@@ -40,7 +40,7 @@ pub(super) struct Grid {
 
 /// Where a cube and one of its warps stand in the result.
 #[derive(CubeType)]
-pub(super) struct Place {
+pub(super) struct TilePosition {
     pub cube_row: usize,
     pub cube_pair: usize,
     pub row: usize,
@@ -76,7 +76,7 @@ pub(super) fn product<E: Epilogue + LaunchArg>(
     let cube_row = tile / grid.row_block_stride % grid.row_blocks * comptime![tiling.rows()];
     let cube_pair = tile / grid.column_block_stride % grid.column_blocks * across;
     let row = cube_row + warp() / across * comptime![tiling.row_tiles * TILE];
-    let place = Place { cube_row, cube_pair, row, pair: cube_pair + warp() % across };
+    let place = TilePosition { cube_row, cube_pair, row, pair: cube_pair + warp() % across };
     let has_work = row < grid.rows && grid.has(place.pair);
 
     let shared = ptx::reserve_shared(comptime![tiling.shared_bytes()]);
@@ -148,7 +148,7 @@ fn hand_over<E: Epilogue>(
     epilogue: &mut E,
     parts: &mut [Sums],
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
     #[comptime] tiling: Tiling,
 ) {
     let tiles = comptime![tiling.tiles_a_round()];
@@ -205,7 +205,7 @@ fn add_parts<E: Epilogue>(
     epilogue: &mut E,
     parts: &[Sums],
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
     #[comptime] tiling: Tiling,
 ) {
     let splits = CUBE_COUNT_Y as usize;
@@ -237,7 +237,7 @@ fn finish<E: Epilogue>(
     second: Sums,
     pass: usize,
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
 ) {
     let (row, within) = (place.row + 8 * pass + row_in_pass(), lane() % 4 * 4);
     let columns =

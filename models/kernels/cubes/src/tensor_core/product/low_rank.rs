@@ -3,7 +3,7 @@
 
 use cubecl::prelude::*;
 
-use super::kernel::{Grid, Operand, Place};
+use super::kernel::{Grid, Operand, TilePosition};
 use super::tiling::{Right, TILES_AT_ONCE, Tiling};
 use crate::tensor_core::fragments::{TILE, chunk_of, lane};
 use crate::tensor_core::ptx::{self, Chunk, Sums};
@@ -24,7 +24,7 @@ pub(super) fn add_low_rank(
     sums: &mut Array<Sums>,
     update: &LowRank,
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
     #[comptime] tiling: Tiling,
 ) {
     let (low, factor, g) = (&update.low, &update.factor, lane() / 4);

@@ -1,7 +1,7 @@
 //! The matrix product, for any number of rows: one pipelined kernel, made for several tilings.
 //!
 //! The sampler and the learner both run it, so they decode a weight alike. LoRA is some more terms of
-//! the same sums. A product with too few tiles to fill the card splits its sums among several cubes,
+//! the same sums. A product with too few tiles to fill the GPU splits its sums among several cubes,
 //! and the last of them to finish adds the parts in a fixed order.
 
 mod epilogue;
@@ -29,7 +29,7 @@ use crate::buffer::{arg, empty};
 /// A product that is split has at most this many tiles.
 pub(super) const COUNTERS: usize = 1024;
 /// A part with fewer steps would spend more on adding the parts than it saves.
-const LEAST_STEPS: usize = 4;
+const MIN_STEPS: usize = 4;
 
 /// A row-major matrix of bf16 within a buffer, counted in values. It starts on a chunk.
 #[derive(Clone, Copy)]
@@ -111,7 +111,7 @@ impl<'a> Product<'a> {
 
         let steps = self.right.shape[usize::from(!self.format.is_transposed())].div_ceil(STEP);
         let room = (multiprocessors(&like.client) * tiling.resident()).min(COUNTERS);
-        let splits = (room / tiles).min(steps / LEAST_STEPS).clamp(1, tiling.most_splits());
+        let splits = (room / tiles).min(steps / MIN_STEPS).clamp(1, tiling.max_splits());
         let steps_each = steps.div_ceil(splits);
         let splits = steps.div_ceil(steps_each);
         let parts = if splits > 1 { splits * tiles * tiling.rows() * tiling.columns() } else { 1 };

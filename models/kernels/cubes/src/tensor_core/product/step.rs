@@ -4,7 +4,7 @@
 
 use cubecl::prelude::*;
 
-use super::kernel::{Grid, Operand, Place};
+use super::kernel::{Grid, Operand, TilePosition};
 use super::tiling::{Right, STEP, TILES_AT_ONCE, Tiling, WARP_COLUMNS};
 use crate::tensor_core::fragments::{
     CHUNK, CHUNK_BYTES, TILE, Window, chunk_of, copy_tile, lane, left_fragment, pitch,
@@ -35,7 +35,7 @@ pub(super) fn fetch(
     left: &Operand,
     right: &Operand,
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
     #[comptime] tiling: Tiling,
 ) {
     let (thread, threads, term) = (UNIT_POS_X as usize, comptime![tiling.threads()], step * STEP);
@@ -176,7 +176,7 @@ fn fetch_nf4(
     step: usize,
     matrix: &Operand,
     grid: &Grid,
-    place: &Place,
+    place: &TilePosition,
     #[comptime] tiling: Tiling,
 ) {
     let blocks = matrix.chunks / (nf4::BLOCK / CHUNK);

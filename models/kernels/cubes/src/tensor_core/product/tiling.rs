@@ -12,7 +12,7 @@ pub(in crate::tensor_core) const WARP_COLUMNS: usize = 2 * TILE;
 pub(super) const TILES_AT_ONCE: usize = 2;
 /// The bytes between two rows of a warp's sums, on their way to the epilogue.
 pub(super) const SUMS_PITCH: usize = 4 * WARP_COLUMNS + 32;
-/// The A100 and the H100 have more shared memory than this, and GeForce cards have 99 KiB.
+/// The A100 and the H100 have more shared memory than this, and GeForce GPUs have 99 KiB.
 const SMALL_SHARED_BYTES: usize = 128 << 10;
 
 /// How a product's right operand is stored.
@@ -55,8 +55,8 @@ impl Right {
 }
 
 impl Tiling {
-    /// Up to 64 rows wait for the weights, so several small cubes share a multiprocessor. More rows wait
-    /// for the tensor cores, and get the largest tile that the registers hold.
+    /// Up to 64 rows are memory-bound, so several small cubes share a multiprocessor. More rows are
+    /// compute-bound, and get the largest tile that the registers hold.
     pub fn choose(rows: usize, right: Right, left_transposed: bool, shared_bytes: usize) -> Self {
         let few_tiles = rows.div_ceil(TILE).min(8).next_power_of_two();
         let is_roomy = shared_bytes > SMALL_SHARED_BYTES;
@@ -92,7 +92,7 @@ impl Tiling {
         if self.right == Right::Nf4 && self.warps() == 4 { 2 } else { 1 }
     }
 
-    pub fn most_splits(self) -> usize {
+    pub fn max_splits(self) -> usize {
         if self.right == Right::Narrow { 32 } else { 8 }
     }
 

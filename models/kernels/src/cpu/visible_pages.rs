@@ -1,4 +1,4 @@
-//! Which pages the rows of a matrix of attention scores meet. The answers of a group decode one row
+//! Which KV cache pages each row of attention scores reads. A group's completions decode one row
 //! each, and together they read their prompt's pages once.
 
 use std::ops::Range;
@@ -8,8 +8,8 @@ use crate::PAGE;
 use crate::layout::Queries;
 
 /// The shape of a matrix with a row for each query, and a column for each position.
-pub(super) struct Sight {
-    /// Each row meets its pages in their order.
+pub(super) struct VisiblePages {
+    /// Each row's pages are in sequence order.
     pub blocks: Vec<Block>,
     /// How many positions each row sees.
     pub seen: Vec<usize>,
@@ -24,23 +24,23 @@ pub(super) struct Block {
     pub page: usize,
 }
 
-/// Joins neighbours that start with the same page, up to `most` rows.
+/// Joins neighbours that start with the same page, up to `max_rows` rows.
 pub(super) fn bundled<'p, 'q>(
     pieces: &'p [Queries<'q>],
-    most: usize,
+    max_rows: usize,
 ) -> impl Iterator<Item = &'p [Queries<'q>]> {
     let mut rest = pieces;
     std::iter::from_fn(move || {
         let (first, others) = rest.split_first()?;
         let joins = |other: &&Queries| {
-            other.rows.end - first.rows.start <= most
+            other.rows.end - first.rows.start <= max_rows
                 && other.pages().next() == first.pages().next()
         };
         rest.split_off(..1 + others.iter().take_while(joins).count())
     })
 }
 
-impl Sight {
+impl VisiblePages {
     /// For consecutive pieces, with `per_token` rows for each of their tokens.
     pub fn new(pieces: &[Queries], per_token: usize) -> Self {
         let in_common = |other: &Queries| {

@@ -1,4 +1,4 @@
-// The card that the environment describes, and the driver's calls that ask about it.
+// The GPU that the environment describes, and the driver's calls that ask about it.
 
 #include "emulator.h"
 
@@ -68,11 +68,11 @@ Order order() {
 }
 
 Settings read_settings() {
-  Model card = model();
+  Model gpu = model();
   Settings read;
-  read.sm = card.sm;
-  read.multiprocessors = card.multiprocessors;
-  read.shared_limit = card.shared_kib << 10;
+  read.sm = gpu.sm;
+  read.multiprocessors = gpu.multiprocessors;
+  read.shared_limit = gpu.shared_kib << 10;
   read.version = number("EMULATOR_VERSION", 13000);
   read.capacity = number("EMULATOR_MIB", 24 << 10) << 20;
   read.order = order();
@@ -86,7 +86,7 @@ Settings read_settings() {
 }
 
 int attribute(Attribute which) {
-  const Settings& card = settings();
+  const Settings& gpu = settings();
   switch (which) {
     case MAX_THREADS_PER_BLOCK:
     case MAX_BLOCK_DIM_X:
@@ -97,12 +97,12 @@ int attribute(Attribute which) {
     case MAX_GRID_DIM_Z: return 65535;
     case MAX_SHARED_MEMORY_PER_BLOCK: return 48 << 10;
     case WARP_SIZE: return 32;
-    case MULTIPROCESSOR_COUNT: return card.multiprocessors;
-    case COMPUTE_CAPABILITY_MAJOR: return card.sm / 10;
-    case COMPUTE_CAPABILITY_MINOR: return card.sm % 10;
+    case MULTIPROCESSOR_COUNT: return gpu.multiprocessors;
+    case COMPUTE_CAPABILITY_MAJOR: return gpu.sm / 10;
+    case COMPUTE_CAPABILITY_MINOR: return gpu.sm % 10;
     // From sm_80 on, the driver keeps 1 KiB for each block.
-    case MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return card.shared_limit + (card.sm >= 80) * 1024;
-    case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return card.shared_limit;
+    case MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return gpu.shared_limit + (gpu.sm >= 80) * 1024;
+    case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return gpu.shared_limit;
     case MEMORY_POOLS_SUPPORTED: return 1;
   }
   return -1;
@@ -115,7 +115,7 @@ void at_exit() {
 }
 
 template <class T>
-Result answer(T* out, T value) {
+Result set_output(T* out, T value) {
   *out = value;
   return SUCCESS;
 }
@@ -143,10 +143,10 @@ EXPORT Result cuInit(unsigned) {
 
 EXPORT Result cuGetErrorName(Result error, const char** out) {
   switch (error) {
-    case SUCCESS: return answer(out, "CUDA_SUCCESS");
-    case INVALID_VALUE: return answer(out, "CUDA_ERROR_INVALID_VALUE");
-    case OUT_OF_MEMORY: return answer(out, "CUDA_ERROR_OUT_OF_MEMORY");
-    case NOT_SUPPORTED: return answer(out, "CUDA_ERROR_NOT_SUPPORTED");
+    case SUCCESS: return set_output(out, "CUDA_SUCCESS");
+    case INVALID_VALUE: return set_output(out, "CUDA_ERROR_INVALID_VALUE");
+    case OUT_OF_MEMORY: return set_output(out, "CUDA_ERROR_OUT_OF_MEMORY");
+    case NOT_SUPPORTED: return set_output(out, "CUDA_ERROR_NOT_SUPPORTED");
   }
   return INVALID_VALUE;
 }
@@ -161,18 +161,18 @@ EXPORT Result cuDeviceGetName(char* out, int bytes, int) {
 }
 
 EXPORT Result cuDeviceGetAttribute(int* out, Attribute which, int) {
-  return attribute(which) < 0 ? INVALID_VALUE : answer(out, attribute(which));
+  return attribute(which) < 0 ? INVALID_VALUE : set_output(out, attribute(which));
 }
 
-EXPORT Result cuDriverGetVersion(int* out) { return answer(out, int(settings().version)); }
-EXPORT Result cuDeviceGetCount(int* out) { return answer(out, 1); }
-EXPORT Result cuDeviceGet(int* out, int index) { return index ? INVALID_VALUE : answer(out, 0); }
+EXPORT Result cuDriverGetVersion(int* out) { return set_output(out, int(settings().version)); }
+EXPORT Result cuDeviceGetCount(int* out) { return set_output(out, 1); }
+EXPORT Result cuDeviceGet(int* out, int index) { return index ? INVALID_VALUE : set_output(out, 0); }
 EXPORT Result cuDeviceGetPCIBusId(char*, int, int) { return NOT_SUPPORTED; }
-EXPORT Result cuDeviceTotalMem_v2(u64* out, int) { return answer(out, settings().capacity); }
-EXPORT Result cuDeviceGetDefaultMemPool(void** out, int) { return answer(out, CONTEXT); }
-EXPORT Result cuDevicePrimaryCtxRetain(void** out, int) { return answer(out, CONTEXT); }
+EXPORT Result cuDeviceTotalMem_v2(u64* out, int) { return set_output(out, settings().capacity); }
+EXPORT Result cuDeviceGetDefaultMemPool(void** out, int) { return set_output(out, CONTEXT); }
+EXPORT Result cuDevicePrimaryCtxRetain(void** out, int) { return set_output(out, CONTEXT); }
 EXPORT Result cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-EXPORT Result cuCtxGetCurrent(void** out) { return answer(out, CONTEXT); }
+EXPORT Result cuCtxGetCurrent(void** out) { return set_output(out, CONTEXT); }
 EXPORT Result cuCtxSetCurrent(void*) { return SUCCESS; }
 
 }  // namespace emu

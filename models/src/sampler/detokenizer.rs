@@ -1,4 +1,4 @@
-//! A completion's text as it grows, for stop strings and streaming.
+//! Incremental detokenisation, for stop strings and streaming.
 
 use anyhow::Result;
 use rlcore::{Request, Template};
@@ -6,14 +6,14 @@ use rlcore::{Request, Template};
 use crate::template::{ChatTemplate, Stream};
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct Detokenizer {
     text: String,
-    /// Bytes of `text` that the stream has had.
+    /// Bytes of `text` that have been streamed.
     sent: usize,
     decoder: Stream,
 }
 
-impl Reply {
+impl Detokenizer {
     /// Adds a token, and says whether the text now holds a stop string.
     pub fn push(&mut self, token: u32, request: &Request, template: &ChatTemplate) -> Result<bool> {
         let stops = &request.sampling.stop;
