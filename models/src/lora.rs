@@ -1,9 +1,9 @@
-//! The adapter on the device, and its passage to and from PEFT's names and shapes.
+//! The LoRA adapter on the device, and its conversion to and from PEFT's names and shapes.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kernels::{Failure, Parameters, Processor, Update};
+use kernels::{DeviceError, Parameters, Processor, Update};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
@@ -11,14 +11,14 @@ use rlcore::{Adapter, Matrices, Matrix, Seed, bad_input, config, ensure_input};
 use crate::architecture::Architecture;
 use crate::block::Updates;
 
-/// A low-rank update of every linear layer of every block, as the products want it. It never changes,
-/// so the sampler and the learner share it.
+/// The low-rank update of every linear layer, in the kernels' layout. It is immutable, so the
+/// sampler and the learner share it.
 pub(crate) struct Lora(Vec<Update>);
 
 /// The adapter that a run starts with. `A` is uniform, as PEFT has it, and `B` is 0.
 ///
-/// It computes what `initial` does, if that is given: its matrices fill the first ranks, rescaled to
-/// the run's alpha, and layers that it leaves alone start fresh.
+/// With `initial`, the result is equivalent to that adapter: its matrices fill the first ranks,
+/// rescaled to the run's alpha, and layers that it lacks start fresh.
 pub(crate) fn initialize(
     shape: &Architecture,
     lora: &config::Lora,
@@ -42,9 +42,9 @@ pub(crate) fn initialize(
             (0..rank * inputs).map(|_| (2.0 * random.random::<f32>() - 1.0) * bound).collect();
         let mut b = vec![0.0; outputs * rank];
         if given.contains_key(&a_name) || given.contains_key(&b_name) {
-            let given_a = take(&mut given, &a_name, [given_rank, inputs])?;
+            let given_a = take(&mut given, &a_name, [given_rank, inputs])?.values;
             a[..given_a.len()].copy_from_slice(&given_a);
-            let given_b = take(&mut given, &b_name, [outputs, given_rank])?;
+            let given_b = take(&mut given, &b_name, [outputs, given_rank])?.values;
             for (row, given) in b.chunks_mut(rank).zip(given_b.chunks(given_rank)) {
                 row.iter_mut().zip(given).for_each(|(value, given)| *value = given * rescale);
             }
@@ -64,7 +64,7 @@ pub(crate) fn check<'a>(
 ) -> Result<Vec<[&'a Matrix; 2]>> {
     let mut rest = matrices.0.iter().map(|(name, matrix)| (name.clone(), matrix)).collect();
     let pair = |([a, b], [outputs, inputs]): ([String; 2], [usize; 2])| {
-        Ok([find(&mut rest, &a, [rank, inputs])?, find(&mut rest, &b, [outputs, rank])?])
+        Ok([take(&mut rest, &a, [rank, inputs])?, take(&mut rest, &b, [outputs, rank])?])
     };
     let pairs = names(shape).map(pair).collect::<Result<_>>()?;
     refuse_rest(&rest)?;
@@ -97,7 +97,11 @@ pub(crate) fn download(parameters: &Parameters, shape: &Architecture) -> Result<
 }
 
 impl Lora {
-    pub fn new(processor: &Processor, weights: &Parameters, alpha: f64) -> Result<Self, Failure> {
+    pub fn new(
+        processor: &Processor,
+        weights: &Parameters,
+        alpha: f64,
+    ) -> Result<Self, DeviceError> {
         weights.updates(processor, (alpha / weights.rank() as f64) as f32).map(Self)
     }
 
@@ -120,7 +124,7 @@ fn names(shape: &Architecture) -> impl Iterator<Item = ([String; 2], [usize; 2])
     })
 }
 
-fn find<M: std::borrow::Borrow<Matrix>>(
+fn take<M: std::borrow::Borrow<Matrix>>(
     matrices: &mut BTreeMap<String, M>,
     name: &str,
     shape: [usize; 2],
@@ -133,14 +137,6 @@ fn find<M: std::borrow::Borrow<Matrix>>(
         found.shape
     );
     Ok(matrix)
-}
-
-fn take(
-    matrices: &mut BTreeMap<String, Matrix>,
-    name: &str,
-    shape: [usize; 2],
-) -> Result<Vec<f32>> {
-    Ok(find(matrices, name, shape)?.values)
 }
 
 fn refuse_rest<M>(rest: &BTreeMap<String, M>) -> Result<()> {

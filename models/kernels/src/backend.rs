@@ -4,9 +4,50 @@ use burn::backend::tensor::{FloatTensor, IntTensor};
 use burn::backend::{Backend, Dispatch, ExtensionType, backend_extension};
 use burn::tensor::Tensor;
 
-use crate::{AdamStep, Draw, Heads, Layout, Nf4, Targets};
+use crate::{Heads, Layout, Nf4};
 
-/// A [`Weight`](crate::Weight)'s data, in whatever order its backend likes.
+/// The sampling parameters of one row.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// 0 takes the likeliest token.
+    pub temperature: f32,
+    /// 0 keeps all.
+    pub top_k: usize,
+    /// 1 keeps all.
+    pub top_p: f64,
+    /// The random number, in `[0, 1)`.
+    pub uniform: f64,
+}
+
+/// What an output layer scores.
+#[derive(Clone, Debug)]
+pub struct Targets {
+    /// One for each row.
+    pub tokens: Vec<u32>,
+    /// Divides the logits.
+    pub temperature: f32,
+    /// On a GPU this many rows have logits at a time. The CPU goes through the vocabulary in slices.
+    pub piece: usize,
+}
+
+/// The coefficients of one AdamW update, with gradient clipping and bias correction folded in.
+#[derive(Clone, Copy, Debug)]
+pub struct AdamStep {
+    /// The decay rates of the mean and of the variance.
+    pub betas: [f32; 2],
+    /// The weights of the gradient in the mean, and of its square in the variance.
+    pub gains: [f32; 2],
+    /// Divides the variance.
+    pub variance_bias: f32,
+    /// Added to the variance's root.
+    pub epsilon: f32,
+    /// Multiplies the mean.
+    pub rate: f32,
+    /// Multiplies each weight: the decoupled weight decay.
+    pub decay: f32,
+}
+
+/// A [`Weight`](crate::Weight)'s data, in its backend's own layout.
 #[derive(Clone, Debug, ExtensionType)]
 pub(crate) enum Frozen<B: Backend> {
     Dense(FloatTensor<B>),
@@ -48,7 +89,8 @@ pub(crate) trait Forward: Backend {
     ) -> FloatTensor<Self>;
 }
 
-/// Their backward halves, and what has no gradient. `like` only says which device and type are meant.
+/// Their backward passes, and the operations with no gradient. `like` only gives the device and
+/// type.
 #[backend_extension(Flex, Cube: cfg(feature = "gpu"))]
 pub(crate) trait Kernels: Backend {
     fn frozen_linear_backward(
@@ -106,7 +148,8 @@ pub(crate) trait Kernels: Backend {
     fn add_at(sums: FloatTensor<Self>, start: usize, term: FloatTensor<Self>) -> FloatTensor<Self>;
     /// The norms of some pieces that make up a flat tensor.
     fn partial_norms(values: FloatTensor<Self>) -> FloatTensor<Self>;
-    /// The first three, updated. On a GPU that is in place, whoever else holds them.
+    /// Returns the updated weights, mean and variance. A GPU updates them in place, even if they
+    /// are shared.
     fn adamw(
         weights: FloatTensor<Self>,
         mean: FloatTensor<Self>,

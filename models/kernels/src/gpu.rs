@@ -2,13 +2,10 @@
 
 use burn::backend::{BackendTensor, Cube, DispatchTensor, DispatchTensorKind, TensorMetadata};
 use burn::tensor::{DType, Tensor};
-use cubes::{CubeTensor as Buffer, Move, Output, Quantized, Strided, Tables};
+use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
 
 use crate::backend::{Forward, Frozen, Kernels, attend_once, raw};
-use crate::{
-    AdamStep, Draw, Failure, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Parameters, Processor, Targets,
-    Update,
-};
+use crate::{AdamStep, DeviceError, Draw, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
@@ -152,38 +149,9 @@ pub(crate) fn draw_numbers(draws: &[Draw]) -> Vec<[f32; 4]> {
     draws.iter().map(row).collect()
 }
 
-/// A copy of an adapter in the activations' type. The portable kernels read it in PEFT's order.
-pub(crate) fn updates(
-    parameters: &Parameters,
-    on: &Processor,
-    scale: f32,
-) -> Result<Vec<Update>, Failure> {
-    if on.is_tuned() {
-        return crate::tuned::updates(parameters, scale);
-    }
-    let (shape, values) = (&parameters.shape, on_card(parameters.values()));
-    let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
-        let (features, from, to) = match index % 2 {
-            0 => (rows, [columns, 1], [1, rows]),
-            _ => (columns, [1, columns], [rows, 1]),
-        };
-        Move {
-            features,
-            from: Strided { start, strides: from },
-            to: Strided { start, strides: to },
-        }
-    });
-    let whole = (values.meta.num_elements(), on.dtype());
-    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
-    check_buffers(std::slice::from_ref(&copy))?;
-    Ok(shape.apart(scale, |start, [rows, columns]| {
-        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
-    }))
-}
-
 /// The buffer of a tensor that is on a GPU.
-pub(crate) fn on_card<const D: usize>(tensor: &Tensor<D>) -> Buffer {
-    buffer(raw(tensor)).expect("a card's kernels are given the card's tensors")
+pub(crate) fn gpu_buffer<const D: usize>(tensor: &Tensor<D>) -> Buffer {
+    buffer(raw(tensor)).expect("a GPU's kernels are given the GPU's tensors")
 }
 
 /// The tensor's buffer, if it is on a GPU.
@@ -198,14 +166,16 @@ fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
 
 fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets) -> Output<'a> {
     let Targets { ref tokens, temperature, piece } = *targets;
-    Output { weight, vocabulary, targets: tokens, temperature, most: piece }
+    Output { weight, vocabulary, targets: tokens, temperature, max_rows: piece }
 }
 
-pub(crate) fn check_raw(tensors: impl IntoIterator<Item = DispatchTensor>) -> Result<(), Failure> {
+pub(crate) fn check_raw(
+    tensors: impl IntoIterator<Item = DispatchTensor>,
+) -> Result<(), DeviceError> {
     check_buffers(&Vec::from_iter(tensors.into_iter().filter_map(buffer)))
 }
 
-pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), Failure> {
+pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), DeviceError> {
     cubes::failure(buffers).map_or(Ok(()), |failure| Err(failure.into()))
 }
 
@@ -221,11 +191,11 @@ pub(crate) fn sequences(layout: &Layout) -> impl Iterator<Item = (usize, Vec<u32
     })
 }
 
-impl From<cubes::Failure> for Failure {
-    fn from(failure: cubes::Failure) -> Self {
+impl From<cubes::DeviceError> for DeviceError {
+    fn from(failure: cubes::DeviceError) -> Self {
         match failure {
-            cubes::Failure::OutOfMemory => Self::OutOfMemory,
-            cubes::Failure::Other(message) => Self::Other(message),
+            cubes::DeviceError::OutOfMemory => Self::OutOfMemory,
+            cubes::DeviceError::Other(message) => Self::Other(message),
         }
     }
 }

@@ -1,12 +1,13 @@
-//! Stands in for the cards' types in a build without the feature `gpu`. None of them can be made.
+//! Stands in for the GPU in a build without the feature `gpu`. It cannot be constructed.
 
 use std::convert::Infallible;
 
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::Device;
 
-use crate::{Draw, Failure, Layout, Placement, Processor, StepRoom};
+use crate::DeviceError;
 
-const CPU_ONLY: &str = "this build is for the CPU alone. Build without --no-default-features";
+pub(crate) const CPU_ONLY: &str =
+    "this build is for the CPU alone. Build without --no-default-features";
 
 #[derive(Clone)]
 pub(crate) struct Gpu {
@@ -17,9 +18,6 @@ pub(crate) struct Gpu {
     never: Infallible,
 }
 
-/// A decoding step that a card repeats without the host.
-pub struct Recording(Infallible);
-
 impl Gpu {
     pub fn cuda() -> Result<Self, String> {
         Err(CPU_ONLY.into())
@@ -29,11 +27,11 @@ impl Gpu {
         Self::cuda()
     }
 
-    pub fn lasting<R>(&self, _: impl FnOnce() -> R) -> R {
+    pub fn persistent<R>(&self, _: impl FnOnce() -> R) -> R {
         match self.never {}
     }
 
-    pub fn passing<R>(&self, _: impl FnOnce() -> R) -> R {
+    pub fn transient<R>(&self, _: impl FnOnce() -> R) -> R {
         match self.never {}
     }
 
@@ -50,41 +48,8 @@ impl Gpu {
     }
 }
 
-impl Recording {
-    /// Fails.
-    pub fn new(
-        _: &Processor,
-        _: StepRoom,
-        _: impl FnMut(Tensor<2>, &Placement) -> Tensor<2> + Send,
-    ) -> Result<Self, Failure> {
-        Err(Failure::Other(CPU_ONLY.into()))
-    }
-
-    /// Whether it has room for this step.
-    pub fn fits(&self, _: &Layout) -> bool {
-        match self.0 {}
-    }
-
-    /// Takes a step.
-    pub fn replay(
-        &self,
-        _: [TensorData; 2],
-        _: &Layout,
-        _: &[Draw],
-    ) -> Result<Vec<(u32, f32)>, Failure> {
-        match self.0 {}
-    }
-}
-
-impl Layout {
-    /// With no card, it takes none.
-    pub fn tiles(&self) -> usize {
-        0
-    }
-}
-
 pub(crate) fn check_raw(
     _: impl IntoIterator<Item = burn::backend::DispatchTensor>,
-) -> Result<(), Failure> {
+) -> Result<(), DeviceError> {
     Ok(())
 }

@@ -5,7 +5,7 @@ use burn::tensor::{Device, Tensor};
 
 use crate::backend::{Embedding, Forward, Frozen, Kernels, raw, wrap};
 use crate::processor::check_raw;
-use crate::{Failure, Nf4};
+use crate::{DeviceError, Nf4, Targets};
 
 /// A frozen matrix of `outputs` by `inputs`, packed once for its device, as it is or in NF4.
 #[derive(Clone, Debug)]
@@ -26,17 +26,6 @@ pub struct LowRank {
     pub scale: f32,
 }
 
-/// What an output layer scores.
-#[derive(Clone, Debug)]
-pub struct Targets {
-    /// One for each row.
-    pub tokens: Vec<u32>,
-    /// Divides the logits.
-    pub temperature: f32,
-    /// On a GPU this many rows have logits at a time. The CPU goes through the vocabulary in slices.
-    pub piece: usize,
-}
-
 impl Weight {
     /// Packs an `[outputs, inputs]` matrix of bf16, f16 or f32. On a GPU it must have the activations'
     /// type.
@@ -54,7 +43,7 @@ impl Weight {
     }
 
     /// Fails if the device could not take it.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), DeviceError> {
         check_raw(match self.packed.clone() {
             Frozen::Dense(matrix) => vec![matrix],
             Frozen::Nf4 { codes, scales } => vec![codes, scales],
@@ -82,7 +71,9 @@ impl Weight {
 
     /// The gradients of [`Weight::apply`]: of `x`, and in f32 of the update's two factors.
     pub fn backward(&self, x: &Tensor<2>, u: &LowRank, grad: &Tensor<2>) -> (Tensor<2>, LowRank) {
-        let (weight, a, b) = (self.packed.clone(), raw(&u.a), raw(&u.b));
+        let weight = self.packed.clone();
+        let a = raw(&u.a);
+        let b = raw(&u.b);
         let (x, a, b) = Dispatch::adapted_linear_backward(raw(x), weight, a, b, u.scale, raw(grad));
         (wrap(x), LowRank { a: wrap(a), b: wrap(b), scale: u.scale })
     }
@@ -106,7 +97,8 @@ impl Weight {
         scores: &Tensor<2>,
         grad: &Tensor<2>,
     ) -> Tensor<2> {
-        let (weight, scores) = (self.packed.clone(), raw(scores));
+        let weight = self.packed.clone();
+        let scores = raw(scores);
         wrap(Dispatch::scores_backward(raw(x), weight, self.outputs, targets, scores, raw(grad)))
     }
 }

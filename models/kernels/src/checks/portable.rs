@@ -22,9 +22,10 @@ pub(super) const CASES: [Case; 11] = [
 
 impl Inputs<'_> {
     fn weight(&mut self, shape: [usize; 2], nf4: bool) -> Weight {
-        match nf4 {
-            true => Weight::pack_nf4(&Nf4::quantize(&self.data(shape)), &self.on.device),
-            false => Weight::pack(self.rows(shape)),
+        if nf4 {
+            Weight::pack_nf4(&Nf4::quantize(&self.data(shape)), &self.on.device)
+        } else {
+            Weight::pack(self.rows(shape))
         }
     }
 
@@ -58,12 +59,13 @@ fn thin_products(inputs: &mut Inputs, nf4: bool) -> Results {
 
 fn product(inputs: &mut Inputs, nf4: bool) -> Results {
     let weight = inputs.weight([320, 192], nf4);
-    let (x, update, grad) =
-        (inputs.rows([75, 192]), inputs.update(&weight), inputs.rows([75, 320]));
-    let (by_x, by_update) = weight.backward(&x, &update, &grad);
+    let x = inputs.rows([75, 192]);
+    let update = inputs.update(&weight);
+    let grad = inputs.rows([75, 320]);
+    let (grad_x, grad_update) = weight.backward(&x, &update, &grad);
     // This one is large enough for the larger tiles.
     let large = inputs.weight([1304, 72], nf4).apply(&inputs.rows([1290, 72]), None);
-    results([&large, &weight.apply(&x, Some(&update)), &by_x, &by_update.a, &by_update.b])
+    results([&large, &weight.apply(&x, Some(&update)), &grad_x, &grad_update.a, &grad_update.b])
 }
 
 fn row_operations(inputs: &mut Inputs) -> Results {

@@ -7,7 +7,7 @@ use burn::tensor::{DType, Tensor, TensorData};
 use rayon::prelude::*;
 
 use crate::backend::{Kernels, raw, wrap};
-use crate::{Failure, LowRank, Processor, read};
+use crate::{AdamStep, DeviceError, LowRank, Processor, read};
 
 /// Each matrix starts at a multiple of this many values, where any device can view it in place.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -33,7 +33,7 @@ pub(crate) struct AdapterShape {
     len: usize,
 }
 
-/// LoRA's update of one [`Linear`](crate::Linear), as the products want it.
+/// LoRA's update of one [`Linear`](crate::Linear), in the kernels' layout.
 pub struct Update {
     pub(crate) factors: Factors,
     /// Of each part's gradients in [`Parameters`].
@@ -41,32 +41,15 @@ pub struct Update {
 }
 
 pub(crate) enum Factors {
-    Apart(Vec<LowRank>),
+    Separate(Vec<LowRank>),
     /// See [`cubes::tensor_core::Update`].
     #[cfg(feature = "gpu")]
-    Joined {
+    Fused {
         buffer: Box<cubes::CubeTensor>,
         starts: [usize; 2],
         rank: usize,
         scale: f32,
     },
-}
-
-/// The numbers of one AdamW update, with the clip and the corrections for bias worked in.
-#[derive(Clone, Copy, Debug)]
-pub struct AdamStep {
-    /// What is left of the mean, and of the variance.
-    pub betas: [f32; 2],
-    /// What they get of the gradient, and of its square.
-    pub gains: [f32; 2],
-    /// Divides the variance.
-    pub variance_bias: f32,
-    /// Added to the variance's root.
-    pub epsilon: f32,
-    /// Multiplies the mean.
-    pub rate: f32,
-    /// What is left of a weight.
-    pub decay: f32,
 }
 
 impl Parameters {
@@ -76,10 +59,11 @@ impl Parameters {
         rank: usize,
         linears: Vec<LinearShape>,
         factors: &[&[f32]],
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, DeviceError> {
         let shape = Arc::new(AdapterShape::new(rank, linears));
         let mut values = vec![0.0; shape.len];
-        let (mut rest, mut targets) = (&mut values[..], Vec::new());
+        let mut rest = &mut values[..];
+        let mut targets = Vec::new();
         for (_, [rows, columns]) in shape.matrices() {
             let len = (rows * columns).next_multiple_of(ALIGNMENT);
             targets.extend(rest.split_off_mut(..len).map(|target| (target, rows)));
@@ -94,7 +78,7 @@ impl Parameters {
     }
 
     /// The reverse of [`Parameters::upload`].
-    pub fn read(&self) -> Result<Vec<Vec<f32>>, Failure> {
+    pub fn read(&self) -> Result<Vec<Vec<f32>>, DeviceError> {
         let (matrices, mut factors) = (Vec::from_iter(self.shape.matrices()), Vec::new());
         for piece in matrices.chunk_by(|(a, _), (b, _)| a / READ_VALUES == b / READ_VALUES) {
             let ((first, _), (last, [rows, columns])) = (piece[0], piece[piece.len() - 1]);
@@ -120,12 +104,12 @@ impl Parameters {
     }
 
     /// Fails if any work on it could not start.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), DeviceError> {
         crate::check([self.values()])
     }
 
     /// The root of the sum of squares.
-    pub fn norm(&self) -> Result<f64, Failure> {
+    pub fn norm(&self) -> Result<f64, DeviceError> {
         let norms = read(&wrap::<1>(Dispatch::partial_norms(raw(self.values()))))?;
         Ok(norms.into_iter().map(|norm| f64::from(norm).powi(2)).sum::<f64>().sqrt())
     }
@@ -145,16 +129,16 @@ impl Parameters {
         &self,
         #[cfg_attr(not(feature = "gpu"), expect(unused_variables))] on: &Processor,
         scale: f32,
-    ) -> Result<Vec<Update>, Failure> {
+    ) -> Result<Vec<Update>, DeviceError> {
         #[cfg(feature = "gpu")]
         if on.is_gpu() {
-            return on.pass(|| crate::gpu::updates(self, on, scale));
+            return on.pass(|| updates_on_gpu(self, on, scale));
         }
         // The CPU copies the tensor when it is next changed.
         let view = |start: usize, shape: [usize; 2]| {
             self.values().clone().narrow(0, start, shape[0] * shape[1]).reshape(shape)
         };
-        Ok(self.shape.apart(scale, view))
+        Ok(self.shape.separate(scale, view))
     }
 
     pub(crate) fn add_at(&mut self, start: usize, term: Tensor<2>) {
@@ -186,14 +170,18 @@ impl AdapterShape {
     }
 
     /// Updates whose factors are made by `view`, from their start and their shape.
-    pub fn apart(&self, scale: f32, view: impl Fn(usize, [usize; 2]) -> Tensor<2>) -> Vec<Update> {
+    pub fn separate(
+        &self,
+        scale: f32,
+        view: impl Fn(usize, [usize; 2]) -> Tensor<2>,
+    ) -> Vec<Update> {
         let update = |((inputs, parts), starts): (&LinearShape, &Vec<[usize; 2]>)| {
             let factors = parts.iter().zip(starts).map(|(outputs, &[a, b])| LowRank {
                 a: view(a, [*inputs, self.rank]),
                 b: view(b, [self.rank, *outputs]),
                 scale,
             });
-            Update { factors: Factors::Apart(factors.collect()), starts: starts.clone() }
+            Update { factors: Factors::Separate(factors.collect()), starts: starts.clone() }
         };
         self.linears.iter().zip(&self.starts).map(update).collect()
     }
@@ -207,6 +195,42 @@ impl AdapterShape {
             parts.iter().zip(starts).flat_map(pair)
         })
     }
+}
+
+/// A copy of an adapter in the activations' type. The portable kernels read it in PEFT's order.
+#[cfg(feature = "gpu")]
+fn updates_on_gpu(
+    parameters: &Parameters,
+    on: &Processor,
+    scale: f32,
+) -> Result<Vec<Update>, DeviceError> {
+    use burn::backend::Cube;
+    use cubes::{FactorCopy, Strided};
+
+    use crate::gpu::{check_buffers, gpu_buffer};
+
+    if on.uses_tensor_cores() {
+        return super::tensor_core::updates(parameters, scale);
+    }
+    let shape = &parameters.shape;
+    let values = gpu_buffer(parameters.values());
+    let moves = shape.matrices().enumerate().map(|(index, (start, [rows, columns]))| {
+        let (features, from, to) = match index % 2 {
+            0 => (rows, [columns, 1], [1, rows]),
+            _ => (columns, [1, columns], [rows, 1]),
+        };
+        FactorCopy {
+            features,
+            from: Strided { start, strides: from },
+            to: Strided { start, strides: to },
+        }
+    });
+    let whole = (values.meta.num_elements(), on.dtype());
+    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
+    check_buffers(std::slice::from_ref(&copy))?;
+    Ok(shape.separate(scale, |start, [rows, columns]| {
+        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
+    }))
 }
 
 /// `from` has this many `columns`.
