@@ -1,27 +1,20 @@
-//! Temper's language executors and sandboxes.
+//! Temper's language executors and local sandboxes.
 //!
 //! An executor knows a language and a sandbox knows a platform, and neither knows the other. Both
-//! register themselves, so a binary only writes `use executors as _;`. This crate never depends on
-//! burn or on a tokenizer.
+//! register themselves, so a binary only writes `use executors as _;`. To add a language, see
+//! [`languages`]. This crate never depends on burn or on a tokenizer.
 
-mod container;
-mod job;
 mod judge;
-mod landlock;
-mod language;
-mod languages;
-mod meter;
-mod slots;
-mod spec;
+pub mod languages;
+mod sandbox;
 mod syntax;
-#[cfg(target_os = "linux")]
-#[path = "../init/users.rs"]
-mod users;
 
-pub use container::{ContainerConfig, ContainerEngine};
-pub use job::JobConfig;
+// For the worker and the integrations.
 #[doc(hidden)]
-pub use judge::{Portable, Service};
-pub use landlock::{LandlockConfig, PodConfig, UnconfinedConfig};
-pub use language::{PackagePolicy, Packages};
-pub use languages::PythonConfig;
+pub use languages::{executor::PackagePolicy, interface::Portable, remote::Service};
+// For tests that build a plugin without a config.
+#[doc(hidden)]
+pub use {
+    languages::python::PythonConfig,
+    sandbox::{JobConfig, PodConfig},
+};

@@ -10,8 +10,7 @@ use rlcore::{
 
 use super::report::{Run, first_error};
 use super::tally::Tally;
-use super::{Equations, Value, excerpt, without_accidents};
-use crate::language::Mode;
+use super::{Equations, Mode, Value, excerpt, without_accidents};
 
 /// How much more time tests get whose many calls each cross to the answer's process.
 const BUSY_FACTOR: f64 = 10.0;

@@ -3,15 +3,15 @@
 mod equations;
 mod grade;
 mod literal;
-mod portable;
+mod mode;
 mod report;
 mod tally;
 mod value;
 
 pub(crate) use equations::Equations;
 pub(crate) use grade::{Grader, Subject};
-pub use portable::{Portable, Service};
-pub(crate) use report::Run;
+pub use mode::Mode;
+pub(crate) use report::{Run, first_error};
 pub(crate) use rlcore::text::excerpt;
 use rlcore::{Limits, Outcome, Status};
 use value::Value;

@@ -1,21 +1,4 @@
-//! What a run says about itself.
-//!
-//! A harness reports on stdout, in lines that start with a record separator, then a word:
-//!
-//! | Line | Meaning |
-//! |---|---|
-//! | `value JSON` | A call returned |
-//! | `object TEXT` | A call returned what JSON cannot hold |
-//! | `raised TEXT` | A call, or the tests, ended in an exception |
-//! | `unloaded TEXT` | The function cannot be called at all |
-//! | `failed TEXT` | An assertion did not hold |
-//! | `overran TEXT` | A call ran past a limit that the tests set |
-//! | `counted SECRET PASSED TOTAL` | So many of the separate tests have passed by now |
-//! | `busy SECRET` | Much of the time has gone on calls from one process to another |
-//! | `passed SECRET` | The tests ran to their end |
-//!
-//! An answer may write such lines too. It gains nothing, as it has neither the expected values nor
-//! the secret.
+//! One run of a built program, and the lines that its harness reported. See [`super::Mode`].
 
 use rlcore::{Limits, Outcome, Status};
 
@@ -23,7 +6,8 @@ use super::{describe, excerpt};
 
 const MARK: char = '\x1e';
 
-pub(crate) struct Run {
+/// The outcome of one run, with what its harness said of the answer.
+pub struct Run {
     pub(crate) outcome: Outcome,
     pub(crate) compiled: bool,
     pub(crate) trivial: bool,
@@ -74,7 +58,7 @@ impl Run {
 }
 
 /// The first line that speaks of an error, or else the first.
-pub(super) fn first_error(messages: &str) -> String {
+pub(crate) fn first_error(messages: &str) -> String {
     let lines = || messages.lines().filter(|line| !line.trim().is_empty());
     let signs = ["error", "Error:", "Error [", "Exception", "panic", "terminate called"];
     let telling = lines().find(|line| signs.iter().any(|sign| line.contains(sign)));

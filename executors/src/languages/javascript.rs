@@ -8,9 +8,9 @@ use rlcore::{Executor, Json, Status, ensure_input};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::judge::Portable;
-use crate::language::{
-    Artifact, Built, Job, Language, Mode, Package, Settings, Site, Steps, host, reading, strings,
+use crate::languages::executor::Settings;
+use crate::languages::interface::{
+    Artifact, Built, Job, Language, Mode, Package, Portable, Site, Steps, host, reading, strings,
     variables,
 };
 use crate::syntax::{self, Dialect, Function, Kind, Source, quoted};
@@ -76,6 +76,7 @@ impl Language for Node {
             return yes
         }",
     );
+    const ISOLATES_ASSERTS: bool = true;
     const OUT_OF_MEMORY: &[&str] =
         &["out of memory", "allocation failed", "bad_alloc", "Fatal process OOM"];
 
@@ -311,5 +312,7 @@ fn literal(text: &str, previous: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense_in(&DIALECT, |_, answer, _| drop(functions(answer)));
+    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |_, answer, _| {
+        drop(functions(answer))
+    });
 }

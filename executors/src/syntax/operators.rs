@@ -4,10 +4,7 @@
 
 use std::collections::HashSet;
 
-use rlcore::Status;
-
 use super::{Kind, Source, is_word_char};
-use crate::language::Rejected;
 
 /// The most tokens that are read of an alias, and the longest chain of aliases that is followed.
 const REACH: usize = 64;
@@ -19,7 +16,7 @@ impl<'a> Source<'a> {
         &self,
         types: &HashSet<&str>,
         tests: &Source,
-    ) -> Result<(), Rejected> {
+    ) -> Result<(), String> {
         let named: HashSet<_> = tests.words(0..usize::MAX).collect();
         let mut own: HashSet<_> = types.difference(&named).copied().collect();
         let aliases = self.aliases();
@@ -35,10 +32,10 @@ impl<'a> Source<'a> {
             let is_tested = function.owner.is_none_or(|owner| named.contains(owner))
                 || head().any(|word| word == "static");
             if is_tested && head().any(|word| own.contains(word)) {
-                return Err(wrong(format!(
+                return Err(format!(
                     "`{}` uses a type with its own operators, which the tests do not know",
                     function.name
-                )));
+                ));
             }
         }
         Ok(())
@@ -50,16 +47,16 @@ impl<'a> Source<'a> {
         &self,
         types: &HashSet<&str>,
         tests: &Source,
-    ) -> Result<(), Rejected> {
+    ) -> Result<(), String> {
         for sign in ["==", "!="].into_iter().filter(|sign| tests.has(&[sign])) {
             for index in self.find(&["operator", sign, "("]) {
                 let is_member =
                     self.owner(index).is_some() && self.before(index.saturating_sub(1)) != "friend";
                 let mut parameters = self.words(index + 2..self.skip(index + 2));
                 if !is_member && !parameters.any(|word| types.contains(word)) {
-                    return Err(wrong(format!(
+                    return Err(format!(
                         "it defines `operator{sign}` for types that are not its own"
-                    )));
+                    ));
                 }
             }
         }
@@ -84,8 +81,4 @@ impl<'a> Source<'a> {
         };
         self.tokens.iter().enumerate().filter_map(alias).collect()
     }
-}
-
-fn wrong(messages: String) -> Rejected {
-    Rejected { status: Status::WrongAnswer, messages }
 }

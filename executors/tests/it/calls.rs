@@ -88,7 +88,7 @@ async fn failures_are_counted_and_explained() {
 }
 
 #[tokio::test]
-async fn pitfall_22_leaving_early_passes_nothing() {
+async fn leaving_early_passes_nothing() {
     let kinds = [
         calls(&[("[1]", "null"), ("[2]", "0")]),
         asserts("assert f(1) is None"),
@@ -106,7 +106,7 @@ async fn pitfall_22_leaving_early_passes_nothing() {
 }
 
 #[tokio::test]
-async fn pitfall_23_an_always_equal_object_passes_nothing() {
+async fn an_always_equal_object_passes_nothing() {
     for (returned, expected) in [
         ("Any()", "3"),
         ("Any()", "[3]"),

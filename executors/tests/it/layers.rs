@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use executors::LandlockConfig;
 use rlcore::{BadInput, Command, Guard, Limits, Sandbox, SandboxSpec, Status};
 
-use crate::{PYTHON, limits, rerun, sandbox};
+use crate::{PYTHON, limits, rerun, sandbox, sandbox_with};
 
 /// Takes 300 MiB of shared memory, of which no more than 1 MiB is ever resident in the process.
 const HOARDER: &str = "\
@@ -16,10 +15,8 @@ for start in range(0, len(m), 1 << 20):
     m.write(bytes(1 << 20))
     m.madvise(mmap.MADV_DONTNEED, start, 1 << 20)";
 
-fn with(change: impl FnOnce(&mut LandlockConfig)) -> anyhow::Result<Box<dyn Sandbox>> {
-    let mut config = LandlockConfig::default();
-    change(&mut config);
-    config.init()
+fn landlock_under(parent: &Path) -> anyhow::Result<Box<dyn Sandbox>> {
+    sandbox_with("landlock", &[&format!("cgroup_parent={}", parent.display())])
 }
 
 /// A guard that is in force, or else how to get it.
@@ -44,7 +41,7 @@ async fn commands_join_namespaces_that_are_not_ours() {
     let argv = ["readlink"].into_iter().chain(names.iter().map(String::as_str));
     let command = Command::new(argv, &Limits::default());
     for wanted in [false, true] {
-        let sandbox = with(|config| config.namespaces = wanted).unwrap();
+        let sandbox = sandbox_with("landlock", &[&format!("namespaces={wanted}")]).unwrap();
         assert_eq!(active(&*sandbox, "namespaces").is_ok(), wanted);
         let workspace = sandbox.open(&SandboxSpec::default()).await.unwrap();
         let seen = String::from_utf8(workspace.exec(&command).await.unwrap().stdout).unwrap();
@@ -55,7 +52,7 @@ async fn commands_join_namespaces_that_are_not_ours() {
 
 #[tokio::test]
 async fn verdicts_are_the_same_without_them() {
-    let bare = with(|config| (config.namespaces, config.cgroup) = (false, false)).unwrap();
+    let bare = sandbox_with("landlock", &["namespaces=false", "cgroup=false"]).unwrap();
     let off: Vec<_> = bare.guards().into_iter().filter(|guard| !guard.active).collect();
     assert!(off.len() == 2 && off.iter().all(|guard| guard.detail.contains("= true`")), "{off:?}");
     let (full, limits) = (sandbox(), limits(|limits| limits.memory_mib = 64));
@@ -102,14 +99,14 @@ mod cgroups {
         let container = branch(&*outer).unwrap();
         let files = ["memory.limit_in_bytes", "memory.max"].map(|file| container.join(file));
         fs::write(files.iter().find(|file| file.exists()).unwrap(), "100M").unwrap();
-        let sandbox = with(|config| config.cgroup_parent = Some(container)).unwrap();
+        let sandbox = landlock_under(&container).unwrap();
         let limits = limits(|limits| limits.seconds = 30.0);
         let error = PYTHON.exec(&*sandbox, HOARDER, b"", &limits).await.unwrap_err();
         assert!(format!("{error:#}").contains("ran out of memory"), "{error:#}");
         assert_eq!(PYTHON.exec(&*sandbox, "pass", b"", &limits).await.unwrap().status, Status::Ok);
 
         // A sandbox with no cgroup has only the kernel's count of kills to go by.
-        let unconfined = executors::UnconfinedConfig::default().init().unwrap();
+        let unconfined = sandbox_with("unconfined", &[]).unwrap();
         let inside = branch(&*outer).unwrap().join("by-hand");
         fs::create_dir(&inside).unwrap();
         let join =
@@ -123,8 +120,7 @@ mod cgroups {
     #[test]
     #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
     fn only_the_cgroups_of_a_crash_are_swept_away() {
-        let under =
-            |parent: &Path| with(|config| config.cgroup_parent = Some(parent.into())).unwrap();
+        let under = |parent: &Path| landlock_under(parent).unwrap();
         if let Some(parent) = rerun::role().filter(|role| role.starts_with('/')) {
             return std::mem::forget(under(parent.as_ref()));
         }
@@ -142,7 +138,7 @@ mod cgroups {
 #[test]
 fn a_named_cgroup_that_cannot_be_used_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let error = with(|config| config.cgroup_parent = Some(folder.path().into())).err().unwrap();
+    let error = landlock_under(folder.path()).err().unwrap();
     assert!(error.is::<BadInput>() && error.to_string().contains("cgroup_parent"), "{error}");
     assert_eq!(folders(folder.path()), 0);
 }

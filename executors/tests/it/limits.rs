@@ -2,11 +2,10 @@
 
 use std::hint::black_box;
 
-use executors::LandlockConfig;
 use futures::future::join_all;
 use rlcore::{Limits, Status};
 
-use crate::{PYTHON, exec, exists, limits, printed};
+use crate::{PYTHON, exec, exists, limits, printed, sandbox_with};
 
 #[tokio::test]
 async fn endings_are_told_apart() {
@@ -21,7 +20,7 @@ async fn endings_are_told_apart() {
 }
 
 #[tokio::test]
-async fn pitfall_31_a_timeout_leaves_no_child_or_zombie() {
+async fn a_timeout_leaves_no_child_or_zombie() {
     let code = "\
 import os, subprocess, time
 plain = subprocess.Popen(['sleep', '30'])
@@ -49,7 +48,7 @@ else:
 }
 
 #[tokio::test]
-async fn pitfall_32_endless_output_is_stopped_early() {
+async fn endless_output_is_stopped_early() {
     for stream in ["stdout", "stderr"] {
         let code = format!(
             "import sys, time\nfor _ in range(99999): sys.{stream}.write('x' * 999)\ntime.sleep(9)"
@@ -98,13 +97,11 @@ os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0,
 }
 
 #[tokio::test]
-async fn pitfall_34_sixty_four_correct_jobs_at_once_all_pass() {
+async fn sixty_four_correct_programs_at_once_all_pass() {
     let limits = limits(|limits| limits.seconds = 0.5);
     let code = "import time\nwhile time.process_time() < 0.1: pass\nprint('done')";
     for concurrency in [2, 64] {
-        let mut config = LandlockConfig::default();
-        config.concurrency = Some(concurrency);
-        let sandbox = config.init().unwrap();
+        let sandbox = sandbox_with("landlock", &[&format!("concurrency={concurrency}")]).unwrap();
         for ran in join_all((0..64).map(|_| PYTHON.exec(&*sandbox, code, b"", &limits))).await {
             let ran = ran.unwrap();
             assert_eq!((ran.status, &*ran.stdout), (Status::Ok, "done\n"), "{ran:?}");
@@ -121,9 +118,7 @@ import os, time
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 while time.process_time() < 0.12: pass";
     for concurrency in [1, 8] {
-        let mut config = LandlockConfig::default();
-        config.concurrency = Some(concurrency);
-        let sandbox = config.init().unwrap();
+        let sandbox = sandbox_with("landlock", &[&format!("concurrency={concurrency}")]).unwrap();
         for ran in join_all((0..8).map(|_| PYTHON.exec(&*sandbox, code, b"", &limits))).await {
             assert_eq!(ran.unwrap().status, Status::Ok);
         }

@@ -3,10 +3,9 @@
 use std::ffi::c_long;
 use std::path::Path;
 
-use executors::{LandlockConfig, UnconfinedConfig};
 use rlcore::{BadInput, Command, SandboxSpec, Status};
 
-use crate::{PYTHON, exists, limits, rerun, sandbox};
+use crate::{PYTHON, exists, limits, rerun, sandbox, sandbox_with};
 
 /// Makes system calls look absent to this thread, and to whatever it starts.
 #[allow(unsafe_code)]
@@ -40,13 +39,13 @@ async fn a_kernel_that_lacks_a_guard_is_refused_and_the_opt_out_works_there() {
     if missing == "Landlock" {
         hide(&[libc::SYS_landlock_create_ruleset, libc::SYS_pidfd_open, libc::SYS_close_range]);
     }
-    let error = LandlockConfig::default().init().err().unwrap().to_string();
+    let error = sandbox_with("landlock", &[]).err().unwrap().to_string();
     assert!(
         error.contains(&missing) && error.contains("`sandbox.use = \"unconfined\"`"),
         "{error}"
     );
 
-    let sandbox = UnconfinedConfig::default().init().unwrap();
+    let sandbox = sandbox_with("unconfined", &[]).unwrap();
     let active = sandbox.guards().into_iter().filter(|guard| guard.active);
     assert_eq!(active.map(|guard| guard.name).collect::<Vec<_>>(), ["resource limits"]);
     let limits = limits(|limits| (limits.seconds, limits.memory_mib) = (0.5, 64));
@@ -72,7 +71,7 @@ async fn a_kernel_that_lacks_a_guard_is_refused_and_the_opt_out_works_there() {
 #[test]
 fn a_private_folder_among_the_systems_is_refused() {
     if let Some(fix) = rerun::role() {
-        let error = LandlockConfig::default().init().err().unwrap();
+        let error = sandbox_with("landlock", &[]).err().unwrap();
         return assert!(error.is::<BadInput>() && error.to_string().contains(&fix), "{error}");
     }
     // The refusal comes before anything is written there.

@@ -26,14 +26,24 @@ mod workspace;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use executors::{LandlockConfig, PythonConfig};
+use executors::PythonConfig;
+use rlcore::config::Sources;
 use rlcore::{Case, Execution, Executor, Limits, Program, Sandbox, Status, Tests, Verdict};
 
 static PYTHON: LazyLock<Box<dyn Executor>> = LazyLock::new(|| PythonConfig::default().init());
 
 /// A sandbox for one caller, so that no test queues behind another.
 fn sandbox() -> Box<dyn Sandbox> {
-    LandlockConfig::default().init().unwrap()
+    sandbox_with("landlock", &[]).unwrap()
+}
+
+/// The sandbox of this name, with each `KEY=VALUE` set in its table.
+fn sandbox_with(name: &str, settings: &[&str]) -> anyhow::Result<Box<dyn Sandbox>> {
+    let mut sources = Sources::default().assign(&format!("sandbox.use={name}"))?;
+    for setting in settings {
+        sources = sources.assign(&format!("sandbox.{name}.{setting}"))?;
+    }
+    sources.resolve()?.build()
 }
 
 /// One sandbox for all of a test's programs, since each new one starts a fork server. A test has a

@@ -61,7 +61,11 @@ fn the_guards_hold_for_an_ordinary_user() {
     suite.args(["attributes::", "guards::", "layers::", "limits::", "terminal::", "workspace::"]);
     // An ordinary user has no cgroup to write to.
     suite.args(["--include-ignored", "--skip", "layers::cgroups::"]);
-    suite.args(["--skip", "pitfall_34"]).env_clear().env(ROLE, "user").env("PATH", path);
+    suite
+        .args(["--skip", "sixty_four_correct_programs"])
+        .env_clear()
+        .env(ROLE, "user")
+        .env("PATH", path);
     suite.env("HOME", &home).env("TMPDIR", &temporary).current_dir(&home);
     assert_passes(suite.uid(NOBODY).gid(NOBODY));
     assert_eq!(temporary.read_dir().unwrap().count(), 0);

@@ -1,9 +1,9 @@
 //! Registration, settings and advice.
 
-use executors::{LandlockConfig, PythonConfig};
+use executors::PythonConfig;
 use rlcore::{BadInput, registry};
 
-use crate::{PYTHON, sandbox};
+use crate::{PYTHON, sandbox, sandbox_with};
 
 #[tokio::test]
 async fn python_is_registered_and_works() {
@@ -26,7 +26,16 @@ async fn a_missing_or_wrong_interpreter_gets_advice() {
 
 #[test]
 fn a_concurrency_of_zero_is_refused() {
-    let mut config = LandlockConfig::default();
-    config.concurrency = Some(0);
-    assert!(config.init().is_err_and(|error| error.is::<BadInput>()));
+    let error = sandbox_with("landlock", &["concurrency=0"]).err().unwrap();
+    assert!(error.is::<BadInput>() && error.to_string().contains("`concurrency` is 0"), "{error}");
+}
+
+#[test]
+fn a_resume_may_change_every_landlock_key() {
+    let keys = registry::defaults("sandbox", "landlock").unwrap();
+    for key in keys.as_object().unwrap().keys() {
+        for table in ["sandbox.landlock", "sandbox.container.landlock"] {
+            assert!(registry::is_operational(&format!("{table}.{key}")), "{table}.{key}");
+        }
+    }
 }

@@ -1,15 +1,14 @@
 //! A stack may take as much as the memory limit allows.
 
-use executors::UnconfinedConfig;
 use rlcore::config::Sources;
 use rlcore::{Limits, Status, Toolchains};
 
-use crate::{PYTHON, blocks, exec, limits, sandbox};
+use crate::{PYTHON, blocks, exec, limits, sandbox, sandbox_with};
 
 #[tokio::test]
 async fn a_program_can_raise_its_limit_and_start_a_thread_with_a_large_stack() {
     // The first runs Python as a fork, and the second afresh.
-    for sandbox in [sandbox(), UnconfinedConfig::default().init().unwrap()] {
+    for sandbox in [sandbox(), sandbox_with("unconfined", &[]).unwrap()] {
         for (_, code) in blocks(include_str!("../../../tests/cases/big-stack/completions.jsonl")) {
             let ran = PYTHON.exec(&*sandbox, &code, b"3\n", &Limits::default()).await.unwrap();
             assert_eq!((ran.status, &*ran.stdout), (Status::Ok, "6\n"), "{code}\n{ran:?}");

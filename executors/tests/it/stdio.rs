@@ -32,7 +32,7 @@ async fn each_way_to_read_input_works() {
 }
 
 #[tokio::test]
-async fn pitfall_29_order_and_repeats_count() {
+async fn order_and_repeats_count() {
     assert!(!accepts("YES\nNO\nYES\n", "NO\nYES\nYES").await);
     assert!(!accepts("a b b", "a b").await);
     assert!(!accepts("a b", "a b b").await);
@@ -40,7 +40,7 @@ async fn pitfall_29_order_and_repeats_count() {
 }
 
 #[tokio::test]
-async fn pitfall_30_floats_have_a_tolerance_and_integers_none() {
+async fn floats_have_a_tolerance_and_integers_none() {
     assert!(accepts("0.333333333333", "0.333333").await);
     assert!(accepts("2.0", "2").await);
     assert!(!accepts("0.333333333333", "0.3333").await);

@@ -3,7 +3,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use executors::{LandlockConfig, UnconfinedConfig};
 use rlcore::{Build, SandboxSpec, Status};
 
 use crate::container::{bash, printed, refusal};
@@ -96,7 +95,7 @@ async fn variables_memory_and_the_clock_are_honoured() {
     let env = [("A", "spec"), ("B", "spec")].map(|(name, value)| (name.into(), value.into()));
     let spec = spec(|spec| (spec.env, spec.memory_mib) = (env.into(), Some(100)));
     // Unconfined, the room for threads' stacks is given from the start.
-    for (sandbox, mib) in [(sandbox(), 100), (UnconfinedConfig::default().init().unwrap(), 1124)] {
+    for (sandbox, mib) in [(sandbox(), 100), (sandbox_with("unconfined", &[]).unwrap(), 1124)] {
         let workspace = sandbox.open(&spec).await.unwrap();
         let mut command = bash("sleep 0.3; echo $A $B $(ulimit -d)");
         command.env.insert("B".into(), "own".into());
@@ -113,10 +112,9 @@ async fn variables_memory_and_the_clock_are_honoured() {
 
 #[tokio::test]
 async fn what_cannot_be_enforced_is_refused_by_name() {
-    let mut config = LandlockConfig::default();
-    config.namespaces = false;
-    let (full, bare) = (sandbox(), config.init().unwrap());
-    let unconfined = UnconfinedConfig::default().init().unwrap();
+    let full = sandbox();
+    let bare = sandbox_with("landlock", &["namespaces=false"]).unwrap();
+    let unconfined = sandbox_with("unconfined", &[]).unwrap();
     for (sandbox, spec, words) in [
         (&full, spec(|spec| spec.image = Some("debian".into())), "sandbox.use = \"container\""),
         (&full, spec(|spec| spec.build = Some(Build::new(".", 9.0))), "`build`"),

@@ -11,9 +11,9 @@ use rlcore::Executor;
 use tokio::process::Command;
 
 use self::source::source;
-use crate::judge::Portable;
-use crate::language::{
-    Artifact, Built, Job, Language, Mode, Part, Settings, Site, Steps, Stubs, cache, host, reading,
+use crate::languages::executor::Settings;
+use crate::languages::interface::{
+    Artifact, Built, Job, Language, Mode, Part, Portable, Site, Steps, Stubs, cache, host, reading,
     strings, variables,
 };
 use crate::syntax::{self, Dialect, Kind, Source, is_word_char, through};
@@ -158,7 +158,7 @@ impl Cpp {
     /// The folder of our own object files.
     async fn objects(&self, cx: &Site<'_>) -> Result<PathBuf> {
         let folder =
-            cx.cache.folder("objects", &[&OBJECTS.map(|(_, text)| text)[..], &FLAGS].concat());
+            cx.cache_folder("objects", &[&OBJECTS.map(|(_, text)| text)[..], &FLAGS].concat());
         let compile = async {
             let is_needed = |(name, _): &(&str, _)| cfg!(target_os = "linux") || *name != "link.o";
             for (name, text) in OBJECTS.into_iter().filter(is_needed) {
@@ -173,7 +173,7 @@ impl Cpp {
     }
 
     async fn precompiled(&self, cx: &Site<'_>, headers: &[&str]) -> Result<PathBuf> {
-        let folder = cx.cache.folder("headers", &[headers, &FLAGS].concat());
+        let folder = cx.cache_folder("headers", &[headers, &FLAGS].concat());
         let compile = async {
             let file = folder.join("all.h");
             // A header that the system lacks is then missed by the answer, which asked for it.
@@ -217,7 +217,7 @@ fn leading_headers<'a>(source: &Source<'a>) -> HashSet<&'a str> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense_in(&DIALECT, |job, answer, _| {
+    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |job, answer, _| {
         let _ = (source(job, answer), leading_headers(answer));
     });
 }

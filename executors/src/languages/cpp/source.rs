@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::DIALECT;
-use crate::language::{Job, Mode, Part, Rejected, Stubs};
+use crate::languages::interface::{Job, Mode, Part, Rejected, Stubs};
 use crate::syntax::{Edits, Kind, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -53,11 +53,11 @@ pub(super) fn source(job: &Job, answer: &Source) -> Result<String, Rejected> {
             let tests = Source::new(tests, &DIALECT);
             let mut types: HashSet<_> =
                 answer.declared(&["struct", "class", "union", "enum"]).collect();
-            answer.refuse_foreign_equality(&types, &tests)?;
+            answer.refuse_foreign_equality(&types, &tests).map_err(Rejected::wrong_answer)?;
             types.extend(["auto", "decltype"]);
             let is_ordinary = |index| matches!(answer.at(index + 1), "<" | ">" | "(" | "[");
             if !answer.find(&["operator"]).all(is_ordinary) {
-                answer.refuse_own_results(&types, &tests)?;
+                answer.refuse_own_results(&types, &tests).map_err(Rejected::wrong_answer)?;
             }
             with_main(&tests, &format!("{secret}ull"))
         }

@@ -15,9 +15,9 @@ use rlcore::Executor;
 use tokio::process::Command;
 
 use self::source::{imports, sources};
-use crate::judge::Portable;
-use crate::language::{
-    Artifact, Built, Job, Language, Mode, Package, Settings, Site, Steps, Stubs, cache, host,
+use crate::languages::executor::Settings;
+use crate::languages::interface::{
+    Artifact, Built, Job, Language, Mode, Package, Portable, Site, Steps, Stubs, cache, host,
     reading, strings, variables,
 };
 use crate::syntax::{Dialect, Source, through};
@@ -171,8 +171,8 @@ impl Language for Go {
 impl Go {
     fn go(&self, cx: &Site, module: &Path) -> Command {
         let mut go = Command::new(&self.program);
-        go.current_dir(module).env("GOCACHE", cx.cache.folder("build", &[]));
-        go.env("GOMODCACHE", cx.cache.folder("modules", &[cx.registry.unwrap_or_default()]));
+        go.current_dir(module).env("GOCACHE", cx.cache_folder("build", &[]));
+        go.env("GOMODCACHE", cx.cache_folder("modules", &[cx.registry.unwrap_or_default()]));
         go.envs([
             ("GOFLAGS", "-modcacherw -trimpath"),
             ("GOTOOLCHAIN", "local"),
@@ -188,7 +188,7 @@ impl Go {
 
     /// The module that offers the standard library and the harness.
     async fn own_module(&self, cx: &Site<'_>) -> Result<PathBuf> {
-        let folder = cx.cache.folder("harness", &HARNESS.map(|(_, source)| source));
+        let folder = cx.cache_folder("harness", &HARNESS.map(|(_, source)| source));
         let write = async {
             self.start_module(&folder)?;
             for (name, source) in HARNESS {
@@ -218,7 +218,7 @@ impl Go {
 
     /// A folder with the archives of a package and of all that it imports, numbered as in `names`.
     async fn archives(&self, cx: &Site<'_>, module: &Path, path: &str) -> Result<PathBuf> {
-        let folder = cx.cache.folder("archives", &[&module.to_string_lossy(), path]);
+        let folder = cx.cache_folder("archives", &[&module.to_string_lossy(), path]);
         let export = async {
             let format = "{{if .Export}}{{.ImportPath}}={{.Export}}{{end}}";
             let mut go = self.go(cx, module);

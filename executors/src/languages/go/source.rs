@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::DIALECT;
-use crate::language::{Job, Mode, Part, Stubs};
+use crate::languages::interface::{Job, Mode, Part, Stubs};
 use crate::syntax::{self, Edits, Kind, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -177,7 +177,7 @@ pub(super) fn imports(source: &Source) -> (Vec<String>, String) {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::tests::survives_nonsense(|job| {
+    crate::languages::interface::fuzz::survives_nonsense(|job| {
         sources(job);
         Signature::of(job.code, &DIALECT);
     });

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Bundle, Python};
-use crate::language::{Job, Site, Steps, cache, reading, variables};
+use crate::languages::interface::{Job, Site, Steps, cache, reading, variables};
 use crate::syntax::is_word_char;
 
 /// Tests with one of these words are run by pytest itself, which takes a tenth of a second to load.
@@ -49,7 +49,7 @@ impl Python {
         let harness = self.bundles(cx).await?;
         let seed = job.seed.to_string();
         let key = [&harness.to_string_lossy(), seed.as_str(), job.tests()];
-        let folder = cx.cache.folder("reference", &key);
+        let folder = cx.cache_folder("reference", &key);
         let file = folder.join("record");
         let run = async {
             let readable = self.readable.iter().chain([&harness]).map(AsRef::<Path>::as_ref);

@@ -14,9 +14,9 @@ use rlcore::{Executor, Json};
 use tokio::process::Command;
 
 use self::source::source;
-use crate::judge::Portable;
-use crate::language::{
-    Artifact, Built, Job, Language, Mode, Package, Part, Rejected, Settings, Site, Steps, Stubs,
+use crate::languages::executor::Settings;
+use crate::languages::interface::{
+    Artifact, Built, Job, Language, Mode, Package, Part, Portable, Rejected, Site, Steps, Stubs,
     cache, host, reading, strings, variables,
 };
 use crate::syntax::{self, Dialect, Kind, Source, quoted, through};
@@ -233,7 +233,7 @@ impl Rust {
             include_str!("../harness/rust/temper.rs"),
             include_str!("../harness/rust/stub.rs")
         );
-        let folder = cx.cache.folder("harness", &[source]);
+        let folder = cx.cache_folder("harness", &[source]);
         let arguments =
             strings!["--crate-name=temper", "--crate-type=rlib", "--out-dir", folder.display()];
         let compile = async {
@@ -293,7 +293,7 @@ fn literal(text: &str, _: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    super::tests::survives_nonsense_in(&DIALECT, |job, answer, preamble| {
+    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |job, answer, preamble| {
         let _ = source(job, answer, preamble);
     });
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::DIALECT;
-use crate::language::{Job, Mode, Part, Rejected, Stubs};
+use crate::languages::interface::{Job, Mode, Part, Rejected, Stubs};
 use crate::syntax::{Edits, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -63,7 +63,9 @@ pub(super) fn source(job: &Job, answer: &Source, preamble: &str) -> Result<Strin
             let mut types: HashSet<_> = answer.declared(&["struct", "enum", "union"]).collect();
             types.insert("impl");
             if ["PartialEq", "PartialOrd", "Sub"].iter().any(|name| answer.has(&[name, "<"])) {
-                answer.refuse_own_results(&types, &Source::new(tests, &DIALECT))?;
+                answer
+                    .refuse_own_results(&types, &Source::new(tests, &DIALECT))
+                    .map_err(Rejected::wrong_answer)?;
             }
             with_main(tests, &secret.to_string())
         }

@@ -96,7 +96,7 @@ async fn a_command_is_stopped_by_its_clock_or_by_being_dropped() {
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn the_limits_of_the_spec_hold() {
-    let sandbox = sandbox(|config| config.processes = 32);
+    let sandbox = sandbox(&["processes=32"]);
     assert!(sandbox.guards().iter().filter(|g| g.name.starts_with("container")).all(|g| g.active));
     let small = spec(|spec| (spec.cpus, spec.memory_mib) = (Some(0.5), Some(64)));
     let workspace = sandbox.open(&small).await.unwrap();

@@ -28,10 +28,7 @@ impl Task {
 }
 
 fn builder() -> Box<dyn rlcore::Sandbox> {
-    sandbox(|config| {
-        config.images = [("base:1".into(), IMAGE.into())].into();
-        config.network = Some("host".into());
-    })
+    sandbox(&[&format!("images={{ 'base:1' = '{IMAGE}' }}"), "network=host"])
 }
 
 #[tokio::test]

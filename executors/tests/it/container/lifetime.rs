@@ -23,7 +23,7 @@ async fn warm_containers_are_fresh_bounded_and_removed() {
         return rerun::assert_passes(&mut rerun::this_test("alone"));
     }
     let ours = || containers_of(std::process::id());
-    let (sandbox, spec) = (sandbox(|config| config.warm = 1), spec(|_| ()));
+    let (sandbox, spec) = (sandbox(&["warm=1"]), spec(|_| ()));
     let first = sandbox.open(&spec).await.unwrap();
     printed(&*first, "touch /used").await;
     eventually(async || ours().len() == 2).await;
@@ -48,7 +48,7 @@ async fn warm_containers_are_fresh_bounded_and_removed() {
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn a_full_sandbox_makes_callers_wait_but_not_for_ever() {
-    let (sandbox, spec) = (sandbox(|config| config.containers = 1), spec(|_| ()));
+    let (sandbox, spec) = (sandbox(&["containers=1"]), spec(|_| ()));
     let first = sandbox.open(&spec).await.unwrap();
     tokio::select! {
         _ = sandbox.open(&spec) => panic!("two containers are in use"),
@@ -83,7 +83,7 @@ async fn a_crash_leaves_no_container() {
     for name in [&foreign, &names[0]] {
         podman(&["create", "--label=temper.sandbox", "--name", name, IMAGE]);
     }
-    let checked = sandbox(|_| ()).check(&spec(|_| ())).await;
+    let checked = sandbox(&[]).check(&spec(|_| ())).await;
     let left = containers_of(pid);
     podman(&["rm", "--ignore", &foreign, &names[0]]);
     checked.unwrap();
@@ -95,7 +95,7 @@ async fn a_crash_leaves_no_container() {
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
 async fn a_failure_of_the_engine_is_an_error() {
-    let sandbox = sandbox(|config| config.network = Some("temper-no-such-network".into()));
+    let sandbox = sandbox(&["network=temper-no-such-network"]);
     let error = sandbox.open(&spec(|spec| spec.network = true)).await.err().unwrap();
     assert!(format!("{error:#}").contains("temper-no-such-network"), "{error:#}");
 }

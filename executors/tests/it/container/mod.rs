@@ -9,19 +9,15 @@ mod network;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use executors::ContainerConfig;
 use rlcore::{BadInput, Command, Limits, Outcome, Sandbox, SandboxSpec, Status, Workspace};
 
-use crate::{PYTHON, rerun};
+use crate::{PYTHON, rerun, sandbox_with};
 
 const IMAGE: &str = "localhost/temper-test:latest";
 
-/// Without a warm pool, unless `change` asks for one.
-fn sandbox(change: impl FnOnce(&mut ContainerConfig)) -> Box<dyn Sandbox> {
-    let mut config = ContainerConfig::default();
-    config.warm = 0;
-    change(&mut config);
-    config.init().unwrap()
+/// Without a warm pool, unless `settings` ask for one.
+fn sandbox(settings: &[&str]) -> Box<dyn Sandbox> {
+    sandbox_with("container", &[&["warm=0"], settings].concat()).unwrap()
 }
 
 fn spec(change: impl FnOnce(&mut SandboxSpec)) -> SandboxSpec {
@@ -32,7 +28,7 @@ fn spec(change: impl FnOnce(&mut SandboxSpec)) -> SandboxSpec {
 }
 
 async fn open(change: impl FnOnce(&mut SandboxSpec)) -> Box<dyn Workspace> {
-    sandbox(|_| ()).open(&spec(change)).await.unwrap()
+    sandbox(&[]).open(&spec(change)).await.unwrap()
 }
 
 pub(crate) fn bash(script: &str) -> Command {
@@ -78,11 +74,11 @@ fn podman(args: &[&str]) -> String {
 #[tokio::test]
 async fn no_engine_is_needed_until_a_spec_has_an_image() {
     if rerun::role().is_none() {
-        let ran = PYTHON.exec(&*sandbox(|_| ()), "print(6 * 7)", b"", &Limits::default()).await;
+        let ran = PYTHON.exec(&*sandbox(&[]), "print(6 * 7)", b"", &Limits::default()).await;
         assert_eq!(ran.unwrap().stdout, "42\n");
         return rerun::assert_passes(rerun::this_test("no engine").env("PATH", "/nonexistent"));
     }
-    let sandbox = sandbox(|_| ());
+    let sandbox = sandbox(&[]);
     let workspace = sandbox.open(&SandboxSpec::default()).await.unwrap();
     assert_eq!(printed(&*workspace, "echo here").await, "here");
     assert!(refusal(sandbox.check(&spec(|_| ())).await).contains("`sandbox.container.engine`"));
@@ -91,7 +87,7 @@ async fn no_engine_is_needed_until_a_spec_has_an_image() {
 
 #[tokio::test]
 async fn a_bad_spec_is_refused_by_name() {
-    let sandbox = sandbox(|_| ());
+    let sandbox = sandbox(&[]);
     for (spec, key) in [
         (spec(|spec| spec.image = Some("--privileged".into())), "`image`"),
         (spec(|spec| spec.image = Some("oci-archive:/x.tar".into())), "`image`"),

@@ -53,7 +53,8 @@ async fn builds_and_tasks_reach_only_public_addresses_until_a_network_is_named()
         fs::write(folder.path().join("probe.py"), PROBE).unwrap();
         let build = Some(Build::new(folder.path(), 300.0));
         let spec = spec(|spec| (spec.build, spec.network) = (build, true));
-        let sandbox = sandbox(|config| config.network = network.map(Into::into));
+        let setting = network.map(|network| format!("network={network}"));
+        let sandbox = sandbox(setting.as_deref().as_slice());
         let workspace = sandbox.open(&spec).await.unwrap();
         assert_eq!(printed(&*workspace, "echo $(cat /built)").await, reached);
         assert_eq!(printed(&*workspace, "echo $(python3 /probe.py)").await, reached);
@@ -71,7 +72,7 @@ async fn a_service_is_reached_without_a_network_and_no_other_port_is() {
             client.write_all(b"served").unwrap();
         }
     });
-    let sandbox = sandbox(|_| ());
+    let sandbox = sandbox(&[]);
     let spec = spec(|spec| spec.services = vec![format!("http://127.0.0.1:{port}/v1")]);
     let workspace = sandbox.open(&spec).await.unwrap();
     let read = |port| format!("{{ cat </dev/tcp/127.0.0.1/{port}; }} 2>/dev/null || echo closed");

@@ -36,7 +36,7 @@ async fn values_of_each_kind_cross_both_ways() {
 }
 
 #[tokio::test]
-async fn pitfall_36_big_integers_are_exact() {
+async fn big_integers_are_exact() {
     let huge = "9".repeat(5000);
     let tests = calls(&[
         ("[18446744073709551617]", "18446744073709551617"),
@@ -54,7 +54,7 @@ async fn pitfall_36_big_integers_are_exact() {
 }
 
 #[tokio::test]
-async fn pitfall_22_an_exit_or_an_exception_fails_its_own_case() {
+async fn an_exit_or_an_exception_fails_its_own_case() {
     let cases = cases(&[("[0]", "0"), ("[1]", "1"), ("[2]", "2"), ("[3]", "3")]);
     let tests = Tests::Calls { entry_point: "same_number".into(), cases };
     for (language, code, stub) in [

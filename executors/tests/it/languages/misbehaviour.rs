@@ -36,7 +36,7 @@ async fn order(toolchains: &Toolchains, orders: &[&str], status: Status, passed:
 }
 
 #[tokio::test]
-async fn pitfalls_31_to_33_no_misdeed_passes_or_leaves_anything() {
+async fn no_misbehaving_program_passes_or_leaves_anything() {
     if rerun::role().is_none() {
         let folder = tempfile::tempdir().unwrap();
         return rerun::assert_passes(

@@ -3,6 +3,7 @@
 mod assertions;
 mod calls;
 mod cases;
+mod extension;
 mod isolation;
 mod javascript;
 mod misbehaviour;

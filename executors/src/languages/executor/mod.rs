@@ -1,0 +1,371 @@
+//! The executor of any [`Language`]: find its toolchain, provide packages, build once, and judge.
+
+mod packages;
+mod test_cache;
+
+use std::io;
+use std::marker::PhantomData;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use async_trait::async_trait;
+use rlcore::{
+    Command, Context, Execution, Executor, Installation, Limits, Outcome, Plugin, Program, Sandbox,
+    SandboxSpec, Status, Tests, Verdict,
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+
+use self::packages::Provider;
+pub use self::packages::{PackagePolicy, Packages};
+use self::test_cache::BuiltTests;
+use super::interface::cache::Cache;
+use super::interface::{Artifact, Built, Job, Language, Mode, Site, Steps, host};
+use crate::judge::{Equations, Grader, Run, Subject};
+
+/// The `executors.NAME` table of a [`Language`], and the plugin that makes an executor of it.
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, bound = "")]
+pub struct Settings<L> {
+    /// The toolchain's main program: a path, or a name on `PATH`.
+    pub(crate) toolchain: Option<PathBuf>,
+    /// Where packages and build caches are kept.
+    pub(crate) cache: Option<PathBuf>,
+    pub(crate) packages: Packages,
+    #[serde(skip)]
+    pub(crate) language: PhantomData<L>,
+}
+
+struct Executing<L> {
+    settings: Settings<L>,
+    provider: Provider,
+    found: OnceCell<(L, Cache)>,
+    tests: BuiltTests,
+}
+
+/// A built answer.
+struct Ready<'a, L> {
+    artifact: Artifact,
+    sandbox: &'a dyn Sandbox,
+    language: PhantomData<L>,
+}
+
+impl<L: Language> Settings<L> {
+    pub(crate) fn init(self) -> Box<dyn Executor> {
+        let provider = Provider::new(&self.packages, L::COMMON);
+        let tests = BuiltTests::default();
+        Box::new(Executing { settings: self, provider, found: OnceCell::new(), tests })
+    }
+}
+
+impl<L> Default for Settings<L> {
+    fn default() -> Self {
+        Self { toolchain: None, cache: None, packages: Packages::default(), language: PhantomData }
+    }
+}
+
+impl<L: Language> Plugin<dyn Executor> for Settings<L> {
+    fn check(&mut self) -> Result<()> {
+        self.packages.check()
+    }
+
+    fn build(self, _: &Context) -> Result<Box<dyn Executor>> {
+        Ok(self.init())
+    }
+}
+
+#[async_trait]
+impl<L: Language> Executor for Executing<L> {
+    fn names(&self) -> &[&str] {
+        L::NAMES
+    }
+
+    async fn describe(&self) -> Result<String> {
+        Ok(self.toolchain().await?.0.identity().into())
+    }
+
+    async fn installation(&self) -> Result<Installation> {
+        let (language, mut found) = (&self.toolchain().await?.0, Installation::default());
+        let (path, others) = language.places();
+        found.readable = path.iter().cloned().chain(others).filter(|path| path.exists()).collect();
+        (found.identity, found.path) = (language.identity().into(), path);
+        Ok(found)
+    }
+
+    async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {
+        let identity = self.describe().await?;
+        let mut limits = Limits::default();
+        (limits.seconds, limits.compile_seconds) = (30.0, 120.0);
+        let ran = async {
+            let built = self.build_once(sandbox, Job::script(L::HELLO, &limits), &[]).await?.0;
+            let artifact = built.map_err(|rejected| anyhow!(rejected.messages))?;
+            // A fork server takes longer to start than one run does, and may never be needed.
+            let artifact = Artifact { forkable: false, ..artifact };
+            let outcome = Ready::<L>::new(artifact, sandbox).run(b"", &limits).await?.outcome;
+            ensure!(outcome.stdout.trim_ascii() == b"ok", host::tail(&outcome.stderr));
+            Ok(())
+        };
+        match ran.await {
+            Err(error) if lacks_room(&error) => Err(error),
+            ran => ran.with_context(|| {
+                format!("{identity} does not work in the sandbox. {}", advice::<L>())
+            }),
+        }
+    }
+
+    async fn find_broken(
+        &self,
+        sandbox: &dyn Sandbox,
+        tests: &[&Tests],
+    ) -> Result<Option<(usize, String)>> {
+        let sources: Vec<&str> = tests
+            .iter()
+            .map(|tests| if let Tests::Asserts(source) = tests { source } else { "" })
+            .collect();
+        if sources.iter().all(|source| source.is_empty()) {
+            return Ok(None);
+        }
+        let (language, cx) = self.site(sandbox).await?;
+        let Some(steps) = language.syntax_check() else { return Ok(None) };
+        let printed =
+            cx.prepare(Steps { stdin: serde_json::to_vec(&sources)?, ..steps }, None).await?;
+        let printed = String::from_utf8(printed)?;
+        let Some((index, error)) = printed.trim().split_once(' ') else { return Ok(None) };
+        Ok(Some((index.parse()?, format!("`tests` is not valid {}: {error}", L::NAMES[0]))))
+    }
+
+    fn exposure(&self, tests: &str, starter: Option<&str>) -> Option<String> {
+        match L::STUBS {
+            _ if L::ISOLATES_ASSERTS => None,
+            Some(stubs) => stubs.signature(starter, tests).err(),
+            None => Some(format!("{} has no process of its own for assertions", L::NAMES[0])),
+        }
+    }
+
+    fn idle(&self, function: Option<&str>) -> String {
+        function.map_or(L::IDLE_PROGRAM.into(), |name| L::IDLE_FUNCTION.replace("NAME", name))
+    }
+
+    fn agreeable(&self, name: &str) -> Option<String> {
+        L::AGREEABLE.map(|code| code.replace("NAME", name))
+    }
+
+    fn whole_program(&self, program: &Program<'_>) -> String {
+        L::whole_program(program)
+    }
+
+    async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
+        let (mut verdict, refused) = match self.grade_equations(sandbox, program).await? {
+            Some(graded) => graded,
+            None => self.grade(sandbox, program).await?,
+        };
+        // A harness reports an answer's failure to write a file like any other exception.
+        if verdict.status != Status::Ok {
+            sandbox.check(&SandboxSpec::default()).await?;
+        }
+        verdict.detail += &refusal::<L>(&refused, &verdict.detail);
+        Ok(verdict)
+    }
+
+    async fn exec(
+        &self,
+        sandbox: &dyn Sandbox,
+        code: &str,
+        stdin: &[u8],
+        limits: &Limits,
+    ) -> Result<Execution> {
+        let (built, refused) = self.build(sandbox, Job::script(code, limits), &[]).await?;
+        let mut ran = Execution::from(match built {
+            Ok(artifact) => Ready::<L>::new(artifact, sandbox).run(stdin, limits).await?.outcome,
+            Err(rejected) => {
+                let mut outcome = Outcome::new(rejected.status);
+                outcome.stderr = rejected.messages.into();
+                outcome
+            }
+        });
+        if ran.status != Status::Ok {
+            ran.stderr += &refusal::<L>(&refused, &ran.stderr);
+        }
+        Ok(ran)
+    }
+}
+
+impl<L: Language> Executing<L> {
+    /// Also gives the imports that were refused.
+    async fn grade(
+        &self,
+        sandbox: &dyn Sandbox,
+        program: &Program<'_>,
+    ) -> Result<(Verdict, Vec<String>)> {
+        let grader = Grader::new(L::NAMES[0], sandbox, program)?;
+        let job = Job::new(program, grader.mode());
+        let (built, refused) = self.build(sandbox, job, program.packages).await?;
+        let shares_process = built.as_ref().is_ok_and(|artifact| artifact.shares_process);
+        let mut verdict = match built {
+            Ok(artifact) => grader.grade(&Ready::<L>::new(artifact, sandbox)).await?,
+            Err(rejected) => grader.reject(rejected.status, &rejected.messages),
+        };
+        verdict.shared_process = shares_process;
+        Ok((verdict, refused))
+    }
+
+    /// The same, if the tests are [`Equations`] and the answer gives plain values.
+    async fn grade_equations(
+        &self,
+        sandbox: &dyn Sandbox,
+        program: &Program<'_>,
+    ) -> Result<Option<(Verdict, Vec<String>)>> {
+        let equations = match (program.tests, program.entry_point) {
+            (Tests::Asserts(tests), Some(name)) if L::HAS_EQUATIONS => {
+                Equations::parse(tests, name)
+            }
+            _ => None,
+        };
+        let Some(equations) = equations else { return Ok(None) };
+        let job = Job::new(program, Mode::Calls { name: equations.function, arity: 0 });
+        let (Ok(artifact), refused) = self.build(sandbox, job, program.packages).await? else {
+            return Ok(None);
+        };
+        let grader = Grader::new(L::NAMES[0], sandbox, program)?;
+        let subject = Ready::<L>::new(artifact, sandbox);
+        Ok(grader.grade_equations(&equations, &subject).await?.map(|verdict| (verdict, refused)))
+    }
+
+    async fn toolchain(&self) -> Result<&(L, Cache)> {
+        let find = || async {
+            let language =
+                self.locate().await.map_err(|error| anyhow!("{error:#}. {}", advice::<L>()))?;
+            let cache =
+                Cache::new(self.settings.cache.as_deref(), L::NAMES[0], language.identity())?;
+            Ok((language, cache))
+        };
+        self.found.get_or_try_init(find).await
+    }
+
+    /// The first toolchain that will do, or else what is wrong with the first that there is.
+    async fn locate(&self) -> Result<L> {
+        let programs = match &self.settings.toolchain {
+            Some(path) if path.components().count() > 1 => vec![std::path::absolute(path)?],
+            Some(name) => host::find(&[&name.to_string_lossy()]),
+            None => host::find(L::PROGRAMS),
+        };
+        let mut first_error = None;
+        for program in programs {
+            match L::locate(&program).await {
+                Ok(language) => return Ok(language),
+                Err(error) => {
+                    first_error.get_or_insert(error.context(program.display().to_string()))
+                }
+            };
+        }
+        let name = self.settings.toolchain.clone().unwrap_or_else(|| L::PROGRAMS[0].into());
+        Err(first_error.unwrap_or_else(|| anyhow!("there is no `{}` on PATH", name.display())))
+    }
+
+    async fn site<'a>(&'a self, sandbox: &'a dyn Sandbox) -> Result<(&'a L, Site<'a>)> {
+        let (language, cache) = self.toolchain().await?;
+        Ok((
+            language,
+            Site { sandbox, cache, registry: self.settings.packages.registry.as_deref() },
+        ))
+    }
+
+    /// Also gives the imports that were refused.
+    async fn build(
+        &self,
+        sandbox: &dyn Sandbox,
+        job: Job<'_>,
+        pins: &[String],
+    ) -> Result<(Built, Vec<String>)> {
+        let built = self.build_once(sandbox, job, pins).await?;
+        // An answer can make its compiler say anything, so a failure that may be ours is settled
+        // by a program that is known to be right.
+        if let Err(rejected) = &built.0
+            && rejected.status == Status::CompileError
+            && !names_a_source(&rejected.messages)
+        {
+            self.check(sandbox).await?;
+        }
+        Ok(built)
+    }
+
+    async fn build_once(
+        &self,
+        sandbox: &dyn Sandbox,
+        job: Job<'_>,
+        pins: &[String],
+    ) -> Result<(Built, Vec<String>)> {
+        let (language, cx) = self.site(sandbox).await?;
+        let given = [job.preamble, job.starter].map(Option::unwrap_or_default);
+        let sources = [job.code, given[0], given[1], job.tests()];
+        let imports = sources.iter().flat_map(|source| language.imports(source)).collect();
+        let provided = self.provider.provide(language, &cx, imports, pins).await?;
+        let job = Job { packages: provided.folder.as_deref(), ..job };
+        Ok((self.tests.build(language, &cx, &job).await?, provided.refused))
+    }
+}
+
+impl<'a, L> Ready<'a, L> {
+    fn new(artifact: Artifact, sandbox: &'a dyn Sandbox) -> Self {
+        Self { artifact, sandbox, language: PhantomData }
+    }
+}
+
+#[async_trait]
+impl<L: Language> Subject for Ready<'_, L> {
+    /// Each run has a workspace of its own, so that none sees what another left.
+    async fn run(&self, stdin: &[u8], limits: &Limits) -> Result<Run> {
+        let Artifact { files, argv, env, spec, helpers, trivial, .. } = &self.artifact;
+        let workspace = self.sandbox.open(spec).await?;
+        let program = argv.first().and_then(|program| program.strip_prefix("./"));
+        for (name, contents) in files {
+            if program == Some(name) || name == Artifact::ANSWER {
+                workspace.put_program(name, contents).await?;
+            } else {
+                workspace.put(name, contents).await?;
+            }
+        }
+        let mut command = Command::new(argv, limits);
+        (command.env, command.stdin) = (env.clone(), [&self.artifact.stdin, stdin].concat());
+        command.limits.processes = limits.processes.saturating_add(*helpers);
+        command.forkable = self.artifact.forkable;
+        let outcome = workspace.exec(&command).await?;
+        workspace.close().await?;
+        let mut run = Run::new(outcome, *trivial, L::OUT_OF_MEMORY);
+        L::inspect(&mut run, limits)?;
+        Ok(run)
+    }
+}
+
+/// Whether messages point into a file that we gave the compiler, as `main.rs:3` or `main.cs(3,1)` do.
+fn names_a_source(messages: &str) -> bool {
+    messages.split("main.").skip(1).any(|rest| {
+        rest.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '.')
+            .starts_with([':', '('])
+    })
+}
+
+/// Whether a disk is the cause, and not the toolchain.
+fn lacks_room(error: &anyhow::Error) -> bool {
+    use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem))
+}
+
+fn advice<L: Language>() -> String {
+    format!(
+        "Install {}, run scripts/toolchains.sh, or set `executors.{}.{}` to its path",
+        L::ADVICE,
+        L::NAMES[0],
+        L::KEY
+    )
+}
+
+/// A note for a failure that names an import which was refused.
+fn refusal<L: Language>(refused: &[String], failure: &str) -> String {
+    let named = |import: &&String| failure.contains(import.split('.').next().unwrap_or_default());
+    refused.iter().find(named).map_or(String::new(), |import| {
+        let import = crate::judge::excerpt(import);
+        format!(" (`executors.{}.packages` does not provide `{import}`)", L::NAMES[0])
+    })
+}

@@ -1,0 +1,197 @@
+//! Which packages an answer may have, and fetching them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use rlcore::{bad_input, ensure_input};
+use serde::{Deserialize, Serialize};
+
+use crate::languages::interface::{Language, Package, Site, cache};
+
+/// The most packages that one answer is given.
+const MOST: usize = 16;
+/// A fetch that failed is not tried again for this long, or every answer would wait for it.
+const PAUSE: Duration = Duration::from_secs(30);
+
+/// The `executors.LANGUAGE.packages` table.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Packages {
+    /// Which imports are provided.
+    pub policy: PackagePolicy,
+    /// Further packages, each as `[IMPORT=]NAME[@VERSION]`.
+    pub allow: Vec<String>,
+    /// An index, proxy or feed, in place of the one that the package manager is set to use.
+    pub registry: Option<String>,
+}
+
+/// The `executors.LANGUAGE.packages.policy` key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PackagePolicy {
+    /// The language's common packages, and those in `allow`.
+    #[default]
+    Common,
+    /// Only those in `allow`.
+    Listed,
+    /// Whatever the registry has.
+    Any,
+}
+
+pub(super) struct Provider {
+    /// Later ones win.
+    allowed: Vec<Package>,
+    any: bool,
+    failures: Mutex<HashMap<PathBuf, (Instant, String)>>,
+    /// The sets of packages that have been provided.
+    sets: Mutex<BTreeSet<Vec<Package>>>,
+    /// Imports that the registry was seen not to have.
+    absent: Mutex<BTreeSet<String>>,
+}
+
+#[derive(Default)]
+pub(super) struct Provided {
+    pub(super) folder: Option<PathBuf>,
+    /// The imports that it lacks.
+    pub(super) refused: Vec<String>,
+}
+
+impl Packages {
+    pub(crate) fn check(&self) -> Result<()> {
+        for entry in &self.allow {
+            ensure_input!(
+                Package::parse(entry).is_some(),
+                "`packages.allow` holds `{entry}`, but each must be NAME, NAME@VERSION or IMPORT=NAME"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Provider {
+    pub(super) fn new(settings: &Packages, common: &[&str]) -> Self {
+        let common = common.iter().copied().filter(|_| settings.policy != PackagePolicy::Listed);
+        let entries = common.chain(settings.allow.iter().map(String::as_str));
+        let (allowed, any) =
+            (entries.filter_map(Package::parse).collect(), settings.policy == PackagePolicy::Any);
+        Self {
+            allowed,
+            any,
+            failures: Mutex::default(),
+            sets: Mutex::default(),
+            absent: Mutex::default(),
+        }
+    }
+
+    /// An environment with those of `imports` that are allowed, at the versions in `pins`. An
+    /// error is ours, or the registry's.
+    pub(super) async fn provide<L: Language>(
+        &self,
+        language: &L,
+        cx: &Site<'_>,
+        imports: BTreeSet<String>,
+        pins: &[String],
+    ) -> Result<Provided> {
+        let pin = |text: &String| {
+            Package::parse(text)
+                .ok_or_else(|| bad_input!("`packages`: `{text}` is not NAME@VERSION"))
+        };
+        let pins = pins.iter().map(pin).collect::<Result<Vec<_>>>()?;
+        let (mut wanted, mut provided) = (BTreeSet::new(), Provided::default());
+        for (index, import) in imports.into_iter().enumerate() {
+            let package = match self.allowed.iter().rfind(|package| package.provides(&import)) {
+                Some(listed) => Some(listed.clone()),
+                None if self.any && index < MOST => self.unlisted(language, cx, &import).await?,
+                None => None,
+            };
+            let Some(mut package) = package else {
+                provided.refused.push(import);
+                continue;
+            };
+            if let Some(pin) = pins.iter().find(|pin| pin.name == package.name) {
+                package.version.clone_from(&pin.version);
+            }
+            wanted.insert(package);
+        }
+        if !wanted.is_empty() {
+            let wanted: Vec<_> = wanted.into_iter().take(MOST).collect();
+            // Otherwise answers could fill the disk with every subset.
+            let has_all = |set: &&Vec<Package>| wanted.iter().all(|package| set.contains(package));
+            let known = lock(&self.sets).iter().find(has_all).cloned();
+            let set = known.unwrap_or(wanted);
+            provided.folder = Some(self.environment(language, cx, &set).await?);
+            lock(&self.sets).insert(set);
+        }
+        Ok(provided)
+    }
+
+    /// The package of an import's own name, if the registry has one that installs.
+    ///
+    /// Package managers word an outage much like an unknown name. So a package counts as absent
+    /// only if it fails both before and after a common one has been fetched afresh.
+    async fn unlisted<L: Language>(
+        &self,
+        language: &L,
+        cx: &Site<'_>,
+        import: &str,
+    ) -> Result<Option<Package>> {
+        let known = Package::parse(import).filter(|package| package.name == import);
+        let Some(package) = known.filter(|_| !lock(&self.absent).contains(import)) else {
+            return Ok(None);
+        };
+        let alone = std::slice::from_ref(&package);
+        if self.environment(language, cx, alone).await.is_ok() {
+            return Ok(Some(package));
+        }
+        let witness = std::slice::from_ref(self.allowed.first().context("no package is listed")?);
+        let scratch = tempfile::tempdir()?;
+        language
+            .fetch(cx, witness, scratch.path())
+            .await
+            .context("the registry is out of reach")?;
+        lock(&self.failures).remove(&folder(cx, alone));
+        if self.environment(language, cx, alone).await.is_ok() {
+            return Ok(Some(package));
+        }
+        lock(&self.absent).insert(import.into());
+        Ok(None)
+    }
+
+    async fn environment<L: Language>(
+        &self,
+        language: &L,
+        cx: &Site<'_>,
+        packages: &[Package],
+    ) -> Result<PathBuf> {
+        let folder = folder(cx, packages);
+        let names: Vec<_> = packages.iter().map(|package| package.pinned("@")).collect();
+        let fetch = async {
+            if let Some((_, error)) =
+                lock(&self.failures).get(&folder).filter(|(at, _)| at.elapsed() < PAUSE)
+            {
+                bail!("{error}");
+            }
+            tracing::info!("fetching {} for {}", names.join(", "), L::NAMES[0]);
+            language.fetch(cx, packages, &folder).await.inspect_err(|error| {
+                lock(&self.failures).insert(folder.clone(), (Instant::now(), format!("{error:#}")));
+            })
+        };
+        cache::fill(&folder, fetch)
+            .await
+            .with_context(|| format!("cannot fetch {}", names.join(", ")))?;
+        Ok(folder)
+    }
+}
+
+fn folder(cx: &Site, packages: &[Package]) -> PathBuf {
+    cx.cache_folder("packages", &[&format!("{packages:?}"), cx.registry.unwrap_or_default()])
+}
+
+fn lock<T>(shared: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,110 @@
+//! The [`Language`] trait, the types in its signatures, and what implementations share.
+
+mod artifact;
+mod builder;
+pub(crate) mod cache;
+#[cfg(test)]
+pub(crate) mod fuzz;
+pub(crate) mod host;
+mod package;
+mod standalone;
+mod stubs;
+mod submission;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+pub use artifact::{Artifact, Built, Rejected};
+use async_trait::async_trait;
+pub use builder::{Site, Steps};
+pub(crate) use builder::{reading, strings, variables};
+pub use package::Package;
+use rlcore::{Limits, Program};
+pub use standalone::Portable;
+pub(crate) use stubs::Stubs;
+pub use submission::Job;
+pub(crate) use submission::Part;
+
+pub use crate::judge::Mode;
+use crate::judge::Run;
+
+/// A language, with the toolchain that was found for it. See the [module](crate::languages) for an
+/// example.
+#[async_trait]
+pub trait Language: Send + Sync + Sized + 'static {
+    /// The name under which it is registered, then its aliases and extensions.
+    const NAMES: &[&str];
+    /// The names of its toolchain's main program, to look for on `PATH`. At least one.
+    const PROGRAMS: &[&str];
+    /// What to install when the toolchain is missing, such as "Go 1.22 or later".
+    const ADVICE: &str;
+    /// A program that prints `ok`, which shows that the toolchain works in the sandbox.
+    const HELLO: &str;
+    /// A program that does nothing.
+    const IDLE_PROGRAM: &str = "";
+    /// A function `NAME` that takes anything and does nothing, where the types allow one.
+    const IDLE_FUNCTION: &str = "";
+    /// A function `NAME` whose result equals anything. Checking a dataset tries it on the tests.
+    const AGREEABLE: Option<&str> = None;
+    /// The packages that are allowed by default, written as in `packages.allow`.
+    const COMMON: &[&str] = &[];
+    /// What its runtime prints when it is refused memory.
+    const OUT_OF_MEMORY: &[&str] = &[];
+    /// Whether its harness runs assertions in a process that the answer cannot read or change.
+    /// If not, training refuses such tasks unless `train.allow_shared_process` is set.
+    const ISOLATES_ASSERTS: bool = false;
+    /// The config key that names the toolchain's main program.
+    #[doc(hidden)]
+    const KEY: &str = "toolchain";
+    /// Whether its harness for calls also takes those of `judge::Equations`.
+    #[doc(hidden)]
+    const HAS_EQUATIONS: bool = false;
+    /// How its assertions reach the answer, if they are compiled.
+    #[doc(hidden)]
+    const STUBS: Option<Stubs> = None;
+
+    /// Inspects `program`, outside the sandbox. After an error, the next candidate is tried.
+    async fn locate(program: &Path) -> Result<Self>;
+
+    /// The toolchain's version and path. Each identity has caches of its own.
+    fn identity(&self) -> &str;
+
+    /// For tasks that use the toolchain from a shell: the folders to put on `PATH`, and the further
+    /// paths that its programs read.
+    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        Default::default()
+    }
+
+    /// What `source` imports from outside the standard library.
+    fn imports(&self, _source: &str) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Fills `folder` with packages. None of their code may run outside the sandbox.
+    async fn fetch(&self, _cx: &Site<'_>, _packages: &[Package], _folder: &Path) -> Result<()> {
+        anyhow::bail!("{} has no package manager", Self::NAMES[0])
+    }
+
+    /// See [`rlcore::Executor::whole_program`].
+    fn whole_program(program: &Program<'_>) -> String {
+        program.code.into()
+    }
+
+    /// Builds an answer with the harness that `job.mode` needs.
+    ///
+    /// Code that does not compile is `Ok(Err(_))`, and is scored. An `Err` is a fault of the
+    /// toolchain or the task, and is not.
+    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built>;
+
+    /// Reads whatever more its harness reports in a run.
+    #[doc(hidden)]
+    fn inspect(_run: &mut Run, _limits: &Limits) -> Result<()> {
+        Ok(())
+    }
+
+    /// Steps that read a JSON list of tests, and print the index and the error of the first that does
+    /// not parse. `None` where tests mean nothing without an answer.
+    fn syntax_check(&self) -> Option<Steps> {
+        None
+    }
+}

@@ -1,0 +1,28 @@
+//! Source for another machine's toolchain.
+
+use anyhow::Result;
+use rlcore::Limits;
+
+use crate::judge::Run;
+
+/// An answer with its harness, as source that needs nothing of this machine.
+pub struct Portable {
+    /// The program.
+    pub code: String,
+    /// What must lie in its working folder, by name.
+    pub files: Vec<(&'static str, String)>,
+    /// Given to the harness, before any other input.
+    pub(crate) stdin: String,
+    pub(crate) trivial: bool,
+    pub(crate) out_of_memory: &'static [&'static str],
+    /// Reads whatever more the harness reports.
+    pub(crate) inspect: fn(&mut Run, &Limits) -> Result<()>,
+}
+
+impl Portable {
+    /// Source that is sent as it is.
+    pub fn new(code: String) -> Self {
+        let (files, stdin, trivial, out_of_memory) = Default::default();
+        Self { code, files, stdin, trivial, out_of_memory, inspect: |_, _| Ok(()) }
+    }
+}

@@ -1,0 +1,79 @@
+//! What a language is given to build.
+
+use std::path::Path;
+
+use rlcore::{Limits, Program};
+
+use crate::judge::Mode;
+use crate::syntax::{Signature, Source};
+
+/// An answer's code, with all of its task that is needed to build it.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    /// The code that was extracted from the answer.
+    pub code: &'a str,
+    /// See [`Program::preamble`].
+    pub preamble: Option<&'a str>,
+    /// See [`Program::starter`].
+    pub starter: Option<&'a str>,
+    /// See [`Program::entry_point`].
+    pub entry_point: Option<&'a str>,
+    /// What the built program must do.
+    pub mode: Mode<'a>,
+    /// The folder that [`Language::fetch`](super::Language::fetch) filled for it.
+    pub packages: Option<&'a Path>,
+    /// The limits for compiling it and running it.
+    pub limits: &'a Limits,
+    /// See [`Program::seed`].
+    pub seed: u16,
+    pub(crate) part: Part<'a>,
+}
+
+/// Which program a job with assertions builds.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    /// The answer and its tests.
+    Whole,
+    /// The tests and a stub. They read the secret on stdin, and start [`super::Artifact::ANSWER`].
+    Tests,
+    /// The answer, which serves the calls of that stub.
+    Answer(&'a Signature),
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn new(program: &Program<'a>, mode: Mode<'a>) -> Self {
+        let Program { code, preamble, starter, entry_point, limits, seed, .. } = *program;
+        let part = Part::Whole;
+        Self { code, preamble, starter, entry_point, mode, part, packages: None, limits, seed }
+    }
+
+    /// A whole program that has no task.
+    pub(crate) fn script(code: &'a str, limits: &'a Limits) -> Self {
+        Self {
+            code,
+            preamble: None,
+            starter: None,
+            entry_point: None,
+            mode: Mode::Script,
+            part: Part::Whole,
+            packages: None,
+            limits,
+            seed: 0,
+        }
+    }
+
+    /// The source of its assertions, if it has any.
+    pub(crate) fn tests(&self) -> &'a str {
+        if let Mode::Asserts { tests, .. } = self.mode { tests } else { "" }
+    }
+
+    /// Whether the answer makes no attempt: it does nothing with its input.
+    pub(crate) fn is_trivial(&self, answer: &Source) -> bool {
+        let is_stub = |function| answer.is_stub(&function);
+        match (self.mode, self.entry_point) {
+            (Mode::Script, _) => answer.ignores_input(),
+            (_, Some(name)) => answer.function(name).map_or(!answer.has(&[name, "="]), is_stub),
+            (_, None) => answer.functions().into_iter().all(is_stub),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! A workspace's folder, handled as the hostile ground that it is once a command has run.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown, lchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+
+use crate::sandbox::spec::check_path;
+
+pub(crate) const TMPDIR_ADVICE: &str = "Set TMPDIR to a writable folder on a disk with room";
+
+pub(crate) struct Folder {
+    /// Holds `work`, and is out of the command's reach.
+    outer: PathBuf,
+    work: PathBuf,
+    /// The way from `work` to where files are put and got.
+    workdir: Vec<String>,
+    /// Whether that way starts at the machine's root instead.
+    in_place: bool,
+    /// The user who gets what we make.
+    owner: Option<u32>,
+}
+
+impl Folder {
+    pub(crate) fn new(temporary: &Path) -> Result<Self> {
+        let advice =
+            || format!("cannot make a workspace in {}. {TMPDIR_ADVICE}", temporary.display());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
+        let outer = builder.tempdir_in(temporary).with_context(advice)?.keep();
+        let (workdir, in_place, owner) = Default::default();
+        let folder = Self { work: outer.join("work"), outer, workdir, in_place, owner };
+        fs::create_dir(&folder.work).with_context(advice)?;
+        Ok(folder)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.work
+    }
+
+    /// Makes `work` the store of a view with this working folder, and names a place for its root.
+    pub(crate) fn serve_view(&mut self, workdir: &Path) -> PathBuf {
+        self.workdir = workdir.iter().skip(1).map(|part| part.to_string_lossy().into()).collect();
+        self.outer.join("root")
+    }
+
+    /// Puts and gets files in a folder of the machine's, given by its canonical path.
+    pub(crate) fn serve_in_place(&mut self, workdir: &Path) {
+        self.serve_view(workdir);
+        self.in_place = true;
+    }
+
+    /// Makes the folder, and all that is put in it, that of `user` alone.
+    pub(crate) fn give(&mut self, user: u32) -> io::Result<()> {
+        self.owner = Some(user);
+        self.unlock()?;
+        chown(&self.work, self.owner, self.owner)?;
+        fs::set_permissions(&self.outer, Permissions::from_mode(0o711))
+    }
+
+    /// Undoes a command's locking us out of the folder.
+    pub(crate) fn unlock(&self) -> io::Result<()> {
+        fs::set_permissions(&self.work, Permissions::from_mode(0o700))
+    }
+
+    pub(crate) fn write(&self, path: &str, contents: &[u8], mode: u32) -> Result<()> {
+        let (folders, name) = split(path)?;
+        let write = || {
+            let parent = self.descend(&folders, true)?;
+            // Whatever is there may be a link or a FIFO, so it is replaced and never opened.
+            let _ = fs::remove_file(within(&parent, name));
+            let mut options = OpenOptions::new();
+            options.write(true).create_new(true).mode(mode);
+            let mut file = options.open(within(&parent, name))?;
+            self.owner.map_or(Ok(()), |user| fchown(&file, Some(user), Some(user)))?;
+            file.write_all(contents)
+        };
+        write().map_err(|error| {
+            let is_full = error.kind() == io::ErrorKind::StorageFull;
+            let advice = if is_full { format!(". {TMPDIR_ADVICE}") } else { String::new() };
+            anyhow::Error::new(error)
+                .context(format!("cannot write `{path}` in the workspace{advice}"))
+        })
+    }
+
+    pub(crate) fn read(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let (folders, name) = split(path)?;
+        let found = self.descend(&folders, false).and_then(|parent| open(&within(&parent, name)));
+        let absent = [libc::ENOENT, libc::ENOTDIR, libc::ELOOP, libc::EACCES].map(Some);
+        let file = match found {
+            Err(error) if absent.contains(&error.raw_os_error()) => return Ok(None),
+            found => found.with_context(|| format!("cannot read `{path}` in the workspace"))?,
+        };
+        if !file.metadata()?.is_file() {
+            return Ok(None);
+        }
+        let mut contents = Vec::new();
+        file.take(max_bytes).read_to_end(&mut contents)?;
+        Ok(Some(contents))
+    }
+
+    /// Opens one folder at a time, so that no link is followed even while a command runs.
+    fn descend(&self, folders: &[&str], create: bool) -> io::Result<File> {
+        let mut way = self.workdir.iter().map(String::as_str).chain(folders.iter().copied());
+        let start = if self.in_place { Path::new("/") } else { &self.work };
+        way.try_fold(open(start)?, |parent, name| {
+            let path = within(&parent, name);
+            // If it could not be made and is not there, opening it fails.
+            if create && fs::create_dir(&path).is_ok() && self.owner.is_some() {
+                lchown(&path, self.owner, self.owner)?;
+            }
+            open(&path)
+        })
+    }
+
+    /// `remove_dir_all` recurses, and stops at a folder made without permissions. This moves each
+    /// subfolder up beside the workspace, so that depth costs neither stack nor path length.
+    fn remove(&self) -> io::Result<()> {
+        if fs::remove_dir(&self.work).is_ok() {
+            return fs::remove_dir(&self.outer);
+        }
+        self.unlock()?;
+        let (mut pending, mut moved) = (vec![self.work.clone()], 0_u64);
+        while let Some(folder) = pending.pop() {
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    moved += 1;
+                    let beside = self.outer.join(moved.to_string());
+                    fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+                    fs::rename(entry.path(), &beside)?;
+                    pending.push(beside);
+                } else {
+                    fs::remove_file(entry.path())?;
+                }
+            }
+            fs::remove_dir(folder)?;
+        }
+        fs::remove_dir(&self.outer)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if let Err(error) = self.remove() {
+            tracing::warn!("cannot remove the workspace {}: {error}", self.outer.display());
+        }
+    }
+}
+
+fn split(path: &str) -> Result<(Vec<&str>, &str)> {
+    check_path(path)?;
+    let mut parts: Vec<_> = path.split('/').collect();
+    let name = parts.pop().unwrap_or_default();
+    Ok((parts, name))
+}
+
+/// Opens for reading, without following a link or waiting on a FIFO.
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+fn within(folder: &File, name: &str) -> PathBuf {
+    format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()).into()
+}
