@@ -63,11 +63,13 @@ impl Job {
         input: File,
     ) -> io::Result<Self> {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe(user)?, pipe(user)?);
-        let (memory_kills, started) = (processes::memory_kills(), Instant::now());
+        let memory_kills = processes::memory_kills();
+        let started = Instant::now();
         let mut command = order.command(user, folder);
         let pid = command.stdin(input).stdout(their_stdout).stderr(their_stderr).spawn()?.id();
         let (pipes, room) = ([Some(stdout), Some(stderr)], [order.max_bytes; 2]);
-        let (pid, time) = (pid as i32, order.time);
+        let pid = pid as i32;
+        let time = order.time;
         Ok(Self { id, pid, pipes, room, started, time, broken: None, memory_kills })
     }
 

@@ -29,7 +29,9 @@ pub(crate) fn run(role: &OsStr, argv: Vec<OsString>) -> io::Result<()> {
     let stdin = if tethered { Stdio::null() } else { Stdio::inherit() };
     let child = Command::new(program).args(arguments).stdin(stdin).spawn()?.id() as i32;
     let endings = sys::endings()?;
-    let (mut code, mut ended_at, mut cut_at) = (ENGINE_FAILED, None::<Instant>, None);
+    let mut code = ENGINE_FAILED;
+    let mut ended_at = None::<Instant>;
+    let mut cut_at = None;
     loop {
         match sys::reap() {
             Err(_) => break,

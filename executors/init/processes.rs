@@ -18,7 +18,8 @@ pub(crate) fn descendants(spared: Option<i32>) -> io::Result<Vec<i32>> {
             Err(error) => return Err(error),
         }
     }
-    let (mut found, mut pending) = (Vec::new(), vec![process::id() as i32]);
+    let mut found = Vec::new();
+    let mut pending = vec![process::id() as i32];
     while let Some(pid) = pending.pop() {
         let born = children.remove(&pid).unwrap_or_default();
         found.extend(&born);

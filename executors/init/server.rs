@@ -37,9 +37,16 @@ pub(crate) fn serve() -> io::Result<()> {
     }
     sys::hide()?;
     sys::umask(0o022);
-    let ((mut input, output), mut endings) = (sys::channel(), sys::endings()?);
-    let (workdir, jobs, left_pipes, keeper) = Default::default();
-    let mut server = Server { output, users: Users::read(), workdir, jobs, left_pipes, keeper };
+    let (mut input, output) = sys::channel();
+    let mut endings = sys::endings()?;
+    let mut server = Server {
+        output,
+        users: Users::read(),
+        workdir: Workdir::default(),
+        jobs: Vec::new(),
+        left_pipes: VecDeque::new(),
+        keeper: None,
+    };
     let listeners = services::listen()?;
     loop {
         let pipes = server.jobs.iter().flat_map(|job| job.pipes.iter().flatten());
@@ -74,7 +81,8 @@ impl Server {
     /// The fields of `Done`, unless that is to come later.
     fn obey(&mut self, header: &Header, body: &mut impl Read) -> io::Result<Option<Vec<String>>> {
         let invalid = || io::Error::from(ErrorKind::InvalidData);
-        let (id, order) = (header.id, || Order::parse(&header.fields).ok_or_else(invalid));
+        let id = header.id;
+        let order = || Order::parse(&header.fields).ok_or_else(invalid);
         match (header.kind, header.fields.as_slice()) {
             (Kind::Prepare, [user, path, folders @ ..]) => {
                 self.workdir = Workdir::new(path.as_ref(), self.user(user)?)?;

@@ -40,7 +40,8 @@ pub(crate) fn relay() -> io::Result<()> {
     let client = TcpStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     client.set_nodelay(true)?;
     let server = UnixStream::connect(format!("{SERVICE_PREFIX}{}", client.local_addr()?.port()))?;
-    let (mut from, mut to) = (client.try_clone()?, server.try_clone()?);
+    let mut from = client.try_clone()?;
+    let mut to = server.try_clone()?;
     thread::Builder::new().spawn(move || {
         let _ = io::copy(&mut from, &mut to);
         to.shutdown(Shutdown::Write)

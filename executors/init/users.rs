@@ -45,14 +45,16 @@ impl Users {
                 let member = |group: &Vec<&str>| group[3].split(',').any(|name| name == row[0]);
                 let groups = rows(&self.group, 4).filter(member);
                 let groups = groups.filter_map(|group| group[2].parse().ok()).collect();
-                let (uid, gid) = (row[2].parse().ok()?, row[3].parse().ok()?);
+                let uid = row[2].parse().ok()?;
+                let gid = row[3].parse().ok()?;
                 User { uid, gid, groups, home: row[5].into() }
             }
             None => User { uid: name.parse().ok()?, home: "/".into(), ..User::default() },
         };
         if !group.is_empty() {
             let row = rows(&self.group, 4).find(|row| row[0] == group);
-            (user.gid, user.groups) = (row.map_or(group, |row| row[2]).parse().ok()?, Vec::new());
+            user.gid = row.map_or(group, |row| row[2]).parse().ok()?;
+            user.groups = Vec::new();
         }
         Some(user)
     }

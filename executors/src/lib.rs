@@ -7,6 +7,7 @@
 mod judge;
 pub mod languages;
 mod sandbox;
+mod sync;
 mod syntax;
 
 // For the worker and the integrations.

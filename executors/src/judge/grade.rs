@@ -105,7 +105,8 @@ impl<'a> Grader<'a> {
             } else if self.checked(case, &found).await?.unwrap_or_else(same) {
                 (Status::Ok, String::new())
             } else {
-                let (found, expected) = (excerpt(&found), excerpt(&case.output));
+                let found = excerpt(&found);
+                let expected = excerpt(&case.output);
                 (Status::WrongAnswer, format!("printed `{found}`, expected `{expected}`"))
             };
             self.count(status, &format!("case {number}: {what}"));
@@ -249,7 +250,8 @@ impl<'a> Grader<'a> {
         let cases = vec![Case::new(arguments, "true")];
         let tests = Tests::Calls { entry_point: "check".into(), cases };
         let mut limits = Limits::default();
-        (limits.seconds, limits.memory_mib) = (self.program.limits.seconds.max(10.0), 2048);
+        limits.seconds = self.program.limits.seconds.max(10.0);
+        limits.memory_mib = 2048;
         checker.executor.run(self.sandbox, &Program::new(checker.code, &tests, &limits)).await
     }
 
@@ -257,7 +259,8 @@ impl<'a> Grader<'a> {
         if status == Status::Ok {
             self.verdict.passed += 1;
         } else if self.verdict.status == Status::Ok {
-            (self.verdict.status, self.verdict.detail) = (status, without_accidents(detail));
+            self.verdict.status = status;
+            self.verdict.detail = without_accidents(detail);
         }
     }
 }

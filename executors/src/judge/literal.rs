@@ -118,7 +118,8 @@ impl<'a> Cursor<'a> {
     fn nested(&mut self, depth: usize) -> Option<Literal> {
         let depth = depth.checked_sub(1)?;
         let Some(close) = self.opening() else { return self.scalar() };
-        let (mut items, mut colons) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut colons = 0;
         let has_comma = self.items(close, |cursor| {
             items.push(cursor.nested(depth)?);
             if close == "}" && cursor.eat(":") {

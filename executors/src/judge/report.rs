@@ -22,7 +22,8 @@ impl Run {
         let mut run =
             Self { outcome, compiled: true, trivial, error: String::new(), out_of_memory };
         if run.outcome.status == Status::RuntimeError {
-            (run.outcome.status, run.error) = (run.status_of(&stderr), first_error(&stderr));
+            run.outcome.status = run.status_of(&stderr);
+            run.error = first_error(&stderr);
         }
         run
     }
@@ -39,9 +40,10 @@ impl Run {
 
     /// The status of an exception or a crash with this message.
     pub(super) fn status_of(&self, message: &str) -> Status {
-        match self.out_of_memory.iter().any(|sign| message.contains(sign)) {
-            true => Status::MemoryLimit,
-            false => Status::RuntimeError,
+        if self.out_of_memory.iter().any(|sign| message.contains(sign)) {
+            Status::MemoryLimit
+        } else {
+            Status::RuntimeError
         }
     }
 

@@ -139,9 +139,12 @@ impl Language for Node {
         // A dependency that is a git address would be prepared by its own scripts.
         npm.args(["--no-fund", "--fetch-retries=0", "--git=false"]);
         npm.args(cx.registry.map(|registry| format!("--registry={registry}")));
-        npm.args(packages.iter().map(|each| match each.import == each.name {
-            true => each.pinned("@"),
-            false => format!("{}@npm:{}", each.import, each.pinned("@")),
+        npm.args(packages.iter().map(|each| {
+            if each.import == each.name {
+                each.pinned("@")
+            } else {
+                format!("{}@npm:{}", each.import, each.pinned("@"))
+            }
         }));
         host::output(&mut npm).await.map(drop)
     }
@@ -244,8 +247,9 @@ pub(super) fn portable(job: &Job) -> Portable {
         inspect: |run, _| {
             if run.outcome.stderr.starts_with(b"unparsed\n") {
                 run.outcome.stderr.drain(.."unparsed\n".len());
-                (run.outcome.status, run.compiled, run.trivial) =
-                    (Status::CompileError, false, false);
+                run.outcome.status = Status::CompileError;
+                run.compiled = false;
+                run.trivial = false;
             }
             Ok(())
         },
@@ -297,7 +301,8 @@ fn literal(text: &str, previous: &str) -> Option<usize> {
     if !text.starts_with('/') || after_value && previous != "return" {
         return None;
     }
-    let (mut chars, mut in_class) = (text.char_indices().skip(1), false);
+    let mut chars = text.char_indices().skip(1);
+    let mut in_class = false;
     while let Some((index, c)) = chars.next() {
         match c {
             '\\' => drop(chars.next()),

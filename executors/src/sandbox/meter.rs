@@ -40,10 +40,9 @@ pub(crate) struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub(crate) fn new(command: &'a Command) -> Self {
-        let (limits, clock_limit) = (&command.limits, command.clock_seconds);
         Self {
-            limits,
-            clock_limit,
+            limits: &command.limits,
+            clock_limit: command.clock_seconds,
             clock_seconds: 0.0,
             sleep_seconds: 0.0,
             total_kib: 0,

@@ -28,7 +28,8 @@ pub(crate) struct Function<'a> {
 impl<'a> Source<'a> {
     /// In order, without those inside other functions.
     pub(crate) fn functions(&self) -> Vec<Function<'a>> {
-        let (mut found, mut index) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut index = 0;
         while index < self.tokens.len() {
             let function = self.function_at(index);
             index = function.as_ref().map_or(index + 1, |function| function.body.end);
@@ -58,9 +59,12 @@ impl<'a> Source<'a> {
     /// Whether a function makes no use of its parameters. In doubt, it does.
     pub(crate) fn is_stub(&self, function: &Function) -> bool {
         let typed_first = self.dialect.definer.is_none();
-        let is_name = |&index: &usize| match typed_first {
-            true => matches!(self.at(index + 1), "," | ")" | "=" | "[" | "]" | "}" | "=>"),
-            false => matches!(self.before(index), "(" | "," | "mut") && self.at(index) != "mut",
+        let is_name = |&index: &usize| {
+            if typed_first {
+                matches!(self.at(index + 1), "," | ")" | "=" | "[" | "]" | "}" | "=>")
+            } else {
+                matches!(self.before(index), "(" | "," | "mut") && self.at(index) != "mut"
+            }
         };
         let indices = function.parameters.clone().filter(is_name);
         let mut names: HashSet<_> = indices.flat_map(|at| self.words(at..at + 1)).collect();
@@ -93,7 +97,8 @@ impl<'a> Source<'a> {
             self.tokens[index].leads || matches!(self.before(index), ";" | "{" | "}")
         };
         let first = (name.saturating_sub(REACH)..=name).rfind(starts).unwrap_or(name);
-        let (head, owner) = (first..body.start, self.owner(name));
+        let head = first..body.start;
+        let owner = self.owner(name);
         Some(Function { name: token.text, owner, head, parameters, body })
     }
 

@@ -132,7 +132,8 @@ impl Edits {
     /// An edit that starts inside an earlier one is dropped.
     pub(crate) fn apply(mut self, text: &str) -> String {
         self.0.sort_by_key(|(bytes, _)| bytes.start);
-        let (mut changed, mut done) = (String::new(), 0);
+        let mut changed = String::new();
+        let mut done = 0;
         for (bytes, new) in self.0 {
             if bytes.start >= done {
                 changed = changed + &text[done..bytes.start] + &new;

@@ -35,7 +35,9 @@ impl Signature {
         let function =
             source.functions().pop().filter(|last| last.body.end > source.tokens.len())?;
         let name = function.head.clone().find(|&index| source.at(index) == function.name)?;
-        let (mut parameters, mut names, mut edits) = (Vec::new(), vec![name], Edits::default());
+        let mut parameters = Vec::new();
+        let mut names = vec![name];
+        let mut edits = Edits::default();
         let start = source.tokens[name].end();
         for tokens in source.split_parameters(function.parameters.clone()) {
             let index = source.parameter_name(tokens.clone())?;
@@ -81,7 +83,9 @@ impl Signature {
 impl Source<'_> {
     /// The tokens of each parameter, from those of the list with its brackets.
     fn split_parameters(&self, list: Range<usize>) -> Vec<Range<usize>> {
-        let (mut found, mut start, mut depth) = (Vec::new(), list.start + 1, 0);
+        let mut found = Vec::new();
+        let mut start = list.start + 1;
+        let mut depth = 0;
         for index in self.level(start).take_while(|&index| index < list.end) {
             depth += i32::from(self.at(index) == "<") - i32::from(self.at(index) == ">");
             if depth == 0 && self.at(index) == "," || index + 1 == list.end {

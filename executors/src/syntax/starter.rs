@@ -24,7 +24,8 @@ pub(crate) fn complete(
     let Some(starter) = starter else {
         return Completed { preamble: String::new(), code: code.into() };
     };
-    let (given, answer) = (Source::new(starter, dialect), Source::new(code, dialect));
+    let given = Source::new(starter, dialect);
+    let answer = Source::new(code, dialect);
     let mut helpers = given.functions();
     let unfinished = helpers.pop_if(|last| last.body.end > given.tokens.len());
     let is_body = |name| match answer.function(name) {

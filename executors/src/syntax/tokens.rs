@@ -32,7 +32,9 @@ pub(crate) struct Token<'a> {
 
 /// The tokens of `text`, without its comments. Any text has some.
 pub(super) fn split<'a>(text: &'a str, dialect: &Dialect) -> Vec<Token<'a>> {
-    let (mut tokens, mut start, mut leads) = (Vec::<Token>::new(), 0, true);
+    let mut tokens = Vec::<Token>::new();
+    let mut start = 0;
+    let mut leads = true;
     while let Some(first) = text[start..].chars().next() {
         let rest = &text[start..];
         let previous = tokens.last().map_or("", |token| token.text);

@@ -141,7 +141,8 @@ impl Language for Cpp {
         steps.spec.readable.push(objects);
         steps.stdin = text.into();
         let program = cx.compile(steps, Some(Artifact::PROGRAM), job.limits).await?;
-        let (spec, trivial) = (reading(&self.readable), job.is_trivial(&answer));
+        let spec = reading(&self.readable);
+        let trivial = job.is_trivial(&answer);
         let artifact = program.and_then(|program| Artifact::native(program, job.limits));
         Ok(artifact.map(|artifact| Artifact { spec, trivial, ..artifact }))
     }

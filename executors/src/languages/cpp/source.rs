@@ -14,7 +14,8 @@ pub(super) const STUBS: Stubs = Stubs {
         multimap unordered_map pair tuple optional",
     body: |signature| {
         let types = signature.parameters.iter().map(|each| format!(", decltype({})", each.name));
-        let (types, names) = (String::from_iter(types), signature.names());
+        let types = String::from_iter(types);
+        let names = signature.names();
         format!("return ::temper::ask<decltype({}){types}>({names});", call(signature))
     },
 };

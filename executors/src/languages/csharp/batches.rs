@@ -1,9 +1,11 @@
 //! Doing at once the work that waits at the same time, for a compiler that is slow to start.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context as _, Result};
 use tokio::sync::{Semaphore, oneshot};
+
+use crate::sync::lock;
 
 const LARGEST: usize = 32;
 
@@ -26,7 +28,7 @@ impl<I: Clone, O> Batches<I, O> {
         work: impl Fn(Vec<I>) -> F,
     ) -> Result<O> {
         let (sender, mut receiver) = oneshot::channel();
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner).push((input.clone(), sender));
+        lock(&self.waiting).push((input.clone(), sender));
         let shared = loop {
             let _turn = tokio::select! {
                 biased;
@@ -34,7 +36,7 @@ impl<I: Clone, O> Batches<I, O> {
                 turn = self.turns.acquire() => turn?,
             };
             let (inputs, senders): (Vec<_>, Vec<_>) = {
-                let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut waiting = lock(&self.waiting);
                 let count = waiting.len().min(LARGEST);
                 waiting.drain(..count).unzip()
             };

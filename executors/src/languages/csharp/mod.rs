@@ -41,7 +41,8 @@ const STUBS: Stubs = Stubs {
     body: |signature| {
         let modifiers = ["public", "private", "internal", "static"];
         let words = signature.prefix.split_whitespace().filter(|word| !modifiers.contains(word));
-        let (name, names) = (&signature.name, signature.names());
+        let name = &signature.name;
+        let names = signature.names();
         let ask = format!("global::Temper.Stub.Ask(\"{name}\", new object[] {{ {names} }});");
         match String::from_iter(words).as_str() {
             "void" => ask,
@@ -104,7 +105,8 @@ impl Language for Dotnet {
             .filter(|(version, _)| major(version) >= 8)
             .max_by_key(|(version, _)| major(version) == 8);
         let (version, folder) = best.context("it has no SDK of version 8 or later")?;
-        let (major, root) = (major(version), Path::new(folder).join("..").canonicalize()?);
+        let major = major(version);
+        let root = Path::new(folder).join("..").canonicalize()?;
         let within = |parent: &str, child: &str| {
             let versions = fs::read_dir(root.join(parent)).into_iter().flatten().flatten();
             let mut fitting = versions.filter(|entry| {
@@ -208,7 +210,8 @@ impl Language for Dotnet {
             }
             (_, Part::Answer(_)) => strings!["serve"],
             (Mode::Asserts { tests, secret }, Part::Tests) => {
-                (request["tests"], request["secret"]) = (tests.into(), secret.into());
+                request["tests"] = tests.into();
+                request["secret"] = secret.into();
                 strings!["asserts", "apart"]
             }
             (Mode::Asserts { tests, secret }, Part::Whole) => {
@@ -221,7 +224,8 @@ impl Language for Dotnet {
                 {
                     return Ok(Err(Rejected::wrong_answer(reason)));
                 }
-                (request["tests"], request["secret"]) = (tests.into(), secret.into());
+                request["tests"] = tests.into();
+                request["secret"] = secret.into();
                 strings!["asserts"]
             }
         };
@@ -242,7 +246,8 @@ impl Language for Dotnet {
         argv.extend(arguments);
         let Steps { env, spec, .. } =
             self.steps(job.limits.memory_mib, job.packages.into_iter().chain([tools.as_path()]));
-        let (files, trivial) = (vec![("main.dll".into(), assembly)], job.is_trivial(&answer));
+        let files = vec![("main.dll".into(), assembly)];
+        let trivial = job.is_trivial(&answer);
         Ok(Ok(Artifact { files, argv, env, spec, trivial, ..Artifact::default() }))
     }
 }
@@ -330,7 +335,8 @@ impl Dotnet {
     ) -> Result<Vec<Result<Vec<u8>, String>>> {
         let folders = requests.iter().filter_map(|(_, packages)| packages.as_deref());
         let mut steps = self.steps(limits.compile_memory_mib, folders.chain([tools]));
-        let (dotnet, compiler) = (self.root.join("dotnet"), tools.join("compiler/compiler.dll"));
+        let dotnet = self.root.join("dotnet");
+        let compiler = tools.join("compiler/compiler.dll");
         steps.commands = vec![strings![
             dotnet.display(),
             compiler.display(),
@@ -344,7 +350,8 @@ impl Dotnet {
             Err(rejected) => return Ok(vec![Err(rejected.messages)]),
         };
         // Each is a flag, a length and that many bytes.
-        let (mut rest, mut results) = (written.as_slice(), Vec::new());
+        let mut rest = written.as_slice();
+        let mut results = Vec::new();
         while let Some((&[compiled, a, b, c, d], after)) = rest.split_first_chunk() {
             let Some((bytes, after)) =
                 after.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
+use rlcore::text::tail;
 use rlcore::{
     Command, Context, Execution, Executor, Installation, Limits, Outcome, Plugin, Program, Sandbox,
     SandboxSpec, Status, Tests, Verdict,
@@ -85,24 +86,27 @@ impl<L: Language> Executor for Executing<L> {
     }
 
     async fn installation(&self) -> Result<Installation> {
-        let (language, mut found) = (&self.toolchain().await?.0, Installation::default());
+        let language = &self.toolchain().await?.0;
+        let mut found = Installation::default();
         let (path, others) = language.places();
         found.readable = path.iter().cloned().chain(others).filter(|path| path.exists()).collect();
-        (found.identity, found.path) = (language.identity().into(), path);
+        found.identity = language.identity().into();
+        found.path = path;
         Ok(found)
     }
 
     async fn check(&self, sandbox: &dyn Sandbox) -> Result<()> {
         let identity = self.describe().await?;
         let mut limits = Limits::default();
-        (limits.seconds, limits.compile_seconds) = (30.0, 120.0);
+        limits.seconds = 30.0;
+        limits.compile_seconds = 120.0;
         let ran = async {
             let built = self.build_once(sandbox, Job::script(L::HELLO, &limits), &[]).await?.0;
             let artifact = built.map_err(|rejected| anyhow!(rejected.messages))?;
             // A fork server takes longer to start than one run does, and may never be needed.
             let artifact = Artifact { forkable: false, ..artifact };
             let outcome = Ready::<L>::new(artifact, sandbox).run(b"", &limits).await?.outcome;
-            ensure!(outcome.stdout.trim_ascii() == b"ok", host::tail(&outcome.stderr));
+            ensure!(outcome.stdout.trim_ascii() == b"ok", tail(&outcome.stderr));
             Ok(())
         };
         match ran.await {
@@ -326,7 +330,8 @@ impl<L: Language> Subject for Ready<'_, L> {
             }
         }
         let mut command = Command::new(argv, limits);
-        (command.env, command.stdin) = (env.clone(), [&self.artifact.stdin, stdin].concat());
+        command.env = env.clone();
+        command.stdin = [&self.artifact.stdin, stdin].concat();
         command.limits.processes = limits.processes.saturating_add(*helpers);
         command.forkable = self.artifact.forkable;
         let outcome = workspace.exec(&command).await?;

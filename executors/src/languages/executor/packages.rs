@@ -10,6 +10,7 @@ use rlcore::{bad_input, ensure_input};
 use serde::{Deserialize, Serialize};
 
 use crate::languages::interface::{Language, Package, Site, cache};
+use crate::sync::lock;
 
 /// The most packages that one answer is given.
 const MOST: usize = 16;
@@ -77,11 +78,9 @@ impl Provider {
     pub(super) fn new(settings: &Packages, common: &[&str]) -> Self {
         let common = common.iter().copied().filter(|_| settings.policy != PackagePolicy::Listed);
         let entries = common.chain(settings.allow.iter().map(String::as_str));
-        let (allowed, any) =
-            (entries.filter_map(Package::parse).collect(), settings.policy == PackagePolicy::Any);
         Self {
-            allowed,
-            any,
+            allowed: entries.filter_map(Package::parse).collect(),
+            any: settings.policy == PackagePolicy::Any,
             failures: Mutex::default(),
             sets: Mutex::default(),
             absent: Mutex::default(),
@@ -102,7 +101,8 @@ impl Provider {
                 .ok_or_else(|| bad_input!("`packages`: `{text}` is not NAME@VERSION"))
         };
         let pins = pins.iter().map(pin).collect::<Result<Vec<_>>>()?;
-        let (mut wanted, mut provided) = (BTreeSet::new(), Provided::default());
+        let mut wanted = BTreeSet::new();
+        let mut provided = Provided::default();
         for (index, import) in imports.into_iter().enumerate() {
             let package = match self.allowed.iter().rfind(|package| package.provides(&import)) {
                 Some(listed) => Some(listed.clone()),
@@ -190,8 +190,4 @@ impl Provider {
 
 fn folder(cx: &Site, packages: &[Package]) -> PathBuf {
     cx.cache_folder("packages", &[&format!("{packages:?}"), cx.registry.unwrap_or_default()])
-}
-
-fn lock<T>(shared: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

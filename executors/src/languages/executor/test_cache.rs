@@ -1,12 +1,13 @@
 //! Building a task's compiled assertions once, as a program apart from each answer's.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
 use crate::languages::interface::{Artifact, Built, Job, Language, Mode, Part, Site};
+use crate::sync::lock;
 
 /// How many tasks' built tests are kept. A group's answers come at about the same time.
 const KEPT: usize = 32;
@@ -77,7 +78,7 @@ impl BuiltTests {
     }
 
     fn cell(&self, key: blake3::Hash) -> Arc<OnceCell<Artifact>> {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.0);
         let position = kept.iter().position(|(known, _)| *known == key);
         let cell =
             position.and_then(|at| kept.remove(at)).map(|(_, cell)| cell).unwrap_or_default();

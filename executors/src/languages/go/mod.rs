@@ -119,7 +119,8 @@ impl Language for Go {
         let mut imported = BTreeSet::from(["runtime".to_owned()]);
         imported.extend(files.iter().flat_map(|(_, text)| imports(&Source::new(text, &DIALECT)).0));
         let own = self.own_module(cx).await?;
-        let (mut direct, mut all) = (String::new(), BTreeMap::new());
+        let mut direct = String::new();
+        let mut all = BTreeMap::new();
         for path in imported {
             let mut found = None;
             for module in job.packages.into_iter().chain([own.as_path()]) {

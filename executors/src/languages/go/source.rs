@@ -161,7 +161,8 @@ fn as_file(text: &str, main: &str, implied: &[&str]) -> String {
 
 /// The paths that a source imports, and its text without the imports or the package clause.
 pub(super) fn imports(source: &Source) -> (Vec<String>, String) {
-    let (mut paths, mut edits) = (Vec::new(), Edits::default());
+    let mut paths = Vec::new();
+    let mut edits = Edits::default();
     for start in source.level(0).filter(|&index| matches!(source.at(index), "import" | "package")) {
         let aliased =
             source.at(start) == "import" && !source.at(start + 1).starts_with(['(', '"', '`']);

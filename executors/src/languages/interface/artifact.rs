@@ -70,6 +70,7 @@ impl Artifact {
 fn static_bytes(program: &[u8]) -> Option<u64> {
     let word = |at: usize| Some(u64::from_le_bytes(*program.get(at..)?.first_chunk()?));
     program.strip_prefix(b"\x7fELF\x02\x01")?;
-    let (table, count) = (usize::try_from(word(32)?).ok()?, word(56)? as u16);
+    let table = usize::try_from(word(32)?).ok()?;
+    let count = word(56)? as u16;
     (0..usize::from(count)).filter_map(|index| word(table.checked_add(56 * index + 40)?)).max()
 }

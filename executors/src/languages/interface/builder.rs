@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use rlcore::text::tail;
 use rlcore::{Command, Limits, Outcome, Sandbox, SandboxSpec, Status};
 
+use super::Rejected;
 use super::cache::Cache;
-use super::{Rejected, host};
 use crate::judge::describe;
 
 /// Runs a language's compiler and other build steps in the sandbox.
@@ -55,9 +56,11 @@ impl Site<'_> {
         limits: &Limits,
     ) -> Result<Result<Vec<u8>, Rejected>> {
         let mut limits = limits.clone();
-        (limits.seconds, limits.memory_mib) = (limits.compile_seconds, limits.compile_memory_mib);
-        (limits.output_kib, limits.processes, limits.file_mib) =
-            (1024, 128, limits.file_mib.max(64));
+        limits.seconds = limits.compile_seconds;
+        limits.memory_mib = limits.compile_memory_mib;
+        limits.output_kib = 1024;
+        limits.processes = 128;
+        limits.file_mib = limits.file_mib.max(64);
         let (outcome, product) = self.run(steps, product, &limits).await?;
         let printed = [outcome.stdout.as_slice(), &outcome.stderr].concat();
         let messages = match (outcome.status, product) {
@@ -74,7 +77,9 @@ impl Site<'_> {
     /// write in `folder`.
     pub async fn prepare(&self, mut steps: Steps, folder: Option<&Path>) -> Result<Vec<u8>> {
         let mut limits = Limits::default();
-        (limits.seconds, limits.memory_mib, limits.output_kib) = (3600.0, 16 << 10, 64 << 10);
+        limits.seconds = 3600.0;
+        limits.memory_mib = 16 << 10;
+        limits.output_kib = 64 << 10;
         (limits.processes, limits.file_mib) = (4096, 4096);
         steps.spec.writable.extend(folder.map(Into::into));
         let program = steps.commands.first().and_then(|argv| argv.first().cloned());
@@ -84,7 +89,7 @@ impl Site<'_> {
             "`{}` {} in the sandbox:\n{}",
             program.unwrap_or_default(),
             describe(&outcome, &limits),
-            host::tail(&[outcome.stdout.as_slice(), &outcome.stderr].concat())
+            tail(&[outcome.stdout.as_slice(), &outcome.stderr].concat())
         );
         Ok(outcome.stdout)
     }
@@ -102,7 +107,8 @@ impl Site<'_> {
         let mut outcome = Outcome::new(Status::Ok);
         for argv in steps.commands {
             let mut command = Command::new(argv, limits);
-            (command.env, command.stdin) = (steps.env.clone(), std::mem::take(&mut steps.stdin));
+            command.env = steps.env.clone();
+            command.stdin = std::mem::take(&mut steps.stdin);
             command.private_stdin = true;
             command.is_build = true;
             outcome = workspace.exec(&command).await?;

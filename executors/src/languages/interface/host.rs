@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use rlcore::config::Oai;
-pub(crate) use rlcore::text::tail;
+use rlcore::text::tail;
 use tokio::process::Command;
 
 use super::cache;
@@ -57,7 +57,8 @@ pub(crate) fn beside(
     others: &[PathBuf],
 ) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut above = Path::new(program).ancestors().skip(1);
-    let (folder, prefix) = (above.next().map(Path::to_owned), above.next());
+    let folder = above.next().map(Path::to_owned);
+    let prefix = above.next();
     let part = prefix.map(|prefix| prefix.join(part));
     (folder.into_iter().collect(), others.iter().cloned().chain(part).collect())
 }

@@ -22,7 +22,13 @@ pub struct Portable {
 impl Portable {
     /// Source that is sent as it is.
     pub fn new(code: String) -> Self {
-        let (files, stdin, trivial, out_of_memory) = Default::default();
-        Self { code, files, stdin, trivial, out_of_memory, inspect: |_, _| Ok(()) }
+        Self {
+            code,
+            files: Vec::new(),
+            stdin: String::new(),
+            trivial: false,
+            out_of_memory: &[],
+            inspect: |_, _| Ok(()),
+        }
     }
 }

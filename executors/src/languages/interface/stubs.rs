@@ -44,8 +44,8 @@ impl Stubs {
         if has_state && !signature.prefix.contains("static") {
             return Err(format!("`{name}` is a method of an object that the tests hold"));
         }
-        let (context, tests) =
-            (Source::new(&signature.context, self.dialect), Source::new(tests, self.dialect));
+        let context = Source::new(&signature.context, self.dialect);
+        let tests = Source::new(tests, self.dialect);
         let shared = context.variables().find(|variable| tests.has(&[variable]));
         match shared {
             Some(variable) => Err(format!("its tests use the answer's variable `{variable}`")),

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use async_trait::async_trait;
+use rlcore::text::tail;
 use rlcore::{Context, Executor, Limits, Plugin, Status, bad_input};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
@@ -267,7 +268,7 @@ impl Language for Python {
                 "Python {} before it reached the answer. Is `limits.memory_mib` ({}) too low?\n{}",
                 describe(outcome, limits),
                 limits.memory_mib,
-                host::tail(&outcome.stderr)
+                tail(&outcome.stderr)
             );
         }
         if take_line(&mut outcome.stderr, "broken tests") {
@@ -357,7 +358,8 @@ pub(super) fn portable(job: &Job) -> Option<Portable> {
          os.execv(sys.executable, [sys.executable, *flags, 'portable.py'])\n",
         job.seed
     );
-    let (out_of_memory, inspect) = (Python::OUT_OF_MEMORY, Python::inspect);
+    let out_of_memory = Python::OUT_OF_MEMORY;
+    let inspect = Python::inspect;
     Some(Portable { files, stdin, out_of_memory, inspect, ..Portable::new(launcher) })
 }
 

@@ -186,10 +186,8 @@ impl Language for Rust {
         // The compiler calls its input this.
         let program = program
             .map_err(|rejected| Rejected::new(rejected.messages.replace("<anon>", "main.rs")));
-        let (env, spec) = (
-            variables([("LD_LIBRARY_PATH", &self.libraries)]),
-            reading([self.sysroot.join("lib")]),
-        );
+        let env = variables([("LD_LIBRARY_PATH", &self.libraries)]);
+        let spec = reading([self.sysroot.join("lib")]);
         let artifact = program.and_then(|program| Artifact::native(program, job.limits));
         Ok(artifact.map(|artifact| Artifact {
             env,
@@ -259,8 +257,8 @@ fn manifest_of(packages: &[Package]) -> String {
         [lib]\npath = 'lib.rs'\n[profile.release]\nopt-level = 2\n[dependencies]\n"
         .to_owned();
     for Package { name, version, import } in packages {
-        let (version, features) =
-            (version.as_deref().unwrap_or("*"), if name == "serde" { "'derive'" } else { "" });
+        let version = version.as_deref().unwrap_or("*");
+        let features = if name == "serde" { "'derive'" } else { "" };
         text += &format!(
             "'{import}' = {{ package = '{name}', version = '{version}', features = [{features}] }}\n"
         );

@@ -26,8 +26,9 @@ pub(super) const STUBS: Stubs = Stubs {
 /// The whole crate.
 pub(super) fn source(job: &Job, answer: &Source, preamble: &str) -> Result<String, Rejected> {
     // In a module, the starter's imports give way to the answer's own.
-    let (given, mut imports, mut rest) =
-        (Source::new(preamble, &DIALECT), String::new(), Edits::default());
+    let given = Source::new(preamble, &DIALECT);
+    let mut imports = String::new();
+    let mut rest = Edits::default();
     for start in
         given.level(0).filter(|&index| given.at(index) == "use" && given.before(index) != "pub")
     {
@@ -119,7 +120,8 @@ fn changeable(signature: &Signature) -> impl Iterator<Item = &str> {
 /// The tests with their functions made public and its assertions made the real ones, and an
 /// expression for each of its tests.
 fn public(source: &Source) -> (String, String) {
-    let (mut edits, mut tests) = (Edits::default(), String::new());
+    let mut edits = Edits::default();
+    let mut tests = String::new();
     let (mut is_test, mut must_panic) = (false, false);
     for (index, token) in source.tokens.iter().enumerate() {
         let parents: Vec<_> =

@@ -8,17 +8,19 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::process::{Child, ChildStdout, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use rlcore::text::tail;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::engine::{Engine, PATIENCE, tail};
+use super::engine::{Engine, LOG_CHARS, PATIENCE};
 use super::names;
 use super::wire::{Header, Kind, encode};
+use crate::sync::lock;
 
 /// How long a container gets to end by itself once its input has.
 const GRACE: Duration = Duration::from_secs(15);
@@ -70,22 +72,25 @@ struct Asked<'a>(&'a Container, u64);
 impl Container {
     /// Returns at once. Requests wait in the pipe until the init runs.
     pub(super) fn start(engine: &Arc<Engine>, options: &[String]) -> Result<Self> {
-        let (name, log) = (names::next()?, tempfile::tempfile().context("set TMPDIR")?);
+        let name = names::next()?;
+        let log = tempfile::tempfile().context("set TMPDIR")?;
         let mut command = engine.command("reap");
         command.args(["run", &format!("--name={name}")]).args(options).stderr(log.try_clone()?);
         let mut child = command.spawn().with_context(|| engine.cannot_start())?;
         let (mut input, output) =
             child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-        let ((requests, queue), shared) = (mpsc::channel::<Vec<u8>>(), Arc::<Shared>::default());
+        let (requests, queue) = mpsc::channel::<Vec<u8>>();
+        let shared = Arc::<Shared>::default();
         let listener = shared.clone();
         thread::Builder::new().spawn(move || listener.listen(child, output, log))?;
         thread::Builder::new().spawn(move || queue.iter().try_for_each(|m| input.write_all(&m)))?;
-        let (engine, requests) = (engine.clone(), Mutex::new(Some(requests)));
+        let engine = engine.clone();
+        let requests = Mutex::new(Some(requests));
         Ok(Self { name, engine, requests, next_id: AtomicU64::new(0), shared })
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.shared.state().end.is_some()
+        lock(&self.shared.state).end.is_some()
     }
 
     /// Waits for the reply for about `seconds`. An error is a failure of the engine.
@@ -96,8 +101,8 @@ impl Container {
         body: &[u8],
         seconds: f64,
     ) -> Result<Reply> {
-        let (id, (sender, mut receiver)) =
-            (self.next_id.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, mut receiver) = oneshot::channel();
         let _asked = Asked(self, id);
         self.shared.expect(id, sender);
         self.send(encode(kind, id, fields, body));
@@ -106,35 +111,36 @@ impl Container {
             if let Ok(reply) = timeout(Duration::from_secs(1), &mut receiver).await {
                 let reply = reply?;
                 let End::Broken(log) = &reply.end else { return Ok(reply) };
-                bail!("`{} run` failed:\n{log}", self.engine.name);
+                bail!("`{} run` failed:\n{log:.LOG_CHARS$}", self.engine.name);
             }
         }
-        let unfinished = self.shared.state().pending.remove(&id);
+        let unfinished = lock(&self.shared.state).pending.remove(&id);
         self.destroy().await?;
         Ok(Reply { end: End::Silent, ..unfinished.map(|(reply, _)| reply).unwrap_or_default() })
     }
 
     /// Kills the container without the init's help.
     pub(super) async fn destroy(&self) -> Result<()> {
-        self.shared.state().end.get_or_insert(End::Destroyed);
+        lock(&self.shared.state).end.get_or_insert(End::Destroyed);
         let removed = self.engine.call(&names::removal(&self.engine, &self.name), PATIENCE).await;
         // So that `remove` tries again.
-        removed.map(drop).inspect_err(|_| self.shared.state().end = Some(End::Silent))
+        removed.map(drop).inspect_err(|_| lock(&self.shared.state).end = Some(End::Silent))
     }
 
     /// Starts the container's removal, and says when that is over.
     pub(super) fn remove(&self) -> oneshot::Receiver<()> {
         let (removed, receiver) = oneshot::channel();
-        if self.requests.lock().unwrap_or_else(PoisonError::into_inner).take().is_none() {
+        if lock(&self.requests).take().is_none() {
             return receiver;
         }
-        let (shared, mut force) = (self.shared.clone(), self.engine.command("reap"));
+        let shared = self.shared.clone();
+        let mut force = self.engine.command("reap");
         force.args(names::removal(&self.engine, &self.name));
         force.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         // Without a thread, the init still ends with its input.
         let _ = thread::Builder::new().spawn(move || {
             let waited =
-                shared.ended.wait_timeout_while(shared.state(), GRACE, |s| s.end.is_none());
+                shared.ended.wait_timeout_while(lock(&shared.state), GRACE, |s| s.end.is_none());
             let end = waited.unwrap_or_else(PoisonError::into_inner).0.end.clone();
             if !matches!(end, Some(End::Destroyed)) {
                 let _ = force.status();
@@ -145,7 +151,7 @@ impl Container {
     }
 
     fn send(&self, message: Vec<u8>) {
-        if let Some(requests) = &*self.requests.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(requests) = &*lock(&self.requests) {
             // If the engine has gone, the listener says why.
             let _ = requests.send(message);
         }
@@ -153,12 +159,8 @@ impl Container {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn expect(&self, id: u64, sender: oneshot::Sender<Reply>) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         match state.end.clone() {
             Some(end) => drop(sender.send(Reply { end, ..Reply::default() })),
             None => drop(state.pending.insert(id, (Reply::default(), sender))),
@@ -173,11 +175,11 @@ impl Shared {
         let end = match child.wait().ok().and_then(|status| status.code()) {
             Some(125..=127 | 255) | None => {
                 let text = log.rewind().and_then(|()| io::read_to_string(log));
-                End::Broken(tail(&text.unwrap_or_default()))
+                End::Broken(tail(text.unwrap_or_default().as_bytes()))
             }
             Some(_) => End::Destroyed,
         };
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let end = state.end.get_or_insert(end).clone();
         for (_, (reply, sender)) in state.pending.drain() {
             let _ = sender.send(Reply { end: end.clone(), ..reply });
@@ -186,9 +188,10 @@ impl Shared {
     }
 
     fn receive(&self, output: &mut impl Read) -> io::Result<()> {
-        let (header, mut body) = (Header::read(output)?, Vec::new());
+        let header = Header::read(output)?;
+        let mut body = Vec::new();
         output.take(header.body_bytes).read_to_end(&mut body)?;
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let Some((mut reply, sender)) = state.pending.remove(&header.id) else { return Ok(()) };
         match header.kind {
             Kind::Stdout => reply.stdout.extend(body),
@@ -210,7 +213,7 @@ impl Shared {
 impl Drop for Asked<'_> {
     fn drop(&mut self) {
         let Self(container, id) = *self;
-        if container.shared.state().pending.remove(&id).is_some() {
+        if lock(&container.shared.state).pending.remove(&id).is_some() {
             container.send(encode(Kind::Stop, id, &[], &[]));
         }
     }

@@ -29,7 +29,8 @@ impl BuildContext {
 
     /// The images of its `FROM` lines, but for its own stages and those that an `ARG` names.
     pub(super) fn bases(&self) -> Vec<&str> {
-        let (mut bases, mut stages) = (Vec::new(), vec!["scratch"]);
+        let mut bases = Vec::new();
+        let mut stages = vec!["scratch"];
         for line in self.dockerfile.lines() {
             let words = Vec::from_iter(line.split_whitespace());
             let Some(index) = image_in(&words) else { continue };
@@ -56,7 +57,8 @@ impl BuildContext {
 
 /// Adds what a folder holds to `pending`.
 fn entry_hash(path: &Path, pending: &mut Vec<PathBuf>) -> io::Result<blake3::Hash> {
-    let (metadata, mut hasher) = (path.symlink_metadata()?, blake3::Hasher::new());
+    let metadata = path.symlink_metadata()?;
+    let mut hasher = blake3::Hasher::new();
     hasher.update(&metadata.permissions().mode().to_le_bytes());
     if metadata.is_symlink() {
         hasher.update(fs::read_link(path)?.as_os_str().as_bytes());

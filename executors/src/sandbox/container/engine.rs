@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use rlcore::text::tail;
 use rlcore::{bad_input, ensure_input};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -21,7 +22,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 /// Empty if it could not be linked.
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const KEPT_BYTES: usize = 4 << 20;
-const TAIL_LINES: usize = 30;
+/// The most of a log's tail that goes into an error, since a build may print very long lines.
+pub(super) const LOG_CHARS: usize = 12_000;
 
 pub(super) struct Engine {
     /// `podman` or `docker`.
@@ -55,7 +57,8 @@ impl Engine {
         for &name in names.iter().filter(|name| installed(name)) {
             // crun, which Podman prefers, refuses a machine that mixes cgroup versions.
             let runc = (name == "podman" && installed("runc")).then(|| "runc".into());
-            let (runtime, abilities) = (config.runtime.clone().or(runc), Abilities::default());
+            let runtime = config.runtime.clone().or(runc);
+            let abilities = Abilities::default();
             let engine = Self { name, runtime, init: install_init()?, abilities };
             match engine.abilities().await {
                 Ok(abilities) => return Ok(Self { abilities, ..engine }),
@@ -105,9 +108,9 @@ impl Engine {
             bail!("`{} {verb}` took more than {} s", self.name, limit.as_secs_f64());
         };
         let (status, stdout, stderr) = ended?;
-        let log = || format!("{}\n{}", tail(&stdout), tail(&stderr));
+        let log = || format!("{:.LOG_CHARS$}\n{:.LOG_CHARS$}", tail(&stdout), tail(&stderr));
         ensure!(status?.success(), "`{} {verb}` failed:\n{}", self.name, log().trim());
-        Ok(stdout)
+        Ok(String::from_utf8_lossy(&stdout).into_owned())
     }
 
     pub(super) fn cannot_start(&self) -> String {
@@ -127,16 +130,18 @@ impl Abilities {
         let Some(host) = info.get("host") else {
             let has = |key: &str| info[key] == true;
             let version = info["ServerVersion"].as_str().filter(|text| !text.is_empty())?.into();
-            let (cpus, memory, processes) =
-                (has("CpuCfsQuota"), has("MemoryLimit"), has("PidsLimit"));
-            let (runtime, cores) = (PathBuf::new(), info["NCPU"].as_f64()?);
+            let cpus = has("CpuCfsQuota");
+            let memory = has("MemoryLimit");
+            let processes = has("PidsLimit");
+            let runtime = PathBuf::new();
+            let cores = info["NCPU"].as_f64()?;
             return Some(Self { version, runtime, cores, cpus, memory, processes });
         };
         let powerless = host["security"]["rootless"] == true && host["cgroupVersion"] == "v1";
         let controllers = host["cgroupControllers"].as_array().filter(|_| !powerless);
         let has = |name: &str| controllers.is_some_and(|all| all.iter().any(|one| one == name));
-        let (version, cores) =
-            (info["version"]["Version"].as_str()?.into(), host["cpus"].as_f64()?);
+        let version = info["version"]["Version"].as_str()?.into();
+        let cores = host["cpus"].as_f64()?;
         Some(Self {
             version,
             runtime: host["ociRuntime"]["path"].as_str().unwrap_or_default().into(),
@@ -148,20 +153,14 @@ impl Abilities {
     }
 }
 
-/// The last lines of a log.
-pub(super) fn tail(log: &str) -> String {
-    let lines = log.lines().skip(log.lines().count().saturating_sub(TAIL_LINES));
-    lines.map(|line| line.chars().take(400).collect::<String>()).collect::<Vec<_>>().join("\n")
-}
-
-async fn keep_end(mut pipe: impl AsyncRead + Unpin) -> String {
+async fn keep_end(mut pipe: impl AsyncRead + Unpin) -> Vec<u8> {
     let mut bytes = Vec::new();
     while pipe.read_buf(&mut bytes).await.is_ok_and(|count| count > 0) {
         if bytes.len() > 2 * KEPT_BYTES {
             bytes.drain(..KEPT_BYTES);
         }
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    bytes
 }
 
 /// `sbin` is not on an ordinary user's `PATH`.

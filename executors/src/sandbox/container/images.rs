@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow};
@@ -14,6 +14,7 @@ use tokio::task::spawn_blocking;
 use super::context::BuildContext;
 use super::engine::{Engine, PATIENCE};
 use super::{ContainerConfig, check_image_name, firewall, launch};
+use crate::sync::lock;
 
 /// Long enough for a group's episodes, and short enough for a passing failure to pass.
 const FAILURE_MEMORY: Duration = Duration::from_secs(300);
@@ -99,7 +100,7 @@ impl Images {
 
     /// Has the next episode look for an image again, which someone may have removed.
     pub(super) fn forget(&self, image: &Image) {
-        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = lock(&self.known);
         for mut state in known.values().filter_map(|state| state.try_lock().ok()) {
             if matches!(&*state, State::Ready(ready) if ready.id == image.id) {
                 *state = State::Unknown;
@@ -114,10 +115,7 @@ impl Images {
         name: &str,
         make: impl Future<Output = Result<String>>,
     ) -> Result<Arc<Image>> {
-        let state = {
-            let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
-            known.entry(name.into()).or_default().clone()
-        };
+        let state = lock(&self.known).entry(name.into()).or_default().clone();
         let mut state = state.lock().await;
         match &*state {
             State::Ready(image) => return Ok(image.clone()),

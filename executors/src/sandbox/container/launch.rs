@@ -93,7 +93,9 @@ pub(super) fn ulimits() -> Vec<String> {
 }
 
 fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Result<Vec<String>> {
-    let (name, able, mut options) = (engine.name, &engine.abilities, Vec::new());
+    let name = engine.name;
+    let able = &engine.abilities;
+    let mut options = Vec::new();
     let enforce = |able: bool, key: &str| {
         ensure_input!(
             able,
@@ -114,7 +116,8 @@ fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Resu
         ensure_input!(mib >= LEAST_MIB, "`{key}` is {mib}, but a container needs {LEAST_MIB}");
         options.extend([format!("--memory={mib}m"), format!("--memory-swap={mib}m")]);
     }
-    let (key, count) = ("sandbox.container.processes", config.processes.min(1 << 22));
+    let key = "sandbox.container.processes";
+    let count = config.processes.min(1 << 22);
     if count > 0 {
         enforce(able.processes, key)?;
         ensure_input!(
@@ -132,10 +135,14 @@ fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Resu
 mod tests {
     use super::*;
 
+    /// One that can enforce no limit.
+    fn engine(name: &'static str) -> Engine {
+        Engine { name, runtime: None, init: Default::default(), abilities: Default::default() }
+    }
+
     #[test]
     fn docker_gets_the_network_only_once_one_is_named() {
-        let (init, runtime, abilities) = Default::default();
-        let engine = Engine { name: "docker", runtime, init, abilities };
+        let engine = engine("docker");
         let mut config = ContainerConfig { memory_mib: 0, processes: 0, ..Default::default() };
         let mut spec = SandboxSpec::default();
         assert!(options(&engine, &config, &spec).is_ok());
@@ -152,9 +159,9 @@ mod tests {
 
     #[test]
     fn a_limit_that_would_be_ignored_is_refused_by_name_until_it_is_waived() {
-        let (init, runtime, abilities) = Default::default();
-        let engine = Engine { name: "podman", runtime, init, abilities };
-        let (mut config, mut spec) = (ContainerConfig::default(), SandboxSpec::default());
+        let engine = engine("podman");
+        let mut config = ContainerConfig::default();
+        let mut spec = SandboxSpec::default();
         let refused = |config: &_, spec: &_, key: &str| {
             let error = options(&engine, config, spec).unwrap_err().to_string();
             assert!(error.contains(&format!("enforce `{key}`")), "{error}");
@@ -164,7 +171,8 @@ mod tests {
         refused(&config, &spec, "sandbox.container.processes");
         config.processes = 0;
         assert!(options(&engine, &config, &spec).is_ok());
-        (spec.memory_mib, spec.cpus) = (Some(64), Some(1.0));
+        spec.memory_mib = Some(64);
+        spec.cpus = Some(1.0);
         let waived = options(&engine, &config, &spec).unwrap().join(" ");
         assert!(!waived.contains("--memory") && !waived.contains("--cpus"), "{waived}");
         config.memory_mib = 2048;

@@ -14,7 +14,8 @@ pub(super) const LABEL: &str = "temper.sandbox";
 /// `temper-SCOPE-PID-BIRTH-NUMBER`.
 pub(super) fn next() -> Result<String> {
     static MADE: AtomicU64 = AtomicU64::new(0);
-    let (pid, number) = (std::process::id().to_string(), MADE.fetch_add(1, Ordering::Relaxed));
+    let pid = std::process::id().to_string();
+    let number = MADE.fetch_add(1, Ordering::Relaxed);
     let birth = birth(&pid).context("the sandbox needs /proc")?;
     Ok(format!("{}{pid}-{birth}-{number}", prefix()?))
 }
@@ -23,7 +24,8 @@ pub(super) fn next() -> Result<String> {
 /// does, so these are left only if the engine or the machine went down too.
 pub(super) async fn sweep(engine: &Engine) -> Result<()> {
     let list = ["ps", "--all", &format!("--filter=label={LABEL}"), "--format={{.Names}}"];
-    let (names, prefix) = (engine.call(&list, PATIENCE).await?, prefix()?);
+    let names = engine.call(&list, PATIENCE).await?;
+    let prefix = prefix()?;
     let orphaned = |name: &&str| {
         let owner = name.strip_prefix(&prefix).map(|owner| owner.split('-').collect::<Vec<_>>());
         matches!(owner.as_deref(), Some(&[pid, born, _]) if birth(pid).as_deref() != Some(born))
@@ -46,8 +48,8 @@ pub(super) fn removal<'a>(engine: &Engine, name: &'a str) -> Vec<&'a str> {
 
 /// Only for the same user and PID namespace can we tell whether a process lives.
 fn prefix() -> Result<String> {
-    let (user, namespace) =
-        (fs::metadata("/proc/self")?.uid(), fs::read_link("/proc/self/ns/pid")?);
+    let user = fs::metadata("/proc/self")?.uid();
+    let namespace = fs::read_link("/proc/self/ns/pid")?;
     Ok(format!("temper-{}-", digest(&format!("{user} {}", namespace.display()))))
 }
 

@@ -1,7 +1,7 @@
 //! How many containers and commands there are, and the containers that are started ahead of need.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::ContainerConfig;
 use super::channel::Container;
 use super::engine::Engine;
+use crate::sync::lock;
 
 /// If nothing has happened for this long, those who hold the places may all be waiting for another.
 const STALL: Duration = Duration::from_secs(5);
@@ -51,7 +52,7 @@ impl Pool {
             if let Ok(place) = timeout(STALL / 10, &mut free).await {
                 return Ok(Some(place?));
             }
-            let mut activity = self.activity();
+            let mut activity = lock(&self.activity);
             if activity.busy == 0 && activity.last.elapsed() >= STALL {
                 activity.last = Instant::now();
                 return Ok(None);
@@ -64,13 +65,13 @@ impl Pool {
     }
 
     pub(super) fn busy(&self) -> Busy<'_> {
-        self.activity().busy += 1;
+        lock(&self.activity).busy += 1;
         Busy(self)
     }
 
     /// A container that nobody has used, which may still be starting.
     pub(super) fn take(&self, engine: &Arc<Engine>, options: &[String]) -> Result<Container> {
-        let mut spares = self.spares();
+        let mut spares = lock(&self.spares);
         spares.retain(|(_, spare)| !spare.has_ended());
         let index = spares.iter().position(|(its, _)| its == options);
         let spare = index.and_then(|index| spares.remove(index));
@@ -80,7 +81,7 @@ impl Pool {
 
     /// Starts one for the next episode that wants these options, in place of the oldest other.
     pub(super) fn restock(&self, engine: &Arc<Engine>, options: Vec<String>) {
-        let mut spares = self.spares();
+        let mut spares = lock(&self.spares);
         if spares.len() >= self.most_spares {
             let Some(index) = spares.iter().position(|(its, _)| *its != options) else { return };
             spares.remove(index);
@@ -90,19 +91,12 @@ impl Pool {
             spares.push_back((options, spare));
         }
     }
-
-    fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn spares(&self) -> MutexGuard<'_, VecDeque<(Vec<String>, Container)>> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
-        let mut activity = self.0.activity();
-        (activity.busy, activity.last) = (activity.busy - 1, Instant::now());
+        let mut activity = lock(&self.0.activity);
+        activity.busy = activity.busy - 1;
+        activity.last = Instant::now();
     }
 }

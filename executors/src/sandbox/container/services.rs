@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context as _, Result};
 use rlcore::bad_input;
@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use url::Url;
 
 use super::wire::SERVICE_PREFIX;
+use crate::sync::lock;
 
 /// Each costs us two descriptors, and a container may open any number.
 const MAX_CONNECTIONS: usize = 4096;
@@ -38,7 +39,7 @@ impl Services {
         let port = port.ok_or_else(|| {
             bad_input!("with an image, `services` takes only URLs of the host 127.0.0.1")
         })?;
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.0);
         let forwarder = known.remove(&port).map_or_else(|| Forwarder::start(port), Ok)?;
         let option = format!("--volume={}:{SERVICE_PREFIX}{port}:z", forwarder.socket.display());
         known.insert(port, forwarder);

@@ -5,7 +5,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
@@ -20,6 +20,7 @@ use super::pool::Pool;
 use super::wire::Kind;
 use crate::sandbox::meter::SLEEP_FACTOR;
 use crate::sandbox::spec::{check_env, check_path, check_seconds};
+use crate::sync::lock;
 
 const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// What an entry point gets in place of the image's `CMD`.
@@ -101,10 +102,12 @@ impl Workspace for Opened {
         ensure_input!(!command.argv.is_empty(), "the command is empty");
         ensure_input!(!command.private_stdin, "a container cannot enforce `private_stdin`");
         let _turn = self.pool.turn().await?;
-        let (started, order) = (Instant::now(), self.order(command, seconds));
+        let started = Instant::now();
+        let order = self.order(command, seconds);
         let reply = self.ask(Kind::Run, &order, &command.stdin, seconds).await?;
         let mut outcome = Outcome::new(Status::RuntimeError);
-        (outcome.stdout, outcome.stderr) = (reply.stdout, reply.stderr);
+        outcome.stdout = reply.stdout;
+        outcome.stderr = reply.stderr;
         outcome.seconds = started.elapsed().as_secs_f64();
         match reply.end {
             End::Done(fields) if fields.first().is_some_and(|reason| reason == "machine") => bail!(
@@ -141,7 +144,7 @@ impl Workspace for Opened {
             self.container.destroy().await?;
         }
         // It now costs little, and its holder may be about to open a verifier's.
-        self.place.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.place).take();
         Ok(())
     }
 
@@ -163,7 +166,8 @@ fn conclude(outcome: &mut Outcome, fields: &[String]) {
         _ if exit.success() => Status::Ok,
         _ => Status::RuntimeError,
     };
-    (outcome.exit_code, outcome.signal) = (exit.code(), exit.signal());
+    outcome.exit_code = exit.code();
+    outcome.signal = exit.signal();
     [outcome.seconds, outcome.cpu_seconds, outcome.peak_mib] =
         [number(2), number(3), number(4).map(|kib| kib / 1024.0)].map(Option::unwrap_or_default);
 }

@@ -40,8 +40,16 @@ pub(super) struct Place {
 impl Place {
     pub(super) fn new(folder: Folder, slots: usize) -> Result<Self> {
         let space = Space::at(folder.path())?;
-        let (view, walls, own_files, proxy, roots) = Default::default();
-        Ok(Self { view, folder, walls, own_files, proxy, roots, space, slots })
+        Ok(Self {
+            view: None,
+            folder,
+            walls: None,
+            own_files: Vec::new(),
+            proxy: None,
+            roots: Roots::default(),
+            space,
+            slots,
+        })
     }
 
     pub(super) fn confine(

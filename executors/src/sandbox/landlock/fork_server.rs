@@ -16,7 +16,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{mem, ptr};
 
@@ -29,6 +29,7 @@ use crate::sandbox::process::group::Group;
 use crate::sandbox::process::rlimits::{self, Rlimit};
 use crate::sandbox::process::spawn::{self, Child, Streams};
 use crate::sandbox::process::vfork::{CLONE_INTO_CGROUP, Entrance, os_result};
+use crate::sync::lock;
 
 /// The server holds its standard streams and one more.
 const FIRST_FD: u64 = 4;
@@ -76,12 +77,11 @@ impl Forks {
             return None;
         }
         let key = (command.argv.clone(), command.env.clone());
-        let state =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-        let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = lock(&self.0).entry(key).or_default().clone();
         let start = || {
-            let (streams, (reply, theirs)) = (Streams::new(command)?, socket_pair()?);
-            let mut state = lock();
+            let streams = Streams::new(command)?;
+            let (reply, theirs) = socket_pair()?;
+            let mut state = lock(&state);
             if let State::Unstarted = *state {
                 *state = State::Serving(Server::start(command, confinement)?);
             }
@@ -96,7 +96,7 @@ impl Forks {
             anyhow::Ok(Some(streams.attach(group, Some(listener), Vec::new())))
         };
         start().unwrap_or_else(|error| {
-            if !matches!(mem::replace(&mut *lock(), State::Broken), State::Broken) {
+            if !matches!(mem::replace(&mut *lock(&state), State::Broken), State::Broken) {
                 tracing::warn!(
                     "`{}` will be started afresh for each run, which is slower: {error:#}",
                     command.argv[0]
@@ -128,9 +128,10 @@ impl Server {
         // SAFETY: a zeroed header is empty, and what it is then pointed at outlives the call.
         unsafe {
             let mut header: libc::msghdr = mem::zeroed();
-            (header.msg_iov, header.msg_iovlen) = (&mut vector, 1);
-            (header.msg_control, header.msg_controllen) =
-                (control.as_ptr().cast_mut().cast(), control.len() as _);
+            header.msg_iov = &mut vector;
+            header.msg_iovlen = 1;
+            header.msg_control = control.as_ptr().cast_mut().cast();
+            header.msg_controllen = control.len() as _;
             os_result(libc::sendmsg(self.socket.as_raw_fd(), &header, libc::MSG_NOSIGNAL) as _)?;
         }
         let id = receive_word(&self.socket)? as libc::pid_t;
@@ -147,7 +148,8 @@ impl Request {
         if let Some(Entrance::Folder(folder)) = cgroup {
             // A `clone_args`.
             let mut args = [0; 11];
-            (args[0], args[10]) = (flags | CLONE_INTO_CGROUP, request.descriptor(folder));
+            args[0] = flags | CLONE_INTO_CGROUP;
+            args[10] = request.descriptor(folder);
             let address = request.place(&words(&args));
             request.call(libc::SYS_clone3, &[address, size_of_val(&args) as u64]);
         } else {
@@ -176,7 +178,8 @@ impl Request {
             let stream = self.descriptor(&stream);
             self.call(libc::SYS_dup3, &[stream, target]);
         }
-        let (ruleset, reply) = (self.descriptor(confinement.ruleset), self.descriptor(reply));
+        let ruleset = self.descriptor(confinement.ruleset);
+        let reply = self.descriptor(reply);
         self.call(libc::SYS_landlock_restrict_self, &[ruleset]);
         for Rlimit { resource, soft, hard } in rlimits::of(&command.limits, true) {
             let limit = self.place(&words(&[soft, hard]));
@@ -270,7 +273,8 @@ fn receive_descriptor(socket: &UnixStream) -> Result<OwnedFd> {
     // If the kernel has filled it, nothing else owns that descriptor.
     unsafe {
         let mut header: libc::msghdr = mem::zeroed();
-        (header.msg_control, header.msg_controllen) = (ptr::from_mut(&mut control).cast(), 20);
+        header.msg_control = ptr::from_mut(&mut control).cast();
+        header.msg_controllen = 20;
         while let Err(error) =
             os_result(libc::recvmsg(socket.as_raw_fd(), &mut header, libc::MSG_CMSG_CLOEXEC) as _)
         {

@@ -78,12 +78,14 @@ impl Proxy {
 
 /// Joins each connection to `target`, or else to what it asks for.
 async fn serve(listener: TcpListener, routes: Arc<Routes>, target: Option<(String, u16)>) {
-    let (mut connections, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let mut connections = JoinSet::new();
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = room.clone().acquire_owned().await
         && let Ok((client, _)) = listener.accept().await
     {
         while connections.try_join_next().is_some() {}
-        let (routes, target) = (routes.clone(), target.clone());
+        let routes = routes.clone();
+        let target = target.clone();
         connections.spawn(async move {
             let _permit = permit;
             let mut client = BufReader::new(client);
@@ -122,7 +124,8 @@ impl Routes {
 
     /// Reads the head of a request, and gives the connection that the rest belongs on.
     async fn answer(&self, client: &mut BufReader<TcpStream>) -> Result<TcpStream> {
-        let (mut head, mut lines) = (Vec::new(), (&mut *client).take(MAX_HEAD_BYTES).lines());
+        let mut head = Vec::new();
+        let mut lines = (&mut *client).take(MAX_HEAD_BYTES).lines();
         while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
             head.push(line);
         }

@@ -94,7 +94,8 @@ impl Rules {
     ) -> Result<OwnedFd> {
         let readable = || readable.iter().filter(|path| !is_own(path));
         readable().chain(writable).try_for_each(|path| self.check(path))?;
-        let (read, all) = (AccessFs::from_read(WANTED), AccessFs::from_all(WANTED));
+        let read = AccessFs::from_read(WANTED);
+        let all = AccessFs::from_all(WANTED);
         let write = all & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::MakeSock);
         let rule = |folder| Ok::<_, RulesetError>(PathBeneath::new(folder, read));
         let mut ruleset = Ruleset::default().handle_access(all)?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
 use async_trait::async_trait;
@@ -21,6 +21,7 @@ use crate::sandbox::process::workspace::Opened;
 use crate::sandbox::process::{group, system_paths};
 use crate::sandbox::slots::Slots;
 use crate::sandbox::spec::{self, Overrides, USE_CONTAINERS};
+use crate::sync::lock;
 
 /// Runs the host's programs, within walls unless it is the `unconfined` sandbox.
 pub(super) struct Local {
@@ -48,10 +49,6 @@ impl Local {
         let walls = walls.map(|config| Walls::new(config, &temporary)).transpose()?.map(Arc::new);
         let slots = Slots::new(concurrency);
         Ok(Self { slots, temporary, walls, tried: Mutex::default() })
-    }
-
-    fn tried(&self) -> MutexGuard<'_, HashSet<ViewKey>> {
-        self.tried.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Refuses what this sandbox cannot enforce.
@@ -83,7 +80,8 @@ impl Sandbox for Local {
         match &self.walls {
             // Unmounting waits for every core to pass a quiet point.
             Some(walls) if layout.is_some() => {
-                let (walls, spec) = (walls.clone(), spec.into_owned());
+                let walls = walls.clone();
+                let spec = spec.into_owned();
                 let confine = move || place.confine(&walls, &spec, layout).map(|()| place);
                 place = spawn_blocking(confine).await??;
             }
@@ -100,11 +98,11 @@ impl Sandbox for Local {
         }
         let SandboxSpec { workdir, folders, readable, writable, host_network, .. } = spec.clone();
         let key = (workdir, folders, readable, writable, host_network);
-        let is_known = self.tried().contains(&key);
+        let is_known = lock(&self.tried).contains(&key);
         if !is_known {
             // Only making a view shows that the machine allows one.
             self.open(spec).await?.close().await?;
-            self.tried().insert(key);
+            lock(&self.tried).insert(key);
         }
         Ok(())
     }

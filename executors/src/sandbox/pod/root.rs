@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use crate::sandbox::process::workspace_user::Tenant;
 use crate::sandbox::process::{filter, supervise};
 use crate::sandbox::spec::Overrides;
 use crate::sandbox::users::{User, Users};
+use crate::sync::lock;
 
 const TICK: Duration = Duration::from_millis(20);
 /// The most that is read from a background process's pipe in a tick.
@@ -111,8 +112,4 @@ fn tend(background: &Weak<Mutex<Vec<Child>>>) {
         drop(background);
         thread::sleep(TICK);
     }
-}
-
-fn lock(background: &Mutex<Vec<Child>>) -> MutexGuard<'_, Vec<Child>> {
-    background.lock().unwrap_or_else(PoisonError::into_inner)
 }

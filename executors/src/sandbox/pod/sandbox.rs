@@ -112,13 +112,14 @@ impl Sandbox for Pod {
             let workspace = RootWorkspace::new(folder, workdir)?;
             return Ok(Box::new(Opened::new(&self.slots, overrides, workspace)));
         }
-        let user = match is_task {
-            true => TASK_USER,
-            false => TASK_USER + 1 + self.opened.fetch_add(1, Ordering::Relaxed) % USERS,
+        let user = if is_task {
+            TASK_USER
+        } else {
+            TASK_USER + 1 + self.opened.fetch_add(1, Ordering::Relaxed) % USERS
         };
         let tenant = Tenant::new(user, filter::for_tenant(spec.network || spec.host_network)?);
-        let (mut place, spec) =
-            (Place { tenant, folder, workdir: None, lent: Vec::new() }, spec.clone());
+        let mut place = Place { tenant, folder, workdir: None, lent: Vec::new() };
+        let spec = spec.clone();
         let place = spawn_blocking(move || place.furnish(&spec, is_task).map(|()| place)).await??;
         Ok(Box::new(Opened::new(&self.slots, overrides, place)))
     }
@@ -227,7 +228,8 @@ fn widen(path: &Path, bits: u32) -> io::Result<()> {
 
 /// Changes the owner of a tree, through no link and into no other mount's folders.
 fn give(top: &Path, user: u32) -> io::Result<()> {
-    let (device, mut pending) = (top.metadata()?.dev(), vec![top.to_owned()]);
+    let device = top.metadata()?.dev();
+    let mut pending = vec![top.to_owned()];
     while let Some(path) = pending.pop() {
         let found = path.symlink_metadata()?;
         if found.is_dir() && found.dev() != device {

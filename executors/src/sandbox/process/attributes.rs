@@ -102,7 +102,8 @@ impl Request {
     pub(crate) fn apply(&self, roots: &[PathBuf]) -> io::Result<()> {
         let fd = self.target.as_raw_fd();
         let handle = format!("/proc/self/fd/{fd}");
-        let (place, metadata) = (fs::read_link(&handle)?, self.target.metadata()?);
+        let place = fs::read_link(&handle)?;
+        let metadata = self.target.metadata()?;
         // SAFETY: no pointer is passed.
         let ours = metadata.uid() == unsafe { libc::geteuid() };
         if !ours || !roots.iter().any(|root| place.starts_with(root)) {
@@ -172,7 +173,8 @@ impl Asker {
         let how = [(flags | libc::O_PATH | libc::O_CLOEXEC) as u64, 0, resolve];
         // SAFETY: the pointers are to live values, and nothing else owns a new descriptor.
         unsafe {
-            let (root, size) = (root.as_raw_fd(), size_of_val(&how));
+            let root = root.as_raw_fd();
+            let size = size_of_val(&how);
             match libc::syscall(libc::SYS_openat2, root, path.as_ptr(), &how, size) {
                 -1 => Err(io::Error::last_os_error()),
                 fd => Ok(File::from_raw_fd(fd as c_int)),

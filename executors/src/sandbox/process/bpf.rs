@@ -20,7 +20,8 @@ pub(crate) fn program(
     architecture: u32,
     bodies: impl Iterator<Item = Vec<sock_filter>>,
 ) -> Result<Vec<sock_filter>> {
-    let (mut ranges, mut shared) = (Vec::<Range>::new(), Vec::new());
+    let mut ranges = Vec::<Range>::new();
+    let mut shared = Vec::new();
     for (first, wanted) in (0..).zip(bodies) {
         let found = shared.windows(wanted.len()).position(|known| same(known, &wanted));
         let body = found.unwrap_or(shared.len());

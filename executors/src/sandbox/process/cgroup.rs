@@ -7,14 +7,15 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context as _, Result};
 use rlcore::Limits;
 
 use super::hierarchy::{self, Branch, Version, write};
 use super::vfork::{self, Entrance, os_result};
+use crate::sync::lock;
 
 /// Room for the kernel's own memory, so that the cap binds only a program that broke its limit.
 const MARGIN_MIB: u64 = 64;
@@ -62,7 +63,7 @@ impl Cgroups {
 
     /// An empty cgroup, capped to suit `limits`.
     pub(crate) fn take(&self, limits: &Limits) -> Result<Cgroup> {
-        let idle = self.idle().pop();
+        let idle = lock(&self.idle).pop();
         // A cap cannot be lowered past what the kernel fails to reclaim.
         if let Some(mut cgroup) = idle
             && cgroup.cap(limits).is_ok()
@@ -77,12 +78,8 @@ impl Cgroups {
     /// Takes back a cgroup whose command has ended, and says whether the kernel killed any of it.
     pub(crate) fn give_back(&self, mut cgroup: Cgroup) -> Result<Option<Shortage>> {
         let shortage = cgroup.shortage()?;
-        self.idle().push(cgroup);
+        lock(&self.idle).push(cgroup);
         Ok(shortage)
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Cgroup>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

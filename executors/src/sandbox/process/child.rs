@@ -89,7 +89,8 @@ impl Plan<'_> {
             let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
             libc::sigfillset(&mut all);
             // This discards a Ctrl-C that came before `setsid`. The C library's wrapper may unwind.
-            let (take, nowhere) = (libc::SYS_rt_sigtimedwait, ptr::null_mut::<libc::siginfo_t>());
+            let take = libc::SYS_rt_sigtimedwait;
+            let nowhere = ptr::null_mut::<libc::siginfo_t>();
             while libc::syscall(take, &all, nowhere, &at_once, SIGSET_BYTES) > 0 {}
             step("sigprocmask", libc::sigprocmask(libc::SIG_SETMASK, &none, ptr::null_mut()))?;
         }
@@ -164,7 +165,8 @@ impl Confinement<'_> {
             }
             step("Landlock", libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0))?;
 
-            let (len, filter) = (self.filter.len() as u16, self.filter.as_ptr().cast_mut());
+            let len = self.filter.len() as u16;
+            let filter = self.filter.as_ptr().cast_mut();
             let program = libc::sock_fprog { len, filter };
             let listener = step(
                 "seccomp with user notification, which the kernel must offer and no outer sandbox \

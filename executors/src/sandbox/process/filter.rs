@@ -205,7 +205,8 @@ mod tests {
     #[test]
     fn every_call_gets_its_own_answer() {
         for scoped in [false, true] {
-            let (program, bodies) = (assemble(scoped, false).unwrap(), bodies(scoped));
+            let program = assemble(scoped, false).unwrap();
+            let bodies = bodies(scoped);
             let run = |call: u32| bpf::follow(&program, call);
             for call in (0..600).chain([1 << 30, u32::MAX]) {
                 let default = [answer(if call < 424 { ALLOW } else { fail(libc::ENOSYS) })];

@@ -31,8 +31,8 @@ impl Folder {
         let mut builder = tempfile::Builder::new();
         builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
         let outer = builder.tempdir_in(temporary).with_context(advice)?.keep();
-        let (workdir, in_place, owner) = Default::default();
-        let folder = Self { work: outer.join("work"), outer, workdir, in_place, owner };
+        let work = outer.join("work");
+        let folder = Self { outer, work, workdir: Vec::new(), in_place: false, owner: None };
         fs::create_dir(&folder.work).with_context(advice)?;
         Ok(folder)
     }
@@ -123,7 +123,8 @@ impl Folder {
             return fs::remove_dir(&self.outer);
         }
         self.unlock()?;
-        let (mut pending, mut moved) = (vec![self.work.clone()], 0_u64);
+        let mut pending = vec![self.work.clone()];
+        let mut moved = 0_u64;
         while let Some(folder) = pending.pop() {
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;

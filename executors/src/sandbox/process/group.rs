@@ -46,15 +46,14 @@ pub(crate) fn prepare() -> Result<()> {
 
 impl Group {
     pub(crate) fn new(leader: pid_t) -> Self {
-        let (reaped_seconds, gone_seconds, seen_seconds) = (0.0, 0.0, HashMap::new());
         Self {
             leader,
             execs: true,
             outlives_leader: false,
             forked: false,
-            reaped_seconds,
-            seen_seconds,
-            gone_seconds,
+            reaped_seconds: 0.0,
+            seen_seconds: HashMap::new(),
+            gone_seconds: 0.0,
             ended: false,
         }
     }

@@ -98,7 +98,8 @@ fn locate(version: Version, cgroups: &str, mounts: &str) -> Option<PathBuf> {
             Version::V2 => system.starts_with("cgroup2 "),
         };
         let mut fields = mount.split(' ').skip(3);
-        let (inside, point) = (path.strip_prefix(fields.next()?).ok()?, fields.next()?);
+        let inside = path.strip_prefix(fields.next()?).ok()?;
+        let point = fields.next()?;
         (wanted && !inside.starts_with("..")).then(|| Path::new(point).join(inside))
     })
 }

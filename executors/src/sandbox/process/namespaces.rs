@@ -49,7 +49,8 @@ impl Namespaces {
 
     /// Another network beside these, with only a loopback, on which we listen at `ports`.
     pub(crate) fn private_network(&self, ports: &[u16]) -> Result<(Network, Vec<TcpListener>)> {
-        let (mut namespace, mut sockets) = (None, Vec::from_iter(ports.iter().map(|_| None)));
+        let mut namespace = None;
+        let mut sockets = Vec::from_iter(ports.iter().map(|_| None));
         // SAFETY: the body makes only system calls, on live data. It opens descriptors in our table,
         // which nothing else owns.
         unsafe {
@@ -59,7 +60,8 @@ impl Namespaces {
                 let file = libc::open(FILES[NETWORK].as_ptr(), libc::O_RDONLY | libc::O_CLOEXEC);
                 namespace = Some(OwnedFd::from_raw_fd(step("open", file)? as RawFd));
                 let mut up: libc::ifreq = std::mem::zeroed();
-                (up.ifr_name[0], up.ifr_name[1]) = (b'l' as _, b'o' as _);
+                up.ifr_name[0] = b'l' as _;
+                up.ifr_name[1] = b'o' as _;
                 up.ifr_ifru.ifru_flags = libc::IFF_UP as _;
                 let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
                 for socket in &mut sockets {

@@ -62,7 +62,8 @@ pub(crate) fn spawn(
     cgroup: Option<Entrance>,
 ) -> Result<Child> {
     let view = confinement.as_ref().and_then(|confinement| confinement.view);
-    let (strings, streams) = (Strings::new(command, folder, view)?, Streams::new(command)?);
+    let strings = Strings::new(command, folder, view)?;
+    let streams = Streams::new(command)?;
     // The descriptor table is shared so that the seccomp listener is opened in ours.
     let flags = if confinement.is_some() { libc::CLONE_FILES } else { 0 };
     let rlimits = rlimits::of(&command.limits, confinement.is_some());
@@ -70,7 +71,8 @@ pub(crate) fn spawn(
     // SAFETY: following the plan makes only system calls, and its strings outlive this call.
     let group = unsafe { vfork::start(flags, cgroup.as_ref(), &mut || plan.follow()) }
         .map_err(|error| anyhow!("cannot run `{}` in the sandbox: {error:#}", command.argv[0]))?;
-    let (mut listener, mut own_files) = (None, Vec::new());
+    let mut listener = None;
+    let mut own_files = Vec::new();
     if let Some(confinement) = plan.confinement {
         listener = confinement.listener;
         ensure!(listener.is_some(), "the process was killed while it was being confined");
@@ -113,10 +115,13 @@ pub(crate) fn server(
 ) -> Result<Child> {
     let mut idle = Command::new(&command.argv, &command.limits);
     idle.env.clone_from(&command.env);
-    (idle.limits.seconds, idle.limits.memory_mib, idle.limits.file_mib) =
-        (f64::MAX, u64::MAX, u64::MAX);
-    let (strings, mut streams) = (Strings::new(&idle, "/".as_ref(), None)?, Streams::new(&idle)?);
-    (streams.theirs[1], streams.theirs[2]) = (socket.try_clone()?, socket);
+    idle.limits.seconds = f64::MAX;
+    idle.limits.memory_mib = u64::MAX;
+    idle.limits.file_mib = u64::MAX;
+    let strings = Strings::new(&idle, "/".as_ref(), None)?;
+    let mut streams = Streams::new(&idle)?;
+    streams.theirs[1] = socket.try_clone()?;
+    streams.theirs[2] = socket;
     let mut plan = strings.plan(&streams, &idle.limits);
     // SAFETY: joining and following make only system calls, and the strings outlive this call.
     let group = unsafe {
@@ -161,7 +166,8 @@ impl Streams {
         listener: Option<OwnedFd>,
         own_files: Vec<OwnedFd>,
     ) -> Child {
-        let (pidfd, output) = (group.pidfd(), self.output);
+        let pidfd = group.pidfd();
+        let output = self.output;
         Child { group, pidfd, listener, output, _tripwire: self.tripwire, _own_files: own_files }
     }
 }

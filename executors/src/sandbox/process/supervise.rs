@@ -35,8 +35,10 @@ pub(crate) fn supervise(
     mut disk: Option<&mut Disk>,
     cancelled: &AtomicBool,
 ) -> Result<Outcome> {
-    let (started, limits) = (Instant::now(), &command.limits);
-    let (mut meter, mut gate) = (Meter::new(command), Gate::new(limits.processes, roots));
+    let started = Instant::now();
+    let limits = &command.limits;
+    let mut meter = Meter::new(command);
+    let mut gate = Gate::new(limits.processes, roots);
     let mut measured_at = started;
     // A total walks every page, which is dear beside a compiler. An answer may be rewarded by it,
     // but a shell's command needs one only near its limit.
@@ -101,9 +103,11 @@ pub(crate) fn supervise(
     let unbroken = if exit.success() { Status::Ok } else { Status::RuntimeError };
     let status = overflowed.or(broken).or(meter.broken(cpu_seconds)).unwrap_or(unbroken);
     let mut outcome = Outcome::new(status);
-    (outcome.exit_code, outcome.signal) = (exit.code(), exit.signal());
+    outcome.exit_code = exit.code();
+    outcome.signal = exit.signal();
     [outcome.stdout, outcome.stderr] = captures.map(Capture::finish);
-    (outcome.seconds, outcome.cpu_seconds) = (started.elapsed().as_secs_f64(), cpu_seconds);
+    outcome.seconds = started.elapsed().as_secs_f64();
+    outcome.cpu_seconds = cpu_seconds;
     outcome.peak_mib = meter.peak_kib as f64 / 1024.0;
     Ok(outcome)
 }

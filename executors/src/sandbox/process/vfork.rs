@@ -57,8 +57,10 @@ pub(crate) unsafe fn start(
         let pid = if let Some(Entrance::Folder(folder)) = entrance {
             // A `clone_args`.
             let mut args = [0_u64; 11];
-            (args[0], args[4]) = (flags as u64 | CLONE_INTO_CGROUP, libc::SIGCHLD as u64);
-            (args[5], args[6]) = (stack.start as u64, STACK_BYTES as u64);
+            args[0] = flags as u64 | CLONE_INTO_CGROUP;
+            args[4] = libc::SIGCHLD as u64;
+            args[5] = stack.start as u64;
+            args[6] = STACK_BYTES as u64;
             args[10] = folder.as_raw_fd() as u64;
             clone3(&args, errand)
         } else {

@@ -137,7 +137,8 @@ fn mount(namespaces: &Namespaces, root: &CStr, mounts: &[[CString; 2]]) -> Resul
     // table, which nothing else owns. It mounts nothing until its mounts are private.
     unsafe {
         let mount = |source: &CStr, target: &CStr, flags: c_ulong| {
-            let (flags, none) = (flags | libc::MS_REC, ptr::null());
+            let flags = flags | libc::MS_REC;
+            let none = ptr::null();
             step("mount", libc::mount(source.as_ptr(), target.as_ptr(), none, flags, none.cast()))
         };
         vfork::run(0, None, &mut || {

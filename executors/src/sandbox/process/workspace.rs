@@ -44,7 +44,8 @@ impl Opened {
 #[async_trait]
 impl Workspace for Opened {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let (ground, command) = (self.ground.clone(), self.ground.adapt(command, &self.overrides)?);
+        let ground = self.ground.clone();
+        let command = self.ground.adapt(command, &self.overrides)?;
         let run = move |command: &Command, cancelled: &AtomicBool| ground.run(command, cancelled);
         self.slots.run(command, run).await
     }

@@ -62,7 +62,8 @@ impl Tenant {
     /// # Safety
     /// Only for a child of [`vfork`].
     pub(crate) unsafe fn enter(&self, processes: u64) -> Result<(), Failure> {
-        let (len, filter) = (self.filter.len() as u16, self.filter.as_ptr().cast_mut());
+        let len = self.filter.len() as u16;
+        let filter = self.filter.as_ptr().cast_mut();
         let program = libc::sock_fprog { len, filter };
         let Self { user, group, ref groups, .. } = *self;
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
