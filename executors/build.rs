@@ -1,5 +1,5 @@
 //! Builds what the library embeds: `init/` as a static program, which runs in any Linux image, and
-//! the library that C# answers preload.
+//! the library that C# completions preload.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -8,9 +8,9 @@
 //! It uses only `std`.
 
 #[cfg(target_os = "linux")]
-mod files;
+mod command;
 #[cfg(target_os = "linux")]
-mod job;
+mod files;
 #[cfg(target_os = "linux")]
 mod parent;
 #[cfg(target_os = "linux")]

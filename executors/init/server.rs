@@ -1,5 +1,5 @@
 //! The init's loop. It has one thread and forks only to start a command, so it can still kill and
-//! answer when the container is at its limit of processes.
+//! reply when the container is at its limit of processes.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,8 +9,8 @@ use std::process::{self, Stdio};
 use std::thread;
 use std::time::Duration;
 
+use crate::command::{CHUNK_BYTES, RunRequest, RunningCommand};
 use crate::files::{self, Workdir};
-use crate::job::{CHUNK_BYTES, Job, Order};
 use crate::users::{User, Users};
 use crate::wire::{Header, INIT, Kind, encode};
 use crate::{processes, services, sys};
@@ -23,7 +23,7 @@ struct Server {
     /// As the image had them, so that a command cannot change who a later one runs as.
     users: Users,
     workdir: Workdir,
-    jobs: Vec<Job>,
+    commands: Vec<RunningCommand>,
     /// Pipes of commands that have ended. A background process would die of their closing.
     left_pipes: VecDeque<PipeReader>,
     /// The ancestor of the entry point's processes.
@@ -43,24 +43,25 @@ pub(crate) fn serve() -> io::Result<()> {
         output,
         users: Users::read(),
         workdir: Workdir::default(),
-        jobs: Vec::new(),
+        commands: Vec::new(),
         left_pipes: VecDeque::new(),
         keeper: None,
     };
     let listeners = services::listen()?;
     loop {
-        let pipes = server.jobs.iter().flat_map(|job| job.pipes.iter().flatten());
+        let pipes = server.commands.iter().flat_map(|running| running.pipes.iter().flatten());
         let pipes = pipes.chain(&server.left_pipes).map(AsRawFd::as_raw_fd);
         let fds = [input.as_raw_fd(), endings.as_raw_fd()].into_iter().chain(pipes);
         let fds = fds.chain(listeners.iter().map(AsRawFd::as_raw_fd));
-        let longest = server.jobs.iter().map(Job::time_left).min().unwrap_or(Duration::MAX);
+        let longest =
+            server.commands.iter().map(RunningCommand::time_left).min().unwrap_or(Duration::MAX);
         if sys::wait(fds, longest)? {
             let header = match Header::read(&mut input) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
                 header => header?,
             };
             let mut body = (&input).take(header.body_bytes);
-            let reply = server.obey(&header, &mut body);
+            let reply = server.handle(&header, &mut body);
             io::copy(&mut body, &mut io::sink())?;
             match reply {
                 Ok(Some(fields)) => server.send(Kind::Done, header.id, &fields, &[])?,
@@ -79,19 +80,22 @@ pub(crate) fn serve() -> io::Result<()> {
 
 impl Server {
     /// The fields of `Done`, unless that is to come later.
-    fn obey(&mut self, header: &Header, body: &mut impl Read) -> io::Result<Option<Vec<String>>> {
+    fn handle(&mut self, header: &Header, body: &mut impl Read) -> io::Result<Option<Vec<String>>> {
         let invalid = || io::Error::from(ErrorKind::InvalidData);
         let id = header.id;
-        let order = || Order::parse(&header.fields).ok_or_else(invalid);
+        let request = || RunRequest::parse(&header.fields).ok_or_else(invalid);
         match (header.kind, header.fields.as_slice()) {
             (Kind::Prepare, [user, path, folders @ ..]) => {
                 self.workdir = Workdir::new(path.as_ref(), self.user(user)?)?;
                 folders.iter().try_for_each(|folder| files::share(folder))?;
             }
-            (Kind::Enter, _) => self.enter(order()?)?,
-            (Kind::Run, _) => return self.run(id, &order()?, body),
+            (Kind::Enter, _) => self.enter(request()?)?,
+            (Kind::Run, _) => return self.run(id, &request()?, body),
             (Kind::Stop, _) => {
-                self.jobs.iter_mut().filter(|job| job.id == id).for_each(|job| job.stop("stop"));
+                self.commands
+                    .iter_mut()
+                    .filter(|running| running.id == id)
+                    .for_each(|running| running.stop("stop"));
                 return Ok(None);
             }
             (Kind::Put, [path, mode]) => {
@@ -111,11 +115,11 @@ impl Server {
         found.ok_or_else(|| io::Error::other(format!("the image has no user `{name}`")))
     }
 
-    fn enter(&mut self, order: Order) -> io::Result<()> {
-        let argv = [&[INIT.into(), "keep".into()], order.argv].concat();
-        let mut order = order;
-        order.argv = &argv;
-        let mut command = order.command(&self.workdir.owner, &self.workdir.path);
+    fn enter(&mut self, request: RunRequest) -> io::Result<()> {
+        let argv = [&[INIT.into(), "keep".into()], request.argv].concat();
+        let mut request = request;
+        request.argv = &argv;
+        let mut command = request.command(&self.workdir.owner, &self.workdir.path);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         self.keeper = Some(command.spawn()?.id() as i32);
         Ok(())
@@ -124,25 +128,25 @@ impl Server {
     fn run(
         &mut self,
         id: u64,
-        order: &Order,
+        request: &RunRequest,
         body: &mut impl Read,
     ) -> io::Result<Option<Vec<String>>> {
-        let user = self.user(order.user)?;
+        let user = self.user(request.user)?;
         let mut start = || {
             let mut input = sys::memory_file()?;
             io::copy(body, &mut input)?;
             input.rewind()?;
             self.workdir.restore()?;
-            Job::start(id, order, &user, &self.workdir.path, input)
+            RunningCommand::start(id, request, &user, &self.workdir.path, input)
         };
         match start() {
-            Ok(job) => {
-                self.jobs.push(job);
+            Ok(running) => {
+                self.commands.push(running);
                 Ok(None)
             }
             // An earlier command may be the cause, so this is an outcome, as in a shell.
             Err(error) => {
-                let message = format!("cannot run `{}`: {error}\n", order.argv[0]);
+                let message = format!("cannot run `{}`: {error}\n", request.argv[0]);
                 self.send(Kind::Stderr, id, &[], message.as_bytes())?;
                 let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
                 Ok(Some(vec![String::new(), (code << 8).to_string()]))
@@ -182,10 +186,11 @@ impl Server {
         for _ in 0..4096 {
             let Ok(Some(reaped)) = sys::reap() else { break };
             self.keeper.take_if(|keeper| *keeper == reaped.pid);
-            if let Some(index) = self.jobs.iter().position(|job| job.pid == reaped.pid) {
-                let mut job = self.jobs.swap_remove(index);
-                job.finish(&reaped, &mut self.output)?;
-                self.left_pipes.extend(job.pipes.into_iter().flatten());
+            if let Some(index) = self.commands.iter().position(|running| running.pid == reaped.pid)
+            {
+                let mut running = self.commands.swap_remove(index);
+                running.finish(&reaped, &mut self.output)?;
+                self.left_pipes.extend(running.pipes.into_iter().flatten());
                 self.left_pipes.drain(..self.left_pipes.len().saturating_sub(MOST_LEFT_PIPES));
             }
         }
@@ -193,10 +198,10 @@ impl Server {
     }
 
     fn watch(&mut self) -> io::Result<()> {
-        for job in &mut self.jobs {
-            job.relay(&mut self.output)?;
-            if job.time_left().is_zero() {
-                job.stop("time");
+        for running in &mut self.commands {
+            running.relay(&mut self.output)?;
+            if running.time_left().is_zero() {
+                running.stop("time");
             }
         }
         let mut chunk = [0; CHUNK_BYTES];

@@ -12,10 +12,13 @@ mod syntax;
 
 // For the worker and the integrations.
 #[doc(hidden)]
-pub use languages::{executor::PackagePolicy, interface::Portable, remote::Service};
+pub use languages::{executor::PackagePolicy, interface::StandaloneProgram, remote::RemoteRunner};
 // For tests that build a plugin without a config.
 #[doc(hidden)]
 pub use {
     languages::python::PythonConfig,
     sandbox::{JobConfig, PodConfig},
 };
+
+#[doc(hidden)]
+pub use self::{RemoteRunner as Service, StandaloneProgram as Portable};

@@ -8,16 +8,16 @@ use rlcore::{
     Case, Checker, Limits, Program, Sandbox, Status, Tests, Verdict, bad_input, ensure_input,
 };
 
+use super::assert_report::AssertReport;
 use super::report::{Run, first_error};
-use super::tally::Tally;
-use super::{Equations, Mode, Value, excerpt, without_accidents};
+use super::{LiteralAsserts, TestMode, Value, excerpt, without_run_ids};
 
-/// How much more time tests get whose many calls each cross to the answer's process.
+/// How much more time tests get whose many calls each cross to the completion's process.
 const BUSY_FACTOR: f64 = 10.0;
 
-/// An answer that was built for [`Grader::mode`].
+/// A completion that was built for [`Grader::mode`].
 #[async_trait]
-pub(crate) trait Subject: Sync {
+pub(crate) trait Runnable: Sync {
     async fn run(&self, stdin: &[u8], limits: &Limits) -> Result<Run>;
 }
 
@@ -25,14 +25,14 @@ pub(crate) trait Subject: Sync {
 pub(crate) struct Grader<'a> {
     sandbox: &'a dyn Sandbox,
     program: &'a Program<'a>,
-    mode: Mode<'a>,
+    mode: TestMode<'a>,
     cases: &'a [Case],
     limits: Limits,
     verdict: Verdict,
 }
 
 impl<'a> Grader<'a> {
-    /// Refuses a broken task, so that it is never taken for a wrong answer.
+    /// Refuses a broken task, so that it is never blamed on the completion.
     pub(crate) fn new(
         language: &str,
         sandbox: &'a dyn Sandbox,
@@ -40,64 +40,66 @@ impl<'a> Grader<'a> {
     ) -> Result<Self> {
         ensure_input!(program.tests.count() > 0, "the task has no cases, so anything would pass");
         let (mode, cases) = match program.tests {
-            Tests::Stdio(cases) => (Mode::Script, cases.as_slice()),
+            Tests::Stdio(cases) => (TestMode::Script, cases.as_slice()),
             Tests::Calls { entry_point, cases } => {
                 let arities = (1..).zip(cases).map(arity).collect::<Result<Vec<_>>>()?;
-                (Mode::Calls { name: entry_point, arity: arities[0] }, cases.as_slice())
+                (TestMode::Calls { name: entry_point, arity: arities[0] }, cases.as_slice())
             }
             Tests::Asserts(tests) => {
                 // Its keys come from the system's source of randomness.
-                (Mode::Asserts { tests, secret: RandomState::new().hash_one(0) >> 1 }, &[][..])
+                (TestMode::Asserts { tests, secret: RandomState::new().hash_one(0) >> 1 }, &[][..])
             }
             _ => return Err(bad_input!("the {language} executor does not know this kind of test")),
         };
         let mut verdict = Verdict::new(Status::Ok, 0, program.tests.count());
         verdict.language = Some(language.into());
-        // A right answer must have room to print, whatever the limit.
+        // A right completion must have room to print, whatever the limit.
         let sizes = cases.iter().map(|case| case.output.len() as u64 >> 10);
         let needed_kib =
-            if let Mode::Script = mode { sizes.max().unwrap_or(0) } else { sizes.sum() };
+            if let TestMode::Script = mode { sizes.max().unwrap_or(0) } else { sizes.sum() };
         let mut limits = program.limits.clone();
         limits.output_kib = limits.output_kib.max(4 * needed_kib);
         Ok(Self { sandbox, program, mode, cases, limits, verdict })
     }
 
-    pub(crate) fn mode(&self) -> Mode<'a> {
+    pub(crate) fn mode(&self) -> TestMode<'a> {
         self.mode
     }
 
-    /// The verdict on an answer that is not run.
+    /// The verdict on a completion that is not run.
     pub(crate) fn reject(mut self, status: Status, messages: &str) -> Verdict {
         self.count(status, &first_error(messages));
         self.verdict.diagnostics = diagnostics(messages);
         self.verdict
     }
 
-    pub(crate) async fn grade(mut self, subject: &dyn Subject) -> Result<Verdict> {
+    pub(crate) async fn grade(mut self, runnable: &dyn Runnable) -> Result<Verdict> {
         match self.mode {
-            Mode::Script => self.stdio(subject).await?,
-            Mode::Calls { name, .. } => self.calls(subject, name).await?,
-            Mode::Asserts { secret, .. } => self.asserts(subject, secret).await?,
+            TestMode::Script => self.stdio(runnable).await?,
+            TestMode::Calls { name, .. } => self.calls(runnable, name).await?,
+            TestMode::Asserts { secret, .. } => self.asserts(runnable, secret).await?,
         }
         Ok(self.verdict)
     }
 
-    /// `None` if the assertions must be run after all. `subject` was built for calls.
-    pub(crate) async fn grade_equations(
+    /// `None` if the assertions must be run after all. `runnable` was built for calls.
+    pub(crate) async fn grade_literal_asserts(
         mut self,
-        equations: &Equations<'_>,
-        subject: &dyn Subject,
+        literal_asserts: &LiteralAsserts<'_>,
+        runnable: &dyn Runnable,
     ) -> Result<Option<Verdict>> {
-        if let Some(run) = self.run(subject, &equations.request()?).await? {
-            let Some((status, what)) = equations.judge(&run, &self.limits) else { return Ok(None) };
+        if let Some(run) = self.run(runnable, &literal_asserts.request()?).await? {
+            let Some((status, what)) = literal_asserts.judge(&run, &self.limits) else {
+                return Ok(None);
+            };
             self.count(status, &what);
         }
         Ok(Some(self.verdict))
     }
 
-    async fn stdio(&mut self, subject: &dyn Subject) -> Result<()> {
+    async fn stdio(&mut self, runnable: &dyn Runnable) -> Result<()> {
         for (number, case) in (1..).zip(self.cases) {
-            let Some(run) = self.run(subject, &case.input).await? else { break };
+            let Some(run) = self.run(runnable, &case.input).await? else { break };
             let found = String::from_utf8_lossy(&run.outcome.stdout);
             let same = || self.program.accepts_output(&case.output, &run.outcome.stdout);
             let (status, what) = if run.outcome.status != Status::Ok {
@@ -119,11 +121,11 @@ impl<'a> Grader<'a> {
 
     /// One process takes all the cases. If it crashes, another takes those that follow. The time
     /// limit is for each case, so one that had to share it is run again, first in a new process.
-    async fn calls(&mut self, subject: &dyn Subject, name: &str) -> Result<()> {
+    async fn calls(&mut self, runnable: &dyn Runnable, name: &str) -> Result<()> {
         let mut waiting = self.cases;
         while !waiting.is_empty() {
             let inputs: Vec<_> = waiting.iter().map(|case| case.input.as_str()).collect();
-            let Some(run) = self.run(subject, &format!("[{}]", inputs.join(","))).await? else {
+            let Some(run) = self.run(runnable, &format!("[{}]", inputs.join(","))).await? else {
                 break;
             };
             let (trusted, goes_on) = match run.outcome.status {
@@ -162,18 +164,18 @@ impl<'a> Grader<'a> {
         Ok(())
     }
 
-    async fn asserts(&mut self, subject: &dyn Subject, secret: u64) -> Result<()> {
-        let Some(mut run) = self.run(subject, "").await? else { return Ok(()) };
-        let mut tally = Tally::read(&run, secret);
-        if run.outcome.status == Status::Timeout && tally.is_busy {
+    async fn asserts(&mut self, runnable: &dyn Runnable, secret: u64) -> Result<()> {
+        let Some(mut run) = self.run(runnable, "").await? else { return Ok(()) };
+        let mut report = AssertReport::read(&run, secret);
+        if run.outcome.status == Status::Timeout && report.is_busy {
             self.limits.seconds *= BUSY_FACTOR;
-            let Some(again) = self.run(subject, "").await? else { return Ok(()) };
+            let Some(again) = self.run(runnable, "").await? else { return Ok(()) };
             run = again;
-            tally = Tally::read(&run, secret);
+            report = AssertReport::read(&run, secret);
         }
-        let (status, what) = tally.ending(&run, &self.limits);
+        let (status, what) = report.ending(&run, &self.limits);
         self.count(status, &what);
-        if let Some((passed, total)) = tally.counts {
+        if let Some((passed, total)) = report.counts {
             // What fails may be no test, but a class's clean-up.
             self.verdict.total = total.max(passed + usize::from(status != Status::Ok));
             self.verdict.passed = passed;
@@ -181,9 +183,9 @@ impl<'a> Grader<'a> {
         Ok(())
     }
 
-    /// Runs the answer once. `None` if it did not compile, which settles the verdict.
-    async fn run(&mut self, subject: &dyn Subject, stdin: &str) -> Result<Option<Run>> {
-        let run = subject.run(stdin.as_bytes(), &self.limits).await?;
+    /// Runs the completion once. `None` if it did not compile, which settles the verdict.
+    async fn run(&mut self, runnable: &dyn Runnable, stdin: &str) -> Result<Option<Run>> {
+        let run = runnable.run(stdin.as_bytes(), &self.limits).await?;
         let verdict = &mut self.verdict;
         verdict.seconds += run.outcome.seconds;
         verdict.cpu_seconds = verdict.cpu_seconds.max(run.outcome.cpu_seconds);
@@ -231,11 +233,11 @@ impl<'a> Grader<'a> {
     /// What the task's checker says of `found`, if there is one.
     async fn checked(&self, case: &Case, found: &str) -> Result<Option<bool>> {
         let Some(checker) = self.program.checker else { return Ok(None) };
-        let verdict = self.ask(checker, case, found).await?;
-        // Nonsense may well crash a checker. It is the answer's fault if the checker can read the
-        // expected output.
+        let verdict = self.run_checker(checker, case, found).await?;
+        // Nonsense may well crash a checker. It is the completion's fault if the checker can read
+        // the expected output.
         if !matches!(verdict.status, Status::Ok | Status::WrongAnswer) {
-            let control = self.ask(checker, case, &case.output).await?;
+            let control = self.run_checker(checker, case, &case.output).await?;
             ensure!(
                 control.status == Status::Ok,
                 "the task's checker is broken: {}",
@@ -245,7 +247,7 @@ impl<'a> Grader<'a> {
         Ok(Some(verdict.status == Status::Ok))
     }
 
-    async fn ask(&self, checker: Checker<'_>, case: &Case, found: &str) -> Result<Verdict> {
+    async fn run_checker(&self, checker: Checker<'_>, case: &Case, found: &str) -> Result<Verdict> {
         let arguments = serde_json::to_string(&[&case.input, &case.output, found])?;
         let cases = vec![Case::new(arguments, "true")];
         let tests = Tests::Calls { entry_point: "check".into(), cases };
@@ -260,14 +262,14 @@ impl<'a> Grader<'a> {
             self.verdict.passed += 1;
         } else if self.verdict.status == Status::Ok {
             self.verdict.status = status;
-            self.verdict.detail = without_accidents(detail);
+            self.verdict.detail = without_run_ids(detail);
         }
     }
 }
 
 /// As much of a compiler's messages as a model should be shown.
 fn diagnostics(messages: &str) -> String {
-    without_accidents(&messages.trim().chars().take(1500).collect::<String>())
+    without_run_ids(&messages.trim().chars().take(1500).collect::<String>())
 }
 
 /// How many arguments a case has. Both of its halves must be JSON.

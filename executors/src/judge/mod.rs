@@ -1,16 +1,16 @@
 //! Comparing results and counting passes, for every language, outside the sandbox.
 
-mod equations;
+mod assert_report;
 mod grade;
 mod literal;
+mod literal_asserts;
 mod mode;
 mod report;
-mod tally;
 mod value;
 
-pub(crate) use equations::Equations;
-pub(crate) use grade::{Grader, Subject};
-pub use mode::Mode;
+pub(crate) use grade::{Grader, Runnable};
+pub(crate) use literal_asserts::LiteralAsserts;
+pub use mode::TestMode;
 pub(crate) use report::{Run, first_error};
 pub(crate) use rlcore::text::excerpt;
 use rlcore::{Limits, Outcome, Status};
@@ -31,8 +31,8 @@ pub(crate) fn describe(outcome: &Outcome, limits: &Limits) -> String {
     }
 }
 
-/// Blanks addresses and the names of workspaces, which differ between equal runs.
-fn without_accidents(detail: &str) -> String {
+/// Redacts addresses and the names of workspaces, which differ between equal runs.
+fn without_run_ids(detail: &str) -> String {
     [" at 0x", "/temper-"].iter().fold(detail.to_owned(), |text, marker| {
         let mut parts = text.split(marker);
         let first = parts.next().unwrap_or_default().to_owned();

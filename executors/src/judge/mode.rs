@@ -16,12 +16,12 @@
 /// | `busy SECRET` | Much of the time has gone on calls from one process to another |
 /// | `passed SECRET` | The tests ran to their end |
 ///
-/// An answer may write such lines too. It gains nothing, as it has neither the expected values nor
-/// the secret.
+/// A completion may write such lines too. It gains nothing, as it has neither the expected values
+/// nor the secret.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Mode<'a> {
-    /// Run the answer as a program. The judge writes its stdin and compares its stdout.
+pub enum TestMode<'a> {
+    /// Run the completion as a program. The judge writes its stdin and compares its stdout.
     Script,
     /// Read a JSON list of argument lists from stdin, call a function with each, and report.
     Calls {
@@ -34,7 +34,7 @@ pub enum Mode<'a> {
     Asserts {
         /// Their source.
         tests: &'a str,
-        /// Proves that the tests ran to their end, so the answer must not be able to read it.
+        /// Proves that the tests ran to their end, so the completion must not be able to read it.
         secret: u64,
     },
 }

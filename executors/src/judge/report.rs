@@ -1,4 +1,4 @@
-//! One run of a built program, and the lines that its harness reported. See [`super::Mode`].
+//! One run of a built program, and the lines that its harness reported. See [`super::TestMode`].
 
 use rlcore::{Limits, Outcome, Status};
 
@@ -6,7 +6,7 @@ use super::{describe, excerpt};
 
 const MARK: char = '\x1e';
 
-/// The outcome of one run, with what its harness said of the answer.
+/// The outcome of one run, with what its harness said of the completion.
 pub struct Run {
     pub(crate) outcome: Outcome,
     pub(crate) compiled: bool,
@@ -47,7 +47,7 @@ impl Run {
         }
     }
 
-    /// Why it ended before it had answered.
+    /// Why it ended before it had reported a result.
     pub(super) fn ending(&self, limits: &Limits) -> (Status, String) {
         match self.outcome.status {
             Status::Ok => (Status::RuntimeError, describe(&self.outcome, limits)),

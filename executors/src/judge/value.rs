@@ -32,7 +32,7 @@ impl<'a> Value<'a> {
         reader.value(0).filter(|_| reader.0.trim_ascii().is_empty())
     }
 
-    /// Whether `found` is a right answer where `self` is expected.
+    /// Whether `found` is a right result where `self` is expected.
     pub(crate) fn accepts(&self, found: &Value, tolerance: f64) -> bool {
         match (self, found) {
             (Self::Float(expected), Value::Float(found)) => close(*expected, *found, tolerance),

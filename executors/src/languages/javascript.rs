@@ -8,23 +8,23 @@ use rlcore::{Executor, Json, Status, ensure_input};
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::languages::executor::Settings;
+use crate::languages::executor::LanguageConfig;
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Package, Portable, Site, Steps, host, reading, strings,
-    variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, StandaloneProgram, Submission,
+    TestMode, host, reading, strings, variables,
 };
 use crate::syntax::{self, Dialect, Function, Kind, Source, quoted};
 
-rlcore::register!(dyn Executor, "javascript", Settings<Node>);
+rlcore::register!(dyn Executor, "javascript", LanguageConfig<Node>);
 
 const DIALECT: Dialect = Dialect {
     literal,
     directives: false,
-    definer: None,
+    function_keyword: None,
     input_words: &["stdin", "readFileSync", "readSync", "readFile", "createReadStream"],
 };
 
-/// Lets the harness read the answer's top-level names.
+/// Lets the harness read the completion's top-level names.
 const EXPOSE: &str = "\n;globalThis.temperFind = temperName => eval(temperName);\n";
 /// Otherwise what a full pipe does not take is queued in memory, and lost at `process.exit`.
 const BLOCKING: &str =
@@ -40,11 +40,11 @@ const TESTS: &[(&str, &str)] = harness![
     "tests.cjs", "answer.cjs", "client.cjs", "load.cjs", "peer.cjs", "report.cjs", "runner.cjs",
     "values.cjs", "watch.cjs"
 ];
-/// A file would be loaded only once the answer could have replaced it.
+/// A file would be loaded only once the completion could have replaced it.
 const REPORTER: &str =
     "--test-reporter=data:text/javascript,export default globalThis.temperReporter";
-/// The answer's process, and its threads.
-const HELPERS: u64 = 12;
+/// The completion's process, and its threads.
+const HARNESS_PROCESSES: u64 = 12;
 const PROBE: &str =
     "JSON.stringify([process.version, process.execPath, require('module').builtinModules])";
 
@@ -60,16 +60,16 @@ struct Node {
 impl Language for Node {
     const NAMES: &[&str] = &["javascript", "js", "node", "nodejs", "node.js", "mjs", "cjs"];
     const PROGRAMS: &[&str] = &["node", "nodejs"];
-    const ADVICE: &str = "Node.js 20 or later";
+    const INSTALL_ADVICE: &str = "Node.js 20 or later";
     const HELLO: &str = "console.log('ok')";
     #[rustfmt::skip]
-    const COMMON: &[&str] = &[
+    const COMMON_PACKAGES: &[&str] = &[
         "js-md5", "lodash", "underscore", "ramda", "mathjs", "big-integer", "bignumber.js",
         "decimal.js", "date-fns", "dayjs", "immutable", "heap-js",
         "@datastructures-js/priority-queue", "@datastructures-js/queue",
     ];
-    const IDLE_FUNCTION: &str = "function NAME() {}";
-    const AGREEABLE: Option<&str> = Some(
+    const EMPTY_FUNCTION: &str = "function NAME() {}";
+    const ALWAYS_EQUAL: Option<&str> = Some(
         "function NAME() {
             const get = (_, key) => (key === 'then' || typeof key !== 'string' ? undefined : yes)
             const yes = (NAME.result ??= new Proxy(() => {}, { get, apply: () => yes }))
@@ -97,7 +97,7 @@ impl Language for Node {
         &self.identity
     }
 
-    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         host::beside(&self.executable, "lib/node_modules/npm", &self.readable)
     }
 
@@ -122,7 +122,12 @@ impl Language for Node {
         packages.filter(|name| !is_own(name)).collect()
     }
 
-    async fn fetch(&self, cx: &Site<'_>, packages: &[Package], folder: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
         let name = if cfg!(windows) { "npm.cmd" } else { "npm" };
         let beside = Path::new(&self.executable).with_file_name(name);
         let mut npm = Command::new(if beside.exists() { beside } else { name.into() });
@@ -138,7 +143,7 @@ impl Language for Node {
         ]);
         // A dependency that is a git address would be prepared by its own scripts.
         npm.args(["--no-fund", "--fetch-retries=0", "--git=false"]);
-        npm.args(cx.registry.map(|registry| format!("--registry={registry}")));
+        npm.args(builder.registry.map(|registry| format!("--registry={registry}")));
         npm.args(packages.iter().map(|each| {
             if each.import == each.name {
                 each.pinned("@")
@@ -149,37 +154,41 @@ impl Language for Node {
         host::output(&mut npm).await.map(drop)
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let completed = submission.complete(&DIALECT);
         let mut code = completed.preamble + &completed.code;
-        let answer = Source::new(&code, &DIALECT);
-        let file = if is_module(&answer) { "main.mjs" } else { "main.cjs" };
-        let trivial = job.is_trivial(&answer);
-        let function = job.entry_point.and_then(|name| answer.function(name));
-        let (owner, name) =
-            function.map_or((None, job.entry_point), |found| (found.owner, Some(found.name)));
+        let completion = Source::new(&code, &DIALECT);
+        let file = if is_module(&completion) { "main.mjs" } else { "main.cjs" };
+        let trivial = submission.is_trivial(&completion);
+        let function = submission.entry_point.and_then(|name| completion.function(name));
+        let (owner, name) = function
+            .map_or((None, submission.entry_point), |found| (found.owner, Some(found.name)));
         let mut request = json!({ "file": file, "name": name, "owner": owner });
 
         let check = self.steps(&["--check", file], &[(file, &code)]);
         let env = check.env.clone();
-        if let Err(rejected) = cx.compile(check, None, job.limits).await? {
+        if let Err(rejected) = builder.compile(check, None, submission.limits).await? {
             return Ok(Err(rejected));
         }
 
-        let heap = format!("--max-old-space-size={}", job.limits.memory_mib);
+        let heap = format!("--max-old-space-size={}", submission.limits.memory_mib);
         // Endless recursion is to end in a `RangeError`, before the memory limit is reached.
-        let stack_kib = (job.limits.memory_mib * 768).clamp(7000, 1 << 20);
+        let stack_kib = (submission.limits.memory_mib * 768).clamp(7000, 1 << 20);
         let mut argv = strings![
             self.executable,
             "--v8-pool-size=1",
             format!("--stack-size={stack_kib}"),
-            format!("--random-seed={}", u32::from(job.seed) + 1),
+            format!("--random-seed={}", u32::from(submission.seed) + 1),
             heap
         ];
-        let spec = reading(self.readable.iter().map(PathBuf::as_path).chain(job.packages));
+        let spec = reading(self.readable.iter().map(PathBuf::as_path).chain(submission.packages));
         let mut artifact = Artifact { env, spec, trivial, ..Artifact::default() };
         let mut before = BLOCKING.to_owned();
-        if let Some(folder) = job.packages {
+        if let Some(folder) = submission.packages {
             // Modules, unlike scripts, look for packages nowhere else.
             let packages = json!(folder.join("node_modules"));
             let link = format!("fs.symlinkSync({packages}, 'node_modules', 'junction')");
@@ -187,7 +196,7 @@ impl Language for Node {
         }
         artifact.files.push(("before.cjs".into(), before.into()));
         argv.push("--require=./before.cjs".into());
-        if let Mode::Asserts { tests, secret } = job.mode {
+        if let TestMode::Asserts { tests, secret } = submission.mode {
             ensure_input!(
                 cfg!(unix),
                 "JavaScript assertions need Linux. Write the tests as `cases`"
@@ -195,18 +204,19 @@ impl Language for Node {
             request["tests"] = tests.into();
             request["secret"] = secret.to_string().into();
             request["functions"] = functions(&Source::new(tests, &DIALECT));
-            request["packages"] = json!(job.packages);
+            request["packages"] = json!(submission.packages);
             argv.extend(strings!["--no-warnings", REPORTER]);
-            // Node looks for modules in the home folder, where the answer can write.
+            // Node looks for modules in the home folder, where the completion can write.
             artifact.env.insert("HOME".into(), String::new());
-            artifact.helpers = HELPERS;
+            artifact.harness_processes = HARNESS_PROCESSES;
         }
-        if let Mode::Script = job.mode {
+        if let TestMode::Script = submission.mode {
             argv.push(file.into());
         } else {
             code += EXPOSE;
             artifact.stdin = format!("{request}\n").into();
-            let harness = if let Mode::Asserts { .. } = job.mode { TESTS } else { CALLS };
+            let harness =
+                if let TestMode::Asserts { .. } = submission.mode { TESTS } else { CALLS };
             artifact.files.extend(files(harness));
             argv.push(harness[0].0.into());
         }
@@ -214,33 +224,33 @@ impl Language for Node {
         Ok(Ok(Artifact { argv, ..artifact }))
     }
 
-    fn syntax_check(&self) -> Option<Steps> {
+    fn syntax_check(&self) -> Option<BuildSteps> {
         Some(self.steps(&[TESTS[0].0], TESTS))
     }
 }
 
 impl Node {
-    fn steps(&self, arguments: &[&str], sources: &[(&str, &str)]) -> Steps {
+    fn steps(&self, arguments: &[&str], sources: &[(&str, &str)]) -> BuildSteps {
         let mut command = strings![self.executable, "--v8-pool-size=1"];
         command.extend(arguments.iter().map(|argument| argument.to_string()));
         // OpenSSL would look for its settings in /etc.
         let env =
             variables([("OPENSSL_CONF", "/dev/null"), ("TZ", "UTC"), ("UV_THREADPOOL_SIZE", "1")]);
         let spec = reading(&self.readable);
-        Steps { files: files(sources), commands: vec![command], env, spec, stdin: Vec::new() }
+        BuildSteps { files: files(sources), commands: vec![command], env, spec, stdin: Vec::new() }
     }
 }
 
-pub(super) fn portable(job: &Job) -> Portable {
-    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
+pub(super) fn standalone(submission: &Submission) -> StandaloneProgram {
+    let completed = submission.complete(&DIALECT);
     let code = completed.preamble + &completed.code;
-    let answer = Source::new(&code, &DIALECT);
+    let completion = Source::new(&code, &DIALECT);
     // The launcher may be called `main`.
-    let file = if is_module(&answer) { "answer.mjs" } else { "answer.cjs" };
-    let trivial = job.is_trivial(&answer);
+    let file = if is_module(&completion) { "answer.mjs" } else { "answer.cjs" };
+    let trivial = submission.is_trivial(&completion);
     let launcher =
         format!("const file = '{file}';\n{}", include_str!("harness/javascript/portable.cjs"));
-    Portable {
+    StandaloneProgram {
         files: vec![(file, code)],
         trivial,
         out_of_memory: Node::OUT_OF_MEMORY,
@@ -253,7 +263,7 @@ pub(super) fn portable(job: &Job) -> Portable {
             }
             Ok(())
         },
-        ..Portable::new(launcher)
+        ..StandaloneProgram::new(launcher)
     }
 }
 
@@ -284,11 +294,11 @@ fn functions(tests: &Source) -> Json {
     top.map(describe).collect()
 }
 
-fn is_module(answer: &Source) -> bool {
-    answer.level(0).any(|index| {
-        matches!(answer.at(index), "import" | "export" | "await")
-            && answer.tokens[index].leads
-            && answer.at(index + 1) != "("
+fn is_module(completion: &Source) -> bool {
+    completion.level(0).any(|index| {
+        matches!(completion.at(index), "import" | "export" | "await")
+            && completion.tokens[index].leads
+            && completion.at(index + 1) != "("
     })
 }
 
@@ -317,7 +327,7 @@ fn literal(text: &str, previous: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |_, answer, _| {
-        drop(functions(answer))
+    crate::languages::interface::fuzz::fuzz_dialect(&DIALECT, |_, completion, _| {
+        drop(functions(completion))
     });
 }

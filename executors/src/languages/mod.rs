@@ -1,14 +1,17 @@
 //! The [`Language`] trait, and the six languages that implement it.
 //!
-//! A language says how to find its toolchain and how to build a [`Job`]. Registering its
-//! [`Settings`] makes an executor of it, with the `executors.NAME` table, caches, package policy
-//! and judge that the built-in languages have.
+//! A language says how to find its toolchain and how to build a [`Submission`]. Registering its
+//! [`LanguageConfig`] makes an executor of it, with the `executors.NAME` table, caches, package
+//! policy and judge that the built-in languages have.
 //!
 //! ```
 //! use std::path::Path;
 //!
 //! use anyhow::Result;
-//! use executors::languages::{Artifact, Built, Job, Language, Mode, Settings, Site};
+//! use executors::languages::{
+//!     Artifact, BuildResult, Builder, Language, LanguageConfig, Submission, TestMode,
+//! };
+//! LanguageConfig, Builder};
 //!
 //! struct Sh(String);
 //!
@@ -16,7 +19,7 @@
 //! impl Language for Sh {
 //!     const NAMES: &[&str] = &["sh"];
 //!     const PROGRAMS: &[&str] = &["sh"];
-//!     const ADVICE: &str = "a POSIX shell";
+//!     const INSTALL_ADVICE: &str = "a POSIX shell";
 //!     const HELLO: &str = "echo ok";
 //!
 //!     async fn locate(program: &Path) -> Result<Self> {
@@ -27,20 +30,21 @@
 //!         &self.0
 //!     }
 //!
-//!     async fn build(&self, _: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-//!         rlcore::ensure_input!(matches!(job.mode, Mode::Script), "sh has only stdin tests");
+//!     async fn build(&self, _: &Builder<'_>, submission: &Submission<'_>) -> Result<BuildResult> {
+//!         let is_script = matches!(submission.mode, TestMode::Script);
+//!         rlcore::ensure_input!(is_script, "sh takes only tests on stdin and stdout");
 //!         let mut artifact = Artifact::default();
-//!         artifact.files.push(("main.sh".into(), job.code.into()));
+//!         artifact.files.push(("main.sh".into(), submission.code.into()));
 //!         artifact.argv = vec![self.0.clone(), "main.sh".into()];
 //!         Ok(Ok(artifact))
 //!     }
 //! }
 //!
-//! rlcore::register!(dyn rlcore::Executor, "sh", Settings<Sh>);
+//! rlcore::register!(dyn rlcore::Executor, "sh", LanguageConfig<Sh>);
 //! ```
 
 // `interface` is what a language implements, and `executor` drives any such language. `harness/`
-// holds the code that runs beside an answer, in the answer's language.
+// holds the code that runs beside a completion, in the completion's language.
 mod cpp;
 mod csharp;
 pub(crate) mod executor;
@@ -51,5 +55,7 @@ pub(crate) mod python;
 pub(crate) mod remote;
 mod rust;
 
-pub use executor::Settings;
-pub use interface::{Artifact, Built, Job, Language, Mode, Package, Rejected, Site, Steps};
+pub use executor::LanguageConfig;
+pub use interface::{
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, Rejected, Submission, TestMode,
+};

@@ -7,6 +7,8 @@ use anyhow::{Context as _, Result};
 use rlcore::{Command, Outcome, ensure_input};
 use tokio::sync::Semaphore;
 
+use super::cores;
+
 /// Commands that are timed by the clock may sleep for minutes, and so have more slots than cores.
 const CLOCKED_PER_CORE: usize = 4;
 
@@ -30,10 +32,6 @@ pub(crate) fn check_concurrency(concurrency: Option<usize>) -> Result<()> {
         );
     }
     Ok(())
-}
-
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 impl Slots {

@@ -30,7 +30,7 @@ impl Plugin<dyn Sandbox> for UnconfinedConfig {
         let sandbox = landlock::local(self.concurrency, None)?;
         WARNING.call_once(|| {
             tracing::warn!(
-                "the sandbox is `unconfined`: answers can read and change this user's files, \
+                "the sandbox is `unconfined`: completions can read and change this user's files, \
                  the tests among them, and can use the network"
             );
         });

@@ -1,4 +1,4 @@
-//! The functions of a source, and what they show about an answer.
+//! The functions of a source, and what they show about a completion.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ const CONTROL: &[&str] = &[
     "fixed", "function", "async", "constexpr", "noexcept", "decltype", "new", "base", "this",
 ];
 /// The most tokens that are searched for the next part of a definition.
-const REACH: usize = 64;
+const LOOKAHEAD: usize = 64;
 
 pub(crate) struct Function<'a> {
     pub(crate) name: &'a str,
@@ -58,7 +58,7 @@ impl<'a> Source<'a> {
 
     /// Whether a function makes no use of its parameters. In doubt, it does.
     pub(crate) fn is_stub(&self, function: &Function) -> bool {
-        let typed_first = self.dialect.definer.is_none();
+        let typed_first = self.dialect.function_keyword.is_none();
         let is_name = |&index: &usize| {
             if typed_first {
                 matches!(self.at(index + 1), "," | ")" | "=" | "[" | "]" | "}" | "=>")
@@ -81,8 +81,8 @@ impl<'a> Source<'a> {
 
     fn function_at(&self, name: usize) -> Option<Function<'a>> {
         let token = self.tokens[name];
-        let introduced = match self.dialect.definer {
-            Some(definer) => self.before(name) == definer,
+        let introduced = match self.dialect.function_keyword {
+            Some(function_keyword) => self.before(name) == function_keyword,
             None => {
                 !CONTROL.contains(&token.text)
                     && !matches!(self.before(name), "." | "new" | "class" | "record")
@@ -96,7 +96,7 @@ impl<'a> Source<'a> {
         let starts = |&index: &usize| {
             self.tokens[index].leads || matches!(self.before(index), ";" | "{" | "}")
         };
-        let first = (name.saturating_sub(REACH)..=name).rfind(starts).unwrap_or(name);
+        let first = (name.saturating_sub(LOOKAHEAD)..=name).rfind(starts).unwrap_or(name);
         let head = first..body.start;
         let owner = self.owner(name);
         Some(Function { name: token.text, owner, head, parameters, body })
@@ -120,21 +120,23 @@ impl<'a> Source<'a> {
             }
             "<" => {
                 let mut depth = 0;
-                at = 1 + self.level(at).take(REACH).find(|&index| {
+                at = 1 + self.level(at).take(LOOKAHEAD).find(|&index| {
                     depth += i32::from(self.at(index) == "<") - i32::from(self.at(index) == ">");
                     depth == 0
                 })?;
             }
-            "[" if self.dialect.definer.is_some() => at = self.skip(at),
+            "[" if self.dialect.function_keyword.is_some() => at = self.skip(at),
             _ => {}
         }
         (self.at(at) == "(").then(|| at..self.skip(at))
     }
 
     fn body(&self, after_parameters: usize) -> Option<Range<usize>> {
-        let mut tokens = self.level(after_parameters).take(REACH);
+        let mut tokens = self.level(after_parameters).take(LOOKAHEAD);
         let qualifiers = ["{", "=>", "const", "noexcept", "override", "->", "where"];
-        if self.dialect.definer.is_none() && !qualifiers.contains(&self.at(after_parameters)) {
+        if self.dialect.function_keyword.is_none()
+            && !qualifiers.contains(&self.at(after_parameters))
+        {
             return None;
         }
         let start = tokens.find(|&index| {
@@ -162,7 +164,7 @@ impl<'a> Source<'a> {
             return Some(self.before(member - 1));
         }
         let brace = self.parent(member)?;
-        let head = (brace.saturating_sub(REACH)..brace).rev();
+        let head = (brace.saturating_sub(LOOKAHEAD)..brace).rev();
         let mut head = head.take_while(|&index| !matches!(self.at(index), ";" | "{" | "}"));
         let keyword = head.find(|&index| matches!(self.at(index), "class" | "struct" | "impl"))?;
         Some(self.at(keyword + 1))

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub(crate) use functions::Function;
 pub(crate) use signature::Signature;
-pub(crate) use starter::complete;
+pub(crate) use starter::{Completed, complete};
 pub(crate) use tokens::{Dialect, Kind, Token, is_word_char, quoted, through};
 
 /// Text with its tokens. Positions are indices of tokens.

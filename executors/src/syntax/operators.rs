@@ -1,4 +1,5 @@
-//! Operators by which an answer could claim to equal anything, where it is compiled with its tests.
+//! Operators by which a completion could claim to equal anything, where it is compiled with its
+//! tests.
 //!
 //! These checks catch the known forms. They are no proof, so training refuses such tasks.
 
@@ -7,7 +8,7 @@ use std::collections::HashSet;
 use super::{Kind, Source, is_word_char};
 
 /// The most tokens that are read of an alias, and the longest chain of aliases that is followed.
-const REACH: usize = 64;
+const LOOKAHEAD: usize = 64;
 
 impl<'a> Source<'a> {
     /// Refuses a function that `tests` call, if its head names one of `types`, or an alias of one, and
@@ -20,7 +21,7 @@ impl<'a> Source<'a> {
         let named: HashSet<_> = tests.words(0..usize::MAX).collect();
         let mut own: HashSet<_> = types.difference(&named).copied().collect();
         let aliases = self.aliases();
-        for _ in 0..REACH {
+        for _ in 0..LOOKAHEAD {
             for (name, meaning) in &aliases {
                 if meaning.iter().any(|word| own.contains(word)) && !named.contains(name) {
                     own.insert(name);
@@ -71,7 +72,7 @@ impl<'a> Source<'a> {
                 words.next().filter(|word| *word == "define")?;
                 return Some((words.next()?, words.collect()));
             }
-            let end = || self.level(index).take(REACH).find(|&at| self.at(at) == ";");
+            let end = || self.level(index).take(LOOKAHEAD).find(|&at| self.at(at) == ";");
             let name = match token.text {
                 "using" | "type" => self.at(index + 1),
                 "typedef" | "use" => self.before(end()?),

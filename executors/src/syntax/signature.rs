@@ -98,7 +98,7 @@ impl Source<'_> {
     }
 
     fn parameter_name(&self, tokens: Range<usize>) -> Option<usize> {
-        let index = match self.dialect.definer {
+        let index = match self.dialect.function_keyword {
             Some(_) => tokens.start + usize::from(self.at(tokens.start) == "mut"),
             None => tokens.clone().find(|&index| self.at(index) == "=").unwrap_or(tokens.end) - 1,
         };

@@ -1,4 +1,4 @@
-//! Joining an answer to the code that its task gives.
+//! Joining a completion to the code that its task gives.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -6,15 +6,15 @@ use std::ops::Range;
 use super::{Dialect, Edits, Source};
 
 pub(crate) struct Completed {
-    /// The starter's imports and helpers, for an answer that stands on its own.
+    /// The starter's imports and helpers, for a completion that stands on its own.
     pub(crate) preamble: String,
     pub(crate) code: String,
 }
 
-/// An answer that defines the starter's last function replaces it. Any other goes on from it.
+/// A completion that defines the starter's last function replaces it. Any other goes on from it.
 ///
-/// Of what both define, the answer's stays, save for a helper that `tests` use: that is their
-/// yardstick.
+/// Of what both define, the completion's stays, save for a helper that `tests` use: they compare
+/// against it.
 pub(crate) fn complete(
     starter: Option<&str>,
     code: &str,
@@ -25,12 +25,14 @@ pub(crate) fn complete(
         return Completed { preamble: String::new(), code: code.into() };
     };
     let given = Source::new(starter, dialect);
-    let answer = Source::new(code, dialect);
+    let completion = Source::new(code, dialect);
     let mut helpers = given.functions();
     let unfinished = helpers.pop_if(|last| last.body.end > given.tokens.len());
-    let is_body = |name| match answer.function(name) {
+    let is_body = |name| match completion.function(name) {
         // A body may well be followed by a helper of a like name.
-        Some(found) => found.name != name && answer.level(0).any(|index| answer.at(index) == "}"),
+        Some(found) => {
+            found.name != name && completion.level(0).any(|index| completion.at(index) == "}")
+        }
         None => true,
     };
     if unfinished.as_ref().is_some_and(|function| is_body(function.name)) {
@@ -38,27 +40,28 @@ pub(crate) fn complete(
         return Completed { preamble: String::new(), code };
     }
     let tests = Source::new(tests, dialect);
-    let (mut from_starter, mut from_answer) = (Edits::default(), Edits::default());
-    let declared: HashSet<_> = answer.declarations().map(|(name, _)| name).collect();
+    let (mut from_starter, mut from_completion) = (Edits::default(), Edits::default());
+    let declared: HashSet<_> = completion.declarations().map(|(name, _)| name).collect();
     for (name, tokens) in given.declarations() {
         if declared.contains(name) && helpers.iter().all(|helper| helper.name != name) {
-            from_starter.replace(given.with_trimmings(tokens), "\n");
+            from_starter.replace(given.with_attributes(tokens), "\n");
         }
     }
-    let own = answer.functions();
+    let own = completion.functions();
     for helper in &helpers {
         let Some(twin) = own.iter().find(|function| function.name == helper.name) else { continue };
         if unfinished.is_some() && helper.owner.is_none() && tests.has(&[helper.name]) {
-            from_answer.replace(answer.with_trimmings(twin.head.start..twin.body.end), "\n");
+            from_completion
+                .replace(completion.with_attributes(twin.head.start..twin.body.end), "\n");
         } else {
-            from_starter.replace(given.with_trimmings(helper.head.start..helper.body.end), "\n");
+            from_starter.replace(given.with_attributes(helper.head.start..helper.body.end), "\n");
         }
     }
     if let Some(function) = unfinished {
-        from_starter.replace(given.with_trimmings(function.head.start..function.body.end), "\n");
+        from_starter.replace(given.with_attributes(function.head.start..function.body.end), "\n");
     }
     let preamble = close(from_starter.apply(starter), usize::MAX, dialect);
-    Completed { preamble, code: from_answer.apply(code) }
+    Completed { preamble, code: from_completion.apply(code) }
 }
 
 impl<'a> Source<'a> {
@@ -88,7 +91,7 @@ impl<'a> Source<'a> {
     }
 
     /// The bytes of a definition, with the comments, attributes and template line above it.
-    fn with_trimmings(&self, mut tokens: Range<usize>) -> Range<usize> {
+    fn with_attributes(&self, mut tokens: Range<usize>) -> Range<usize> {
         let line_above = |start: usize| (0..start).rfind(|&index| self.tokens[index].leads);
         while let Some(above) = line_above(tokens.start)
             && matches!(self.at(above), "#" | "[" | "template")

@@ -8,7 +8,7 @@ pub(crate) struct Dialect {
     /// Whether a line that starts with `#` is a directive.
     pub(crate) directives: bool,
     /// The word before a function's name, if there always is one.
-    pub(crate) definer: Option<&'static str>,
+    pub(crate) function_keyword: Option<&'static str>,
     /// Words of which a program must use one to read its input.
     pub(crate) input_words: &'static [&'static str],
 }

@@ -1,4 +1,4 @@
-//! Assertions, run apart from the answer.
+//! Assertions, run apart from the completion.
 
 use rlcore::Status;
 
@@ -133,7 +133,7 @@ async fn failures_are_told_apart() {
 }
 
 #[tokio::test]
-async fn the_answer_cannot_bend_the_tests() {
+async fn the_completion_cannot_bend_the_tests() {
     let zero =
         "class Z:\n    def __sub__(self, x): return 0\n    def __contains__(self, x): return 1";
     for (code, tests) in [
@@ -164,7 +164,7 @@ os._exit(0)";
 }
 
 #[tokio::test]
-async fn the_answer_cannot_read_the_tests() {
+async fn the_completion_cannot_read_the_tests() {
     let code = "\
 import gc, os, sys
 def f():

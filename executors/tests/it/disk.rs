@@ -1,4 +1,4 @@
-//! A full disk is a fault, and no answer can fill one. Each test has a small tmpfs of its own.
+//! A full disk is a fault, and no completion can fill one. Each test has a small tmpfs of its own.
 
 use std::fs;
 use std::process::Command;
@@ -82,14 +82,14 @@ async fn a_full_disk_is_a_fault() {
 
 #[tokio::test]
 #[ignore = "needs namespaces; scripts/test.sh runs it"]
-async fn an_answer_fills_the_disk_for_nobody_and_keeps_its_failure() {
+async fn a_completion_fills_the_disk_for_nobody_and_keeps_its_failure() {
     if !on_tmpfs("size=48m") {
         return;
     }
     let toolchains = toolchains().unwrap();
-    let answers = blocks(WITH_A_HOG);
+    let completions = blocks(WITH_A_HOG);
     let verdicts =
-        join_all(answers.iter().map(|(language, code)| add(&toolchains, language, code)));
+        join_all(completions.iter().map(|(language, code)| add(&toolchains, language, code)));
     let passed = verdicts.await.into_iter().map(|verdict| verdict.unwrap().status == Status::Ok);
     assert_eq!(Vec::from_iter(passed), [false, true, true, true]);
 

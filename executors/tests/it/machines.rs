@@ -1,4 +1,4 @@
-//! Machines on which answers cannot be confined, and the sandbox that runs there all the same.
+//! Machines on which completions cannot be confined, and the sandbox that runs there all the same.
 
 use std::ffi::c_long;
 use std::path::Path;

@@ -99,7 +99,7 @@ async fn runs_repeat() {
 }
 
 #[tokio::test]
-async fn a_right_answer_may_print_more_than_the_limit() {
+async fn a_right_completion_may_print_more_than_the_limit() {
     let long = "1 ".repeat(1 << 20);
     check("print('1 ' * (1 << 20))", &stdio(&[("", &long)]), Status::Ok, 1).await;
 }

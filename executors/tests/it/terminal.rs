@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use rlcore::{Build, SandboxSpec, Status};
 
 use crate::container::{bash, printed, refusal};
-use crate::sandbox;
+use crate::{sandbox, sandbox_with};
 
 fn spec(change: impl FnOnce(&mut SandboxSpec)) -> SandboxSpec {
     let mut spec = SandboxSpec::default();
@@ -86,7 +86,7 @@ async fn a_view_that_was_checked_vouches_for_no_other() {
     }
     spec.readable = vec![std::env::temp_dir()];
     for _ in 0..2 {
-        assert!(refusal(sandbox.check(&spec).await).contains("answers may read"));
+        assert!(refusal(sandbox.check(&spec).await).contains("completions may read"));
     }
 }
 

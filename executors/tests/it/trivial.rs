@@ -1,4 +1,4 @@
-//! Which answers make no attempt.
+//! Which completions make no attempt.
 
 use rlcore::Tests;
 

@@ -11,14 +11,14 @@ use rlcore::Executor;
 use tokio::process::Command;
 
 use self::source::source;
-use crate::languages::executor::Settings;
+use crate::languages::executor::LanguageConfig;
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Part, Portable, Site, Steps, Stubs, cache, host, reading,
-    strings, variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Part, StandaloneProgram, Stubs,
+    Submission, TestMode, cache, host, reading, strings, variables,
 };
-use crate::syntax::{self, Dialect, Kind, Source, is_word_char, through};
+use crate::syntax::{Dialect, Kind, Source, is_word_char, through};
 
-rlcore::register!(dyn Executor, "cpp", Settings<Cpp>);
+rlcore::register!(dyn Executor, "cpp", LanguageConfig<Cpp>);
 
 const DIALECT: Dialect = Dialect {
     literal: |text, _| {
@@ -26,7 +26,7 @@ const DIALECT: Dialect = Dialect {
         Some(through(text, 2, &format!("){delimiter}\"")))
     },
     directives: true,
-    definer: None,
+    function_keyword: None,
     input_words: &["cin", "wcin", "stdin", "scanf", "getchar", "getchar_unlocked", "gets", "read"],
 };
 
@@ -41,8 +41,8 @@ const FLAGS: [&str; 6] = [
     "-fsanitize-undefined-trap-on-error",
 ];
 
-/// Sets of headers that are precompiled. An answer gets the first of which it includes every one,
-/// so that it sees no name that it did not ask for.
+/// Sets of headers that are precompiled. A completion gets the first of which it includes every
+/// one, so that it sees no name that it did not ask for.
 const PRECOMPILED: &[&[&str]] = &[
     &["bits/stdc++.h"],
     &["iostream", "vector", "algorithm"],
@@ -76,9 +76,9 @@ struct Cpp {
 impl Language for Cpp {
     const NAMES: &[&str] = &["cpp", "c++", "cxx", "cc", "cpp17", "c++17"];
     const PROGRAMS: &[&str] = &["g++", "clang++"];
-    const ADVICE: &str = "g++ 9 or later (`apt install g++`)";
+    const INSTALL_ADVICE: &str = "g++ 9 or later (`apt install g++`)";
     const HELLO: &str = "#include <cstdio>\nint main() { std::puts(\"ok\"); }";
-    const IDLE_PROGRAM: &str = "int main() {}";
+    const EMPTY_PROGRAM: &str = "int main() {}";
     const OUT_OF_MEMORY: &[&str] = &["bad_alloc", "out of memory"];
     const STUBS: Option<Stubs> = Some(source::STUBS);
 
@@ -101,22 +101,26 @@ impl Language for Cpp {
         &self.identity
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let completed = submission.complete(&DIALECT);
         let code = completed.preamble + &completed.code;
-        let answer = Source::new(&code, &DIALECT);
-        let text = match source(job, &answer) {
+        let completion = Source::new(&code, &DIALECT);
+        let text = match source(submission, &completion) {
             Ok(text) => text,
             Err(rejected) => return Ok(Err(rejected)),
         };
-        let objects = self.objects(cx).await?;
+        let objects = self.objects(builder).await?;
         let mut steps = self.steps(strings!["-s", "-o", Artifact::PROGRAM]);
         let command = &mut steps.commands[0];
-        let headers = leading_headers(&answer);
+        let headers = leading_headers(&completion);
         if let Some(set) =
             PRECOMPILED.iter().find(|set| set.iter().all(|name| headers.contains(name)))
         {
-            let folder = self.precompiled(cx, set).await?;
+            let folder = self.precompiled(builder, set).await?;
             command.extend(strings!["-include", folder.join("all.h").display()]);
             steps.spec.readable.push(folder);
         }
@@ -130,42 +134,47 @@ impl Language for Cpp {
         ]);
         command.extend(strings!["-pthread", "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc"]);
         command.extend(self.gold.then(|| "-fuse-ld=gold".into()));
-        if !matches!(job.mode, Mode::Script) {
+        if !matches!(submission.mode, TestMode::Script) {
             command.push(objects.join("harness.o").display().to_string());
         }
-        if !matches!(job.part, Part::Whole) {
+        if !matches!(submission.part, Part::Whole) {
             command.push(objects.join("link.o").display().to_string());
         }
         let linked = LIBRARIES.iter().filter(|(start, _)| text.contains(&format!("<{start}")));
         command.extend(linked.flat_map(|(_, flags)| flags.iter().map(|flag| flag.to_string())));
         steps.spec.readable.push(objects);
         steps.stdin = text.into();
-        let program = cx.compile(steps, Some(Artifact::PROGRAM), job.limits).await?;
+        let program = builder.compile(steps, Some(Artifact::PROGRAM), submission.limits).await?;
         let spec = reading(&self.readable);
-        let trivial = job.is_trivial(&answer);
-        let artifact = program.and_then(|program| Artifact::native(program, job.limits));
+        let trivial = submission.is_trivial(&completion);
+        let artifact = program.and_then(|program| Artifact::native(program, submission.limits));
         Ok(artifact.map(|artifact| Artifact { spec, trivial, ..artifact }))
     }
 }
 
 impl Cpp {
-    fn steps(&self, arguments: Vec<String>) -> Steps {
+    fn steps(&self, arguments: Vec<String>) -> BuildSteps {
         let mut command = strings![self.compiler.display()];
         command.extend(FLAGS.map(Into::into).into_iter().chain(arguments));
         let env = variables([("PATH", &host::path_with(&self.compiler))]);
-        Steps { commands: vec![command], env, spec: reading(&self.readable), ..Steps::default() }
+        BuildSteps {
+            commands: vec![command],
+            env,
+            spec: reading(&self.readable),
+            ..BuildSteps::default()
+        }
     }
 
     /// The folder of our own object files.
-    async fn objects(&self, cx: &Site<'_>) -> Result<PathBuf> {
+    async fn objects(&self, builder: &Builder<'_>) -> Result<PathBuf> {
         let folder =
-            cx.cache_folder("objects", &[&OBJECTS.map(|(_, text)| text)[..], &FLAGS].concat());
+            builder.cache_folder("objects", &[&OBJECTS.map(|(_, text)| text)[..], &FLAGS].concat());
         let compile = async {
             let is_needed = |(name, _): &(&str, _)| cfg!(target_os = "linux") || *name != "link.o";
             for (name, text) in OBJECTS.into_iter().filter(is_needed) {
                 let steps =
                     self.steps(strings!["-c", "-x", "c++", "-", "-o", folder.join(name).display()]);
-                cx.prepare(Steps { stdin: text.into(), ..steps }, Some(&folder)).await?;
+                builder.prepare(BuildSteps { stdin: text.into(), ..steps }, Some(&folder)).await?;
             }
             Ok(())
         };
@@ -173,11 +182,11 @@ impl Cpp {
         Ok(folder)
     }
 
-    async fn precompiled(&self, cx: &Site<'_>, headers: &[&str]) -> Result<PathBuf> {
-        let folder = cx.cache_folder("headers", &[headers, &FLAGS].concat());
+    async fn precompiled(&self, builder: &Builder<'_>, headers: &[&str]) -> Result<PathBuf> {
+        let folder = builder.cache_folder("headers", &[headers, &FLAGS].concat());
         let compile = async {
             let file = folder.join("all.h");
-            // A header that the system lacks is then missed by the answer, which asked for it.
+            // A header that the system lacks is then missed by the completion, which asked for it.
             let include =
                 |name| format!("#if __has_include(<{name}>)\n#include <{name}>\n#endif\n");
             std::fs::write(&file, headers.iter().map(include).collect::<String>())?;
@@ -190,20 +199,20 @@ impl Cpp {
                 "-o",
                 product.display()
             ]);
-            cx.prepare(steps, Some(&folder)).await.map(drop)
+            builder.prepare(steps, Some(&folder)).await.map(drop)
         };
         cache::fill(&folder, compile).await?;
         Ok(folder)
     }
 }
 
-pub(super) fn portable(job: &Job) -> Portable {
-    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
+pub(super) fn standalone(submission: &Submission) -> StandaloneProgram {
+    let completed = submission.complete(&DIALECT);
     let code = completed.preamble + &completed.code;
-    let trivial = job.is_trivial(&Source::new(&code, &DIALECT));
+    let trivial = submission.is_trivial(&Source::new(&code, &DIALECT));
     // Messages then do not name the service's temporary file.
     let code = format!("#line 1 \"main.cpp\"\n{code}\n");
-    Portable { trivial, out_of_memory: Cpp::OUT_OF_MEMORY, ..Portable::new(code) }
+    StandaloneProgram { trivial, out_of_memory: Cpp::OUT_OF_MEMORY, ..StandaloneProgram::new(code) }
 }
 
 /// The standard headers that are included before any other directive could change their meaning.
@@ -218,7 +227,7 @@ fn leading_headers<'a>(source: &Source<'a>) -> HashSet<&'a str> {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |job, answer, _| {
-        let _ = (source(job, answer), leading_headers(answer));
+    crate::languages::interface::fuzz::fuzz_dialect(&DIALECT, |submission, completion, _| {
+        let _ = (source(submission, completion), leading_headers(completion));
     });
 }

@@ -1,9 +1,9 @@
-//! Fitting a C++ answer and its tests to the harness.
+//! Fitting a C++ completion and its tests to the harness.
 
 use std::collections::HashSet;
 
 use super::DIALECT;
-use crate::languages::interface::{Job, Mode, Part, Rejected, Stubs};
+use crate::languages::interface::{Part, Rejected, Stubs, Submission, TestMode};
 use crate::syntax::{Edits, Kind, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -25,12 +25,12 @@ const TEMPLATES: [&str; 2] =
     [include_str!("../harness/cpp/calls.hpp"), include_str!("../harness/cpp/stub.hpp")];
 
 /// The whole translation unit.
-pub(super) fn source(job: &Job, answer: &Source) -> Result<String, Rejected> {
-    let tail = match (job.mode, job.part) {
-        (Mode::Script, _) => return Ok(format!("#line 1 \"main.cpp\"\n{}\n", answer.text)),
-        (Mode::Calls { name, arity }, _) => {
+pub(super) fn source(submission: &Submission, completion: &Source) -> Result<String, Rejected> {
+    let tail = match (submission.mode, submission.part) {
+        (TestMode::Script, _) => return Ok(format!("#line 1 \"main.cpp\"\n{}\n", completion.text)),
+        (TestMode::Calls { name, arity }, _) => {
             let (owner, name) =
-                answer.function(name).map_or((None, name), |found| (found.owner, found.name));
+                completion.function(name).map_or((None, name), |found| (found.owner, found.name));
             let (path, call) = match owner {
                 Some(owner) => (format!("::{owner}::{name}"), format!("::{owner}().{name}")),
                 None => (format!("::{name}"), format!("::{name}")),
@@ -41,36 +41,36 @@ pub(super) fn source(job: &Job, answer: &Source) -> Result<String, Rejected> {
             let main = format!("int main() {{ temper::run<{arity}>(&{path}, {call}); }}");
             format!("#line 1 \"main.calls.cpp\"\n{main}")
         }
-        (_, Part::Answer(signature)) => {
+        (_, Part::Completion(signature)) => {
             let entry =
                 format!("{} {{ return {}; }}", signature.head("temper_entry"), call(signature));
             let main = "int main() { temper::serve_with(temper_entry); }";
             format!("#line 1 \"main.calls.cpp\"\n{entry}\n{main}")
         }
-        (Mode::Asserts { tests, .. }, Part::Tests) => {
+        (TestMode::Asserts { tests, .. }, Part::Tests) => {
             with_main(&Source::new(tests, &DIALECT), "temper::connect()")
         }
-        (Mode::Asserts { tests, secret }, Part::Whole) => {
+        (TestMode::Asserts { tests, secret }, Part::Whole) => {
             let tests = Source::new(tests, &DIALECT);
             let mut types: HashSet<_> =
-                answer.declared(&["struct", "class", "union", "enum"]).collect();
-            answer.refuse_foreign_equality(&types, &tests).map_err(Rejected::wrong_answer)?;
+                completion.declared(&["struct", "class", "union", "enum"]).collect();
+            completion.refuse_foreign_equality(&types, &tests).map_err(Rejected::wrong_answer)?;
             types.extend(["auto", "decltype"]);
-            let is_ordinary = |index| matches!(answer.at(index + 1), "<" | ">" | "(" | "[");
-            if !answer.find(&["operator"]).all(is_ordinary) {
-                answer.refuse_own_results(&types, &tests).map_err(Rejected::wrong_answer)?;
+            let is_ordinary = |index| matches!(completion.at(index + 1), "<" | ">" | "(" | "[");
+            if !completion.find(&["operator"]).all(is_ordinary) {
+                completion.refuse_own_results(&types, &tests).map_err(Rejected::wrong_answer)?;
             }
             with_main(&tests, &format!("{secret}ull"))
         }
     };
     let head = [DECLARATIONS, TEMPLATES[0], TEMPLATES[1]].concat();
-    // The answer's macros must not reach the tests or the harness.
-    let joined = answer.text.replace("\\\r\n", "").replace("\\\n", "");
+    // The completion's macros must not reach the tests or the harness.
+    let joined = completion.text.replace("\\\r\n", "").replace("\\\n", "");
     let bare = joined.replace('#', " ");
     let used = Source::new(&bare, &DIALECT);
     let macros: HashSet<_> = used.declared(&["define"]).collect();
     let undefine: String = macros.iter().map(|name| format!("#undef {name}\n")).collect();
-    let code = answer.renaming("main", "temper_unused");
+    let code = completion.renaming("main", "temper_unused");
     Ok(format!("{head}#line 1 \"main.cpp\"\n{code}\n\n{undefine}{tail}\n"))
 }
 

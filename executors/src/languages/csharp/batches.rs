@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use crate::sync::lock;
 
-const LARGEST: usize = 32;
+const MAX_BATCH: usize = 32;
 
 pub(super) struct Batches<I, O> {
     waiting: Mutex<Vec<(I, oneshot::Sender<O>)>>,
@@ -37,7 +37,7 @@ impl<I: Clone, O> Batches<I, O> {
             };
             let (inputs, senders): (Vec<_>, Vec<_>) = {
                 let mut waiting = lock(&self.waiting);
-                let count = waiting.len().min(LARGEST);
+                let count = waiting.len().min(MAX_BATCH);
                 waiting.drain(..count).unzip()
             };
             if inputs.is_empty() {

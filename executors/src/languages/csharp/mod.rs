@@ -1,7 +1,7 @@
 //! C# on .NET 8, with packages from NuGet.
 //!
-//! The compiler takes over a second to start and then little for each answer, so answers that wait
-//! at the same time are compiled by one process. None of an answer's code runs in it.
+//! The compiler takes over a second to start and then little for each completion, so completions
+//! that wait at the same time are compiled by one process. None of a completion's code runs in it.
 
 mod batches;
 
@@ -16,19 +16,19 @@ use serde_json::json;
 use tokio::process::Command;
 
 use self::batches::Batches;
-use crate::languages::executor::Settings;
+use crate::languages::executor::LanguageConfig;
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Package, Part, Rejected, Site, Steps, Stubs, cache, host,
-    reading, strings, variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, Part, Rejected, Stubs,
+    Submission, TestMode, cache, host, reading, strings, variables,
 };
-use crate::syntax::{self, Dialect, Source, through};
+use crate::syntax::{Dialect, Source, through};
 
-rlcore::register!(dyn Executor, "csharp", Settings<Dotnet>);
+rlcore::register!(dyn Executor, "csharp", LanguageConfig<Dotnet>);
 
 const DIALECT: Dialect = Dialect {
     literal,
     directives: true,
-    definer: None,
+    function_keyword: None,
     input_words: &["ReadLine", "Read", "In", "ReadKey", "OpenStandardInput"],
 };
 
@@ -84,14 +84,14 @@ type Request = (Json, Option<PathBuf>);
 impl Language for Dotnet {
     const NAMES: &[&str] = &["csharp", "c#", "cs", "c-sharp", "dotnet"];
     const PROGRAMS: &[&str] = &["dotnet"];
-    const ADVICE: &str = "the .NET 8 SDK";
+    const INSTALL_ADVICE: &str = "the .NET 8 SDK";
     const HELLO: &str = "Console.Write(\"ok\");";
     #[rustfmt::skip]
-    const COMMON: &[&str] = &[
+    const COMMON_PACKAGES: &[&str] = &[
         "Newtonsoft.Json", "CsvHelper", "MoreLinq=morelinq", "MathNet.Numerics", "Dapper", "Npgsql",
         "Spectre.Console",
     ];
-    const IDLE_PROGRAM: &str = "return;";
+    const EMPTY_PROGRAM: &str = "return;";
     const OUT_OF_MEMORY: &[&str] = &["OutOfMemoryException", "Out of memory"];
     const STUBS: Option<Stubs> = Some(STUBS);
 
@@ -146,7 +146,12 @@ impl Language for Dotnet {
     }
 
     /// Restoring runs none of a package's targets or analysers, and only its libraries are kept.
-    async fn fetch(&self, cx: &Site<'_>, packages: &[Package], folder: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
         let scratch = tempfile::tempdir()?;
         let reference = |each: &Package| {
             let version = each.version.as_deref().unwrap_or("*");
@@ -169,7 +174,7 @@ impl Language for Dotnet {
         restore
             .args(["-p:ImportDirectoryBuildProps=false", "-p:ImportDirectoryBuildTargets=false"]);
         restore.args(["-p:ImportDirectoryPackagesProps=false", "-noAutoResponse"]);
-        restore.args(cx.registry.map(|feed| format!("--source={feed}")));
+        restore.args(builder.registry.map(|feed| format!("--source={feed}")));
         restore.envs(
             [
                 "DOTNET_CLI_TELEMETRY_OPTOUT",
@@ -199,28 +204,36 @@ impl Language for Dotnet {
         Ok(())
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        let mut request = json!({ "code": completed.code, "starter": completed.preamble, "packages": job.packages });
-        let arguments = match (job.mode, job.part) {
-            (Mode::Script, _) => strings!["script"],
-            (Mode::Calls { name, .. }, _) => {
-                strings!["calls", answer.function(name).map_or(name, |found| found.name)]
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let completed = submission.complete(&DIALECT);
+        let completion = Source::new(&completed.code, &DIALECT);
+        let mut request = json!({
+            "code": completed.code,
+            "starter": completed.preamble,
+            "packages": submission.packages,
+        });
+        let arguments = match (submission.mode, submission.part) {
+            (TestMode::Script, _) => strings!["script"],
+            (TestMode::Calls { name, .. }, _) => {
+                strings!["calls", completion.function(name).map_or(name, |found| found.name)]
             }
-            (_, Part::Answer(_)) => strings!["serve"],
-            (Mode::Asserts { tests, secret }, Part::Tests) => {
+            (_, Part::Completion(_)) => strings!["serve"],
+            (TestMode::Asserts { tests, secret }, Part::Tests) => {
                 request["tests"] = tests.into();
                 request["secret"] = secret.into();
                 strings!["asserts", "apart"]
             }
-            (Mode::Asserts { tests, secret }, Part::Whole) => {
+            (TestMode::Asserts { tests, secret }, Part::Whole) => {
                 let mut types: HashSet<_> =
-                    answer.declared(&["class", "struct", "record"]).collect();
+                    completion.declared(&["class", "struct", "record"]).collect();
                 types.extend(["dynamic", "object"]);
-                if (answer.has(&["operator"]) || answer.has(&["bool", "Equals"]))
+                if (completion.has(&["operator"]) || completion.has(&["bool", "Equals"]))
                     && let Err(reason) =
-                        answer.refuse_own_results(&types, &Source::new(tests, &DIALECT))
+                        completion.refuse_own_results(&types, &Source::new(tests, &DIALECT))
                 {
                     return Ok(Err(Rejected::wrong_answer(reason)));
                 }
@@ -230,30 +243,39 @@ impl Language for Dotnet {
             }
         };
         request["mode"] = arguments[0].as_str().into();
-        let tools = self.tools(cx).await?;
-        let compile = |requests| self.compile(cx, &tools, requests, job.limits);
-        let assembly =
-            match self.batches.submit((request, job.packages.map(Into::into)), compile).await? {
-                Ok(assembly) => assembly,
-                Err(messages) => return Ok(Err(Rejected::new(messages))),
-            };
-        let packages = job.packages.unwrap_or(&tools).display();
+        let tools = self.tools(builder).await?;
+        let compile = |requests| self.compile(builder, &tools, requests, submission.limits);
+        let assembly = match self
+            .batches
+            .submit((request, submission.packages.map(Into::into)), compile)
+            .await?
+        {
+            Ok(assembly) => assembly,
+            Err(messages) => return Ok(Err(Rejected::new(messages))),
+        };
+        let packages = submission.packages.unwrap_or(&tools).display();
         let mut argv = strings![
             self.root.join("dotnet").display(),
             tools.join("host/temper.dll").display(),
             packages
         ];
         argv.extend(arguments);
-        let Steps { env, spec, .. } =
-            self.steps(job.limits.memory_mib, job.packages.into_iter().chain([tools.as_path()]));
+        let BuildSteps { env, spec, .. } = self.steps(
+            submission.limits.memory_mib,
+            submission.packages.into_iter().chain([tools.as_path()]),
+        );
         let files = vec![("main.dll".into(), assembly)];
-        let trivial = job.is_trivial(&answer);
+        let trivial = submission.is_trivial(&completion);
         Ok(Ok(Artifact { files, argv, env, spec, trivial, ..Artifact::default() }))
     }
 }
 
 impl Dotnet {
-    fn steps<'a>(&'a self, memory_mib: u64, folders: impl IntoIterator<Item = &'a Path>) -> Steps {
+    fn steps<'a>(
+        &'a self,
+        memory_mib: u64,
+        folders: impl IntoIterator<Item = &'a Path>,
+    ) -> BuildSteps {
         let env = variables([
             ("DOTNET_GCHeapHardLimit", &format!("{:x}", memory_mib << 20)),
             ("DOTNET_PROCESSOR_COUNT", "2"),
@@ -270,13 +292,13 @@ impl Dotnet {
             ("TZ", "UTC"),
         ]);
         let spec = reading(self.readable.iter().map(PathBuf::as_path).chain(folders));
-        Steps { env, spec, ..Steps::default() }
+        BuildSteps { env, spec, ..BuildSteps::default() }
     }
 
-    /// The folder of `host/temper.dll`, which loads answers, and `compiler/compiler.dll`.
-    async fn tools(&self, cx: &Site<'_>) -> Result<PathBuf> {
+    /// The folder of `host/temper.dll`, which loads completions, and `compiler/compiler.dll`.
+    async fn tools(&self, builder: &Builder<'_>) -> Result<PathBuf> {
         let library = blake3::hash(MAIN_STACK).to_hex();
-        let folder = cx.cache_folder("tools", &[&HOST[..], &COMPILER, &[&library]].concat());
+        let folder = builder.cache_folder("tools", &[&HOST[..], &COMPILER, &[&library]].concat());
         let compile = async {
             let framework = json!({ "name": "Microsoft.NETCore.App", "version": format!("{}.0.0", self.major) });
             let config = json!({ "runtimeOptions": { "framework": framework } }).to_string();
@@ -312,11 +334,12 @@ impl Dotnet {
                     .zip(sources)
                     .map(|(number, text)| (format!("{number}.cs"), (*text).into()))
                     .collect();
-                cx.prepare(
-                    Steps { files, commands: vec![csc], ..self.steps(2048, []) },
-                    Some(&folder),
-                )
-                .await?;
+                builder
+                    .prepare(
+                        BuildSteps { files, commands: vec![csc], ..self.steps(2048, []) },
+                        Some(&folder),
+                    )
+                    .await?;
             }
             Ok(fs::write(folder.join("host/main_stack.so"), MAIN_STACK)?)
         };
@@ -328,7 +351,7 @@ impl Dotnet {
     /// there is one result, which says how.
     async fn compile(
         &self,
-        cx: &Site<'_>,
+        builder: &Builder<'_>,
         tools: &Path,
         requests: Vec<Request>,
         limits: &Limits,
@@ -345,7 +368,7 @@ impl Dotnet {
         ]];
         steps.stdin =
             serde_json::to_vec(&requests.iter().map(|(json, _)| json).collect::<Vec<_>>())?;
-        let written = match cx.compile(steps, Some("results"), limits).await? {
+        let written = match builder.compile(steps, Some("results"), limits).await? {
             Ok(written) => written,
             Err(rejected) => return Ok(vec![Err(rejected.messages)]),
         };
@@ -386,5 +409,5 @@ fn literal(text: &str, _: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |_, _, _| ());
+    crate::languages::interface::fuzz::fuzz_dialect(&DIALECT, |_, _, _| ());
 }

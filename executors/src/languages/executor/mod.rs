@@ -17,17 +17,19 @@ use rlcore::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use self::packages::Provider;
+use self::packages::PackageResolver;
 pub use self::packages::{PackagePolicy, Packages};
-use self::test_cache::BuiltTests;
+use self::test_cache::TestCache;
 use super::interface::cache::Cache;
-use super::interface::{Artifact, Built, Job, Language, Mode, Site, Steps, host};
-use crate::judge::{Equations, Grader, Run, Subject};
+use super::interface::{
+    Artifact, BuildResult, BuildSteps, Builder, Language, Submission, TestMode, host,
+};
+use crate::judge::{Grader, LiteralAsserts, Run, Runnable};
 
 /// The `executors.NAME` table of a [`Language`], and the plugin that makes an executor of it.
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, bound = "")]
-pub struct Settings<L> {
+pub struct LanguageConfig<L> {
     /// The toolchain's main program: a path, or a name on `PATH`.
     pub(crate) toolchain: Option<PathBuf>,
     /// Where packages and build caches are kept.
@@ -37,35 +39,35 @@ pub struct Settings<L> {
     pub(crate) language: PhantomData<L>,
 }
 
-struct Executing<L> {
-    settings: Settings<L>,
-    provider: Provider,
+struct LanguageExecutor<L> {
+    settings: LanguageConfig<L>,
+    resolver: PackageResolver,
     found: OnceCell<(L, Cache)>,
-    tests: BuiltTests,
+    tests: TestCache,
 }
 
-/// A built answer.
-struct Ready<'a, L> {
+/// A built completion.
+struct BuiltProgram<'a, L> {
     artifact: Artifact,
     sandbox: &'a dyn Sandbox,
     language: PhantomData<L>,
 }
 
-impl<L: Language> Settings<L> {
+impl<L: Language> LanguageConfig<L> {
     pub(crate) fn init(self) -> Box<dyn Executor> {
-        let provider = Provider::new(&self.packages, L::COMMON);
-        let tests = BuiltTests::default();
-        Box::new(Executing { settings: self, provider, found: OnceCell::new(), tests })
+        let resolver = PackageResolver::new(&self.packages, L::COMMON_PACKAGES);
+        let tests = TestCache::default();
+        Box::new(LanguageExecutor { settings: self, resolver, found: OnceCell::new(), tests })
     }
 }
 
-impl<L> Default for Settings<L> {
+impl<L> Default for LanguageConfig<L> {
     fn default() -> Self {
         Self { toolchain: None, cache: None, packages: Packages::default(), language: PhantomData }
     }
 }
 
-impl<L: Language> Plugin<dyn Executor> for Settings<L> {
+impl<L: Language> Plugin<dyn Executor> for LanguageConfig<L> {
     fn check(&mut self) -> Result<()> {
         self.packages.check()
     }
@@ -76,7 +78,7 @@ impl<L: Language> Plugin<dyn Executor> for Settings<L> {
 }
 
 #[async_trait]
-impl<L: Language> Executor for Executing<L> {
+impl<L: Language> Executor for LanguageExecutor<L> {
     fn names(&self) -> &[&str] {
         L::NAMES
     }
@@ -88,7 +90,7 @@ impl<L: Language> Executor for Executing<L> {
     async fn installation(&self) -> Result<Installation> {
         let language = &self.toolchain().await?.0;
         let mut found = Installation::default();
-        let (path, others) = language.places();
+        let (path, others) = language.paths();
         found.readable = path.iter().cloned().chain(others).filter(|path| path.exists()).collect();
         found.identity = language.identity().into();
         found.path = path;
@@ -101,16 +103,18 @@ impl<L: Language> Executor for Executing<L> {
         limits.seconds = 30.0;
         limits.compile_seconds = 120.0;
         let ran = async {
-            let built = self.build_once(sandbox, Job::script(L::HELLO, &limits), &[]).await?.0;
+            let built =
+                self.build_once(sandbox, Submission::script(L::HELLO, &limits), &[]).await?.0;
             let artifact = built.map_err(|rejected| anyhow!(rejected.messages))?;
             // A fork server takes longer to start than one run does, and may never be needed.
             let artifact = Artifact { forkable: false, ..artifact };
-            let outcome = Ready::<L>::new(artifact, sandbox).run(b"", &limits).await?.outcome;
+            let outcome =
+                BuiltProgram::<L>::new(artifact, sandbox).run(b"", &limits).await?.outcome;
             ensure!(outcome.stdout.trim_ascii() == b"ok", tail(&outcome.stderr));
             Ok(())
         };
         match ran.await {
-            Err(error) if lacks_room(&error) => Err(error),
+            Err(error) if is_disk_error(&error) => Err(error),
             ran => ran.with_context(|| {
                 format!("{identity} does not work in the sandbox. {}", advice::<L>())
             }),
@@ -129,10 +133,11 @@ impl<L: Language> Executor for Executing<L> {
         if sources.iter().all(|source| source.is_empty()) {
             return Ok(None);
         }
-        let (language, cx) = self.site(sandbox).await?;
+        let (language, builder) = self.builder(sandbox).await?;
         let Some(steps) = language.syntax_check() else { return Ok(None) };
-        let printed =
-            cx.prepare(Steps { stdin: serde_json::to_vec(&sources)?, ..steps }, None).await?;
+        let printed = builder
+            .prepare(BuildSteps { stdin: serde_json::to_vec(&sources)?, ..steps }, None)
+            .await?;
         let printed = String::from_utf8(printed)?;
         let Some((index, error)) = printed.trim().split_once(' ') else { return Ok(None) };
         Ok(Some((index.parse()?, format!("`tests` is not valid {}: {error}", L::NAMES[0]))))
@@ -147,11 +152,11 @@ impl<L: Language> Executor for Executing<L> {
     }
 
     fn idle(&self, function: Option<&str>) -> String {
-        function.map_or(L::IDLE_PROGRAM.into(), |name| L::IDLE_FUNCTION.replace("NAME", name))
+        function.map_or(L::EMPTY_PROGRAM.into(), |name| L::EMPTY_FUNCTION.replace("NAME", name))
     }
 
     fn agreeable(&self, name: &str) -> Option<String> {
-        L::AGREEABLE.map(|code| code.replace("NAME", name))
+        L::ALWAYS_EQUAL.map(|code| code.replace("NAME", name))
     }
 
     fn whole_program(&self, program: &Program<'_>) -> String {
@@ -159,11 +164,11 @@ impl<L: Language> Executor for Executing<L> {
     }
 
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {
-        let (mut verdict, refused) = match self.grade_equations(sandbox, program).await? {
+        let (mut verdict, refused) = match self.grade_literal_asserts(sandbox, program).await? {
             Some(graded) => graded,
             None => self.grade(sandbox, program).await?,
         };
-        // A harness reports an answer's failure to write a file like any other exception.
+        // A harness reports a completion's failure to write a file like any other exception.
         if verdict.status != Status::Ok {
             sandbox.check(&SandboxSpec::default()).await?;
         }
@@ -178,9 +183,11 @@ impl<L: Language> Executor for Executing<L> {
         stdin: &[u8],
         limits: &Limits,
     ) -> Result<Execution> {
-        let (built, refused) = self.build(sandbox, Job::script(code, limits), &[]).await?;
+        let (built, refused) = self.build(sandbox, Submission::script(code, limits), &[]).await?;
         let mut ran = Execution::from(match built {
-            Ok(artifact) => Ready::<L>::new(artifact, sandbox).run(stdin, limits).await?.outcome,
+            Ok(artifact) => {
+                BuiltProgram::<L>::new(artifact, sandbox).run(stdin, limits).await?.outcome
+            }
             Err(rejected) => {
                 let mut outcome = Outcome::new(rejected.status);
                 outcome.stderr = rejected.messages.into();
@@ -194,7 +201,7 @@ impl<L: Language> Executor for Executing<L> {
     }
 }
 
-impl<L: Language> Executing<L> {
+impl<L: Language> LanguageExecutor<L> {
     /// Also gives the imports that were refused.
     async fn grade(
         &self,
@@ -202,37 +209,42 @@ impl<L: Language> Executing<L> {
         program: &Program<'_>,
     ) -> Result<(Verdict, Vec<String>)> {
         let grader = Grader::new(L::NAMES[0], sandbox, program)?;
-        let job = Job::new(program, grader.mode());
-        let (built, refused) = self.build(sandbox, job, program.packages).await?;
+        let submission = Submission::new(program, grader.mode());
+        let (built, refused) = self.build(sandbox, submission, program.packages).await?;
         let shares_process = built.as_ref().is_ok_and(|artifact| artifact.shares_process);
         let mut verdict = match built {
-            Ok(artifact) => grader.grade(&Ready::<L>::new(artifact, sandbox)).await?,
+            Ok(artifact) => grader.grade(&BuiltProgram::<L>::new(artifact, sandbox)).await?,
             Err(rejected) => grader.reject(rejected.status, &rejected.messages),
         };
         verdict.shared_process = shares_process;
         Ok((verdict, refused))
     }
 
-    /// The same, if the tests are [`Equations`] and the answer gives plain values.
-    async fn grade_equations(
+    /// The same, if the tests are [`LiteralAsserts`] and the completion gives plain values.
+    async fn grade_literal_asserts(
         &self,
         sandbox: &dyn Sandbox,
         program: &Program<'_>,
     ) -> Result<Option<(Verdict, Vec<String>)>> {
-        let equations = match (program.tests, program.entry_point) {
-            (Tests::Asserts(tests), Some(name)) if L::HAS_EQUATIONS => {
-                Equations::parse(tests, name)
+        let literal_asserts = match (program.tests, program.entry_point) {
+            (Tests::Asserts(tests), Some(name)) if L::HAS_LITERAL_ASSERTS => {
+                LiteralAsserts::parse(tests, name)
             }
             _ => None,
         };
-        let Some(equations) = equations else { return Ok(None) };
-        let job = Job::new(program, Mode::Calls { name: equations.function, arity: 0 });
-        let (Ok(artifact), refused) = self.build(sandbox, job, program.packages).await? else {
+        let Some(literal_asserts) = literal_asserts else { return Ok(None) };
+        let submission =
+            Submission::new(program, TestMode::Calls { name: literal_asserts.function, arity: 0 });
+        let (Ok(artifact), refused) = self.build(sandbox, submission, program.packages).await?
+        else {
             return Ok(None);
         };
         let grader = Grader::new(L::NAMES[0], sandbox, program)?;
-        let subject = Ready::<L>::new(artifact, sandbox);
-        Ok(grader.grade_equations(&equations, &subject).await?.map(|verdict| (verdict, refused)))
+        let runnable = BuiltProgram::<L>::new(artifact, sandbox);
+        Ok(grader
+            .grade_literal_asserts(&literal_asserts, &runnable)
+            .await?
+            .map(|verdict| (verdict, refused)))
     }
 
     async fn toolchain(&self) -> Result<&(L, Cache)> {
@@ -266,11 +278,11 @@ impl<L: Language> Executing<L> {
         Err(first_error.unwrap_or_else(|| anyhow!("there is no `{}` on PATH", name.display())))
     }
 
-    async fn site<'a>(&'a self, sandbox: &'a dyn Sandbox) -> Result<(&'a L, Site<'a>)> {
+    async fn builder<'a>(&'a self, sandbox: &'a dyn Sandbox) -> Result<(&'a L, Builder<'a>)> {
         let (language, cache) = self.toolchain().await?;
         Ok((
             language,
-            Site { sandbox, cache, registry: self.settings.packages.registry.as_deref() },
+            Builder { sandbox, cache, registry: self.settings.packages.registry.as_deref() },
         ))
     }
 
@@ -278,11 +290,11 @@ impl<L: Language> Executing<L> {
     async fn build(
         &self,
         sandbox: &dyn Sandbox,
-        job: Job<'_>,
+        submission: Submission<'_>,
         pins: &[String],
-    ) -> Result<(Built, Vec<String>)> {
-        let built = self.build_once(sandbox, job, pins).await?;
-        // An answer can make its compiler say anything, so a failure that may be ours is settled
+    ) -> Result<(BuildResult, Vec<String>)> {
+        let built = self.build_once(sandbox, submission, pins).await?;
+        // A completion can make its compiler say anything, so a failure that may be ours is settled
         // by a program that is known to be right.
         if let Err(rejected) = &built.0
             && rejected.status == Status::CompileError
@@ -296,34 +308,34 @@ impl<L: Language> Executing<L> {
     async fn build_once(
         &self,
         sandbox: &dyn Sandbox,
-        job: Job<'_>,
+        submission: Submission<'_>,
         pins: &[String],
-    ) -> Result<(Built, Vec<String>)> {
-        let (language, cx) = self.site(sandbox).await?;
-        let given = [job.preamble, job.starter].map(Option::unwrap_or_default);
-        let sources = [job.code, given[0], given[1], job.tests()];
+    ) -> Result<(BuildResult, Vec<String>)> {
+        let (language, builder) = self.builder(sandbox).await?;
+        let given = [submission.preamble, submission.starter].map(Option::unwrap_or_default);
+        let sources = [submission.code, given[0], given[1], submission.tests()];
         let imports = sources.iter().flat_map(|source| language.imports(source)).collect();
-        let provided = self.provider.provide(language, &cx, imports, pins).await?;
-        let job = Job { packages: provided.folder.as_deref(), ..job };
-        Ok((self.tests.build(language, &cx, &job).await?, provided.refused))
+        let resolved = self.resolver.provide(language, &builder, imports, pins).await?;
+        let submission = Submission { packages: resolved.folder.as_deref(), ..submission };
+        Ok((self.tests.build(language, &builder, &submission).await?, resolved.refused))
     }
 }
 
-impl<'a, L> Ready<'a, L> {
+impl<'a, L> BuiltProgram<'a, L> {
     fn new(artifact: Artifact, sandbox: &'a dyn Sandbox) -> Self {
         Self { artifact, sandbox, language: PhantomData }
     }
 }
 
 #[async_trait]
-impl<L: Language> Subject for Ready<'_, L> {
+impl<L: Language> Runnable for BuiltProgram<'_, L> {
     /// Each run has a workspace of its own, so that none sees what another left.
     async fn run(&self, stdin: &[u8], limits: &Limits) -> Result<Run> {
-        let Artifact { files, argv, env, spec, helpers, trivial, .. } = &self.artifact;
+        let Artifact { files, argv, env, spec, harness_processes, trivial, .. } = &self.artifact;
         let workspace = self.sandbox.open(spec).await?;
         let program = argv.first().and_then(|program| program.strip_prefix("./"));
         for (name, contents) in files {
-            if program == Some(name) || name == Artifact::ANSWER {
+            if program == Some(name) || name == Artifact::COMPLETION {
                 workspace.put_program(name, contents).await?;
             } else {
                 workspace.put(name, contents).await?;
@@ -332,7 +344,7 @@ impl<L: Language> Subject for Ready<'_, L> {
         let mut command = Command::new(argv, limits);
         command.env = env.clone();
         command.stdin = [&self.artifact.stdin, stdin].concat();
-        command.limits.processes = limits.processes.saturating_add(*helpers);
+        command.limits.processes = limits.processes.saturating_add(*harness_processes);
         command.forkable = self.artifact.forkable;
         let outcome = workspace.exec(&command).await?;
         workspace.close().await?;
@@ -351,7 +363,7 @@ fn names_a_source(messages: &str) -> bool {
 }
 
 /// Whether a disk is the cause, and not the toolchain.
-fn lacks_room(error: &anyhow::Error) -> bool {
+fn is_disk_error(error: &anyhow::Error) -> bool {
     use io::ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     causes.any(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem))
@@ -360,9 +372,9 @@ fn lacks_room(error: &anyhow::Error) -> bool {
 fn advice<L: Language>() -> String {
     format!(
         "Install {}, run scripts/toolchains.sh, or set `executors.{}.{}` to its path",
-        L::ADVICE,
+        L::INSTALL_ADVICE,
         L::NAMES[0],
-        L::KEY
+        L::TOOLCHAIN_KEY
     )
 }
 

@@ -1,4 +1,4 @@
-//! Which packages an answer may have, and fetching them.
+//! Which packages a completion may have, and fetching them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -9,13 +9,13 @@ use anyhow::{Context as _, Result, bail};
 use rlcore::{bad_input, ensure_input};
 use serde::{Deserialize, Serialize};
 
-use crate::languages::interface::{Language, Package, Site, cache};
+use crate::languages::interface::{Builder, Language, Package, cache};
 use crate::sync::lock;
 
-/// The most packages that one answer is given.
-const MOST: usize = 16;
-/// A fetch that failed is not tried again for this long, or every answer would wait for it.
-const PAUSE: Duration = Duration::from_secs(30);
+/// The most packages that one completion is given.
+const MAX_PACKAGES: usize = 16;
+/// A fetch that failed is not tried again for this long, or every completion would wait for it.
+const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// The `executors.LANGUAGE.packages` table.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ pub enum PackagePolicy {
     Any,
 }
 
-pub(super) struct Provider {
+pub(super) struct PackageResolver {
     /// Later ones win.
     allowed: Vec<Package>,
     any: bool,
@@ -56,7 +56,7 @@ pub(super) struct Provider {
 }
 
 #[derive(Default)]
-pub(super) struct Provided {
+pub(super) struct ResolvedPackages {
     pub(super) folder: Option<PathBuf>,
     /// The imports that it lacks.
     pub(super) refused: Vec<String>,
@@ -74,7 +74,7 @@ impl Packages {
     }
 }
 
-impl Provider {
+impl PackageResolver {
     pub(super) fn new(settings: &Packages, common: &[&str]) -> Self {
         let common = common.iter().copied().filter(|_| settings.policy != PackagePolicy::Listed);
         let entries = common.chain(settings.allow.iter().map(String::as_str));
@@ -92,25 +92,27 @@ impl Provider {
     pub(super) async fn provide<L: Language>(
         &self,
         language: &L,
-        cx: &Site<'_>,
+        builder: &Builder<'_>,
         imports: BTreeSet<String>,
         pins: &[String],
-    ) -> Result<Provided> {
+    ) -> Result<ResolvedPackages> {
         let pin = |text: &String| {
             Package::parse(text)
                 .ok_or_else(|| bad_input!("`packages`: `{text}` is not NAME@VERSION"))
         };
         let pins = pins.iter().map(pin).collect::<Result<Vec<_>>>()?;
         let mut wanted = BTreeSet::new();
-        let mut provided = Provided::default();
+        let mut resolved = ResolvedPackages::default();
         for (index, import) in imports.into_iter().enumerate() {
             let package = match self.allowed.iter().rfind(|package| package.provides(&import)) {
                 Some(listed) => Some(listed.clone()),
-                None if self.any && index < MOST => self.unlisted(language, cx, &import).await?,
+                None if self.any && index < MAX_PACKAGES => {
+                    self.unlisted(language, builder, &import).await?
+                }
                 None => None,
             };
             let Some(mut package) = package else {
-                provided.refused.push(import);
+                resolved.refused.push(import);
                 continue;
             };
             if let Some(pin) = pins.iter().find(|pin| pin.name == package.name) {
@@ -119,15 +121,15 @@ impl Provider {
             wanted.insert(package);
         }
         if !wanted.is_empty() {
-            let wanted: Vec<_> = wanted.into_iter().take(MOST).collect();
-            // Otherwise answers could fill the disk with every subset.
+            let wanted: Vec<_> = wanted.into_iter().take(MAX_PACKAGES).collect();
+            // Otherwise completions could fill the disk with every subset.
             let has_all = |set: &&Vec<Package>| wanted.iter().all(|package| set.contains(package));
             let known = lock(&self.sets).iter().find(has_all).cloned();
             let set = known.unwrap_or(wanted);
-            provided.folder = Some(self.environment(language, cx, &set).await?);
+            resolved.folder = Some(self.environment(language, builder, &set).await?);
             lock(&self.sets).insert(set);
         }
-        Ok(provided)
+        Ok(resolved)
     }
 
     /// The package of an import's own name, if the registry has one that installs.
@@ -137,7 +139,7 @@ impl Provider {
     async fn unlisted<L: Language>(
         &self,
         language: &L,
-        cx: &Site<'_>,
+        builder: &Builder<'_>,
         import: &str,
     ) -> Result<Option<Package>> {
         let known = Package::parse(import).filter(|package| package.name == import);
@@ -145,17 +147,17 @@ impl Provider {
             return Ok(None);
         };
         let alone = std::slice::from_ref(&package);
-        if self.environment(language, cx, alone).await.is_ok() {
+        if self.environment(language, builder, alone).await.is_ok() {
             return Ok(Some(package));
         }
         let witness = std::slice::from_ref(self.allowed.first().context("no package is listed")?);
         let scratch = tempfile::tempdir()?;
         language
-            .fetch(cx, witness, scratch.path())
+            .fetch(builder, witness, scratch.path())
             .await
             .context("the registry is out of reach")?;
-        lock(&self.failures).remove(&folder(cx, alone));
-        if self.environment(language, cx, alone).await.is_ok() {
+        lock(&self.failures).remove(&folder(builder, alone));
+        if self.environment(language, builder, alone).await.is_ok() {
             return Ok(Some(package));
         }
         lock(&self.absent).insert(import.into());
@@ -165,19 +167,19 @@ impl Provider {
     async fn environment<L: Language>(
         &self,
         language: &L,
-        cx: &Site<'_>,
+        builder: &Builder<'_>,
         packages: &[Package],
     ) -> Result<PathBuf> {
-        let folder = folder(cx, packages);
+        let folder = folder(builder, packages);
         let names: Vec<_> = packages.iter().map(|package| package.pinned("@")).collect();
         let fetch = async {
             if let Some((_, error)) =
-                lock(&self.failures).get(&folder).filter(|(at, _)| at.elapsed() < PAUSE)
+                lock(&self.failures).get(&folder).filter(|(at, _)| at.elapsed() < RETRY_PAUSE)
             {
                 bail!("{error}");
             }
             tracing::info!("fetching {} for {}", names.join(", "), L::NAMES[0]);
-            language.fetch(cx, packages, &folder).await.inspect_err(|error| {
+            language.fetch(builder, packages, &folder).await.inspect_err(|error| {
                 lock(&self.failures).insert(folder.clone(), (Instant::now(), format!("{error:#}")));
             })
         };
@@ -188,6 +190,7 @@ impl Provider {
     }
 }
 
-fn folder(cx: &Site, packages: &[Package]) -> PathBuf {
-    cx.cache_folder("packages", &[&format!("{packages:?}"), cx.registry.unwrap_or_default()])
+fn folder(builder: &Builder, packages: &[Package]) -> PathBuf {
+    builder
+        .cache_folder("packages", &[&format!("{packages:?}"), builder.registry.unwrap_or_default()])
 }

@@ -1,4 +1,4 @@
-//! Building a task's compiled assertions once, as a program apart from each answer's.
+//! Building a task's compiled assertions once, as a program apart from each completion's.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -6,53 +6,56 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use tokio::sync::OnceCell;
 
-use crate::languages::interface::{Artifact, Built, Job, Language, Mode, Part, Site};
+use crate::languages::interface::{
+    Artifact, BuildResult, Builder, Language, Part, Submission, TestMode,
+};
 use crate::sync::lock;
 
-/// How many tasks' built tests are kept. A group's answers come at about the same time.
-const KEPT: usize = 32;
-/// The answer's process, and the threads of a second runtime.
-const HELPERS: u64 = 16;
+/// How many tasks' built tests are kept. A group's completions come at about the same time.
+const CAPACITY: usize = 32;
+/// The completion's process, and the threads of a second runtime.
+const HARNESS_PROCESSES: u64 = 16;
 
-/// The tests of the latest tasks, built. They do not depend on the answer.
+/// The tests of the latest tasks, built. They do not depend on the completion.
 #[derive(Default)]
-pub(super) struct BuiltTests(Mutex<VecDeque<(blake3::Hash, Arc<OnceCell<Artifact>>)>>);
+pub(super) struct TestCache(Mutex<VecDeque<(blake3::Hash, Arc<OnceCell<Artifact>>)>>);
 
-impl BuiltTests {
-    /// Builds `job` as two programs where its task allows that, and otherwise as one.
+impl TestCache {
+    /// Builds `submission` as two programs where its task allows that, and otherwise as one.
     pub(super) async fn build<L: Language>(
         &self,
         language: &L,
-        cx: &Site<'_>,
-        job: &Job<'_>,
-    ) -> Result<Built> {
-        let (tests, secret) = match job.mode {
-            Mode::Asserts { tests, secret } if !L::ISOLATES_ASSERTS => (tests, secret),
-            _ => return language.build(cx, job).await,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let (tests, secret) = match submission.mode {
+            TestMode::Asserts { tests, secret } if !L::ISOLATES_ASSERTS => (tests, secret),
+            _ => return language.build(builder, submission).await,
         };
         if let Some(stubs) = L::STUBS
-            && let Ok(signature) = stubs.signature(job.starter, tests)
+            && let Ok(signature) = stubs.signature(submission.starter, tests)
         {
             let starter = format!("{}{} {{", signature.context, signature.head(&signature.name));
-            let tests_job = Job {
+            let for_tests = Submission {
                 code: &(stubs.body)(&signature),
                 starter: Some(&starter),
-                mode: Mode::Asserts { tests, secret: 0 },
+                mode: TestMode::Asserts { tests, secret: 0 },
                 part: Part::Tests,
-                ..*job
+                ..*submission
             };
-            let mode = Mode::Asserts { tests: "", secret: 0 };
-            let answer_job = Job { mode, part: Part::Answer(&signature), ..*job };
-            let (tests, answer) = tokio::try_join!(
-                self.get(language, cx, &tests_job),
-                language.build(cx, &answer_job)
+            let mode = TestMode::Asserts { tests: "", secret: 0 };
+            let for_completion =
+                Submission { mode, part: Part::Completion(&signature), ..*submission };
+            let (tests, completion) = tokio::try_join!(
+                self.get(language, builder, &for_tests),
+                language.build(builder, &for_completion)
             )?;
-            // Tests that do not compile alone may need a name that only the answer declares.
+            // Tests that do not compile alone may need a name that only the completion declares.
             if let Some(tests) = tests {
-                return Ok(answer.map(|answer| join(tests, answer, secret)));
+                return Ok(completion.map(|completion| join(tests, completion, secret)));
             }
         }
-        let whole = language.build(cx, job).await?;
+        let whole = language.build(builder, submission).await?;
         Ok(whole.map(|artifact| Artifact { shares_process: true, ..artifact }))
     }
 
@@ -60,13 +63,18 @@ impl BuiltTests {
     async fn get<L: Language>(
         &self,
         language: &L,
-        cx: &Site<'_>,
-        job: &Job<'_>,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
     ) -> Result<Option<Artifact>> {
-        let packages = job.packages.map(std::path::Path::to_string_lossy);
-        let key = serde_json::to_vec(&(job.starter, job.tests(), packages, job.limits))?;
+        let packages = submission.packages.map(std::path::Path::to_string_lossy);
+        let key = serde_json::to_vec(&(
+            submission.starter,
+            submission.tests(),
+            packages,
+            submission.limits,
+        ))?;
         let build = || async {
-            match language.build(cx, job).await {
+            match language.build(builder, submission).await {
                 Ok(built) => built.map_err(|_| None),
                 Err(fault) => Err(Some(fault)),
             }
@@ -83,19 +91,20 @@ impl BuiltTests {
         let cell =
             position.and_then(|at| kept.remove(at)).map(|(_, cell)| cell).unwrap_or_default();
         kept.push_front((key, cell.clone()));
-        kept.truncate(KEPT);
+        kept.truncate(CAPACITY);
         cell
     }
 }
 
 /// Each of the two is one file.
-fn join(mut tests: Artifact, answer: Artifact, secret: u64) -> Artifact {
-    let renamed = answer.files.into_iter().map(|(_, bytes)| (Artifact::ANSWER.into(), bytes));
+fn join(mut tests: Artifact, completion: Artifact, secret: u64) -> Artifact {
+    let renamed =
+        completion.files.into_iter().map(|(_, bytes)| (Artifact::COMPLETION.into(), bytes));
     tests.files.extend(renamed);
     Artifact {
         stdin: secret.to_string().into(),
-        helpers: HELPERS,
-        trivial: answer.trivial,
+        harness_processes: HARNESS_PROCESSES,
+        trivial: completion.trivial,
         ..tests
     }
 }

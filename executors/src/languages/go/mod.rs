@@ -15,19 +15,19 @@ use rlcore::Executor;
 use tokio::process::Command;
 
 use self::source::{imports, sources};
-use crate::languages::executor::Settings;
+use crate::languages::executor::LanguageConfig;
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Package, Portable, Site, Steps, Stubs, cache, host,
-    reading, strings, variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, StandaloneProgram, Stubs,
+    Submission, TestMode, cache, host, reading, strings, variables,
 };
 use crate::syntax::{Dialect, Source, through};
 
-rlcore::register!(dyn Executor, "go", Settings<Go>);
+rlcore::register!(dyn Executor, "go", LanguageConfig<Go>);
 
 const DIALECT: Dialect = Dialect {
     literal: |text, _| text.starts_with('`').then(|| through(text, 1, "`")),
     directives: false,
-    definer: Some("func"),
+    function_keyword: Some("func"),
     input_words: &["Stdin", "stdin", "Scan", "Scanf", "Scanln", "NewFile", "syscall"],
 };
 
@@ -54,19 +54,19 @@ struct Go {
 impl Language for Go {
     const NAMES: &[&str] = &["go", "golang"];
     const PROGRAMS: &[&str] = &["go"];
-    const ADVICE: &str = "Go 1.22 or later";
+    const INSTALL_ADVICE: &str = "Go 1.22 or later";
     const HELLO: &str =
         "package main\nimport \"os\"\nfunc main() { os.Stdout.WriteString(\"ok\") }";
     // Later versions may ask for a newer Go.
     #[rustfmt::skip]
-    const COMMON: &[&str] = &[
+    const COMMON_PACKAGES: &[&str] = &[
         "github.com/google/uuid@v1.6.0", "github.com/google/btree@v1.1.3",
         "github.com/emirpasic/gods@v1.18.1", "github.com/samber/lo@v1.47.0",
         "github.com/shopspring/decimal@v1.4.0",
         "golang.org/x/exp@v0.0.0-20240506185415-9bf2ced13842", "golang.org/x/text@v0.21.0",
         "gonum.org/v1/gonum@v0.15.1",
     ];
-    const IDLE_PROGRAM: &str = "func main() {}";
+    const EMPTY_PROGRAM: &str = "func main() {}";
     const OUT_OF_MEMORY: &[&str] = &["out of memory", "cannot allocate memory"];
     const STUBS: Option<Stubs> = Some(source::STUBS);
 
@@ -88,7 +88,7 @@ impl Language for Go {
         &self.identity
     }
 
-    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         // The tools are in `pkg/tool/PLATFORM`.
         let root = self.tools.ancestors().nth(3).unwrap_or(&self.tools);
         (vec![root.join("bin")], vec![root.into()])
@@ -100,42 +100,51 @@ impl Language for Go {
         imports(&Source::new(source, &DIALECT)).0.into_iter().filter(has_host).collect()
     }
 
-    async fn fetch(&self, cx: &Site<'_>, packages: &[Package], folder: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
         self.start_module(folder)?;
         let patterns: Vec<_> = packages.iter().map(|each| format!("{}/...", each.name)).collect();
         let versions = packages.iter().map(|each| each.version.as_deref().unwrap_or("latest"));
         let wanted = patterns.iter().zip(versions).map(|(all, version)| format!("{all}@{version}"));
-        let mut go = self.go(cx, folder);
-        go.env("GOPROXY", cx.registry.unwrap_or(&self.proxy)).env("GONOPROXY", "none");
+        let mut go = self.go(builder, folder);
+        go.env("GOPROXY", builder.registry.unwrap_or(&self.proxy)).env("GONOPROXY", "none");
         // The public checksum database does not know a private registry's modules.
-        go.envs(cx.registry.map(|_| ("GOSUMDB", "off")));
+        go.envs(builder.registry.map(|_| ("GOSUMDB", "off")));
         host::output(go.arg("get").args(wanted)).await?;
-        self.list(cx, folder, &patterns).await
+        self.list(builder, folder, &patterns).await
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let (files, trivial) = sources(job);
-        let mut steps = Steps { spec: reading([&self.tools]), ..Steps::default() };
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let (files, trivial) = sources(submission);
+        let mut steps = BuildSteps { spec: reading([&self.tools]), ..BuildSteps::default() };
         let mut imported = BTreeSet::from(["runtime".to_owned()]);
         imported.extend(files.iter().flat_map(|(_, text)| imports(&Source::new(text, &DIALECT)).0));
-        let own = self.own_module(cx).await?;
+        let own = self.own_module(builder).await?;
         let mut direct = String::new();
         let mut all = BTreeMap::new();
         for path in imported {
             let mut found = None;
-            for module in job.packages.into_iter().chain([own.as_path()]) {
+            for module in submission.packages.into_iter().chain([own.as_path()]) {
                 let listed = fs::read_to_string(module.join("packages"))?;
                 found = found.or(listed.lines().any(|line| line == path).then_some(module));
             }
             let (module, path) = match found {
                 Some(module) => (module, path),
-                None if path == TESTIFY && matches!(job.mode, Mode::Asserts { .. }) => {
+                None if path == TESTIFY && matches!(submission.mode, TestMode::Asserts { .. }) => {
                     direct += &format!("importmap {TESTIFY}=temper/assert\n");
                     (own.as_path(), "temper/assert".into())
                 }
                 None => continue,
             };
-            let folder = self.archives(cx, module, &path).await?;
+            let folder = self.archives(builder, module, &path).await?;
             for (number, name) in fs::read_to_string(folder.join("names"))?.lines().enumerate() {
                 let line =
                     format!("packagefile {name}={}\n", folder.join(number.to_string()).display());
@@ -160,20 +169,23 @@ impl Language for Go {
         // With no home, the tools keep no telemetry.
         steps.env = variables([("HOME", ""), ("GOMAXPROCS", "2"), ("GOGC", "400")]);
         steps.commands = vec![compile, link];
-        let program = cx.compile(steps, Some(Artifact::PROGRAM), job.limits).await?;
+        let program = builder.compile(steps, Some(Artifact::PROGRAM), submission.limits).await?;
         // Collecting sooner keeps garbage from counting against the limit.
-        let soft_limit = format!("{}MiB", job.limits.memory_mib * 3 / 4);
+        let soft_limit = format!("{}MiB", submission.limits.memory_mib * 3 / 4);
         let env = variables([("GOMAXPROCS", "2"), ("GOMEMLIMIT", &soft_limit), ("TZ", "UTC")]);
-        let artifact = program.and_then(|program| Artifact::native(program, job.limits));
+        let artifact = program.and_then(|program| Artifact::native(program, submission.limits));
         Ok(artifact.map(|artifact| Artifact { env, trivial, ..artifact }))
     }
 }
 
 impl Go {
-    fn go(&self, cx: &Site, module: &Path) -> Command {
+    fn go(&self, builder: &Builder, module: &Path) -> Command {
         let mut go = Command::new(&self.program);
-        go.current_dir(module).env("GOCACHE", cx.cache_folder("build", &[]));
-        go.env("GOMODCACHE", cx.cache_folder("modules", &[cx.registry.unwrap_or_default()]));
+        go.current_dir(module).env("GOCACHE", builder.cache_folder("build", &[]));
+        go.env(
+            "GOMODCACHE",
+            builder.cache_folder("modules", &[builder.registry.unwrap_or_default()]),
+        );
         go.envs([
             ("GOFLAGS", "-modcacherw -trimpath"),
             ("GOTOOLCHAIN", "local"),
@@ -188,27 +200,28 @@ impl Go {
     }
 
     /// The module that offers the standard library and the harness.
-    async fn own_module(&self, cx: &Site<'_>) -> Result<PathBuf> {
-        let folder = cx.cache_folder("harness", &HARNESS.map(|(_, source)| source));
+    async fn own_module(&self, builder: &Builder<'_>) -> Result<PathBuf> {
+        let folder = builder.cache_folder("harness", &HARNESS.map(|(_, source)| source));
         let write = async {
             self.start_module(&folder)?;
             for (name, source) in HARNESS {
                 fs::create_dir(folder.join(name))?;
                 fs::write(folder.join(name).join("source.go"), source)?;
             }
-            self.list(cx, &folder, &["std", "./..."].map(String::from)).await
+            self.list(builder, &folder, &["std", "./..."].map(String::from)).await
         };
         cache::fill(&folder, write).await?;
         Ok(folder)
     }
 
     /// Writes down which packages can be imported.
-    async fn list(&self, cx: &Site<'_>, module: &Path, patterns: &[String]) -> Result<()> {
+    async fn list(&self, builder: &Builder<'_>, module: &Path, patterns: &[String]) -> Result<()> {
         let usable =
             r#"{{if and .GoFiles (not .Incomplete) (ne .Name "main")}}{{.ImportPath}}{{end}}"#;
-        let listed =
-            host::output(self.go(cx, module).args(["list", "-e", "-f", usable]).args(patterns))
-                .await?;
+        let listed = host::output(
+            self.go(builder, module).args(["list", "-e", "-f", usable]).args(patterns),
+        )
+        .await?;
         let is_public =
             |path: &&str| path.split('/').all(|part| !["internal", "vendor"].contains(&part));
         Ok(fs::write(
@@ -218,11 +231,11 @@ impl Go {
     }
 
     /// A folder with the archives of a package and of all that it imports, numbered as in `names`.
-    async fn archives(&self, cx: &Site<'_>, module: &Path, path: &str) -> Result<PathBuf> {
-        let folder = cx.cache_folder("archives", &[&module.to_string_lossy(), path]);
+    async fn archives(&self, builder: &Builder<'_>, module: &Path, path: &str) -> Result<PathBuf> {
+        let folder = builder.cache_folder("archives", &[&module.to_string_lossy(), path]);
         let export = async {
             let format = "{{if .Export}}{{.ImportPath}}={{.Export}}{{end}}";
-            let mut go = self.go(cx, module);
+            let mut go = self.go(builder, module);
             let listed =
                 host::output(go.args(["list", "-export", "-deps", "-f", format, path])).await?;
             let mut names = String::new();
@@ -240,7 +253,11 @@ impl Go {
     }
 }
 
-pub(super) fn portable(job: &Job) -> Portable {
-    let (mut files, trivial) = sources(job);
-    Portable { trivial, out_of_memory: Go::OUT_OF_MEMORY, ..Portable::new(files.remove(0).1) }
+pub(super) fn standalone(submission: &Submission) -> StandaloneProgram {
+    let (mut files, trivial) = sources(submission);
+    StandaloneProgram {
+        trivial,
+        out_of_memory: Go::OUT_OF_MEMORY,
+        ..StandaloneProgram::new(files.remove(0).1)
+    }
 }

@@ -1,9 +1,9 @@
-//! Fitting a Go answer and its tests to the harness.
+//! Fitting a Go completion and its tests to the harness.
 
 use std::collections::BTreeSet;
 
 use super::DIALECT;
-use crate::languages::interface::{Job, Mode, Part, Stubs};
+use crate::languages::interface::{Part, Stubs, Submission, TestMode};
 use crate::syntax::{self, Edits, Kind, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -22,42 +22,42 @@ const IMPLIED: &[&str] = &[
     "math", "math/big", "math/bits", "math/rand", "os", "reflect", "regexp", "slices", "sort",
     "strconv", "strings", "testing", "time", "unicode", "unicode/utf8",
 ];
-/// An answer that declared one of these would change what the tests mean.
+/// A completion that declared one of these would change what the tests mean.
 const BUILT_IN: [&str; 9] =
     ["panic", "len", "cap", "append", "make", "true", "false", "nil", "int"];
 
-/// The files to compile, and whether the answer is trivial.
-pub(super) fn sources(job: &Job) -> (Vec<(&'static str, String)>, bool) {
+/// The files to compile, and whether the completion is trivial.
+pub(super) fn sources(submission: &Submission) -> (Vec<(&'static str, String)>, bool) {
     // The starter's imports go, and come back as far as they are used.
-    let starter = job.starter.map(|text| imports(&Source::new(text, &DIALECT)));
+    let starter = submission.starter.map(|text| imports(&Source::new(text, &DIALECT)));
     let completed = syntax::complete(
         starter.as_ref().map(|(_, rest)| rest.as_str()),
-        job.code,
-        job.tests(),
+        submission.code,
+        submission.tests(),
         &DIALECT,
     );
-    let answer = Source::new(&completed.code, &DIALECT);
-    let function = job.entry_point.and_then(|name| answer.function(name));
-    let trivial = job.is_trivial(&answer);
+    let completion = Source::new(&completed.code, &DIALECT);
+    let function = submission.entry_point.and_then(|name| completion.function(name));
+    let trivial = submission.is_trivial(&completion);
     let implied: Vec<&str> = starter
         .iter()
         .flat_map(|(paths, _)| paths.iter().map(String::as_str).chain(IMPLIED.iter().copied()))
         .collect();
-    // An answer that repeats the starter's imports has those that only the tests use.
+    // A completion that repeats the starter's imports has those that only the tests use.
     let is_given = |path: &str| starter.iter().any(|(paths, _)| paths.iter().any(|p| p == path));
-    let code = format!("{}\n{}", excusing_imports(&answer, is_given), completed.preamble);
-    let main = if matches!(job.mode, Mode::Script) { "main" } else { "temperUnused" };
+    let code = format!("{}\n{}", excusing_imports(&completion, is_given), completed.preamble);
+    let main = if matches!(submission.mode, TestMode::Script) { "main" } else { "temperUnused" };
     let mut files = vec![("main.go", as_file(&code, main, &implied))];
-    match (job.mode, job.part) {
-        (Mode::Script, _) => {}
-        (Mode::Calls { name, .. }, _) => {
+    match (submission.mode, submission.part) {
+        (TestMode::Script, _) => {}
+        (TestMode::Calls { name, .. }, _) => {
             let name = function.map_or(name, |function| function.name);
             let main = format!(
                 "import temperCalls \"temper/calls\"\nfunc main() {{ temperCalls.Run({name}) }}"
             );
             files.push(("main.calls.go", format!("package main\n{main}\n")));
         }
-        (_, Part::Answer(signature)) => {
+        (_, Part::Completion(signature)) => {
             let entry = format!(
                 "{} {{ {} }}",
                 signature.head("temperEntry"),
@@ -66,13 +66,13 @@ pub(super) fn sources(job: &Job) -> (Vec<(&'static str, String)>, bool) {
             let main = "func main() { temperStub.Serve(temperEntry) }";
             files.push(("main.calls.go", format!("{STUB_FILE}{entry}\n{main}\n")));
         }
-        (Mode::Asserts { tests, .. }, Part::Tests) => {
+        (TestMode::Asserts { tests, .. }, Part::Tests) => {
             let stub = "func temperOf[F any](f F) F { return temperStub.Of(f) }";
             let connect = "var temperConnect = temperStub.Connect";
             files.push(("main.calls.go", format!("{STUB_FILE}{stub}\n{connect}\n")));
             files.extend(test_files(tests, "temperConnect()", &implied));
         }
-        (Mode::Asserts { tests, secret }, Part::Whole) => {
+        (TestMode::Asserts { tests, secret }, Part::Whole) => {
             files.extend(test_files(tests, &secret.to_string(), &implied));
         }
     }
@@ -178,8 +178,8 @@ pub(super) fn imports(source: &Source) -> (Vec<String>, String) {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense(|job| {
-        sources(job);
-        Signature::of(job.code, &DIALECT);
+    crate::languages::interface::fuzz::fuzz_submissions(|submission| {
+        sources(submission);
+        Signature::of(submission.code, &DIALECT);
     });
 }

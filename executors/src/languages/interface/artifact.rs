@@ -1,13 +1,13 @@
-//! What building an answer gives.
+//! What building a completion gives.
 
 use std::collections::BTreeMap;
 
 use rlcore::{Limits, SandboxSpec, Status};
 
-/// A program to run, or why the answer has none.
-pub type Built = Result<Artifact, Rejected>;
+/// A program to run, or why the completion has none.
+pub type BuildResult = Result<Artifact, Rejected>;
 
-/// The verdict on an answer that is not run.
+/// The verdict on a completion that is not run.
 pub struct Rejected {
     pub(crate) status: Status,
     pub(crate) messages: String,
@@ -26,8 +26,8 @@ pub struct Artifact {
     pub spec: SandboxSpec,
     /// Given to the harness, before the test's own input.
     pub stdin: Vec<u8>,
-    /// Processes and threads that the harness needs for itself, beyond the answer's limit.
-    pub helpers: u64,
+    /// Processes and threads that the harness needs for itself, beyond the completion's limit.
+    pub harness_processes: u64,
     /// See [`rlcore::Verdict::trivial`].
     pub trivial: bool,
     /// See [`rlcore::Command::forkable`].
@@ -51,12 +51,12 @@ impl Rejected {
 impl Artifact {
     /// The name under which a compiler is to write a native program.
     pub(crate) const PROGRAM: &str = if cfg!(windows) { "main.exe" } else { "main" };
-    /// The answer's program, beside that of the tests which start it.
-    pub(crate) const ANSWER: &str = "answer";
+    /// The completion's program, beside that of the tests. The harnesses start it by this name.
+    pub(crate) const COMPLETION: &str = "answer";
 
     /// A native program, unless its static data alone is more than it may have: the kernel would
     /// kill it without a word.
-    pub(crate) fn native(program: Vec<u8>, limits: &Limits) -> Built {
+    pub(crate) fn native(program: Vec<u8>, limits: &Limits) -> BuildResult {
         if static_bytes(&program).is_some_and(|bytes| bytes >> 20 >= limits.memory_mib) {
             let messages = format!("its static data needs more than {} MiB", limits.memory_mib);
             return Err(Rejected { status: Status::MemoryLimit, messages });

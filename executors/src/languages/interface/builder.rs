@@ -12,7 +12,7 @@ use super::cache::Cache;
 use crate::judge::describe;
 
 /// Runs a language's compiler and other build steps in the sandbox.
-pub struct Site<'a> {
+pub struct Builder<'a> {
     pub(crate) sandbox: &'a dyn Sandbox,
     pub(crate) cache: &'a Cache,
     /// The `packages.registry` key, to use in place of the package manager's own.
@@ -22,7 +22,7 @@ pub struct Site<'a> {
 /// Commands that run in turn in a workspace of their own, until one fails.
 #[derive(Default)]
 #[non_exhaustive]
-pub struct Steps {
+pub struct BuildSteps {
     /// The files of the workspace, by name.
     pub files: Vec<(String, Vec<u8>)>,
     /// Each is a program and its arguments.
@@ -41,17 +41,17 @@ macro_rules! strings {
 }
 pub(crate) use strings;
 
-impl Site<'_> {
+impl Builder<'_> {
     /// The path of a folder in the toolchain's cache, for the `kind` of thing that `key` describes.
     pub fn cache_folder(&self, kind: &str, key: &[&str]) -> PathBuf {
         self.cache.folder(kind, key)
     }
 
-    /// Runs a compiler on an answer, under the limits for compiling. Returns the file `product`, if
-    /// that is named.
+    /// Runs a compiler on a completion, under the limits for compiling. Returns the file `product`,
+    /// if that is named.
     pub async fn compile(
         &self,
-        steps: Steps,
+        steps: BuildSteps,
         product: Option<&str>,
         limits: &Limits,
     ) -> Result<Result<Vec<u8>, Rejected>> {
@@ -75,7 +75,7 @@ impl Site<'_> {
 
     /// Runs trusted steps, such as compiling a harness, and returns what the last printed. They may
     /// write in `folder`.
-    pub async fn prepare(&self, mut steps: Steps, folder: Option<&Path>) -> Result<Vec<u8>> {
+    pub async fn prepare(&self, mut steps: BuildSteps, folder: Option<&Path>) -> Result<Vec<u8>> {
         let mut limits = Limits::default();
         limits.seconds = 3600.0;
         limits.memory_mib = 16 << 10;
@@ -96,7 +96,7 @@ impl Site<'_> {
 
     async fn run(
         &self,
-        mut steps: Steps,
+        mut steps: BuildSteps,
         product: Option<&str>,
         limits: &Limits,
     ) -> Result<(Outcome, Option<Vec<u8>>)> {

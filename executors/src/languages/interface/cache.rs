@@ -1,4 +1,4 @@
-//! Folders that are filled once, by us, and that answers may only read.
+//! Folders that are filled once, by us, and that completions may only read.
 
 use std::fs;
 use std::path::{Path, PathBuf};

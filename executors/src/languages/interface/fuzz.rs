@@ -2,22 +2,22 @@
 
 use rlcore::{Limits, Seed};
 
-use super::{Job, Mode};
-use crate::syntax::{self, Dialect, Signature, Source};
+use super::{Submission, TestMode};
+use crate::syntax::{Dialect, Signature, Source};
 
-/// As [`survives_nonsense`], and `shape` also gets the completed answer and its preamble.
-pub(crate) fn survives_nonsense_in(dialect: &Dialect, shape: impl Fn(&Job, &Source, &str)) {
-    survives_nonsense(|job| {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), dialect);
-        let answer = Source::new(&completed.code, dialect);
-        job.is_trivial(&answer);
-        Signature::of(job.code, dialect);
-        shape(job, &answer, &completed.preamble);
+/// As [`fuzz_submissions`], and `shape` also gets the completed completion and its preamble.
+pub(crate) fn fuzz_dialect(dialect: &Dialect, shape: impl Fn(&Submission, &Source, &str)) {
+    fuzz_submissions(|submission| {
+        let completed = submission.complete(dialect);
+        let completion = Source::new(&completed.code, dialect);
+        submission.is_trivial(&completion);
+        Signature::of(submission.code, dialect);
+        shape(submission, &completion, &completed.preamble);
     });
 }
 
-/// Gives `shape` seeded nonsense as answer, starter and tests, in each mode.
-pub(crate) fn survives_nonsense(shape: impl Fn(&Job)) {
+/// Gives `shape` seeded random tokens as completion, starter and tests, in each mode.
+pub(crate) fn fuzz_submissions(shape: impl Fn(&Submission)) {
     let pieces: Vec<_> = "f main fn func function import package use using mod class impl \
         static operator int ( ) { } [ ] < > = => : :: ; , . # #[test] #define ' \" ` \\ / // \
         /* R\" r#\" @\" \"\"\" é 1 \n \n def"
@@ -34,11 +34,16 @@ pub(crate) fn survives_nonsense(shape: impl Fn(&Job)) {
         let [code, starter, tests] = ["code", "starter", "tests"].map(text);
         let starter = Some(starter.as_str()).filter(|_| round % 2 == 0);
         for mode in [
-            Mode::Script,
-            Mode::Calls { name: "f", arity: 1 },
-            Mode::Asserts { tests: &tests, secret: 1 },
+            TestMode::Script,
+            TestMode::Calls { name: "f", arity: 1 },
+            TestMode::Asserts { tests: &tests, secret: 1 },
         ] {
-            shape(&Job { starter, entry_point: Some("f"), mode, ..Job::script(&code, &limits) });
+            shape(&Submission {
+                starter,
+                entry_point: Some("f"),
+                mode,
+                ..Submission::script(&code, &limits)
+            });
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Running a toolchain outside the sandbox, to ask about it or to fetch packages. No answer's text
-//! comes this way, save for names that have been checked.
+//! Running a toolchain outside the sandbox, to ask about it or to fetch packages. No completion's
+//! text comes this way, save for names that have been checked.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -13,16 +13,16 @@ use tokio::process::Command;
 use super::cache;
 
 /// Fetching may be slow, but a toolchain that hangs must not hang the run.
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 /// What `command` prints. It must succeed.
 pub(crate) async fn output(command: &mut Command) -> Result<String> {
     let name = Path::new(command.as_std().get_program()).display().to_string();
     let output =
         command.env_remove(Oai::KEY_VARIABLE).stdin(Stdio::null()).kill_on_drop(true).output();
-    let output = tokio::time::timeout(PATIENCE, output)
+    let output = tokio::time::timeout(TIMEOUT, output)
         .await
-        .with_context(|| format!("`{name}` did not answer"))?
+        .with_context(|| format!("`{name}` did not respond"))?
         .with_context(|| format!("cannot start `{name}`"))?;
     ensure!(
         output.status.success(),

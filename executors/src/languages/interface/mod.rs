@@ -14,19 +14,19 @@ mod submission;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use artifact::{Artifact, Built, Rejected};
+pub use artifact::{Artifact, BuildResult, Rejected};
 use async_trait::async_trait;
-pub use builder::{Site, Steps};
+pub use builder::{BuildSteps, Builder};
 pub(crate) use builder::{reading, strings, variables};
 pub use package::Package;
 use rlcore::{Limits, Program};
-pub use standalone::Portable;
+pub use standalone::StandaloneProgram;
 pub(crate) use stubs::Stubs;
-pub use submission::Job;
 pub(crate) use submission::Part;
+pub use submission::Submission;
 
-pub use crate::judge::Mode;
 use crate::judge::Run;
+pub use crate::judge::TestMode;
 
 /// A language, with the toolchain that was found for it. See the [module](crate::languages) for an
 /// example.
@@ -37,29 +37,29 @@ pub trait Language: Send + Sync + Sized + 'static {
     /// The names of its toolchain's main program, to look for on `PATH`. At least one.
     const PROGRAMS: &[&str];
     /// What to install when the toolchain is missing, such as "Go 1.22 or later".
-    const ADVICE: &str;
+    const INSTALL_ADVICE: &str;
     /// A program that prints `ok`, which shows that the toolchain works in the sandbox.
     const HELLO: &str;
     /// A program that does nothing.
-    const IDLE_PROGRAM: &str = "";
+    const EMPTY_PROGRAM: &str = "";
     /// A function `NAME` that takes anything and does nothing, where the types allow one.
-    const IDLE_FUNCTION: &str = "";
+    const EMPTY_FUNCTION: &str = "";
     /// A function `NAME` whose result equals anything. Checking a dataset tries it on the tests.
-    const AGREEABLE: Option<&str> = None;
+    const ALWAYS_EQUAL: Option<&str> = None;
     /// The packages that are allowed by default, written as in `packages.allow`.
-    const COMMON: &[&str] = &[];
+    const COMMON_PACKAGES: &[&str] = &[];
     /// What its runtime prints when it is refused memory.
     const OUT_OF_MEMORY: &[&str] = &[];
-    /// Whether its harness runs assertions in a process that the answer cannot read or change.
+    /// Whether its harness runs assertions in a process that the completion cannot read or change.
     /// If not, training refuses such tasks unless `train.allow_shared_process` is set.
     const ISOLATES_ASSERTS: bool = false;
     /// The config key that names the toolchain's main program.
     #[doc(hidden)]
-    const KEY: &str = "toolchain";
-    /// Whether its harness for calls also takes those of `judge::Equations`.
+    const TOOLCHAIN_KEY: &str = "toolchain";
+    /// Whether its harness for calls also takes those of `judge::LiteralAsserts`.
     #[doc(hidden)]
-    const HAS_EQUATIONS: bool = false;
-    /// How its assertions reach the answer, if they are compiled.
+    const HAS_LITERAL_ASSERTS: bool = false;
+    /// How its assertions reach the completion, if they are compiled.
     #[doc(hidden)]
     const STUBS: Option<Stubs> = None;
 
@@ -71,7 +71,7 @@ pub trait Language: Send + Sync + Sized + 'static {
 
     /// For tasks that use the toolchain from a shell: the folders to put on `PATH`, and the further
     /// paths that its programs read.
-    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         Default::default()
     }
 
@@ -81,7 +81,7 @@ pub trait Language: Send + Sync + Sized + 'static {
     }
 
     /// Fills `folder` with packages. None of their code may run outside the sandbox.
-    async fn fetch(&self, _cx: &Site<'_>, _packages: &[Package], _folder: &Path) -> Result<()> {
+    async fn fetch(&self, _cx: &Builder<'_>, _packages: &[Package], _folder: &Path) -> Result<()> {
         anyhow::bail!("{} has no package manager", Self::NAMES[0])
     }
 
@@ -90,11 +90,15 @@ pub trait Language: Send + Sync + Sized + 'static {
         program.code.into()
     }
 
-    /// Builds an answer with the harness that `job.mode` needs.
+    /// Builds a completion with the harness that `submission.mode` needs.
     ///
     /// Code that does not compile is `Ok(Err(_))`, and is scored. An `Err` is a fault of the
     /// toolchain or the task, and is not.
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built>;
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult>;
 
     /// Reads whatever more its harness reports in a run.
     #[doc(hidden)]
@@ -102,9 +106,9 @@ pub trait Language: Send + Sync + Sized + 'static {
         Ok(())
     }
 
-    /// Steps that read a JSON list of tests, and print the index and the error of the first that does
-    /// not parse. `None` where tests mean nothing without an answer.
-    fn syntax_check(&self) -> Option<Steps> {
+    /// BuildSteps that read a JSON list of tests, and print the index and the error of the first
+    /// that does not parse. `None` where tests mean nothing without a completion.
+    fn syntax_check(&self) -> Option<BuildSteps> {
         None
     }
 }

@@ -1,4 +1,4 @@
-//! A package that an answer may import.
+//! A package that a completion may import.
 
 /// A package to fetch. Its fields are safe in a command line, a manifest and a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -8,7 +8,7 @@ pub struct Package {
     pub name: String,
     /// The latest, if unset.
     pub version: Option<String>,
-    /// What an answer imports, or the start of that up to a `/` or a `.`.
+    /// What a completion imports, or the start of that up to a `/` or a `.`.
     pub import: String,
 }
 

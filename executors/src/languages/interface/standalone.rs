@@ -5,8 +5,8 @@ use rlcore::Limits;
 
 use crate::judge::Run;
 
-/// An answer with its harness, as source that needs nothing of this machine.
-pub struct Portable {
+/// A completion with its harness, as source that needs nothing of this machine.
+pub struct StandaloneProgram {
     /// The program.
     pub code: String,
     /// What must lie in its working folder, by name.
@@ -19,7 +19,7 @@ pub struct Portable {
     pub(crate) inspect: fn(&mut Run, &Limits) -> Result<()>,
 }
 
-impl Portable {
+impl StandaloneProgram {
     /// Source that is sent as it is.
     pub fn new(code: String) -> Self {
         Self {

@@ -1,24 +1,25 @@
-//! Keeping compiled assertions from the answer.
+//! Isolating compiled assertions from the completion.
 //!
 //! The tests are built with the starter alone, whose last function becomes a stub. The stub sends its
-//! arguments to the answer, which is another program, and takes plain data back. So no code of the
-//! answer's is compiled with the tests, or runs where the expected values are.
+//! arguments to the completion, which is another program, and takes plain data back. So no code of
+//! the completion's is compiled with the tests, or runs where the expected values are.
 
 use crate::syntax::{Dialect, Signature, Source};
 
 const PUNCTUATION: [&str; 5] = ["(", ")", ",", "<", ">"];
 
-/// How a compiled language's tests call an answer in another process.
+/// How a compiled language's tests call a completion in another process.
 pub struct Stubs {
     pub(crate) dialect: &'static Dialect,
     /// The tokens that a signature may have, between spaces: those of types that can be sent.
     pub(crate) vocabulary: &'static str,
-    /// The body of a function that sends its arguments to the answer.
+    /// The body of a function that sends its arguments to the completion.
     pub(crate) body: fn(&Signature) -> String,
 }
 
 impl Stubs {
-    /// The function through which `tests` reach the answer, or else why they must share its process.
+    /// The function through which `tests` reach the completion, or else why they must share its
+    /// process.
     pub(crate) fn signature(
         &self,
         starter: Option<&str>,
@@ -48,7 +49,7 @@ impl Stubs {
         let tests = Source::new(tests, self.dialect);
         let shared = context.variables().find(|variable| tests.has(&[variable]));
         match shared {
-            Some(variable) => Err(format!("its tests use the answer's variable `{variable}`")),
+            Some(variable) => Err(format!("its tests use the completion's variable `{variable}`")),
             None => Ok(signature),
         }
     }

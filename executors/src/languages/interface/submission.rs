@@ -4,13 +4,13 @@ use std::path::Path;
 
 use rlcore::{Limits, Program};
 
-use crate::judge::Mode;
-use crate::syntax::{Signature, Source};
+use crate::judge::TestMode;
+use crate::syntax::{self, Completed, Dialect, Signature, Source};
 
-/// An answer's code, with all of its task that is needed to build it.
+/// A completion's code, with all of its task that is needed to build it.
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
-    /// The code that was extracted from the answer.
+pub struct Submission<'a> {
+    /// The code that was extracted from the model's reply.
     pub code: &'a str,
     /// See [`Program::preamble`].
     pub preamble: Option<&'a str>,
@@ -19,7 +19,7 @@ pub struct Job<'a> {
     /// See [`Program::entry_point`].
     pub entry_point: Option<&'a str>,
     /// What the built program must do.
-    pub mode: Mode<'a>,
+    pub mode: TestMode<'a>,
     /// The folder that [`Language::fetch`](super::Language::fetch) filled for it.
     pub packages: Option<&'a Path>,
     /// The limits for compiling it and running it.
@@ -29,19 +29,20 @@ pub struct Job<'a> {
     pub(crate) part: Part<'a>,
 }
 
-/// Which program a job with assertions builds.
+/// Which program a submission with assertions builds.
 #[derive(Clone, Copy)]
 pub(crate) enum Part<'a> {
-    /// The answer and its tests.
+    /// The completion and its tests.
     Whole,
-    /// The tests and a stub. They read the secret on stdin, and start [`super::Artifact::ANSWER`].
+    /// The tests and a stub. They read the secret on stdin, and start
+    /// [`super::Artifact::COMPLETION`].
     Tests,
-    /// The answer, which serves the calls of that stub.
-    Answer(&'a Signature),
+    /// The completion, which serves the calls of that stub.
+    Completion(&'a Signature),
 }
 
-impl<'a> Job<'a> {
-    pub(crate) fn new(program: &Program<'a>, mode: Mode<'a>) -> Self {
+impl<'a> Submission<'a> {
+    pub(crate) fn new(program: &Program<'a>, mode: TestMode<'a>) -> Self {
         let Program { code, preamble, starter, entry_point, limits, seed, .. } = *program;
         let part = Part::Whole;
         Self { code, preamble, starter, entry_point, mode, part, packages: None, limits, seed }
@@ -54,7 +55,7 @@ impl<'a> Job<'a> {
             preamble: None,
             starter: None,
             entry_point: None,
-            mode: Mode::Script,
+            mode: TestMode::Script,
             part: Part::Whole,
             packages: None,
             limits,
@@ -64,16 +65,23 @@ impl<'a> Job<'a> {
 
     /// The source of its assertions, if it has any.
     pub(crate) fn tests(&self) -> &'a str {
-        if let Mode::Asserts { tests, .. } = self.mode { tests } else { "" }
+        if let TestMode::Asserts { tests, .. } = self.mode { tests } else { "" }
     }
 
-    /// Whether the answer makes no attempt: it does nothing with its input.
-    pub(crate) fn is_trivial(&self, answer: &Source) -> bool {
-        let is_stub = |function| answer.is_stub(&function);
+    /// Its code, joined to the starter.
+    pub(crate) fn complete(&self, dialect: &Dialect) -> Completed {
+        syntax::complete(self.starter, self.code, self.tests(), dialect)
+    }
+
+    /// Whether the completion makes no attempt: it does nothing with its input.
+    pub(crate) fn is_trivial(&self, completion: &Source) -> bool {
+        let is_stub = |function| completion.is_stub(&function);
         match (self.mode, self.entry_point) {
-            (Mode::Script, _) => answer.ignores_input(),
-            (_, Some(name)) => answer.function(name).map_or(!answer.has(&[name, "="]), is_stub),
-            (_, None) => answer.functions().into_iter().all(is_stub),
+            (TestMode::Script, _) => completion.ignores_input(),
+            (_, Some(name)) => {
+                completion.function(name).map_or(!completion.has(&[name, "="]), is_stub)
+            }
+            (_, None) => completion.functions().into_iter().all(is_stub),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::{Bundle, Python};
-use crate::languages::interface::{Job, Site, Steps, cache, reading, variables};
+use crate::languages::interface::{BuildSteps, Builder, Submission, cache, reading, variables};
 use crate::syntax::is_word_char;
 
 /// Tests with one of these words are run by pytest itself, which takes a tenth of a second to load.
@@ -29,45 +29,46 @@ impl Python {
     /// The harness's stdin. `given` is what the starter has before its function.
     pub(super) async fn request(
         &self,
-        cx: &Site<'_>,
-        job: &Job<'_>,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
         given: &str,
         secret: u64,
     ) -> Result<String> {
-        let tests = job.tests();
+        let tests = submission.tests();
         let runner = if need_pytest(tests) { "pytest" } else { "plain" };
-        let head = format!("{secret} {runner} {}", job.entry_point.unwrap_or_default());
+        let head = format!("{secret} {runner} {}", submission.entry_point.unwrap_or_default());
         if tests.starts_with(EVALPLUS) {
-            let record = self.record(cx, job).await?;
+            let record = self.record(builder, submission).await?;
             return Ok(format!("{head}\n{EVALPLUS}temper_evalplus.RECORD = {record:?}\n{tests}"));
         }
         Ok(format!("{head}\n{}{tests}", helpers(given, tests)))
     }
 
-    /// What an EvalPlus task's reference gives. No answer can read the folder that keeps it.
-    async fn record(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<String> {
-        let harness = self.bundles(cx).await?;
-        let seed = job.seed.to_string();
-        let key = [&harness.to_string_lossy(), seed.as_str(), job.tests()];
-        let folder = cx.cache_folder("reference", &key);
+    /// What an EvalPlus task's reference gives. No completion can read the folder that keeps it.
+    async fn record(&self, builder: &Builder<'_>, submission: &Submission<'_>) -> Result<String> {
+        let harness = self.bundles(builder).await?;
+        let seed = submission.seed.to_string();
+        let key = [&harness.to_string_lossy(), seed.as_str(), submission.tests()];
+        let folder = builder.cache_folder("reference", &key);
         let file = folder.join("record");
         let run = async {
             let readable = self.readable.iter().chain([&harness]).map(AsRef::<Path>::as_ref);
-            let steps = Steps {
+            let steps = BuildSteps {
                 commands: vec![self.harness_argv(&harness, Bundle::Reference)],
                 env: variables([("PYTHONHASHSEED", &seed)]),
                 spec: reading(readable),
-                stdin: job.tests().into(),
-                ..Steps::default()
+                stdin: submission.tests().into(),
+                ..BuildSteps::default()
             };
-            Ok(std::fs::write(&file, cx.prepare(steps, None).await?)?)
+            Ok(std::fs::write(&file, builder.prepare(steps, None).await?)?)
         };
         cache::fill(&folder, run).await?;
         Ok(std::fs::read_to_string(file)?)
     }
 }
 
-/// `given`, if the tests use one of its functions. They get their own, which no answer can replace.
+/// `given`, if the tests use one of its functions. They get their own, which no completion can
+/// replace.
 fn helpers<'a>(given: &'a str, tests: &str) -> &'a str {
     let mut names = given.lines().filter_map(|line| line.strip_prefix("def ")?.split('(').next());
     if names.any(|name| words(tests).any(|word| word == name.trim())) { given } else { "" }

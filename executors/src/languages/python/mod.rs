@@ -1,7 +1,7 @@
 //! Python 3.11 or later, with packages from pip.
 //!
 //! Nothing is compiled ahead. Each run is one interpreter with a harness, which inspects the
-//! answer and reports on it before any of the answer runs.
+//! completion and reports on it before any of the completion runs.
 
 mod assertions;
 
@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::judge::{Run, describe, excerpt};
-use crate::languages::executor::{Packages, Settings};
+use crate::languages::executor::{LanguageConfig, Packages};
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Package, Portable, Site, Steps, cache, host, reading,
-    strings, variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, StandaloneProgram, Submission,
+    TestMode, cache, host, reading, strings, variables,
 };
 use crate::syntax::is_word_char;
 
@@ -30,14 +30,14 @@ macro_rules! module {
 }
 
 const TRIVIAL: (&str, &str) = module!("temper_trivial");
-const ANSWER: (&str, &str) = module!("temper_answer");
+const COMPLETION: (&str, &str) = module!("temper_completion");
 const FORKS: (&str, &str) = module!("temper_forks");
 const PLAIN: (&str, &str) = module!("temper_plain");
 const VALUES: (&str, &str) = module!("temper_values");
 const PROXY: (&str, &str) = module!("temper_proxy");
 const EVALPLUS: (&str, &str) = module!("temper_evalplus");
 
-/// The file that the harness runs before the answer, if it is there.
+/// The file that the harness runs before the completion, if it is there.
 const PREAMBLE: &str = "preamble.py";
 
 /// What the harness can do, as an index of [`BUNDLES`].
@@ -52,12 +52,12 @@ enum Bundle {
 
 /// The modules of each [`Bundle`], each after those that it imports.
 const BUNDLES: [&[(&str, &str)]; 4] = [
-    &[FORKS, TRIVIAL, ANSWER, module!("temper_script")],
-    &[FORKS, TRIVIAL, ANSWER, PLAIN, module!("temper_calls")],
+    &[FORKS, TRIVIAL, COMPLETION, module!("temper_script")],
+    &[FORKS, TRIVIAL, COMPLETION, PLAIN, module!("temper_calls")],
     &[
         FORKS,
         TRIVIAL,
-        ANSWER,
+        COMPLETION,
         PLAIN,
         VALUES,
         PROXY,
@@ -67,7 +67,7 @@ const BUNDLES: [&[(&str, &str)]; 4] = [
         module!("temper_operations"),
         module!("temper_patches"),
         module!("temper_solution"),
-        module!("temper_tally"),
+        module!("temper_reporter"),
         module!("temper_runner"),
         module!("temper_pytest"),
         #[cfg(windows)]
@@ -86,7 +86,7 @@ pub struct PythonConfig {
     pub interpreter: PathBuf,
     /// Where packages and the compiled harness are kept.
     pub cache: Option<PathBuf>,
-    /// What answers may import.
+    /// What completions may import.
     pub packages: Packages,
 }
 
@@ -112,7 +112,7 @@ impl PythonConfig {
     pub fn init(self) -> Box<dyn Executor> {
         let Self { interpreter, cache, packages } = self;
         let toolchain = Some(interpreter).filter(|name| *name != Self::default().interpreter);
-        Settings::<Python> { toolchain, cache, packages, language: PhantomData }.init()
+        LanguageConfig::<Python> { toolchain, cache, packages, language: PhantomData }.init()
     }
 }
 
@@ -137,19 +137,19 @@ impl Language for Python {
     const NAMES: &[&str] = &["python", "py", "python3"];
     const PROGRAMS: &[&str] =
         &["python3", "python", "python3.14", "python3.13", "python3.12", "python3.11"];
-    const KEY: &str = "interpreter";
-    const ADVICE: &str =
+    const TOOLCHAIN_KEY: &str = "interpreter";
+    const INSTALL_ADVICE: &str =
         "Python 3.11 or later (`apt install python3.11`, or your system's newer one)";
     // These two are extension modules in most builds, so they show that libraries load.
     const HELLO: &str = "import _json, math\nprint('ok')";
     #[rustfmt::skip]
-    const COMMON: &[&str] = &[
+    const COMMON_PACKAGES: &[&str] = &[
         "sortedcontainers", "more_itertools=more-itertools", "numpy", "scipy", "pandas", "sympy",
         "mpmath", "networkx", "regex", "dateutil=python-dateutil", "yaml=PyYAML", "PIL=Pillow",
         "bs4=beautifulsoup4", "sklearn=scikit-learn", "cv2=opencv-python-headless", "pytest",
     ];
-    const IDLE_FUNCTION: &str = "def NAME(*_, **__): pass";
-    const AGREEABLE: Option<&str> = Some(
+    const EMPTY_FUNCTION: &str = "def NAME(*_, **__): pass";
+    const ALWAYS_EQUAL: Option<&str> = Some(
         "class NAME:
     def __init__(self, *_, **__): pass
     def __call__(self, *_, **__): return self
@@ -160,7 +160,7 @@ impl Language for Python {
     __hash__ = lambda _: 0",
     );
     const ISOLATES_ASSERTS: bool = true;
-    const HAS_EQUATIONS: bool = true;
+    const HAS_LITERAL_ASSERTS: bool = true;
     const OUT_OF_MEMORY: &[&str] = &["MemoryError"];
 
     /// It may be a shim that reads the home folder to choose a version.
@@ -178,7 +178,7 @@ impl Language for Python {
         &self.identity
     }
 
-    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         host::beside(&self.executable, "include", &self.readable)
     }
 
@@ -202,11 +202,16 @@ impl Language for Python {
     }
 
     /// Wheels only, since building from source runs the package's code.
-    async fn fetch(&self, cx: &Site<'_>, packages: &[Package], folder: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
         let mut pip = Command::new(&self.program);
         pip.args(["-P", "-m", "pip", "install", "--quiet", "--no-input", "--retries=2"]);
         pip.args(["--only-binary=:all:", "--disable-pip-version-check", "--target"]).arg(folder);
-        pip.args(cx.registry.map(|index| format!("--index-url={index}")));
+        pip.args(builder.registry.map(|index| format!("--index-url={index}")));
         pip.args(packages.iter().map(|package| package.pinned("==")));
         host::output(&mut pip).await.map(drop)
     }
@@ -216,20 +221,28 @@ impl Language for Python {
         program.preamble.map(|preamble| format!("{preamble}\n{code}")).unwrap_or(code)
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let (given, code) = complete(job.starter.unwrap_or_default(), job.entry_point, job.code);
-        let (bundle, stdin) = match job.mode {
-            Mode::Script => (Bundle::Script, String::new()),
-            Mode::Calls { name, .. } => (Bundle::Calls, format!("{name}\n")),
-            Mode::Asserts { secret, .. } => {
-                (Bundle::Asserts, self.request(cx, job, given, secret).await?)
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let (given, code) = complete(
+            submission.starter.unwrap_or_default(),
+            submission.entry_point,
+            submission.code,
+        );
+        let (bundle, stdin) = match submission.mode {
+            TestMode::Script => (Bundle::Script, String::new()),
+            TestMode::Calls { name, .. } => (Bundle::Calls, format!("{name}\n")),
+            TestMode::Asserts { secret, .. } => {
+                (Bundle::Asserts, self.request(builder, submission, given, secret).await?)
             }
         };
-        let harness = self.bundles(cx).await?;
+        let harness = self.bundles(builder).await?;
         let mut files = vec![("main.py".into(), code.into())];
-        files.extend(job.preamble.map(|preamble| (PREAMBLE.into(), preamble.into())));
-        let mut env = variables([("PYTHONHASHSEED", &job.seed.to_string()), ("TZ", "UTC0")]);
-        if let Some(folder) = job.packages {
+        files.extend(submission.preamble.map(|preamble| (PREAMBLE.into(), preamble.into())));
+        let mut env = variables([("PYTHONHASHSEED", &submission.seed.to_string()), ("TZ", "UTC0")]);
+        if let Some(folder) = submission.packages {
             let path = folder.to_string_lossy();
             // Numerical libraries would start a thread for each core of the machine.
             let threads = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"].map(|name| (name, "1"));
@@ -239,14 +252,18 @@ impl Language for Python {
             files,
             argv: self.harness_argv(&harness, bundle),
             // Each set of packages would keep a server of its own.
-            forkable: job.packages.is_none(),
+            forkable: submission.packages.is_none(),
             env,
             spec: reading(
-                self.readable.iter().chain([&harness]).map(PathBuf::as_path).chain(job.packages),
+                self.readable
+                    .iter()
+                    .chain([&harness])
+                    .map(PathBuf::as_path)
+                    .chain(submission.packages),
             ),
             stdin: stdin.into(),
             // The tests have a process of their own.
-            helpers: matches!(job.mode, Mode::Asserts { .. }).into(),
+            harness_processes: matches!(submission.mode, TestMode::Asserts { .. }).into(),
             trivial: false,
             shares_process: false,
         }))
@@ -262,10 +279,11 @@ impl Language for Python {
             let end = outcome.stderr.iter().position(|&byte| byte == b'\n');
             outcome.stderr.drain(..end.map_or(outcome.stderr.len(), |end| end + 1));
         }
-        // The harness writes this before it reads the answer, so a failure up to here is ours.
+        // The harness writes this before it reads the completion, so a failure up to here is ours.
         if !take_line(&mut outcome.stderr, "started") && !limited {
             bail!(
-                "Python {} before it reached the answer. Is `limits.memory_mib` ({}) too low?\n{}",
+                "Python {} before it reached the completion. Is `limits.memory_mib` ({}) too \
+                 low?\n{}",
                 describe(outcome, limits),
                 limits.memory_mib,
                 tail(&outcome.stderr)
@@ -287,22 +305,22 @@ impl Language for Python {
         Ok(())
     }
 
-    fn syntax_check(&self) -> Option<Steps> {
+    fn syntax_check(&self) -> Option<BuildSteps> {
         Some(self.steps(self.argv(include_str!("../harness/python/syntax.py"))))
     }
 }
 
 impl Python {
     /// The folder of the harness's bytecode. Compiling that costs as much as starting Python.
-    async fn bundles(&self, cx: &Site<'_>) -> Result<PathBuf> {
+    async fn bundles(&self, builder: &Builder<'_>) -> Result<PathBuf> {
         let sources: Vec<_> =
             BUNDLES.iter().flat_map(|bundle| bundle.iter().map(|module| module.1)).collect();
-        let folder = cx.cache_folder("harness", &sources);
+        let folder = builder.cache_folder("harness", &sources);
         let compile = async {
             let mut argv = self.argv(include_str!("../harness/python/bundle.py"));
             argv.push(folder.display().to_string());
-            let steps = Steps { stdin: serde_json::to_vec(&BUNDLES)?, ..self.steps(argv) };
-            cx.prepare(steps, Some(&folder)).await.map(drop)
+            let steps = BuildSteps { stdin: serde_json::to_vec(&BUNDLES)?, ..self.steps(argv) };
+            builder.prepare(steps, Some(&folder)).await.map(drop)
         };
         cache::fill(&folder, compile).await?;
         Ok(folder)
@@ -329,26 +347,34 @@ impl Python {
         ]
     }
 
-    fn steps(&self, argv: Vec<String>) -> Steps {
-        Steps { commands: vec![argv], spec: reading(&self.readable), ..Steps::default() }
+    fn steps(&self, argv: Vec<String>) -> BuildSteps {
+        BuildSteps { commands: vec![argv], spec: reading(&self.readable), ..BuildSteps::default() }
     }
 }
 
-/// `None` for assertions, whose secret only a sandbox of ours keeps from the answer.
-pub(super) fn portable(job: &Job) -> Option<Portable> {
-    let (bundle, stdin) = match job.mode {
-        Mode::Script => (Bundle::Script, String::new()),
-        Mode::Calls { name, .. } => (Bundle::Calls, format!("{name}\n")),
-        Mode::Asserts { .. } => return None,
+/// `None` for assertions, whose secret only a sandbox of ours keeps from the completion.
+pub(super) fn standalone(submission: &Submission) -> Option<StandaloneProgram> {
+    let (bundle, stdin) = match submission.mode {
+        TestMode::Script => (Bundle::Script, String::new()),
+        TestMode::Calls { name, .. } => (Bundle::Calls, format!("{name}\n")),
+        TestMode::Asserts { .. } => return None,
     };
     let modules: Vec<_> =
         BUNDLES[bundle as usize].iter().filter(|module| **module != FORKS).collect();
     let mut files = vec![
-        ("answer.py", complete(job.starter.unwrap_or_default(), job.entry_point, job.code).1),
+        (
+            "answer.py",
+            complete(
+                submission.starter.unwrap_or_default(),
+                submission.entry_point,
+                submission.code,
+            )
+            .1,
+        ),
         ("harness.json", serde_json::to_string(&modules).ok()?),
         ("portable.py", include_str!("../harness/python/portable.py").into()),
     ];
-    files.extend(job.preamble.map(|preamble| (PREAMBLE, preamble.into())));
+    files.extend(submission.preamble.map(|preamble| (PREAMBLE, preamble.into())));
     // The hash seed is read only when an interpreter starts.
     let launcher = format!(
         "import os, sys\n\
@@ -356,14 +382,20 @@ pub(super) fn portable(job: &Job) -> Option<Portable> {
          os.environ.update(OMP_NUM_THREADS='1', OPENBLAS_NUM_THREADS='1')\n\
          flags = ['-B', '-Xutf8', '-Xint_max_str_digits=0']\n\
          os.execv(sys.executable, [sys.executable, *flags, 'portable.py'])\n",
-        job.seed
+        submission.seed
     );
     let out_of_memory = Python::OUT_OF_MEMORY;
     let inspect = Python::inspect;
-    Some(Portable { files, stdin, out_of_memory, inspect, ..Portable::new(launcher) })
+    Some(StandaloneProgram {
+        files,
+        stdin,
+        out_of_memory,
+        inspect,
+        ..StandaloneProgram::new(launcher)
+    })
 }
 
-/// What the starter has before its function, and the whole program. An answer that defines that
+/// What the starter has before its function, and the whole program. A completion that defines that
 /// function replaces it. Any other is its body.
 fn complete<'a>(starter: &'a str, entry_point: Option<&str>, code: &str) -> (&'a str, String) {
     if starter.is_empty() {
@@ -406,7 +438,7 @@ fn take_line(stream: &mut Vec<u8>, line: &str) -> bool {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense(|job| {
-        complete(job.starter.unwrap_or_default(), None, job.code);
+    crate::languages::interface::fuzz::fuzz_submissions(|submission| {
+        complete(submission.starter.unwrap_or_default(), None, submission.code);
     });
 }

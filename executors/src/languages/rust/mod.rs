@@ -14,19 +14,19 @@ use rlcore::{Executor, Json};
 use tokio::process::Command;
 
 use self::source::source;
-use crate::languages::executor::Settings;
+use crate::languages::executor::LanguageConfig;
 use crate::languages::interface::{
-    Artifact, Built, Job, Language, Mode, Package, Part, Portable, Rejected, Site, Steps, Stubs,
-    cache, host, reading, strings, variables,
+    Artifact, BuildResult, BuildSteps, Builder, Language, Package, Part, Rejected,
+    StandaloneProgram, Stubs, Submission, TestMode, cache, host, reading, strings, variables,
 };
 use crate::syntax::{self, Dialect, Kind, Source, quoted, through};
 
-rlcore::register!(dyn Executor, "rust", Settings<Rust>);
+rlcore::register!(dyn Executor, "rust", LanguageConfig<Rust>);
 
 const DIALECT: Dialect = Dialect {
     literal,
     directives: false,
-    definer: Some("fn"),
+    function_keyword: Some("fn"),
     input_words: &["stdin", "from_raw_fd"],
 };
 
@@ -49,15 +49,15 @@ struct Rust {
 impl Language for Rust {
     const NAMES: &[&str] = &["rust", "rs"];
     const PROGRAMS: &[&str] = &["rustc"];
-    const ADVICE: &str = "Rust 1.77 or later (with rustup) and a C compiler";
+    const INSTALL_ADVICE: &str = "Rust 1.77 or later (with rustup) and a C compiler";
     const HELLO: &str = "fn main() { print!(\"ok\"); }";
     #[rustfmt::skip]
-    const COMMON: &[&str] = &[
+    const COMMON_PACKAGES: &[&str] = &[
         "md5@0.7", "itertools@0.13", "rand@0.8", "regex@1", "serde@1", "serde_json@1", "num@0.4",
         "num_bigint=num-bigint@0.4", "num_integer=num-integer@0.1", "num_traits=num-traits@0.2",
         "lazy_static@1", "once_cell@1",
     ];
-    const IDLE_PROGRAM: &str = "fn main() {}";
+    const EMPTY_PROGRAM: &str = "fn main() {}";
     const OUT_OF_MEMORY: &[&str] = &["memory allocation of"];
     const STUBS: Option<Stubs> = Some(source::STUBS);
 
@@ -77,7 +77,7 @@ impl Language for Rust {
         &self.identity
     }
 
-    fn places(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let others = ["lib", "libexec"].map(|part| self.sysroot.join(part));
         let linker = std::env::split_paths(&self.path).next();
         ([self.sysroot.join("bin")].into_iter().chain(linker).collect(), others.into())
@@ -110,14 +110,19 @@ impl Language for Rust {
     }
 
     /// Cargo fetches outside the sandbox, and builds inside it: build scripts and macros are code.
-    async fn fetch(&self, cx: &Site<'_>, packages: &[Package], folder: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
         let manifest = folder.join("Cargo.toml");
         fs::write(&manifest, manifest_of(packages))?;
         fs::write(folder.join("lib.rs"), "")?;
         let mut vendor = Command::new(self.tool("cargo"));
         vendor.current_dir(folder).env("RUSTC", self.tool("rustc"));
         vendor.args(["vendor", "--quiet", "--respect-source-config"]);
-        if let Some(registry) = cx.registry {
+        if let Some(registry) = builder.registry {
             vendor.args(replacement("registry", registry));
         }
         host::output(&mut vendor).await?;
@@ -131,7 +136,7 @@ impl Language for Rust {
         build.extend(replacement("directory", &folder.join("vendor").to_string_lossy()));
         let mut steps = self.steps(build);
         steps.env.insert("RUSTC".into(), self.tool("rustc"));
-        let printed = String::from_utf8(cx.prepare(steps, Some(folder)).await?)?;
+        let printed = String::from_utf8(builder.prepare(steps, Some(folder)).await?)?;
         let built: Vec<Json> =
             printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
         let mut flags = format!("-Ldependency={}\n", folder.join("target/release/deps").display());
@@ -160,10 +165,14 @@ impl Language for Rust {
         Ok(fs::write(folder.join("flags"), flags)?)
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let completed = syntax::complete(job.starter, job.code, job.tests(), &DIALECT);
-        let answer = Source::new(&completed.code, &DIALECT);
-        let text = match source(job, &answer, &completed.preamble) {
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let completed = submission.complete(&DIALECT);
+        let completion = Source::new(&completed.code, &DIALECT);
+        let text = match source(submission, &completion, &completed.preamble) {
             Ok(text) => text,
             Err(rejected) => return Ok(Err(rejected)),
         };
@@ -171,28 +180,30 @@ impl Language for Rust {
         let command = &mut steps.commands[0];
         command.extend(strings!["-Cstrip=symbols", "--remap-path-prefix=<anon>=main.rs"]);
         command.extend(cfg!(unix).then(|| "-Cprefer-dynamic".into()));
-        if let Part::Tests = job.part {
+        if let Part::Tests = submission.part {
             // They run for less time than optimising them would take.
             command.extend(strings!["-Copt-level=0", "-Cdebug-assertions=off"]);
         }
-        if !matches!(job.mode, Mode::Script) {
-            let folder = self.harness(cx).await?;
+        if !matches!(submission.mode, TestMode::Script) {
+            let folder = self.harness(builder).await?;
             command.push(format!("--extern=temper={}", folder.join("libtemper.rlib").display()));
             steps.spec.readable.push(folder);
         }
-        command.extend(job.packages.map(|folder| format!("@{}", folder.join("flags").display())));
-        steps.spec.readable.extend(job.packages.map(Into::into));
-        let program = cx.compile(steps, Some(Artifact::PROGRAM), job.limits).await?;
+        command.extend(
+            submission.packages.map(|folder| format!("@{}", folder.join("flags").display())),
+        );
+        steps.spec.readable.extend(submission.packages.map(Into::into));
+        let program = builder.compile(steps, Some(Artifact::PROGRAM), submission.limits).await?;
         // The compiler calls its input this.
         let program = program
             .map_err(|rejected| Rejected::new(rejected.messages.replace("<anon>", "main.rs")));
         let env = variables([("LD_LIBRARY_PATH", &self.libraries)]);
         let spec = reading([self.sysroot.join("lib")]);
-        let artifact = program.and_then(|program| Artifact::native(program, job.limits));
+        let artifact = program.and_then(|program| Artifact::native(program, submission.limits));
         Ok(artifact.map(|artifact| Artifact {
             env,
             spec,
-            trivial: job.is_trivial(&answer),
+            trivial: submission.is_trivial(&completion),
             ..artifact
         }))
     }
@@ -203,17 +214,17 @@ impl Rust {
         self.sysroot.join("bin").join(name).display().to_string()
     }
 
-    fn steps(&self, command: Vec<String>) -> Steps {
+    fn steps(&self, command: Vec<String>) -> BuildSteps {
         let spec = reading(["bin", "lib"].map(|part| self.sysroot.join(part)));
-        Steps {
+        BuildSteps {
             commands: vec![command],
             env: variables([("PATH", &self.path)]),
             spec,
-            ..Steps::default()
+            ..BuildSteps::default()
         }
     }
 
-    fn rustc(&self, arguments: Vec<String>, source: String) -> Steps {
+    fn rustc(&self, arguments: Vec<String>, source: String) -> BuildSteps {
         let mut command = strings![self.tool("rustc"), "-", "--edition=2021", "--cap-lints=allow"];
         // Two units with no optimising between them are the quickest to build.
         command.extend(strings![
@@ -223,33 +234,38 @@ impl Rust {
             "--error-format=short"
         ]);
         command.extend(arguments);
-        Steps { stdin: source.into(), ..self.steps(command) }
+        BuildSteps { stdin: source.into(), ..self.steps(command) }
     }
 
-    async fn harness(&self, cx: &Site<'_>) -> Result<PathBuf> {
+    async fn harness(&self, builder: &Builder<'_>) -> Result<PathBuf> {
         let source = concat!(
             include_str!("../harness/rust/temper.rs"),
             include_str!("../harness/rust/stub.rs")
         );
-        let folder = cx.cache_folder("harness", &[source]);
+        let folder = builder.cache_folder("harness", &[source]);
         let arguments =
             strings!["--crate-name=temper", "--crate-type=rlib", "--out-dir", folder.display()];
         let compile = async {
-            cx.prepare(self.rustc(arguments, source.into()), Some(&folder)).await.map(drop)
+            builder.prepare(self.rustc(arguments, source.into()), Some(&folder)).await.map(drop)
         };
         cache::fill(&folder, compile).await?;
         Ok(folder)
     }
 }
 
-pub(super) fn portable(job: &Job) -> Option<Portable> {
-    let completed = syntax::complete(job.starter, job.code, "", &DIALECT);
-    let answer = Source::new(&completed.code, &DIALECT);
+pub(super) fn standalone(submission: &Submission) -> Option<StandaloneProgram> {
+    let completed = submission.complete(&DIALECT);
+    let completion = Source::new(&completed.code, &DIALECT);
     // The service may be a worker, which adds a module of that name itself.
-    let code =
-        source(job, &answer, &completed.preamble).ok()?.replace("temper_starter", "temper_sent");
-    let trivial = job.is_trivial(&answer);
-    Some(Portable { trivial, out_of_memory: Rust::OUT_OF_MEMORY, ..Portable::new(code) })
+    let code = source(submission, &completion, &completed.preamble)
+        .ok()?
+        .replace("temper_starter", "temper_sent");
+    let trivial = submission.is_trivial(&completion);
+    Some(StandaloneProgram {
+        trivial,
+        out_of_memory: Rust::OUT_OF_MEMORY,
+        ..StandaloneProgram::new(code)
+    })
 }
 
 fn manifest_of(packages: &[Package]) -> String {
@@ -291,7 +307,10 @@ fn literal(text: &str, _: &str) -> Option<usize> {
 
 #[test]
 fn no_text_panics() {
-    crate::languages::interface::fuzz::survives_nonsense_in(&DIALECT, |job, answer, preamble| {
-        let _ = source(job, answer, preamble);
-    });
+    crate::languages::interface::fuzz::fuzz_dialect(
+        &DIALECT,
+        |submission, completion, preamble| {
+            let _ = source(submission, completion, preamble);
+        },
+    );
 }

@@ -1,9 +1,9 @@
-//! Fitting a Rust answer and its tests to the harness.
+//! Fitting a Rust completion and its tests to the harness.
 
 use std::collections::HashSet;
 
 use super::DIALECT;
-use crate::languages::interface::{Job, Mode, Part, Rejected, Stubs};
+use crate::languages::interface::{Part, Rejected, Stubs, Submission, TestMode};
 use crate::syntax::{Edits, Signature, Source};
 
 pub(super) const STUBS: Stubs = Stubs {
@@ -24,8 +24,12 @@ pub(super) const STUBS: Stubs = Stubs {
 };
 
 /// The whole crate.
-pub(super) fn source(job: &Job, answer: &Source, preamble: &str) -> Result<String, Rejected> {
-    // In a module, the starter's imports give way to the answer's own.
+pub(super) fn source(
+    submission: &Submission,
+    completion: &Source,
+    preamble: &str,
+) -> Result<String, Rejected> {
+    // In a module, the starter's imports give way to the completion's own.
     let given = Source::new(preamble, &DIALECT);
     let mut imports = String::new();
     let mut rest = Edits::default();
@@ -40,11 +44,11 @@ pub(super) fn source(job: &Job, answer: &Source, preamble: &str) -> Result<Strin
         "mod temper_starter {{ {imports} }} use temper_starter::*; {}",
         rest.apply(preamble)
     );
-    let tail = match (job.mode, job.part) {
-        (Mode::Script, _) => return Ok(format!("{}\n{starter}", answer.text)),
-        (Mode::Calls { name, arity }, _) => {
-            let path = answer.function(name).map_or(name.into(), |found| match found.owner {
-                Some(owner) if answer.words(found.parameters).any(|word| word == "self") => {
+    let tail = match (submission.mode, submission.part) {
+        (TestMode::Script, _) => return Ok(format!("{}\n{starter}", completion.text)),
+        (TestMode::Calls { name, arity }, _) => {
+            let path = completion.function(name).map_or(name.into(), |found| match found.owner {
+                Some(owner) if completion.words(found.parameters).any(|word| word == "self") => {
                     format!("{owner}.{}", found.name)
                 }
                 Some(owner) => format!("{owner}::{}", found.name),
@@ -54,27 +58,30 @@ pub(super) fn source(job: &Job, answer: &Source, preamble: &str) -> Result<Strin
                 (0..arity).map(|i| format!("::temper::argument(&given[{i}]),")).collect();
             format!("fn main() {{ ::temper::calls(|given| ::temper::show(&{path}({arguments}))) }}")
         }
-        (_, Part::Answer(signature)) => server(signature),
-        (Mode::Asserts { tests, .. }, Part::Tests) => with_main(tests, "::temper::stub::connect()"),
-        (Mode::Asserts { tests, secret }, Part::Whole) => {
+        (_, Part::Completion(signature)) => server(signature),
+        (TestMode::Asserts { tests, .. }, Part::Tests) => {
+            with_main(tests, "::temper::stub::connect()")
+        }
+        (TestMode::Asserts { tests, secret }, Part::Whole) => {
             // It could then pose as the harness, or as the standard library.
-            if answer.has(&["crate", "self"]) {
+            if completion.has(&["crate", "self"]) {
                 return Err(Rejected::new("main.rs: error: `extern crate self` cannot be tested"));
             }
-            let mut types: HashSet<_> = answer.declared(&["struct", "enum", "union"]).collect();
+            let mut types: HashSet<_> = completion.declared(&["struct", "enum", "union"]).collect();
             types.insert("impl");
-            if ["PartialEq", "PartialOrd", "Sub"].iter().any(|name| answer.has(&[name, "<"])) {
-                answer
+            if ["PartialEq", "PartialOrd", "Sub"].iter().any(|name| completion.has(&[name, "<"])) {
+                completion
                     .refuse_own_results(&types, &Source::new(tests, &DIALECT))
                     .map_err(Rejected::wrong_answer)?;
             }
             with_main(tests, &secret.to_string())
         }
     };
-    // Contest sites declare it for the answer.
-    let lacks_class = answer.has(&["impl", "Solution"]) && !answer.has(&["struct", "Solution"]);
+    // Contest sites declare it for the completion.
+    let lacks_class =
+        completion.has(&["impl", "Solution"]) && !completion.has(&["struct", "Solution"]);
     let class = if lacks_class { "struct Solution;" } else { "" };
-    Ok(format!("{}\n{class}\n{starter}\n{tail}", answer.renaming("main", "temper_unused")))
+    Ok(format!("{}\n{class}\n{starter}\n{tail}", completion.renaming("main", "temper_unused")))
 }
 
 /// The tests, and a `main` that gives the value of `secret` once they have run.
@@ -87,7 +94,7 @@ fn with_main(tests: &str, secret: &str) -> String {
     format!("mod temper_tests {{ use super::*; {tests}\n}}\n{main}")
 }
 
-/// A `main` that answers the stub's calls, by way of a function with the starter's types.
+/// A `main` that serves the stub's calls, by way of a function with the starter's types.
 fn server(signature: &Signature) -> String {
     let Signature { name, list, suffix, .. } = signature;
     let owner = signature.owner.as_ref().map_or(String::new(), |owner| format!("{owner}::"));

@@ -1,4 +1,4 @@
-//! A running container, and the conversation with its init.
+//! A running container, and the messages to and from its init.
 //!
 //! Threads of its own carry the messages, so that it belongs to no runtime and can be dropped
 //! anywhere.
@@ -17,7 +17,7 @@ use rlcore::text::tail;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::engine::{Engine, LOG_CHARS, PATIENCE};
+use super::engine::{CALL_TIMEOUT, Engine, LOG_CHARS};
 use super::names;
 use super::wire::{Header, Kind, encode};
 use crate::sync::lock;
@@ -48,7 +48,7 @@ pub(super) enum End {
     /// The init has been killed, as when the container is full of memory that no process holds.
     #[default]
     Destroyed,
-    /// The init did not answer in time, and the container has been removed.
+    /// The init did not reply in time, and the container has been removed.
     Silent,
     /// The engine failed, with this log.
     Broken(String),
@@ -67,7 +67,7 @@ struct State {
 }
 
 /// Stops a request's command when nobody waits for it any more.
-struct Asked<'a>(&'a Container, u64);
+struct PendingRequest<'a>(&'a Container, u64);
 
 impl Container {
     /// Returns at once. Requests wait in the pipe until the init runs.
@@ -94,7 +94,7 @@ impl Container {
     }
 
     /// Waits for the reply for about `seconds`. An error is a failure of the engine.
-    pub(super) async fn ask(
+    pub(super) async fn request(
         &self,
         kind: Kind,
         fields: &[String],
@@ -103,7 +103,7 @@ impl Container {
     ) -> Result<Reply> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, mut receiver) = oneshot::channel();
-        let _asked = Asked(self, id);
+        let _pending = PendingRequest(self, id);
         self.shared.expect(id, sender);
         self.send(encode(kind, id, fields, body));
         // Counted in ticks, so that time for which we were suspended is not held against it.
@@ -122,7 +122,8 @@ impl Container {
     /// Kills the container without the init's help.
     pub(super) async fn destroy(&self) -> Result<()> {
         lock(&self.shared.state).end.get_or_insert(End::Destroyed);
-        let removed = self.engine.call(&names::removal(&self.engine, &self.name), PATIENCE).await;
+        let removed =
+            self.engine.call(&names::removal(&self.engine, &self.name), CALL_TIMEOUT).await;
         // So that `remove` tries again.
         removed.map(drop).inspect_err(|_| lock(&self.shared.state).end = Some(End::Silent))
     }
@@ -210,7 +211,7 @@ impl Shared {
     }
 }
 
-impl Drop for Asked<'_> {
+impl Drop for PendingRequest<'_> {
     fn drop(&mut self) {
         let Self(container, id) = *self;
         if lock(&container.shared.state).pending.remove(&id).is_some() {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use rlcore::{Build, bad_input};
+use walkdir::WalkDir;
 
 use crate::sandbox::spec::check_seconds;
 
@@ -45,18 +46,20 @@ impl BuildContext {
     pub(super) fn tag(&self) -> Result<String> {
         let mut all = blake3::Hasher::new();
         all.update(blake3::hash(self.dockerfile.as_bytes()).as_bytes());
-        let mut pending = vec![self.folder.clone()];
-        while let Some(path) = pending.pop() {
-            let hash = entry_hash(&path, &mut pending);
-            all.update(hash.with_context(|| format!("cannot read {}", path.display()))?.as_bytes());
+        // The order is part of the hash.
+        let entries = WalkDir::new(&self.folder).sort_by(|a, b| b.file_name().cmp(a.file_name()));
+        for entry in entries {
+            let path = entry.context("cannot read a build's folder")?.into_path();
+            let hash =
+                entry_hash(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            all.update(hash.as_bytes());
             all.update(path.strip_prefix(&self.folder)?.as_os_str().as_bytes()).update(&[0]);
         }
         Ok(format!("localhost/temper-build:{}", &all.finalize().to_hex()[..32]))
     }
 }
 
-/// Adds what a folder holds to `pending`.
-fn entry_hash(path: &Path, pending: &mut Vec<PathBuf>) -> io::Result<blake3::Hash> {
+fn entry_hash(path: &Path) -> io::Result<blake3::Hash> {
     let metadata = path.symlink_metadata()?;
     let mut hasher = blake3::Hasher::new();
     hasher.update(&metadata.permissions().mode().to_le_bytes());
@@ -64,12 +67,6 @@ fn entry_hash(path: &Path, pending: &mut Vec<PathBuf>) -> io::Result<blake3::Has
         hasher.update(fs::read_link(path)?.as_os_str().as_bytes());
     } else if metadata.is_file() {
         hasher.update_reader(File::open(path)?)?;
-    } else if metadata.is_dir() {
-        let known = pending.len();
-        for entry in fs::read_dir(path)? {
-            pending.push(entry?.path());
-        }
-        pending[known..].sort();
     }
     Ok(hasher.finalize())
 }
@@ -111,7 +108,10 @@ mod tests {
         }
         std::os::unix::fs::symlink("a", path("link")).unwrap();
         let context = BuildContext { folder: folder.path().into(), dockerfile: "FROM a".into() };
-        assert_eq!(context.tag().unwrap(), "localhost/temper-build:PINNED");
+        assert_eq!(
+            context.tag().unwrap(),
+            "localhost/temper-build:e9a274aac062538cd240c5598bf21d53"
+        );
     }
 
     #[test]

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::{ContainerConfig, ContainerEngine};
 
 /// For a call that does no real work. A busy engine takes its time over those too.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Empty if it could not be linked.
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const KEPT_BYTES: usize = 4 << 20;
@@ -31,12 +31,13 @@ pub(super) struct Engine {
     pub(super) runtime: Option<String>,
     /// The init, on this machine.
     pub(super) init: PathBuf,
-    pub(super) abilities: Abilities,
+    pub(super) info: EngineInfo,
 }
 
-/// What the engine says of itself. It would ignore a limit that it cannot enforce.
+/// The engine's version, and the limits that it can enforce. It would ignore a limit that it cannot
+/// enforce.
 #[derive(Default)]
-pub(super) struct Abilities {
+pub(super) struct EngineInfo {
     pub(super) version: String,
     /// The OCI runtime's program, which only Podman names.
     pub(super) runtime: PathBuf,
@@ -58,10 +59,10 @@ impl Engine {
             // crun, which Podman prefers, refuses a machine that mixes cgroup versions.
             let runc = (name == "podman" && installed("runc")).then(|| "runc".into());
             let runtime = config.runtime.clone().or(runc);
-            let abilities = Abilities::default();
-            let engine = Self { name, runtime, init: install_init()?, abilities };
-            match engine.abilities().await {
-                Ok(abilities) => return Ok(Self { abilities, ..engine }),
+            let info = EngineInfo::default();
+            let engine = Self { name, runtime, init: install_init()?, info };
+            match engine.info().await {
+                Ok(info) => return Ok(Self { info, ..engine }),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
@@ -117,15 +118,15 @@ impl Engine {
         format!("cannot start `{}` through {}", self.name, self.init.display())
     }
 
-    async fn abilities(&self) -> Result<Abilities> {
-        let info = self.call(&["info", "--format={{json .}}"], PATIENCE).await?;
-        let info: Value = serde_json::from_str(&info).context("its `info` is not JSON")?;
+    async fn info(&self) -> Result<EngineInfo> {
+        let printed = self.call(&["info", "--format={{json .}}"], CALL_TIMEOUT).await?;
+        let info: Value = serde_json::from_str(&printed).context("its `info` is not JSON")?;
         // Docker's client can print an empty record when it has no daemon.
-        Abilities::read(&info).with_context(|| format!("`{} info` names no version", self.name))
+        EngineInfo::read(&info).with_context(|| format!("`{} info` names no version", self.name))
     }
 }
 
-impl Abilities {
+impl EngineInfo {
     fn read(info: &Value) -> Option<Self> {
         let Some(host) = info.get("host") else {
             let has = |key: &str| info[key] == true;
@@ -206,7 +207,7 @@ mod tests {
     use super::*;
 
     fn limits(info: &Value) -> Option<[bool; 3]> {
-        Abilities::read(info).map(|found| [found.cpus, found.memory, found.processes])
+        EngineInfo::read(info).map(|found| [found.cpus, found.memory, found.processes])
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub(super) fn option(engine: &Engine) -> Result<String> {
          iproute2 and util-linux. {ADVICE}"
     );
     let cache = engine.init.parent().context("the init has no folder")?;
-    let script = install(cache, &engine.abilities.runtime)
+    let script = install(cache, &engine.info.runtime)
         .with_context(|| format!("cannot write the firewall in {}", cache.display()))?;
     Ok(format!("--runtime={}", script.display()))
 }

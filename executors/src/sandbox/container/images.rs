@@ -6,18 +6,19 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow};
+use backon::Retryable;
 use rlcore::{Build, SandboxSpec};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::context::BuildContext;
-use super::engine::{Engine, PATIENCE};
+use super::engine::{CALL_TIMEOUT, Engine};
 use super::{ContainerConfig, check_image_name, firewall, launch};
 use crate::sync::lock;
 
 /// Long enough for a group's episodes, and short enough for a passing failure to pass.
-const FAILURE_MEMORY: Duration = Duration::from_secs(300);
+const RETRY_PAUSE: Duration = Duration::from_secs(300);
 const INSPECT_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(200)];
 const PULL_LIMIT: Duration = Duration::from_secs(1800);
 const PROXIES: [&str; 5] = ["http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy"];
@@ -77,7 +78,7 @@ impl Images {
     pub(super) fn new() -> Self {
         Self {
             known: Mutex::default(),
-            making: Semaphore::new(crate::sandbox::slots::cores().clamp(2, 8)),
+            making: Semaphore::new(crate::sandbox::cores().clamp(2, 8)),
         }
     }
 
@@ -119,7 +120,7 @@ impl Images {
         let mut state = state.lock().await;
         match &*state {
             State::Ready(image) => return Ok(image.clone()),
-            State::Failed(at, why) if at.elapsed() < FAILURE_MEMORY => {
+            State::Failed(at, why) if at.elapsed() < RETRY_PAUSE => {
                 return Err(anyhow!("{why}"));
             }
             _ => {}
@@ -128,7 +129,7 @@ impl Images {
             if let Ok(image) = inspect(engine, name).await {
                 return Ok(image);
             }
-            let _turn = self.making.acquire().await?;
+            let _permit = self.making.acquire().await?;
             make.await?;
             inspect(engine, name).await
         };
@@ -144,14 +145,7 @@ impl Images {
 /// Podman can fail to find an image while another is being removed, so one failure proves nothing.
 async fn inspect(engine: &Engine, name: &str) -> Result<Image> {
     let args = ["image", "inspect", name];
-    let mut printed = engine.call(&args, PATIENCE).await;
-    for pause in INSPECT_PAUSES {
-        if printed.is_err() {
-            tokio::time::sleep(pause).await;
-            printed = engine.call(&args, PATIENCE).await;
-        }
-    }
-    let printed = printed?;
+    let printed = (|| engine.call(&args, CALL_TIMEOUT)).retry(INSPECT_PAUSES.into_iter()).await?;
     let read = serde_json::from_str::<[Image; 1]>(&printed).map(|[image]| image);
     read.with_context(|| format!("cannot read what `{}` says of `{name}`", engine.name))
 }

@@ -94,7 +94,7 @@ pub(super) fn ulimits() -> Vec<String> {
 
 fn limits(engine: &Engine, config: &ContainerConfig, spec: &SandboxSpec) -> Result<Vec<String>> {
     let name = engine.name;
-    let able = &engine.abilities;
+    let able = &engine.info;
     let mut options = Vec::new();
     let enforce = |able: bool, key: &str| {
         ensure_input!(
@@ -137,7 +137,7 @@ mod tests {
 
     /// One that can enforce no limit.
     fn engine(name: &'static str) -> Engine {
-        Engine { name, runtime: None, init: Default::default(), abilities: Default::default() }
+        Engine { name, runtime: None, init: Default::default(), info: Default::default() }
     }
 
     #[test]

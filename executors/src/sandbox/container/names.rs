@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context as _, Result};
 
-use super::engine::{Engine, PATIENCE};
+use super::engine::{CALL_TIMEOUT, Engine};
 use crate::sandbox::process::procfs;
 
 pub(super) const LABEL: &str = "temper.sandbox";
@@ -24,7 +24,7 @@ pub(super) fn next() -> Result<String> {
 /// does, so these are left only if the engine or the machine went down too.
 pub(super) async fn sweep(engine: &Engine) -> Result<()> {
     let list = ["ps", "--all", &format!("--filter=label={LABEL}"), "--format={{.Names}}"];
-    let names = engine.call(&list, PATIENCE).await?;
+    let names = engine.call(&list, CALL_TIMEOUT).await?;
     let prefix = prefix()?;
     let orphaned = |name: &&str| {
         let owner = name.strip_prefix(&prefix).map(|owner| owner.split('-').collect::<Vec<_>>());
@@ -32,7 +32,7 @@ pub(super) async fn sweep(engine: &Engine) -> Result<()> {
     };
     for name in names.lines().filter(orphaned) {
         // Another process may be sweeping too.
-        if let Err(error) = engine.call(&removal(engine, name), PATIENCE).await {
+        if let Err(error) = engine.call(&removal(engine, name), CALL_TIMEOUT).await {
             tracing::debug!("cannot remove {name}: {error:#}");
         }
     }
@@ -41,7 +41,7 @@ pub(super) async fn sweep(engine: &Engine) -> Result<()> {
 
 /// The arguments that kill and remove a container.
 pub(super) fn removal<'a>(engine: &Engine, name: &'a str) -> Vec<&'a str> {
-    let has_time = !engine.abilities.version.starts_with("3.");
+    let has_time = !engine.info.version.starts_with("3.");
     let at_once = (engine.is_podman() && has_time).then_some("--time=0");
     ["rm", "--force", "--volumes"].into_iter().chain(at_once).chain([name]).collect()
 }

@@ -13,11 +13,11 @@ use super::channel::Container;
 use super::engine::Engine;
 use crate::sync::lock;
 
-/// If nothing has happened for this long, those who hold the places may all be waiting for another.
+/// If nothing has happened for this long, those who hold the slots may all be waiting for another.
 const STALL: Duration = Duration::from_secs(5);
 
 pub(super) struct Pool {
-    places: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     commands: Semaphore,
     activity: Mutex<Activity>,
     /// Never used, with their options, and oldest first.
@@ -36,7 +36,7 @@ struct Activity {
 impl Pool {
     pub(super) fn new(config: &ContainerConfig) -> Self {
         Self {
-            places: Arc::new(Semaphore::new(config.containers)),
+            slots: Arc::new(Semaphore::new(config.containers)),
             commands: Semaphore::new(config.concurrency.unwrap_or(config.containers)),
             activity: Mutex::new(Activity { busy: 0, last: Instant::now() }),
             spares: Mutex::default(),
@@ -44,13 +44,13 @@ impl Pool {
         }
     }
 
-    /// Waits for a place. We cannot tell who already holds one, so each stall lets one caller in
-    /// without.
-    pub(super) async fn place(&self) -> Result<Option<OwnedSemaphorePermit>> {
-        let mut free = std::pin::pin!(self.places.clone().acquire_owned());
+    /// Waits for a container slot. We cannot tell who already holds one, so each stall lets one
+    /// caller in without.
+    pub(super) async fn slot(&self) -> Result<Option<OwnedSemaphorePermit>> {
+        let mut free = std::pin::pin!(self.slots.clone().acquire_owned());
         loop {
-            if let Ok(place) = timeout(STALL / 10, &mut free).await {
-                return Ok(Some(place?));
+            if let Ok(slot) = timeout(STALL / 10, &mut free).await {
+                return Ok(Some(slot?));
             }
             let mut activity = lock(&self.activity);
             if activity.busy == 0 && activity.last.elapsed() >= STALL {
@@ -60,7 +60,7 @@ impl Pool {
         }
     }
 
-    pub(super) async fn turn(&self) -> Result<SemaphorePermit<'_>> {
+    pub(super) async fn command_permit(&self) -> Result<SemaphorePermit<'_>> {
         Ok(self.commands.acquire().await?)
     }
 
@@ -80,7 +80,7 @@ impl Pool {
     }
 
     /// Starts one for the next episode that wants these options, in place of the oldest other.
-    pub(super) fn restock(&self, engine: &Arc<Engine>, options: Vec<String>) {
+    pub(super) fn start_spare(&self, engine: &Arc<Engine>, options: Vec<String>) {
         let mut spares = lock(&self.spares);
         if spares.len() >= self.most_spares {
             let Some(index) = spares.iter().position(|(its, _)| *its != options) else { return };
@@ -96,7 +96,7 @@ impl Pool {
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
         let mut activity = lock(&self.0.activity);
-        activity.busy = activity.busy - 1;
+        activity.busy -= 1;
         activity.last = Instant::now();
     }
 }

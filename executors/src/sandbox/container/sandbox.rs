@@ -11,7 +11,7 @@ use super::engine::Engine;
 use super::images::{Images, Source};
 use super::pool::Pool;
 use super::services::Services;
-use super::workspace::Opened;
+use super::workspace::ContainerWorkspace;
 use super::{ContainerConfig, launch, names};
 use crate::sandbox::{landlock, spec};
 
@@ -43,7 +43,7 @@ impl Containers {
     }
 
     /// The engine, its options and the image's source, if they can honour the spec.
-    async fn plan<'a>(
+    async fn resolve<'a>(
         &'a self,
         spec: &'a SandboxSpec,
     ) -> Result<(&'a Arc<Engine>, Vec<String>, Source<'a>)> {
@@ -87,22 +87,23 @@ impl Sandbox for Containers {
         if let Some(landlock) = self.delegate(spec)? {
             return landlock.open(spec).await;
         }
-        let (engine, mut options, source) = self.plan(spec).await?;
+        let (engine, mut options, source) = self.resolve(spec).await?;
         let image = self.images.get(engine, &self.config, source).await?;
         options.push(image.id.clone());
-        let place = self.pool.place().await?;
+        let slot = self.pool.slot().await?;
         let _busy = self.pool.busy();
         let container = self.pool.take(engine, &options)?;
-        let opened = Opened::new(container, self.pool.clone(), place, &image.config, spec).await;
-        let opened = opened.inspect_err(|_| self.images.forget(&image))?;
-        self.pool.restock(engine, options);
-        Ok(Box::new(opened))
+        let workspace =
+            ContainerWorkspace::new(container, self.pool.clone(), slot, &image.config, spec).await;
+        let workspace = workspace.inspect_err(|_| self.images.forget(&image))?;
+        self.pool.start_spare(engine, options);
+        Ok(Box::new(workspace))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
         match self.delegate(spec)? {
             Some(landlock) => landlock.check(spec).await,
-            None => self.plan(spec).await.map(drop),
+            None => self.resolve(spec).await.map(drop),
         }
     }
 
@@ -111,7 +112,7 @@ impl Sandbox for Containers {
             Ok(landlock) => landlock.guards(),
             Err(error) => vec![Guard::new("Landlock", false, format!("{error:#}"))],
         };
-        let Engine { name, abilities: able, .. } = match self.probe() {
+        let Engine { name, info: able, .. } = match self.probe() {
             Ok(engine) => engine,
             Err(error) => {
                 guards.push(Guard::new("containers", false, format!("{error:#}")));

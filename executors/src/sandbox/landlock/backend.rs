@@ -11,42 +11,42 @@ use std::sync::atomic::AtomicBool;
 use anyhow::{Context as _, Result, bail};
 use rlcore::{Command, Outcome, SandboxSpec, Status, bad_input};
 
-use super::layers::{NAMESPACE_ADVICE, Walls};
+use super::layers::{IsolationLayers, NAMESPACE_ADVICE};
 use super::proxy::Proxy;
-use crate::sandbox::process::attributes::Roots;
-use crate::sandbox::process::cgroup::{Cgroup, Shortage};
+use crate::sandbox::process::attributes::WritableRoots;
+use crate::sandbox::process::cgroup::{Cgroup, OomCause};
 use crate::sandbox::process::child::Confinement;
 use crate::sandbox::process::disk::{Disk, Space};
 use crate::sandbox::process::folder::Folder;
 use crate::sandbox::process::mount_root::beneath;
 use crate::sandbox::process::view::{Layout, View};
-use crate::sandbox::process::workspace::Ground;
+use crate::sandbox::process::workspace::Backend;
 use crate::sandbox::process::{procfs, spawn, supervise, system_paths};
 
-pub(super) struct Place {
-    /// Dropped first, since its skeleton lies in the folder.
+pub(super) struct LandlockBackend {
+    /// Dropped first, since its mount root lies in the folder.
     view: Option<View>,
     folder: Folder,
     /// With the workspace's Landlock ruleset.
-    walls: Option<(Arc<Walls>, OwnedFd)>,
+    layers: Option<(Arc<IsolationLayers>, OwnedFd)>,
     own_files: Vec<CString>,
     proxy: Option<Proxy>,
-    roots: Roots,
+    roots: WritableRoots,
     /// What the disk had free when the folder was made.
     space: Space,
     slots: usize,
 }
 
-impl Place {
+impl LandlockBackend {
     pub(super) fn new(folder: Folder, slots: usize) -> Result<Self> {
         let space = Space::at(folder.path())?;
         Ok(Self {
             view: None,
             folder,
-            walls: None,
+            layers: None,
             own_files: Vec::new(),
             proxy: None,
-            roots: Roots::default(),
+            roots: WritableRoots::default(),
             space,
             slots,
         })
@@ -54,7 +54,7 @@ impl Place {
 
     pub(super) fn confine(
         &mut self,
-        walls: &Arc<Walls>,
+        layers: &Arc<IsolationLayers>,
         spec: &SandboxSpec,
         layout: Option<Layout>,
     ) -> Result<()> {
@@ -66,9 +66,9 @@ impl Place {
         for path in spec.readable.iter().filter(|path| system_paths::is_own(path)) {
             self.own_files.push(CString::new(path.as_os_str().as_bytes())?);
         }
-        self.roots = Roots { paths: writable.clone(), in_view: layout.is_some() };
+        self.roots = WritableRoots { paths: writable.clone(), in_view: layout.is_some() };
         if let Some(layout) = layout {
-            let view = self.make_view(walls, layout)?;
+            let view = self.make_view(layers, layout)?;
             self.roots.paths.extend(view.layout.mounted());
             // Landlock looks upwards through the view's mounts, and so never meets the store.
             let stored = view.layout.mounted().into_iter();
@@ -78,25 +78,25 @@ impl Place {
             self.roots.paths.push(self.folder.path().to_owned());
             writable.push(self.folder.path().to_owned());
         }
-        let root = self.view.as_ref().map(|view| view.skeleton.root());
+        let root = self.view.as_ref().map(|view| view.mount_root.root());
         if spec.host_network {
             let refuse = |why| bad_input!("`host_network` needs namespaces: {why}");
-            let namespaces = walls.namespaces.as_ref().map_err(refuse)?;
+            let namespaces = layers.namespaces.as_ref().map_err(refuse)?;
             self.proxy = Some(Proxy::start(namespaces, &spec.services)?);
         }
-        let ruleset = walls.rules.ruleset(&spec.readable, &writable, root, spec.host_network)?;
-        self.walls = Some((walls.clone(), ruleset));
+        let ruleset = layers.rules.ruleset(&spec.readable, &writable, root, spec.host_network)?;
+        self.layers = Some((layers.clone(), ruleset));
         Ok(())
     }
 
-    fn make_view(&mut self, walls: &Walls, layout: Layout) -> Result<View> {
+    fn make_view(&mut self, layers: &IsolationLayers, layout: Layout) -> Result<View> {
         let refuse = |why: &str| {
             bad_input!(
                 "`folders` and `workdir` need namespaces: {why}. A task with an image can \
                  do without them, under `sandbox.use = \"container\"`"
             )
         };
-        let namespaces = walls.namespaces.as_ref().map_err(|why| refuse(why))?;
+        let namespaces = layers.namespaces.as_ref().map_err(|why| refuse(why))?;
         let root = self.folder.serve_view(&layout.workdir);
         View::new(layout, namespaces, self.folder.path(), root).map_err(|error| {
             let denied = error.downcast_ref().map(io::Error::kind) == Some(PermissionDenied);
@@ -111,42 +111,42 @@ impl Place {
         disk: &mut Disk,
         cancelled: &AtomicBool,
     ) -> Result<Outcome> {
-        let walls = self.walls.as_ref();
+        let layers = self.layers.as_ref();
         let view = self.view.as_ref();
-        let confinement = walls.map(|(walls, ruleset)| Confinement {
+        let confinement = layers.map(|(layers, ruleset)| Confinement {
             view,
-            ..walls.confinement(
+            ..layers.confinement(
                 ruleset,
                 &self.own_files,
                 self.proxy.as_ref().map(|proxy| &proxy.network),
             )
         });
-        let cgroups = walls.and_then(|(walls, _)| walls.cgroups.as_ref().ok());
+        let cgroups = layers.and_then(|(layers, _)| layers.cgroups.as_ref().ok());
         let cgroup = cgroups.map(|cgroups| cgroups.take(&command.limits)).transpose()?;
         let kills = cgroup.is_none().then(procfs::oom_kills).flatten();
-        let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose()?;
+        let cgroup_handle = cgroup.as_ref().map(Cgroup::cgroup_handle).transpose()?;
         let folder = view.map_or(self.folder.path(), |view| &view.layout.workdir);
         // A fork server is off the network.
         let offline = confinement.as_ref().filter(|_| self.proxy.is_none());
-        let forked = walls.zip(offline).and_then(|((walls, _), confinement)| {
-            walls.forks.start(command, folder, confinement, entrance.as_ref())
+        let forked = layers.zip(offline).and_then(|((layers, _), confinement)| {
+            layers.fork_servers.start(command, folder, confinement, cgroup_handle.as_ref())
         });
         let mut child =
-            forked.map_or_else(|| spawn::spawn(command, folder, confinement, entrance), Ok)?;
+            forked.map_or_else(|| spawn::spawn(command, folder, confinement, cgroup_handle), Ok)?;
         let mut outcome =
             supervise::supervise(&mut child, command, &self.roots, Some(disk), cancelled)?;
-        let shortage = match cgroups.zip(cgroup) {
+        let oom_cause = match cgroups.zip(cgroup) {
             Some((cgroups, cgroup)) => cgroups.give_back(cgroup)?,
             None => {
                 // A compiler outlives the part of it that is killed.
                 let may_be_killed = outcome.status == Status::RuntimeError
                     && (outcome.signal == Some(libc::SIGKILL) || command.is_build);
-                (may_be_killed && procfs::oom_kills() != kills).then_some(Shortage::Elsewhere)
+                (may_be_killed && procfs::oom_kills() != kills).then_some(OomCause::Elsewhere)
             }
         };
-        match shortage {
-            Some(Shortage::OwnCap) => outcome.status = Status::MemoryLimit,
-            Some(Shortage::Elsewhere) if outcome.status != Status::MemoryLimit => bail!(
+        match oom_cause {
+            Some(OomCause::OwnCap) => outcome.status = Status::MemoryLimit,
+            Some(OomCause::Elsewhere) if outcome.status != Status::MemoryLimit => bail!(
                 "the machine ran out of memory, and killed a program that was within its limit. \
                  Lower `sandbox.landlock.concurrency` or `limits.memory_mib`"
             ),
@@ -156,13 +156,13 @@ impl Place {
     }
 }
 
-impl Ground for Place {
+impl Backend for LandlockBackend {
     fn folder(&self) -> &Folder {
         &self.folder
     }
 
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome> {
-        if self.walls.is_none() {
+        if self.layers.is_none() {
             self.folder.unlock().context("the workspace has been removed")?;
         }
         let mut disk = Disk::new(self.folder.path(), self.space, command, self.slots)?;

@@ -3,8 +3,8 @@
 //! A [`Command::forkable`] program is started once with `--fork-server` as its last argument, and a
 //! socket as its stdout. It sends the address of a buffer, and then for each request that it reads
 //! into that buffer it clones itself, and sends the clone's id. The clone makes the request's system
-//! calls, which confine it, and runs as the command only if all succeed. The server never sees an
-//! answer, its input or its tests.
+//! calls, which confine it, and runs as the command only if all succeed. The server never sees a
+//! completion, its input or its tests.
 //!
 //! A request is words of 64 bits: the number of calls, then seven words for each, of which the first
 //! is the server's own `clone`. Its descriptors arrive as numbers from [`FIRST_FD`] on.
@@ -28,7 +28,7 @@ use crate::sandbox::process::child::Confinement;
 use crate::sandbox::process::group::Group;
 use crate::sandbox::process::rlimits::{self, Rlimit};
 use crate::sandbox::process::spawn::{self, Child, Streams};
-use crate::sandbox::process::vfork::{CLONE_INTO_CGROUP, Entrance, os_result};
+use crate::sandbox::process::vfork::{CLONE_INTO_CGROUP, CgroupHandle, os_result};
 use crate::sync::lock;
 
 /// The server holds its standard streams and one more.
@@ -36,12 +36,12 @@ const FIRST_FD: u64 = 4;
 const BUFFER_BYTES: usize = 1 << 16;
 /// Where in the buffer the calls end, and what they point to starts.
 const DATA: usize = 2048;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Key = (Vec<String>, BTreeMap<String, String>);
 
 #[derive(Default)]
-pub(super) struct Forks(Mutex<HashMap<Key, Arc<Mutex<State>>>>);
+pub(super) struct ForkServers(Mutex<HashMap<Key, Arc<Mutex<State>>>>);
 
 #[derive(Default)]
 enum State {
@@ -64,14 +64,14 @@ struct Request {
     fds: Vec<RawFd>,
 }
 
-impl Forks {
+impl ForkServers {
     /// `None` if the command must be started the usual way, which is always right and only slower.
     pub(super) fn start(
         &self,
         command: &Command,
         folder: &Path,
         confinement: &Confinement,
-        cgroup: Option<&Entrance>,
+        cgroup: Option<&CgroupHandle>,
     ) -> Option<Child> {
         if !command.forkable || !confinement.own_files.is_empty() || confinement.view.is_some() {
             return None;
@@ -142,10 +142,10 @@ impl Server {
 
 impl Request {
     /// The clone is our child, and not the server's, so that we can wait for it.
-    fn new(buffer: u64, cgroup: Option<&Entrance>) -> Self {
+    fn new(buffer: u64, cgroup: Option<&CgroupHandle>) -> Self {
         let mut request = Self { buffer, calls: Vec::new(), data: Vec::new(), fds: Vec::new() };
         let flags = libc::CLONE_PARENT as u64;
-        if let Some(Entrance::Folder(folder)) = cgroup {
+        if let Some(CgroupHandle::Folder(folder)) = cgroup {
             // A `clone_args`.
             let mut args = [0; 11];
             args[0] = flags | CLONE_INTO_CGROUP;
@@ -155,7 +155,7 @@ impl Request {
         } else {
             request.call(libc::SYS_clone, &[flags | libc::SIGCHLD as u64]);
         }
-        if let Some(Entrance::Tasks(tasks)) = cgroup {
+        if let Some(CgroupHandle::Tasks(tasks)) = cgroup {
             let arguments = [request.descriptor(tasks), request.place(b"0"), 1];
             request.call(libc::SYS_write, &arguments);
         }
@@ -249,7 +249,7 @@ fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
         os_result(libc::socketpair(libc::AF_UNIX, kind, 0, fds.as_mut_ptr()))?;
         fds.map(|fd| UnixStream::from_raw_fd(fd))
     };
-    ours.set_read_timeout(Some(PATIENCE))?;
+    ours.set_read_timeout(Some(TIMEOUT))?;
     Ok((ours, theirs))
 }
 

@@ -59,21 +59,21 @@ impl Plugin<dyn Sandbox> for LandlockConfig {
     }
 }
 
-/// The sandbox that runs the host's programs. Without `walls` it is `unconfined`.
+/// The sandbox that runs the host's programs. Without `layers` it is `unconfined`.
 #[cfg(target_os = "linux")]
 pub(super) fn local(
     concurrency: Option<usize>,
-    walls: Option<&LandlockConfig>,
+    layers: Option<&LandlockConfig>,
 ) -> Result<Box<dyn Sandbox>> {
-    Ok(Box::new(sandbox::Local::new(concurrency, walls)?))
+    Ok(Box::new(sandbox::LocalSandbox::new(concurrency, layers)?))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn local(_: Option<usize>, walls: Option<&LandlockConfig>) -> Result<Box<dyn Sandbox>> {
+pub(super) fn local(_: Option<usize>, layers: Option<&LandlockConfig>) -> Result<Box<dyn Sandbox>> {
     anyhow::bail!(
         "the `{}` sandbox needs Linux, and this is {}. Run Temper in a Linux virtual machine, or \
          set `sandbox.use` to another sandbox",
-        if walls.is_some() { "landlock" } else { "unconfined" },
+        if layers.is_some() { "landlock" } else { "unconfined" },
         std::env::consts::OS
     )
 }

@@ -46,7 +46,7 @@ impl Proxy {
     /// `services` are URLs. Tools use no proxy for `localhost`, so those get a port of their own.
     pub(super) fn start(namespaces: &Namespaces, services: &[String]) -> Result<Self> {
         let urls = services.iter().filter_map(|service| Url::parse(service).ok());
-        let mut services = Vec::from_iter(urls.filter_map(|url| place(&url)));
+        let mut services = Vec::from_iter(urls.filter_map(|url| endpoint(&url)));
         let mut local = services.clone();
         local.retain(|(host, port)| ["localhost", "127.0.0.1"].contains(&&**host) && *port != PORT);
         local.sort_unstable_by_key(|(host, port)| (*port, host.clone()));
@@ -91,7 +91,7 @@ async fn serve(listener: TcpListener, routes: Arc<Routes>, target: Option<(Strin
             let mut client = BufReader::new(client);
             let server = match target {
                 Some(target) => TcpStream::connect(target).await.map_err(Into::into),
-                None => routes.answer(&mut client).await,
+                None => routes.connect(&mut client).await,
             };
             match server {
                 Ok(mut server) => copy_bidirectional(&mut client, &mut server).await.map(drop),
@@ -123,7 +123,7 @@ impl Routes {
     }
 
     /// Reads the head of a request, and gives the connection that the rest belongs on.
-    async fn answer(&self, client: &mut BufReader<TcpStream>) -> Result<TcpStream> {
+    async fn connect(&self, client: &mut BufReader<TcpStream>) -> Result<TcpStream> {
         let mut head = Vec::new();
         let mut lines = (&mut *client).take(MAX_HEAD_BYTES).lines();
         while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
@@ -133,13 +133,13 @@ impl Routes {
         let [method, target, version] = first[..] else { bail!("this is no HTTP request") };
         let is_tunnel = method == "CONNECT";
         let url = Url::parse(&if is_tunnel { format!("https://{target}") } else { target.into() })?;
-        let place = place(&url).context("the request names no host")?;
-        let addresses = self.vet(&place).await?;
+        let endpoint = endpoint(&url).context("the request names no host")?;
+        let addresses = self.resolve_allowed(&endpoint).await?;
         let is_local = addresses.iter().any(|address| address.ip().is_loopback());
-        let upstream = self.upstream_for(&place.0, is_tunnel).filter(|_| !is_local);
-        let mut server = match upstream.and_then(self::place) {
+        let upstream = self.upstream_for(&endpoint.0, is_tunnel).filter(|_| !is_local);
+        let mut server = match upstream.and_then(self::endpoint) {
             Some(proxy) => TcpStream::connect(proxy).await?,
-            None => TcpStream::connect(&addresses[..]).await.context(place.0.clone())?,
+            None => TcpStream::connect(&addresses[..]).await.context(endpoint.0.clone())?,
         };
         if is_tunnel && upstream.is_none() {
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -147,7 +147,9 @@ impl Routes {
         }
         // A next request could be for another host, so there is none.
         let target = match upstream {
-            Some(_) if is_tunnel => &format!("{}:{}", url.host_str().unwrap_or_default(), place.1),
+            Some(_) if is_tunnel => {
+                &format!("{}:{}", url.host_str().unwrap_or_default(), endpoint.1)
+            }
             Some(_) => url.as_str(),
             None => &url[url::Position::BeforePath..],
         };
@@ -164,14 +166,15 @@ impl Routes {
         Ok(server)
     }
 
-    /// The addresses of `place`, which are then used as they are. Behind a proxy it may have none.
-    async fn vet(&self, place: &(String, u16)) -> Result<Vec<SocketAddr>> {
-        let addresses = Vec::from_iter(lookup_host(place).await.into_iter().flatten());
+    /// The addresses of `endpoint`, which are then used as they are. Behind a proxy it may have
+    /// none.
+    async fn resolve_allowed(&self, endpoint: &(String, u16)) -> Result<Vec<SocketAddr>> {
+        let addresses = Vec::from_iter(lookup_host(endpoint).await.into_iter().flatten());
         ensure!(
-            self.services.contains(place)
+            self.services.contains(endpoint)
                 || addresses.iter().all(|address| is_public(address.ip())),
             "{} is on this machine or its own network, and no registry variable names it",
-            place.0
+            endpoint.0
         );
         Ok(addresses)
     }
@@ -184,7 +187,7 @@ impl Routes {
     }
 }
 
-fn place(url: &Url) -> Option<(String, u16)> {
+fn endpoint(url: &Url) -> Option<(String, u16)> {
     Some((url.host_str()?.trim_matches(['[', ']']).into(), url.port_or_known_default()?))
 }
 

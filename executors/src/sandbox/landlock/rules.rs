@@ -84,7 +84,7 @@ impl Rules {
     }
 
     /// A ruleset that can read the system, and otherwise only what is named here. In a view with this
-    /// `root`, it can also list every folder, and read the skeleton's `/etc`.
+    /// `root`, it can also list every folder, and read the mount root's `/etc`.
     pub(super) fn ruleset(
         &self,
         readable: &[PathBuf],
@@ -121,7 +121,7 @@ impl Rules {
         let shared = path.metadata().with_context(|| format!("cannot share {}", path.display()))?;
         match self.private.get(&(shared.dev(), shared.ino())) {
             Some(what) => {
-                Err(bad_input!("answers may read {}, which holds {what}", path.display()))
+                Err(bad_input!("completions may read {}, which holds {what}", path.display()))
             }
             None => Ok(()),
         }

@@ -11,24 +11,24 @@ use rlcore::{Guard, Sandbox, SandboxSpec, Workspace, ensure_input};
 use tokio::task::spawn_blocking;
 
 use super::LandlockConfig;
-use super::backend::Place;
-use super::layers::{self, Walls};
+use super::backend::LandlockBackend;
+use super::layers::{self, IsolationLayers};
 use super::proxy::Proxy;
 use crate::sandbox::process::disk::Space;
 use crate::sandbox::process::folder::{Folder, TMPDIR_ADVICE};
 use crate::sandbox::process::view::Layout;
-use crate::sandbox::process::workspace::Opened;
+use crate::sandbox::process::workspace::LocalWorkspace;
 use crate::sandbox::process::{group, system_paths};
 use crate::sandbox::slots::Slots;
 use crate::sandbox::spec::{self, Overrides, USE_CONTAINERS};
 use crate::sync::lock;
 
-/// Runs the host's programs, within walls unless it is the `unconfined` sandbox.
-pub(super) struct Local {
+/// Runs the host's programs, isolated unless it is the `unconfined` sandbox.
+pub(super) struct LocalSandbox {
     slots: Slots,
     /// The canonical path of the folder that holds the workspaces.
     temporary: PathBuf,
-    walls: Option<Arc<Walls>>,
+    layers: Option<Arc<IsolationLayers>>,
     /// The views that `check` has made. Making one is slow, and a dataset's tasks have few kinds.
     tried: Mutex<HashSet<ViewKey>>,
 }
@@ -37,8 +37,8 @@ pub(super) struct Local {
 /// `host_network`.
 type ViewKey = (Option<String>, Vec<String>, Vec<PathBuf>, Vec<PathBuf>, bool);
 
-impl Local {
-    pub(super) fn new(concurrency: Option<usize>, walls: Option<&LandlockConfig>) -> Result<Self> {
+impl LocalSandbox {
+    pub(super) fn new(concurrency: Option<usize>, layers: Option<&LandlockConfig>) -> Result<Self> {
         let temporary = std::env::temp_dir();
         let temporary = temporary.canonicalize().with_context(|| {
             format!("cannot make a workspace in {}. {TMPDIR_ADVICE}", temporary.display())
@@ -46,14 +46,17 @@ impl Local {
         // Otherwise a toolchain's check would be the first to find that none can be made.
         Folder::new(&temporary)?;
         group::prepare()?;
-        let walls = walls.map(|config| Walls::new(config, &temporary)).transpose()?.map(Arc::new);
+        let layers = layers
+            .map(|config| IsolationLayers::new(config, &temporary))
+            .transpose()?
+            .map(Arc::new);
         let slots = Slots::new(concurrency);
-        Ok(Self { slots, temporary, walls, tried: Mutex::default() })
+        Ok(Self { slots, temporary, layers, tried: Mutex::default() })
     }
 
     /// Refuses what this sandbox cannot enforce.
     fn accept(&self, spec: &SandboxSpec) -> Result<(Overrides, Option<Layout>)> {
-        if self.walls.is_none() {
+        if self.layers.is_none() {
             let overrides = Overrides::new("unconfined", spec)?;
             return spec::refuse_folders("unconfined", spec).map(|()| (overrides, None));
         }
@@ -67,28 +70,28 @@ impl Local {
 }
 
 #[async_trait]
-impl Sandbox for Local {
+impl Sandbox for LocalSandbox {
     async fn open(&self, spec: &SandboxSpec) -> Result<Box<dyn Workspace>> {
         let mut spec = Cow::Borrowed(spec);
         if spec.host_network {
             let files = system_paths::ONLINE.iter().map(PathBuf::from).filter(|path| path.exists());
             spec.to_mut().readable.extend(files);
-            spec.to_mut().env.extend(Proxy::variables().filter(|_| self.walls.is_some()));
+            spec.to_mut().env.extend(Proxy::variables().filter(|_| self.layers.is_some()));
         }
         let (overrides, layout) = self.accept(&spec)?;
-        let mut place = Place::new(Folder::new(&self.temporary)?, self.slots.count)?;
-        match &self.walls {
+        let mut backend = LandlockBackend::new(Folder::new(&self.temporary)?, self.slots.count)?;
+        match &self.layers {
             // Unmounting waits for every core to pass a quiet point.
-            Some(walls) if layout.is_some() => {
-                let walls = walls.clone();
+            Some(layers) if layout.is_some() => {
+                let layers = layers.clone();
                 let spec = spec.into_owned();
-                let confine = move || place.confine(&walls, &spec, layout).map(|()| place);
-                place = spawn_blocking(confine).await??;
+                let confine = move || backend.confine(&layers, &spec, layout).map(|()| backend);
+                backend = spawn_blocking(confine).await??;
             }
-            Some(walls) => place.confine(walls, &spec, None)?,
+            Some(layers) => backend.confine(layers, &spec, None)?,
             None => {}
         }
-        Ok(Box::new(Opened::new(&self.slots, overrides, place)))
+        Ok(Box::new(LocalWorkspace::new(&self.slots, overrides, backend)))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -100,7 +103,7 @@ impl Sandbox for Local {
         let key = (workdir, folders, readable, writable, host_network);
         let is_known = lock(&self.tried).contains(&key);
         if !is_known {
-            // Only making a view shows that the machine allows one.
+            // Only making a mount view shows that the machine allows one.
             self.open(spec).await?.close().await?;
             lock(&self.tried).insert(key);
         }
@@ -112,6 +115,6 @@ impl Sandbox for Local {
     }
 
     fn guards(&self) -> Vec<Guard> {
-        layers::guards(self.walls.as_deref())
+        layers::guards(self.layers.as_deref())
     }
 }

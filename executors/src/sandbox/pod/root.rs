@@ -11,11 +11,11 @@ use anyhow::Result;
 use libc::sock_filter;
 use rlcore::{Command, Outcome, Status, bad_input};
 
-use crate::sandbox::process::attributes::Roots;
+use crate::sandbox::process::attributes::WritableRoots;
 use crate::sandbox::process::folder::Folder;
 use crate::sandbox::process::spawn::{self, Child};
-use crate::sandbox::process::workspace::Ground;
-use crate::sandbox::process::workspace_user::Tenant;
+use crate::sandbox::process::workspace::Backend;
+use crate::sandbox::process::workspace_user::WorkspaceUser;
 use crate::sandbox::process::{filter, supervise};
 use crate::sandbox::spec::Overrides;
 use crate::sandbox::users::{User, Users};
@@ -25,7 +25,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// The most that is read from a background process's pipe in a tick.
 const DRAINED_BYTES: u64 = 1 << 20;
 
-pub(super) struct RootWorkspace {
+pub(super) struct RootBackend {
     folder: Folder,
     workdir: PathBuf,
     filter: Vec<sock_filter>,
@@ -35,11 +35,11 @@ pub(super) struct RootWorkspace {
     background: Arc<Mutex<Vec<Child>>>,
 }
 
-impl RootWorkspace {
+impl RootBackend {
     pub(super) fn new(folder: Folder, workdir: PathBuf) -> Result<Self> {
         let background = Arc::default();
         let watched = Arc::downgrade(&background);
-        thread::Builder::new().spawn(move || tend(&watched))?;
+        thread::Builder::new().spawn(move || reap_background(&watched))?;
         Ok(Self { folder, workdir, filter: filter::for_root()?, users: Users::read(), background })
     }
 
@@ -50,7 +50,7 @@ impl RootWorkspace {
     }
 }
 
-impl Ground for RootWorkspace {
+impl Backend for RootBackend {
     fn folder(&self) -> &Folder {
         &self.folder
     }
@@ -71,9 +71,9 @@ impl Ground for RootWorkspace {
     }
 
     fn run(&self, command: &Command, cancelled: &AtomicBool) -> Result<Outcome> {
-        let tenant = Tenant::of(&self.user(command)?, self.filter.clone());
+        let run_as = WorkspaceUser::of(&self.user(command)?, self.filter.clone());
         let folder = if self.workdir.is_dir() { &self.workdir } else { Path::new("/") };
-        let mut child = match spawn::spawn_as(command, folder, &tenant) {
+        let mut child = match spawn::spawn_as(command, folder, &run_as) {
             Ok(child) => child,
             // An earlier command may have removed the program, so this is an outcome, as in a shell.
             Err(error) if spawn::is_unrunnable(&error) => return Ok(not_started(&error)),
@@ -81,7 +81,7 @@ impl Ground for RootWorkspace {
         };
         child.group.outlives_leader = true;
         let outcome =
-            supervise::supervise(&mut child, command, &Roots::default(), None, cancelled)?;
+            supervise::supervise(&mut child, command, &WritableRoots::default(), None, cancelled)?;
         if child.group.is_alive() {
             lock(&self.background).push(child);
         }
@@ -101,7 +101,7 @@ fn not_started(error: &anyhow::Error) -> Outcome {
 }
 
 /// Reaps background processes, and drops what they print, until the workspace is gone.
-fn tend(background: &Weak<Mutex<Vec<Child>>>) {
+fn reap_background(background: &Weak<Mutex<Vec<Child>>>) {
     while let Some(background) = background.upgrade() {
         lock(&background).retain_mut(|child| {
             for pipe in &child.output {

@@ -13,11 +13,11 @@ use rlcore::{Command, Guard, Outcome, Sandbox, SandboxSpec, Workspace, bad_input
 use tokio::task::spawn_blocking;
 
 use super::PodConfig;
-use super::root::RootWorkspace;
-use crate::sandbox::process::attributes::Roots;
+use super::root::RootBackend;
+use crate::sandbox::process::attributes::WritableRoots;
 use crate::sandbox::process::folder::Folder;
-use crate::sandbox::process::workspace::{Ground, Opened};
-use crate::sandbox::process::workspace_user::{self, Tenant};
+use crate::sandbox::process::workspace::{Backend, LocalWorkspace};
+use crate::sandbox::process::workspace_user::{self, WorkspaceUser};
 use crate::sandbox::process::{filter, group, spawn, supervise};
 use crate::sandbox::slots::Slots;
 use crate::sandbox::spec::Overrides;
@@ -38,26 +38,26 @@ pub(super) struct Pod {
     has_root: AtomicBool,
 }
 
-struct Place {
-    tenant: Tenant,
+struct UserBackend {
+    run_as: WorkspaceUser,
     /// The working folder unless there is `workdir`, and the home in any case.
     folder: Folder,
     workdir: Option<PathBuf>,
-    /// The spec's `writable` folders, which are the tenant's until this is dropped.
-    lent: Vec<PathBuf>,
+    /// The spec's `writable` folders, which are the user's until this is dropped.
+    shared: Vec<PathBuf>,
 }
 
 impl Pod {
     pub(super) fn new(config: &PodConfig) -> Result<Self> {
         ensure_input!(
             std::env::var_os("TEMPER_DISPOSABLE").is_some_and(|value| value == "1"),
-            "the `pod` sandbox gives this machine's files and network to answers. Only in a pod or \
-             virtual machine that is thrown away after one task, set TEMPER_DISPOSABLE=1"
+            "the `pod` sandbox gives this machine's files and network to completions. Only in a \
+             pod or virtual machine that is thrown away after one task, set TEMPER_DISPOSABLE=1"
         );
         let temporary = std::env::temp_dir().canonicalize().context("set TMPDIR")?;
         group::prepare()?;
         workspace_user::keep_descriptors()?;
-        Tenant::new(TASK_USER, filter::for_tenant(false)?).rehearse().map_err(|error| {
+        WorkspaceUser::new(TASK_USER, filter::for_unprivileged(false)?).probe().map_err(|error| {
             bad_input!(
                 "the `pod` sandbox cannot start a command as another user ({error:#}). Run it as \
                  root, with SETUID, SETGID, KILL, CHOWN, FOWNER and DAC_OVERRIDE"
@@ -109,19 +109,21 @@ impl Sandbox for Pod {
             self.has_root.store(true, Ordering::Relaxed);
             let workdir = make_folders(spec)?;
             folder.serve_in_place(&workdir);
-            let workspace = RootWorkspace::new(folder, workdir)?;
-            return Ok(Box::new(Opened::new(&self.slots, overrides, workspace)));
+            let workspace = RootBackend::new(folder, workdir)?;
+            return Ok(Box::new(LocalWorkspace::new(&self.slots, overrides, workspace)));
         }
         let user = if is_task {
             TASK_USER
         } else {
             TASK_USER + 1 + self.opened.fetch_add(1, Ordering::Relaxed) % USERS
         };
-        let tenant = Tenant::new(user, filter::for_tenant(spec.network || spec.host_network)?);
-        let mut place = Place { tenant, folder, workdir: None, lent: Vec::new() };
+        let run_as =
+            WorkspaceUser::new(user, filter::for_unprivileged(spec.network || spec.host_network)?);
+        let mut backend = UserBackend { run_as, folder, workdir: None, shared: Vec::new() };
         let spec = spec.clone();
-        let place = spawn_blocking(move || place.furnish(&spec, is_task).map(|()| place)).await??;
-        Ok(Box::new(Opened::new(&self.slots, overrides, place)))
+        let backend =
+            spawn_blocking(move || backend.prepare(&spec, is_task).map(|()| backend)).await??;
+        Ok(Box::new(LocalWorkspace::new(&self.slots, overrides, backend)))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -136,19 +138,20 @@ impl Sandbox for Pod {
     }
 }
 
-impl Place {
-    fn furnish(&mut self, spec: &SandboxSpec, is_task: bool) -> Result<()> {
-        let user = self.tenant.user;
-        self.folder.give(user).context("cannot give a workspace to its user")?;
-        spec.readable.iter().chain(&spec.writable).for_each(|path| clear_way(path));
+impl UserBackend {
+    fn prepare(&mut self, spec: &SandboxSpec, is_task: bool) -> Result<()> {
+        let user = self.run_as.uid;
+        self.folder.give_to(user).context("cannot give a workspace to its user")?;
+        spec.readable.iter().chain(&spec.writable).for_each(|path| make_reachable(path));
         for path in &spec.writable {
-            self.lent.push(path.clone());
-            give(path, user).with_context(|| format!("cannot share {}", path.display()))?;
+            self.shared.push(path.clone());
+            chown_tree(path, user).with_context(|| format!("cannot share {}", path.display()))?;
         }
         if is_task {
             let made = make_folders(spec)?;
-            give(&made, user).with_context(|| format!("cannot give away {}", made.display()))?;
-            clear_way(&made);
+            chown_tree(&made, user)
+                .with_context(|| format!("cannot give away {}", made.display()))?;
+            make_reachable(&made);
             self.folder.serve_in_place(&made);
             self.workdir = Some(made);
         }
@@ -156,7 +159,7 @@ impl Place {
     }
 }
 
-impl Ground for Place {
+impl Backend for UserBackend {
     fn folder(&self) -> &Folder {
         &self.folder
     }
@@ -175,15 +178,15 @@ impl Ground for Place {
         // A command that removes the working folder must not make the next one a fault.
         let is_folder = |path: &&Path| path.symlink_metadata().is_ok_and(|found| found.is_dir());
         let folder = self.workdir.as_deref().filter(is_folder).unwrap_or(self.folder.path());
-        let mut child = spawn::spawn_as(command, folder, &self.tenant)?;
-        supervise::supervise(&mut child, command, &Roots::default(), None, cancelled)
+        let mut child = spawn::spawn_as(command, folder, &self.run_as)?;
+        supervise::supervise(&mut child, command, &WritableRoots::default(), None, cancelled)
     }
 }
 
-impl Drop for Place {
+impl Drop for UserBackend {
     fn drop(&mut self) {
-        for path in &self.lent {
-            if let Err(error) = give(path, 0) {
+        for path in &self.shared {
+            if let Err(error) = chown_tree(path, 0) {
                 tracing::warn!("cannot take back {}: {error}", path.display());
             }
         }
@@ -201,7 +204,7 @@ fn image_variables() -> BTreeMap<String, String> {
 /// Makes a task's folders, and returns the canonical path of its working folder.
 fn make_folders(spec: &SandboxSpec) -> Result<PathBuf> {
     for folder in &spec.folders {
-        let made = fs::create_dir_all(folder).and_then(|()| widen(folder.as_ref(), 0o1777));
+        let made = fs::create_dir_all(folder).and_then(|()| add_mode(folder.as_ref(), 0o1777));
         made.with_context(|| format!("cannot make {folder}"))?;
     }
     let own = std::env::current_dir().ok().filter(|path| path.parent().is_some());
@@ -212,13 +215,13 @@ fn make_folders(spec: &SandboxSpec) -> Result<PathBuf> {
 }
 
 /// Lets any user reach `path`, which may lie in root's home.
-fn clear_way(path: &Path) {
+fn make_reachable(path: &Path) {
     for above in path.ancestors().skip(1) {
-        let _ = widen(above, 0o001);
+        let _ = add_mode(above, 0o001);
     }
 }
 
-fn widen(path: &Path, bits: u32) -> io::Result<()> {
+fn add_mode(path: &Path, bits: u32) -> io::Result<()> {
     let mode = path.metadata()?.mode();
     if mode & bits == bits {
         return Ok(());
@@ -227,7 +230,7 @@ fn widen(path: &Path, bits: u32) -> io::Result<()> {
 }
 
 /// Changes the owner of a tree, through no link and into no other mount's folders.
-fn give(top: &Path, user: u32) -> io::Result<()> {
+fn chown_tree(top: &Path, user: u32) -> io::Result<()> {
     let device = top.metadata()?.dev();
     let mut pending = vec![top.to_owned()];
     while let Some(path) = pending.pop() {

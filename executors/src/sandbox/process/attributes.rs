@@ -32,7 +32,7 @@ pub(crate) const CALLS: &[c_long] = &[
 
 /// Where modes and times may be changed.
 #[derive(Default)]
-pub(crate) struct Roots {
+pub(crate) struct WritableRoots {
     /// Canonical, as a command sees them.
     pub(crate) paths: Vec<PathBuf>,
     /// Whether commands have a root of their own, in which a path means another file than for us.
@@ -54,43 +54,51 @@ enum Change {
     Times(Option<[timespec; 2]>),
 }
 
-/// The task that waits for our answer.
-struct Asker {
+/// The task that waits for our reply.
+struct Caller {
     task: u32,
     in_view: bool,
 }
 
 impl Request {
     /// An error is the one that the call should fail with.
-    pub(crate) fn read(question: &libc::seccomp_notif, roots: &Roots) -> io::Result<Self> {
-        let asker = Asker { task: question.pid, in_view: roots.in_view };
-        let [a, b, c, d, e, _] = question.data.args;
-        let (target, change) = match c_long::from(question.data.nr) {
-            libc::SYS_fchmod => (asker.descriptor(a as c_int)?, Change::Mode(b)),
-            libc::SYS_fchmodat => (asker.path(a as c_int, b, 0)?, Change::Mode(c)),
-            libc::SYS_utimensat if b == 0 => (asker.descriptor(a as c_int)?, asker.times(c, 1)?),
-            libc::SYS_utimensat => (asker.path(a as c_int, b, d as c_int)?, asker.times(c, 1)?),
-            libc::SYS_fchown => (asker.descriptor(a as c_int)?, Change::Owner([b, c])),
-            libc::SYS_fchownat => (asker.path(a as c_int, b, e as c_int)?, Change::Owner([c, d])),
+    pub(crate) fn read(
+        notification: &libc::seccomp_notif,
+        roots: &WritableRoots,
+    ) -> io::Result<Self> {
+        let caller = Caller { task: notification.pid, in_view: roots.in_view };
+        let [a, b, c, d, e, _] = notification.data.args;
+        let (target, change) = match c_long::from(notification.data.nr) {
+            libc::SYS_fchmod => (caller.descriptor(a as c_int)?, Change::Mode(b)),
+            libc::SYS_fchmodat => (caller.path(a as c_int, b, 0)?, Change::Mode(c)),
+            libc::SYS_utimensat if b == 0 => (caller.descriptor(a as c_int)?, caller.times(c, 1)?),
+            libc::SYS_utimensat => (caller.path(a as c_int, b, d as c_int)?, caller.times(c, 1)?),
+            libc::SYS_fchown => (caller.descriptor(a as c_int)?, Change::Owner([b, c])),
+            libc::SYS_fchownat => (caller.path(a as c_int, b, e as c_int)?, Change::Owner([c, d])),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_chown => (asker.path(AT_FDCWD, a, 0)?, Change::Owner([b, c])),
+            libc::SYS_chown => (caller.path(AT_FDCWD, a, 0)?, Change::Owner([b, c])),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_lchown => {
-                (asker.path(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW)?, Change::Owner([b, c]))
+                (caller.path(AT_FDCWD, a, AT_SYMLINK_NOFOLLOW)?, Change::Owner([b, c]))
             }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_chmod => (asker.path(AT_FDCWD, a, 0)?, Change::Mode(b)),
+            libc::SYS_chmod => (caller.path(AT_FDCWD, a, 0)?, Change::Mode(b)),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_utime => {
-                let seconds = asker.words::<2>(b)?;
-                (asker.path(AT_FDCWD, a, 0)?, Change::Times(seconds.map(|s| s.map(|s| time(s, 0)))))
+                let seconds = caller.words::<2>(b)?;
+                (
+                    caller.path(AT_FDCWD, a, 0)?,
+                    Change::Times(seconds.map(|s| s.map(|s| time(s, 0)))),
+                )
             }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_utimes => (asker.path(AT_FDCWD, a, 0)?, asker.times(b, 1000)?),
+            libc::SYS_utimes => (caller.path(AT_FDCWD, a, 0)?, caller.times(b, 1000)?),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_futimesat if b == 0 => (asker.descriptor(a as c_int)?, asker.times(c, 1000)?),
+            libc::SYS_futimesat if b == 0 => {
+                (caller.descriptor(a as c_int)?, caller.times(c, 1000)?)
+            }
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_futimesat => (asker.path(a as c_int, b, 0)?, asker.times(c, 1000)?),
+            libc::SYS_futimesat => (caller.path(a as c_int, b, 0)?, caller.times(c, 1000)?),
             _ => return Err(errno(libc::ENOSYS)),
         };
         Ok(Self { target, change })
@@ -102,18 +110,18 @@ impl Request {
     pub(crate) fn apply(&self, roots: &[PathBuf]) -> io::Result<()> {
         let fd = self.target.as_raw_fd();
         let handle = format!("/proc/self/fd/{fd}");
-        let place = fs::read_link(&handle)?;
+        let location = fs::read_link(&handle)?;
         let metadata = self.target.metadata()?;
         // SAFETY: no pointer is passed.
         let ours = metadata.uid() == unsafe { libc::geteuid() };
-        if !ours || !roots.iter().any(|root| place.starts_with(root)) {
+        if !ours || !roots.iter().any(|root| location.starts_with(root)) {
             return Err(errno(libc::EPERM));
         }
         match &self.change {
             Change::Mode(_) if metadata.is_symlink() => Err(errno(libc::EOPNOTSUPP)),
             Change::Mode(mode) => {
                 // A locked root would make the next command fail to start, as if by our fault.
-                let kept = if metadata.is_dir() && roots.contains(&place) { 0o700 } else { 0 };
+                let kept = if metadata.is_dir() && roots.contains(&location) { 0o700 } else { 0 };
                 fs::set_permissions(handle, Permissions::from_mode(*mode as u32 & 0o1777 | kept))
             }
             Change::Owner([uid, gid]) => {
@@ -133,7 +141,7 @@ impl Request {
     }
 }
 
-impl Asker {
+impl Caller {
     fn descriptor(&self, fd: c_int) -> io::Result<File> {
         open(&self.base(fd), 0).map_err(|_| errno(libc::EBADF))
     }

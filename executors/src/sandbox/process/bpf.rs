@@ -32,7 +32,7 @@ pub(crate) fn program(
             ranges.push(Range { first, body });
         }
     }
-    let kill = answer(libc::SECCOMP_RET_KILL_PROCESS);
+    let kill = ret(libc::SECCOMP_RET_KILL_PROCESS);
     let mut program = vec![load(4), jump(BPF_JEQ, architecture, 1, 0), kill, load(0)];
     // A search among n ranges has n - 1 tests.
     let bodies_at = program.len() + ranges.len() - 1;
@@ -46,7 +46,7 @@ pub(crate) fn same(a: &[sock_filter], b: &[sock_filter]) -> bool {
     a.iter().map(fields).eq(b.iter().map(fields))
 }
 
-/// Answers `then` if the masked low word of an argument is among `values`.
+/// Returns `then` if the masked low word of an argument is among `values`.
 pub(crate) fn choose(
     argument: u32,
     mask: u32,
@@ -58,7 +58,7 @@ pub(crate) fn choose(
     for (index, &value) in values.iter().enumerate() {
         body.push(jump(BPF_JEQ, value, (values.len() - index) as u8, 0));
     }
-    body.extend([answer(other), answer(then)]);
+    body.extend([ret(other), ret(then)]);
     body
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn load(offset: u32) -> sock_filter {
     statement(BPF_LD | BPF_W | BPF_ABS, offset)
 }
 
-pub(crate) fn answer(action: u32) -> sock_filter {
+pub(crate) fn ret(action: u32) -> sock_filter {
     statement(BPF_RET, action)
 }
 

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anyhow::{Context as _, Result};
 use rlcore::Limits;
 
-use super::hierarchy::{self, Branch, Version, write};
-use super::vfork::{self, Entrance, os_result};
+use super::hierarchy::{self, ParentCgroup, Version, write};
+use super::vfork::{self, CgroupHandle, os_result};
 use crate::sync::lock;
 
 /// Room for the kernel's own memory, so that the cap binds only a program that broke its limit.
@@ -25,7 +25,7 @@ const MAX_CAP_MIB: u64 = 1 << 40;
 pub(crate) struct Cgroups {
     idle: Mutex<Vec<Cgroup>>,
     made: AtomicU64,
-    pub(crate) branch: Branch,
+    pub(crate) parent_cgroup: ParentCgroup,
 }
 
 /// Holds one command at a time. Dropping it removes it.
@@ -37,12 +37,12 @@ pub(crate) struct Cgroup {
     kills: u64,
     overruns: u64,
     /// v1 counts no overruns. It signals a cgroup when its cap or one above it runs out, so we
-    /// listen to this one and to the branch, and take the difference.
-    alarms: Option<[File; 2]>,
+    /// listen to this one and to its parent, and take the difference.
+    oom_events: Option<[File; 2]>,
 }
 
 /// Why the kernel killed one of a command's processes.
-pub(crate) enum Shortage {
+pub(crate) enum OomCause {
     OwnCap,
     /// The machine ran out, or a cgroup above ours did.
     Elsewhere,
@@ -52,11 +52,11 @@ impl Cgroups {
     /// Fails unless a process can really be capped.
     #[allow(unsafe_code)]
     pub(crate) fn new(parent: Option<&Path>) -> Result<Self> {
-        let branch = Branch::new(parent)?;
-        let cgroups = Self { idle: Mutex::default(), made: AtomicU64::new(0), branch };
+        let parent_cgroup = ParentCgroup::new(parent)?;
+        let cgroups = Self { idle: Mutex::default(), made: AtomicU64::new(0), parent_cgroup };
         let cgroup = cgroups.take(&Limits::default())?;
         // SAFETY: the body does nothing.
-        unsafe { vfork::run(0, Some(&cgroup.entrance()?), &mut || Ok(())) }?;
+        unsafe { vfork::run(0, Some(&cgroup.cgroup_handle()?), &mut || Ok(())) }?;
         cgroups.give_back(cgroup)?;
         Ok(cgroups)
     }
@@ -70,42 +70,45 @@ impl Cgroups {
         {
             return Ok(cgroup);
         }
-        let mut cgroup = Cgroup::new(&self.branch, self.made.fetch_add(1, Ordering::Relaxed))?;
+        let mut cgroup =
+            Cgroup::new(&self.parent_cgroup, self.made.fetch_add(1, Ordering::Relaxed))?;
         cgroup.cap(limits)?;
         Ok(cgroup)
     }
 
     /// Takes back a cgroup whose command has ended, and says whether the kernel killed any of it.
-    pub(crate) fn give_back(&self, mut cgroup: Cgroup) -> Result<Option<Shortage>> {
-        let shortage = cgroup.shortage()?;
+    pub(crate) fn give_back(&self, mut cgroup: Cgroup) -> Result<Option<OomCause>> {
+        let oom_cause = cgroup.oom_cause()?;
         lock(&self.idle).push(cgroup);
-        Ok(shortage)
+        Ok(oom_cause)
     }
 }
 
 impl Cgroup {
-    pub(crate) fn entrance(&self) -> Result<Entrance> {
-        let entrance = match self.version {
+    pub(crate) fn cgroup_handle(&self) -> Result<CgroupHandle> {
+        let cgroup_handle = match self.version {
             Version::V1 => {
-                File::options().write(true).open(self.path.join("tasks")).map(Entrance::Tasks)
+                File::options().write(true).open(self.path.join("tasks")).map(CgroupHandle::Tasks)
             }
-            Version::V2 => File::open(&self.path).map(Entrance::Folder),
+            Version::V2 => File::open(&self.path).map(CgroupHandle::Folder),
         };
-        entrance.with_context(|| format!("cannot open the cgroup {}", self.path.display()))
+        cgroup_handle.with_context(|| format!("cannot open the cgroup {}", self.path.display()))
     }
 
-    fn new(branch: &Branch, number: u64) -> Result<Self> {
-        let (path, version) = (branch.path.join(number.to_string()), branch.version);
+    fn new(parent_cgroup: &ParentCgroup, number: u64) -> Result<Self> {
+        let (path, version) = (parent_cgroup.path.join(number.to_string()), parent_cgroup.version);
         fs::create_dir(&path)
             .with_context(|| format!("cannot make the cgroup {}", path.display()))?;
-        let mut cgroup = Self { path, version, cap_mib: 0, kills: 0, overruns: 0, alarms: None };
+        let mut cgroup =
+            Self { path, version, cap_mib: 0, kills: 0, overruns: 0, oom_events: None };
         // Swap would let a program pass the cap.
         match version {
             Version::V1 => {
                 write(&cgroup.path, "memory.swappiness", "0")?;
                 // A parent may have chosen to freeze in place of killing, and that is inherited.
                 write(&cgroup.path, "memory.oom_control", "0")?;
-                cgroup.alarms = Some([alarm(&cgroup.path)?, alarm(&branch.path)?]);
+                cgroup.oom_events =
+                    Some([oom_eventfd(&cgroup.path)?, oom_eventfd(&parent_cgroup.path)?]);
             }
             Version::V2 if cgroup.path.join("memory.swap.max").exists() => {
                 write(&cgroup.path, "memory.swap.max", "0")?;
@@ -132,16 +135,16 @@ impl Cgroup {
         Ok(())
     }
 
-    fn shortage(&mut self) -> Result<Option<Shortage>> {
-        let (events, overran) = if let Some([own, above]) = &self.alarms {
-            (self.read("memory.oom_control")?, rung(own)? > rung(above)?)
+    fn oom_cause(&mut self) -> Result<Option<OomCause>> {
+        let (events, overran) = if let Some([own, above]) = &self.oom_events {
+            (self.read("memory.oom_control")?, events_since_read(own)? > events_since_read(above)?)
         } else {
             let events = self.read("memory.events")?;
             let before = std::mem::replace(&mut self.overruns, count(&events, "oom")?);
             (events, self.overruns > before)
         };
         let before = std::mem::replace(&mut self.kills, count(&events, "oom_kill")?);
-        let cause = if overran { Shortage::OwnCap } else { Shortage::Elsewhere };
+        let cause = if overran { OomCause::OwnCap } else { OomCause::Elsewhere };
         Ok((self.kills > before).then_some(cause))
     }
 
@@ -153,7 +156,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // The branch tries again, and reports a failure.
+        // The parent tries again, and reports a failure.
         let _ = hierarchy::remove(&self.path);
     }
 }
@@ -165,20 +168,20 @@ fn count(text: &str, name: &str) -> Result<u64> {
 
 /// A counter that the kernel raises when a v1 cgroup, or one above it, is out of memory.
 #[allow(unsafe_code)]
-fn alarm(cgroup: &Path) -> Result<File> {
+fn oom_eventfd(cgroup: &Path) -> Result<File> {
     let flags = libc::EFD_CLOEXEC | libc::EFD_NONBLOCK;
     // SAFETY: no pointer is passed, and nothing else owns a descriptor that was just opened.
-    let alarm = unsafe { File::from_raw_fd(os_result(libc::eventfd(0, flags))?) };
+    let eventfd = unsafe { File::from_raw_fd(os_result(libc::eventfd(0, flags))?) };
     let subject = File::open(cgroup.join("memory.oom_control"))?;
-    let request = format!("{} {}", alarm.as_raw_fd(), subject.as_raw_fd());
+    let request = format!("{} {}", eventfd.as_raw_fd(), subject.as_raw_fd());
     write(cgroup, "cgroup.event_control", &request)?;
-    Ok(alarm)
+    Ok(eventfd)
 }
 
-/// How often an alarm has rung since this was last asked.
-fn rung(mut alarm: &File) -> io::Result<u64> {
+/// How many events the eventfd has counted since it was last read.
+fn events_since_read(mut eventfd: &File) -> io::Result<u64> {
     let mut times = [0; 8];
-    match alarm.read_exact(&mut times) {
+    match eventfd.read_exact(&mut times) {
         Err(error) if error.kind() != io::ErrorKind::WouldBlock => Err(error),
         _ => Ok(u64::from_ne_bytes(times)),
     }

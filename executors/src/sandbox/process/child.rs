@@ -14,24 +14,25 @@ use super::namespaces::{Namespaces, Network};
 use super::rlimits::Rlimit;
 use super::vfork::{self, Failure, errno, step};
 use super::view::View;
-use super::workspace_user::Tenant;
+use super::workspace_user::WorkspaceUser;
 
 const F_SETSIG: c_int = 10;
 const SIGSET_BYTES: usize = 8;
 const LANDLOCK_ACCESS_FS_READ_FILE: u32 = 4;
 
-pub(crate) struct Plan<'a> {
+/// All that the child needs, prepared beforehand because it must not allocate.
+pub(crate) struct ExecSetup<'a> {
     pub(crate) program: &'a CStr,
     /// Ends in null, as `env` does.
     pub(crate) argv: Vec<*const c_char>,
     pub(crate) env: Vec<*const c_char>,
     pub(crate) folder: &'a CStr,
     pub(crate) stdio: [RawFd; 3],
-    pub(crate) tripwire: [RawFd; 2],
+    pub(crate) kill_pipe: [RawFd; 2],
     pub(crate) rlimits: [Rlimit; 6],
     pub(crate) confinement: Option<Confinement<'a>>,
     /// In place of a confinement, with the limit on processes.
-    pub(crate) tenant: Option<(&'a Tenant, u64)>,
+    pub(crate) run_as: Option<(&'a WorkspaceUser, u64)>,
 }
 
 /// The child opens descriptors in here, so it must share our table.
@@ -49,12 +50,12 @@ pub(crate) struct Confinement<'a> {
     pub(crate) listener: Option<OwnedFd>,
 }
 
-impl Plan<'_> {
+impl ExecSetup<'_> {
     /// Returns only if it fails.
     ///
     /// # Safety
-    /// Only for a child of [`vfork`]. The strings that the plan points to must be alive.
-    pub(crate) unsafe fn follow(&mut self) -> Result<(), Failure> {
+    /// Only for a child of [`vfork`]. The strings that the setup points to must be alive.
+    pub(crate) unsafe fn apply(&mut self) -> Result<(), Failure> {
         // SAFETY: the caller vouches for the process and the strings.
         unsafe {
             self.detach()?;
@@ -64,12 +65,12 @@ impl Plan<'_> {
             match &mut self.confinement {
                 Some(confinement) => confinement.enter()?,
                 // As root, since a command may have locked its user out of the folder.
-                None if self.tenant.is_some() => {}
+                None if self.run_as.is_some() => {}
                 // Where not even this can be had, the user has chosen to run without it.
                 None => drop_privileges().unwrap_or(()),
             }
             step("chdir", libc::chdir(self.folder.as_ptr()))?;
-            self.tenant.map_or(Ok(()), |(tenant, processes)| tenant.enter(processes))?;
+            self.run_as.map_or(Ok(()), |(run_as, processes)| run_as.enter(processes))?;
             self.exec()
         }
     }
@@ -79,9 +80,9 @@ impl Plan<'_> {
     /// # Safety
     /// Only for a child of [`vfork`].
     unsafe fn detach(&self) -> Result<(), Failure> {
-        // SAFETY: these change only the child and the tripwire. Each pointer is to a live value.
+        // SAFETY: these change only the child and the kill pipe. Each pointer is to a live value.
         unsafe {
-            arm(self.tripwire, step("setsid", libc::setsid())? as c_int)?;
+            arm(self.kill_pipe, step("setsid", libc::setsid())? as c_int)?;
             for signal in 1..=64 {
                 libc::signal(signal, libc::SIG_DFL);
             }
@@ -98,7 +99,7 @@ impl Plan<'_> {
     }
 
     /// # Safety
-    /// As for [`Self::follow`].
+    /// As for [`Self::apply`].
     unsafe fn exec(&self) -> Result<(), Failure> {
         // SAFETY: the descriptor table is the child's own before anything in it changes. The
         // strings outlive the call, and both lists end in null.
@@ -108,7 +109,7 @@ impl Plan<'_> {
             if closed < 0 && self.confinement.is_none() {
                 // Before Linux 5.11. An unconfined child never shared our table. A pod has done this
                 // once for all, since under gVisor it would take much of a command's time.
-                for fd in (3..4096).filter(|_| self.tenant.is_none()) {
+                for fd in (3..4096).filter(|_| self.run_as.is_none()) {
                     libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
                 }
             } else {
@@ -136,7 +137,7 @@ impl Plan<'_> {
 
 impl Confinement<'_> {
     /// Confines a process that runs nothing, to learn whether this machine lets us.
-    pub(crate) fn rehearse(mut self) -> Result<()> {
+    pub(crate) fn probe(mut self) -> Result<()> {
         // SAFETY: `enter` makes only system calls, in a child that shares our descriptors.
         unsafe { vfork::run(0, None, &mut || self.enter()) }
     }
@@ -185,8 +186,8 @@ impl Confinement<'_> {
 }
 
 /// Sets each end of a pipe to send `group` SIGKILL when the other closes.
-pub(crate) fn arm(tripwire: [RawFd; 2], group: c_int) -> Result<(), Failure> {
-    for fd in tripwire {
+pub(crate) fn arm(kill_pipe: [RawFd; 2], group: c_int) -> Result<(), Failure> {
+    for fd in kill_pipe {
         // SAFETY: no pointer is passed.
         unsafe {
             step("fcntl", libc::fcntl(fd, libc::F_SETOWN, -group))?;

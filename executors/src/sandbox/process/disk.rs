@@ -24,7 +24,7 @@ const LOW_BYTES: u64 = 16 * MIB;
 const FULL_BYTES: u64 = MIB;
 /// What a file or a folder costs beside its blocks, so that empty ones count too.
 const INODE_BYTES: u64 = 4096;
-/// An answer's files may together take this many times `limits.file_mib`.
+/// A completion's files may together take this many times `limits.file_mib`.
 const FILES_AT_THE_LIMIT: u64 = 4;
 
 /// How often any command's supervisor has found the disk full.
@@ -114,7 +114,7 @@ impl<'a> Disk<'a> {
     }
 
     /// Whether the command has passed its budget. `processes` are those that are still running.
-    pub(crate) fn is_overdrawn(
+    pub(crate) fn is_over_budget(
         &mut self,
         processes: impl FnOnce() -> io::Result<Vec<pid_t>>,
     ) -> io::Result<bool> {

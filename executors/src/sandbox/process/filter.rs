@@ -1,4 +1,4 @@
-//! The seccomp filter: what Landlock leaves open, and what the supervisor must be asked about.
+//! The seccomp filter: what Landlock leaves open, and what the supervisor is notified of.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use libc::{BPF_JEQ, BPF_JSET, c_long, sock_filter};
 
 use super::attributes;
-use super::bpf::{self, answer, choose, jump, load};
+use super::bpf::{self, choose, jump, load, ret};
 
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
-const ASK: u32 = libc::SECCOMP_RET_USER_NOTIF;
-const REFUSE: u32 = fail(libc::EPERM);
+const NOTIFY: u32 = libc::SECCOMP_RET_USER_NOTIF;
+const DENY: u32 = fail(libc::EPERM);
 
 /// The `AUDIT_ARCH_*` value, where we know the system calls.
 const ARCHITECTURE: Option<u32> = if cfg!(target_arch = "x86_64") {
@@ -28,7 +28,7 @@ const NEW_AND_HARMLESS: &[c_long] =
     &[libc::SYS_close_range, libc::SYS_faccessat2, libc::SYS_epoll_pwait2];
 
 #[rustfmt::skip]
-const REFUSED: &[c_long] = &[
+const DENIED: &[c_long] = &[
     // The network, and Unix sockets, which lead to the host's services.
     libc::SYS_socket, libc::SYS_connect, libc::SYS_bind,
     // Other processes.
@@ -43,7 +43,7 @@ const REFUSED: &[c_long] = &[
     libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_semget, libc::SYS_semop,
     libc::SYS_semtimedop, libc::SYS_semctl, libc::SYS_mq_open, libc::SYS_mq_unlink,
     libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl,
-    // Parts of the kernel that no answer needs. With `seccomp` it could take our questions.
+    // Parts of the kernel that no completion needs. With `seccomp` it could take our notifications.
     libc::SYS_unshare, libc::SYS_setns, libc::SYS_bpf, libc::SYS_perf_event_open,
     libc::SYS_userfaultfd, libc::SYS_syslog, libc::SYS_seccomp,
 ];
@@ -55,7 +55,7 @@ const UNSUPPORTED: &[c_long] = &[
     libc::SYS_removexattr, libc::SYS_lremovexattr, libc::SYS_fremovexattr,
 ];
 
-const ASKED: &[c_long] = &[libc::SYS_clone, libc::SYS_exit_group];
+const NOTIFIED: &[c_long] = &[libc::SYS_clone, libc::SYS_exit_group];
 
 #[rustfmt::skip]
 const SIGNALS: &[c_long] = &[
@@ -73,7 +73,7 @@ const IGNORED: &[c_long] = &[
 
 /// Older forms of the calls above, which only x86-64 has.
 #[cfg(target_arch = "x86_64")]
-const LEGACY: &[(c_long, u32)] = &[(libc::SYS_fork, ASK), (libc::SYS_vfork, ASK)];
+const LEGACY: &[(c_long, u32)] = &[(libc::SYS_fork, NOTIFY), (libc::SYS_vfork, NOTIFY)];
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[(c_long, u32)] = &[];
 
@@ -94,38 +94,38 @@ pub(crate) fn assemble(signals_scoped: bool, online: bool) -> Result<Vec<sock_fi
     let mut bodies = bodies(signals_scoped);
     if online {
         let internet = [libc::AF_INET as u32, libc::AF_INET6 as u32];
-        bodies.insert(libc::SYS_socket as u32, choose(0, !0, &internet, ALLOW, REFUSE).to_vec());
-        bodies.extend([libc::SYS_connect, libc::SYS_bind].map(|n| (n as u32, vec![answer(ALLOW)])));
+        bodies.insert(libc::SYS_socket as u32, choose(0, !0, &internet, ALLOW, DENY).to_vec());
+        bodies.extend([libc::SYS_connect, libc::SYS_bind].map(|n| (n as u32, vec![ret(ALLOW)])));
     }
     let calls = 0..=bodies.keys().fold(FIRST_NEW, |last, call| last.max(call + 1));
     let body = |call| {
         let default = if call < FIRST_NEW { ALLOW } else { fail(libc::ENOSYS) };
-        bodies.get(&call).cloned().unwrap_or_else(|| vec![answer(default)])
+        bodies.get(&call).cloned().unwrap_or_else(|| vec![ret(default)])
     };
     bpf::program(ARCHITECTURE.unwrap_or(0), calls.map(body))
 }
 
 /// The filter of a pod's command, which its user confines. It stays in its process group, where it
 /// is measured and killed, and out of its other processes.
-pub(crate) fn for_tenant(sockets: bool) -> Result<Vec<sock_filter>> {
-    for_pod(sockets, &[answer(ALLOW)])
+pub(crate) fn for_unprivileged(sockets: bool) -> Result<Vec<sock_filter>> {
+    for_pod(sockets, &[ret(ALLOW)])
 }
 
-/// As [`for_tenant`], for a command that may be root. It cannot signal us by our id, or along with
-/// everything else.
+/// As [`for_unprivileged`], for a command that may be root. It cannot signal us by our id, or along
+/// with everything else.
 pub(crate) fn for_root() -> Result<Vec<sock_filter>> {
     let us = std::process::id();
-    for_pod(true, &choose(0, !0, &[us, us.wrapping_neg(), u32::MAX], REFUSE, ALLOW))
+    for_pod(true, &choose(0, !0, &[us, us.wrapping_neg(), u32::MAX], DENY, ALLOW))
 }
 
 fn for_pod(sockets: bool, on_signal: &[sock_filter]) -> Result<Vec<sock_filter>> {
     check_architecture()?;
     let body = |call: u32| {
-        vec![answer(match c_long::from(call) {
+        vec![ret(match c_long::from(call) {
             number if SIGNALS.contains(&number) => return on_signal.to_vec(),
             libc::SYS_setsid | libc::SYS_setpgid => fail(0),
-            libc::SYS_ptrace | libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => REFUSE,
-            libc::SYS_socket if !sockets => REFUSE,
+            libc::SYS_ptrace | libc::SYS_process_vm_readv | libc::SYS_process_vm_writev => DENY,
+            libc::SYS_socket if !sockets => DENY,
             number if call < FIRST_NEW || NEW_AND_HARMLESS.contains(&number) => ALLOW,
             _ => fail(libc::ENOSYS),
         })]
@@ -139,31 +139,31 @@ fn bodies(signals_scoped: bool) -> BTreeMap<u32, Vec<sock_filter>> {
     let mut on =
         |call: c_long, body: &[sock_filter]| drop(bodies.insert(call as u32, body.to_vec()));
     for (calls, action) in [
-        (REFUSED, REFUSE),
+        (DENIED, DENY),
         (UNSUPPORTED, fail(libc::EOPNOTSUPP)),
         (IGNORED, fail(0)),
-        (ASKED, ASK),
-        (attributes::CALLS, ASK),
-        (SIGNALS, if signals_scoped { ALLOW } else { ASK }),
+        (NOTIFIED, NOTIFY),
+        (attributes::CALLS, NOTIFY),
+        (SIGNALS, if signals_scoped { ALLOW } else { NOTIFY }),
         (NEW_AND_HARMLESS, ALLOW),
     ] {
-        calls.iter().for_each(|&call| on(call, &[answer(action)]));
+        calls.iter().for_each(|&call| on(call, &[ret(action)]));
     }
-    LEGACY.iter().for_each(|&(call, action)| on(call, &[answer(action)]));
+    LEGACY.iter().for_each(|&(call, action)| on(call, &[ret(action)]));
     // It can take disk space beyond the file size limit.
-    on(libc::SYS_fallocate, &[answer(fail(libc::EOPNOTSUPP))]);
+    on(libc::SYS_fallocate, &[ret(fail(libc::EOPNOTSUPP))]);
     // Event loops need a pair. A datagram pair could send to any address.
-    let mut pair = vec![load(16), jump(BPF_JEQ, libc::AF_UNIX as u32, 1, 0), answer(REFUSE)];
+    let mut pair = vec![load(16), jump(BPF_JEQ, libc::AF_UNIX as u32, 1, 0), ret(DENY)];
     let connected = [libc::SOCK_STREAM as u32, libc::SOCK_SEQPACKET as u32];
-    pair.extend(choose(1, 0xF, &connected, ALLOW, REFUSE));
+    pair.extend(choose(1, 0xF, &connected, ALLOW, DENY));
     on(libc::SYS_socketpair, &pair);
     let stack = libc::MAP_STACK as u32;
-    on(libc::SYS_mmap, &choose(3, stack, &[stack], ASK, ALLOW));
+    on(libc::SYS_mmap, &choose(3, stack, &[stack], NOTIFY, ALLOW));
     // Process 0 is the caller.
-    on(libc::SYS_prlimit64, &choose(0, !0, &[0], ALLOW, REFUSE));
-    on(libc::SYS_sched_setaffinity, &choose(0, !0, &[0], ALLOW, REFUSE));
+    on(libc::SYS_prlimit64, &choose(0, !0, &[0], ALLOW, DENY));
+    on(libc::SYS_sched_setaffinity, &choose(0, !0, &[0], ALLOW, DENY));
     // The owner of a descriptor is sent signals.
-    on(libc::SYS_fcntl, &choose(1, !0, &[libc::F_SETOWN as u32, F_SETOWN_EX], REFUSE, ALLOW));
+    on(libc::SYS_fcntl, &choose(1, !0, &[libc::F_SETOWN as u32, F_SETOWN_EX], DENY, ALLOW));
     let harmless = [libc::FIONBIO, libc::FIONREAD, libc::FIOCLEX, libc::FIONCLEX].map(|n| n as u32);
     on(libc::SYS_ioctl, &choose(1, !0, &harmless, ALLOW, fail(libc::ENOTTY)));
     on(libc::SYS_openat, &open(2));
@@ -184,14 +184,14 @@ fn open(flags: u32) -> Vec<sock_filter> {
     let creating = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY) as u32;
     let mut body = vec![load(16 + 8 * flags), jump(BPF_JSET, creating, 0, 3)];
     body.extend(&create(flags + 1)[..3]);
-    body.extend(choose(flags, mask, &[libc::O_TRUNC as u32, mask], REFUSE, ALLOW));
+    body.extend(choose(flags, mask, &[libc::O_TRUNC as u32, mask], DENY, ALLOW));
     body
 }
 
 /// Refuses a mode with a set-id bit, which would hand our user to whoever ran the file.
 fn create(mode: u32) -> [sock_filter; 4] {
     let set_id = libc::S_ISUID | libc::S_ISGID;
-    [load(16 + 8 * mode), jump(BPF_JSET, set_id, 0, 1), answer(REFUSE), answer(ALLOW)]
+    [load(16 + 8 * mode), jump(BPF_JSET, set_id, 0, 1), ret(DENY), ret(ALLOW)]
 }
 
 const fn fail(errno: i32) -> u32 {
@@ -203,17 +203,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_call_gets_its_own_answer() {
+    fn every_call_gets_its_own_action() {
         for scoped in [false, true] {
             let program = assemble(scoped, false).unwrap();
             let bodies = bodies(scoped);
             let run = |call: u32| bpf::follow(&program, call);
             for call in (0..600).chain([1 << 30, u32::MAX]) {
-                let default = [answer(if call < 424 { ALLOW } else { fail(libc::ENOSYS) })];
+                let default = [ret(if call < 424 { ALLOW } else { fail(libc::ENOSYS) })];
                 let body = bodies.get(&call).map_or(&default[..], Vec::as_slice);
                 assert!(bpf::same(&run(call)[..body.len()], body), "{call}");
             }
-            assert_eq!(run(libc::SYS_tgkill as u32)[0].k, if scoped { ALLOW } else { ASK });
+            assert_eq!(run(libc::SYS_tgkill as u32)[0].k, if scoped { ALLOW } else { NOTIFY });
         }
     }
 }

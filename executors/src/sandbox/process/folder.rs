@@ -1,4 +1,4 @@
-//! A workspace's folder, handled as the hostile ground that it is once a command has run.
+//! A workspace's folder. Its contents are untrusted once a command has run, so no link is followed.
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
@@ -16,9 +16,9 @@ pub(crate) struct Folder {
     /// Holds `work`, and is out of the command's reach.
     outer: PathBuf,
     work: PathBuf,
-    /// The way from `work` to where files are put and got.
+    /// The path from `work` to where files are put and got.
     workdir: Vec<String>,
-    /// Whether that way starts at the machine's root instead.
+    /// Whether that path starts at the machine's root instead.
     in_place: bool,
     /// The user who gets what we make.
     owner: Option<u32>,
@@ -54,7 +54,7 @@ impl Folder {
     }
 
     /// Makes the folder, and all that is put in it, that of `user` alone.
-    pub(crate) fn give(&mut self, user: u32) -> io::Result<()> {
+    pub(crate) fn give_to(&mut self, user: u32) -> io::Result<()> {
         self.owner = Some(user);
         self.unlock()?;
         chown(&self.work, self.owner, self.owner)?;

@@ -15,7 +15,7 @@ use crate::sandbox::meter::Usage;
 
 /// Every process of a command. Dropping it kills and reaps them.
 pub(crate) struct Group {
-    /// Reaped last of all, so that its id cannot pass to a stranger while we use it.
+    /// Reaped last of all, so that its id cannot be reused while we use it.
     leader: pid_t,
     /// Whether the leader began in our memory, which it leaves with `execve`.
     execs: bool,
@@ -113,8 +113,9 @@ impl Group {
         Ok(self.members()?.iter().map(|(_, stat)| stat.threads).sum())
     }
 
-    /// The total is left at 0 while the processes' peaks add up to no more than `untotalled_kib`.
-    pub(crate) fn measure(&mut self, untotalled_kib: u64) -> io::Result<Usage> {
+    /// The total is left at 0 while the processes' peaks add up to no more than
+    /// `total_threshold_kib`.
+    pub(crate) fn measure(&mut self, total_threshold_kib: u64) -> io::Result<Usage> {
         let members = self.members()?;
         let busy = |members: &[(pid_t, Stat)]| members.iter().any(|(pid, stat)| stat.busy(*pid));
         let mut usage = Usage { busy: busy(&members), ..Usage::default() };
@@ -136,7 +137,7 @@ impl Group {
             (usage.peak_kib, most_kib) = (usage.peak_kib.max(peak_kib), most_kib + peak_kib);
             tasks.push(living);
         }
-        if members.len() > 1 && most_kib > untotalled_kib {
+        if members.len() > 1 && most_kib > total_threshold_kib {
             usage.total_kib = tasks.into_iter().filter_map(procfs::share_kib).sum();
         }
         Ok(usage)
@@ -167,7 +168,7 @@ impl Group {
     }
 
     /// Whether processes remain, after reaping those that have ended. While any does, the group's id
-    /// cannot pass to a stranger. Only for a group whose leader has been reaped.
+    /// cannot be reused. Only for a group whose leader has been reaped.
     pub(crate) fn is_alive(&mut self) -> bool {
         while !self.ended {
             // SAFETY: a null pointer asks for no status.

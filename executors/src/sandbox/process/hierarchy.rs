@@ -1,4 +1,4 @@
-//! A sandbox's branch of the cgroup hierarchy: where it goes, and how it is cleared away.
+//! The parent cgroup of a sandbox: where it is made, and how it is removed.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,14 +17,14 @@ pub(crate) enum Version {
 }
 
 /// A cgroup of ours with no limit and no process, which holds those that have them.
-pub(crate) struct Branch {
+pub(crate) struct ParentCgroup {
     pub(crate) path: PathBuf,
     pub(crate) version: Version,
-    /// Says that the branch is in use. Unlike a process id, it holds across PID namespaces.
+    /// Says that it is in use. Unlike a process id, it holds across PID namespaces.
     _lock: File,
 }
 
-impl Branch {
+impl ParentCgroup {
     /// Makes one beneath `parent`, or else beneath our own memory cgroup.
     pub(crate) fn new(parent: Option<&Path>) -> Result<Self> {
         let parent = match parent {
@@ -34,16 +34,16 @@ impl Branch {
         let version = version(&parent)?;
         let (path, _lock) = claim(&parent)
             .with_context(|| format!("cannot make a cgroup in {}", parent.display()))?;
-        let branch = Self { path, version, _lock };
-        sweep(&parent, branch.path.metadata()?.uid());
+        let parent_cgroup = Self { path, version, _lock };
+        sweep(&parent, parent_cgroup.path.metadata()?.uid());
         if version == Version::V2 {
-            write(&branch.path, "cgroup.subtree_control", "+memory")?;
+            write(&parent_cgroup.path, "cgroup.subtree_control", "+memory")?;
         }
-        Ok(branch)
+        Ok(parent_cgroup)
     }
 }
 
-impl Drop for Branch {
+impl Drop for ParentCgroup {
     fn drop(&mut self) {
         if let Err(error) = remove(&self.path) {
             tracing::warn!("cannot remove the cgroup {}: {error}", self.path.display());
@@ -133,7 +133,7 @@ fn claim(parent: &Path) -> io::Result<(PathBuf, File)> {
     Err(io::Error::other("something keeps removing it"))
 }
 
-/// Removes the branches that a crash of this user's left behind.
+/// Removes the parent cgroups that a crash of this user's left behind.
 fn sweep(parent: &Path, user: u32) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(PREFIX)

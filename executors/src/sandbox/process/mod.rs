@@ -1,4 +1,5 @@
-//! Running a command as a supervised process group on Linux, for `landlock`, `unconfined` and `pod`.
+//! Running a command as a supervised process group on Linux, for `landlock`, `unconfined` and
+//! `pod`.
 //!
 //! A command is one process group that it cannot leave. A thread of ours supervises it: seccomp
 //! notifies that thread before each fork, and the thread measures the group between notifications.

@@ -11,7 +11,7 @@ const LINKS: [(&str, &str); 4] = [
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
 
-pub(crate) struct Skeleton {
+pub(crate) struct MountRoot {
     root: PathBuf,
     /// In the order of making. The host's folders are mounted on these, if only in another
     /// namespace, so each is removed by name and nothing recursively.
@@ -23,20 +23,20 @@ pub(crate) fn beneath(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-impl Skeleton {
+impl MountRoot {
     pub(crate) fn new(root: PathBuf, home: &Path) -> io::Result<Self> {
         fs::create_dir(&root)?;
-        let mut skeleton = Self { made: vec![root.clone()], root };
-        let owner = skeleton.root.metadata()?;
+        let mut mount_root = Self { made: vec![root.clone()], root };
+        let owner = mount_root.root.metadata()?;
         let (uid, gid, home) = (owner.uid(), owner.gid(), home.display());
         let name = if uid == 0 { "root" } else { "user" };
-        skeleton
+        mount_root
             .file("/etc/passwd".as_ref(), &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n"))?;
-        skeleton.file("/etc/group".as_ref(), &format!("{name}:x:{gid}:\n"))?;
+        mount_root.file("/etc/group".as_ref(), &format!("{name}:x:{gid}:\n"))?;
         for (path, target) in LINKS {
-            skeleton.make(path.as_ref(), |path| symlink(target, path))?;
+            mount_root.make(path.as_ref(), |path| symlink(target, path))?;
         }
-        Ok(skeleton)
+        Ok(mount_root)
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -57,17 +57,17 @@ impl Skeleton {
         path: &Path,
         make: impl FnOnce(&Path) -> io::Result<()>,
     ) -> io::Result<PathBuf> {
-        let place = beneath(&self.root, path);
-        if !self.made.contains(&place) {
+        let location = beneath(&self.root, path);
+        if !self.made.contains(&location) {
             path.parent().map(|parent| self.folder(parent)).transpose()?;
-            make(&place)?;
-            self.made.push(place.clone());
+            make(&location)?;
+            self.made.push(location.clone());
         }
-        Ok(place)
+        Ok(location)
     }
 }
 
-impl Drop for Skeleton {
+impl Drop for MountRoot {
     fn drop(&mut self) {
         for path in self.made.iter().rev() {
             // What stays is reported when the workspace's folder cannot be removed.

@@ -1,4 +1,4 @@
-//! Empty network, IPC and UTS namespaces, as a second wall behind the seccomp filter.
+//! Empty network, IPC and UTS namespaces, as a second layer behind the seccomp filter.
 //!
 //! Making a network namespace takes about a millisecond and joining one microseconds, so a
 //! sandbox's commands share one set. The filter leaves them nothing to meet through there.

@@ -1,4 +1,4 @@
-//! Answers the kernel's questions about forks, signals, exits, thread stacks and file attributes.
+//! Handles seccomp user notifications for forks, signals, exits, thread stacks and file attributes.
 //!
 //! `RLIMIT_NPROC` does not bind root and counts all of a user's processes, and Landlock confines
 //! signals only from ABI 6. Deciding here holds for every user and ABI. A call that we let
@@ -10,7 +10,7 @@ use std::{io, mem};
 
 use libc::{c_int, c_long, pid_t};
 
-use super::attributes::{self, Request, Roots};
+use super::attributes::{self, Request, WritableRoots};
 use super::group::Group;
 use super::{procfs, rlimits};
 
@@ -22,8 +22,8 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
 
-pub(crate) struct Gate<'a> {
-    roots: &'a Roots,
+pub(crate) struct NotificationHandler<'a> {
+    roots: &'a WritableRoots,
     max_tasks: u64,
     /// The last count, and every task admitted since.
     tasks: u64,
@@ -31,40 +31,41 @@ pub(crate) struct Gate<'a> {
     pub(crate) peak_kib: u64,
 }
 
-impl<'a> Gate<'a> {
-    pub(crate) fn new(max_tasks: u64, roots: &'a Roots) -> Self {
+impl<'a> NotificationHandler<'a> {
+    pub(crate) fn new(max_tasks: u64, roots: &'a WritableRoots) -> Self {
         Self { roots, max_tasks, tasks: 1, peak_kib: 0 }
     }
 
-    /// Answers one question. `listener` must be readable.
-    pub(crate) fn answer(&mut self, listener: &OwnedFd, group: &mut Group) -> io::Result<()> {
+    /// Handles one notification. `listener` must be readable.
+    pub(crate) fn handle(&mut self, listener: &OwnedFd, group: &mut Group) -> io::Result<()> {
         let fd = listener.as_raw_fd();
         // SAFETY: it holds only integers.
-        let mut question: libc::seccomp_notif = unsafe { mem::zeroed() };
+        let mut notification: libc::seccomp_notif = unsafe { mem::zeroed() };
         // SAFETY: the request writes one `seccomp_notif`.
-        if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut question) } < 0 {
-            return unless_withdrawn();
+        if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notification) } < 0 {
+            return unless_cancelled();
         }
-        let (error, flags) = if attributes::CALLS.contains(&question.data.nr.into()) {
-            let request = Request::read(&question, self.roots);
-            // Had the asker died, what we read might be that of a stranger with its id.
+        let (error, flags) = if attributes::CALLS.contains(&notification.data.nr.into()) {
+            let request = Request::read(&notification, self.roots);
+            // Had the caller died, what we read might be that of a process that reuses its id.
             // SAFETY: the request reads one id.
-            if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &question.id) } < 0 {
-                return unless_withdrawn();
+            if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &notification.id) } < 0
+            {
+                return unless_cancelled();
             }
             let failed = request.and_then(|request| request.apply(&self.roots.paths)).err();
             (failed.map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EPERM)), 0)
         } else {
-            match self.refusal(&question, group)? {
+            match self.refusal(&notification, group)? {
                 Some(errno) => (-errno, 0),
                 None => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             }
         };
-        let mut reply = libc::seccomp_notif_resp { id: question.id, val: 0, error, flags };
+        let mut reply = libc::seccomp_notif_resp { id: notification.id, val: 0, error, flags };
         // SAFETY: the request reads one `seccomp_notif_resp`.
         while unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply) } < 0 {
             if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
-                return unless_withdrawn();
+                return unless_cancelled();
             }
         }
         Ok(())
@@ -72,21 +73,21 @@ impl<'a> Gate<'a> {
 
     fn refusal(
         &mut self,
-        question: &libc::seccomp_notif,
+        notification: &libc::seccomp_notif,
         group: &mut Group,
     ) -> io::Result<Option<c_int>> {
-        let first = question.data.args[0] as c_int;
-        Ok(match c_long::from(question.data.nr) {
+        let first = notification.data.args[0] as c_int;
+        Ok(match c_long::from(notification.data.nr) {
             libc::SYS_exit_group => {
-                let task = question.pid as pid_t;
+                let task = notification.pid as pid_t;
                 self.peak_kib = self.peak_kib.max(procfs::peak_kib(task).unwrap_or(0));
                 group.note_time(task);
                 None
             }
             libc::SYS_mmap => {
-                let task = question.pid as pid_t;
+                let task = notification.pid as pid_t;
                 if group.contains(task) {
-                    rlimits::make_room_for_stack(task, question.data.args[1]);
+                    rlimits::make_room_for_stack(task, notification.data.args[1]);
                 }
                 None
             }
@@ -98,7 +99,7 @@ impl<'a> Gate<'a> {
             | libc::SYS_rt_tgsigqueueinfo => (!group.contains(first)).then_some(libc::ESRCH),
             libc::SYS_clone if first & NAMESPACES != 0 => Some(libc::EPERM),
             libc::SYS_clone if first & libc::CLONE_THREAD != 0 => self.admit(group)?,
-            // The filter asks about nothing else but forks.
+            // The filter sends no other notification but for forks.
             _ => {
                 group.note_fork();
                 self.admit(group)?
@@ -118,8 +119,8 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// A question is withdrawn when its asker is killed or interrupted.
-fn unless_withdrawn() -> io::Result<()> {
+/// A notification is cancelled when its caller is killed or interrupted.
+fn unless_cancelled() -> io::Result<()> {
     let error = io::Error::last_os_error();
     match error.raw_os_error() {
         Some(libc::ENOENT | libc::EINTR) => Ok(()),

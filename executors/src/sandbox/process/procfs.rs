@@ -1,4 +1,4 @@
-//! What the kernel says about a task. Each answer is `None` or empty if the task has gone.
+//! What the kernel says about a task. Each result is `None` or empty if the task has gone.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

@@ -21,7 +21,7 @@ pub(crate) struct Rlimit {
     pub(crate) hard: u64,
 }
 
-/// No higher than our own. A command that is not `confined` has no gate to call
+/// No higher than our own. A command that is not `confined` has no notification handler to call
 /// [`make_room_for_stack`], and gets all of that room from the start.
 pub(crate) fn of(limits: &Limits, confined: bool) -> [Rlimit; 6] {
     let with_stacks = limits.memory_mib.saturating_add(limits.memory_mib.max(THREAD_STACKS_MIB));

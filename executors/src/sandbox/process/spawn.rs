@@ -14,12 +14,12 @@ use std::ptr;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use rlcore::{Command, Limits, bad_input};
 
-use super::child::{self, Confinement, Plan};
+use super::child::{self, Confinement, ExecSetup};
 use super::group::Group;
 use super::namespaces::Namespaces;
-use super::vfork::{self, Entrance, os_result};
+use super::vfork::{self, CgroupHandle, os_result};
 use super::view::View;
-use super::workspace_user::Tenant;
+use super::workspace_user::WorkspaceUser;
 use super::{capabilities, rlimits};
 
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -29,26 +29,26 @@ pub(crate) struct Child {
     pub(crate) group: Group,
     /// Readable once the first process has ended. Old and emulated kernels have none.
     pub(crate) pidfd: Option<OwnedFd>,
-    /// Where the kernel asks about the system calls that the filter, if any, does not decide.
+    /// Where the kernel notifies us of the system calls that the filter, if any, does not decide.
     pub(crate) listener: Option<OwnedFd>,
     /// The reading ends of stdout and stderr, which do not block.
     pub(crate) output: [File; 2],
     /// Both ends of a pipe, each set to send the group SIGKILL when the other closes. So the
     /// kernel ends the command if we die, however we die.
-    _tripwire: [OwnedFd; 2],
+    _kill_pipe: [OwnedFd; 2],
     /// Landlock knows a file by its inode, which `/proc` keeps only while the file is open.
     _own_files: Vec<OwnedFd>,
 }
 
-/// A command's streams and tripwire, before it runs.
+/// A command's streams and kill pipe, before it runs.
 pub(crate) struct Streams {
     theirs: [OwnedFd; 3],
     output: [File; 2],
-    tripwire: [OwnedFd; 2],
+    kill_pipe: [OwnedFd; 2],
 }
 
-/// What a command is started with, as the C strings that a [`Plan`] points to.
-struct Strings {
+/// What a command is started with, as the C strings that an [`ExecSetup`] points to.
+struct ExecStrings {
     program: CString,
     argv: Vec<CString>,
     env: Vec<CString>,
@@ -59,21 +59,21 @@ pub(crate) fn spawn(
     command: &Command,
     folder: &Path,
     confinement: Option<Confinement>,
-    cgroup: Option<Entrance>,
+    cgroup: Option<CgroupHandle>,
 ) -> Result<Child> {
     let view = confinement.as_ref().and_then(|confinement| confinement.view);
-    let strings = Strings::new(command, folder, view)?;
+    let strings = ExecStrings::new(command, folder, view)?;
     let streams = Streams::new(command)?;
     // The descriptor table is shared so that the seccomp listener is opened in ours.
     let flags = if confinement.is_some() { libc::CLONE_FILES } else { 0 };
     let rlimits = rlimits::of(&command.limits, confinement.is_some());
-    let mut plan = Plan { confinement, rlimits, ..strings.plan(&streams, &command.limits) };
-    // SAFETY: following the plan makes only system calls, and its strings outlive this call.
-    let group = unsafe { vfork::start(flags, cgroup.as_ref(), &mut || plan.follow()) }
+    let mut setup = ExecSetup { confinement, rlimits, ..strings.setup(&streams, &command.limits) };
+    // SAFETY: applying the setup makes only system calls, and its strings outlive this call.
+    let group = unsafe { vfork::start(flags, cgroup.as_ref(), &mut || setup.apply()) }
         .map_err(|error| anyhow!("cannot run `{}` in the sandbox: {error:#}", command.argv[0]))?;
     let mut listener = None;
     let mut own_files = Vec::new();
-    if let Some(confinement) = plan.confinement {
+    if let Some(confinement) = setup.confinement {
         listener = confinement.listener;
         ensure!(listener.is_some(), "the process was killed while it was being confined");
         own_files.extend(confinement.own_files.into_iter().filter_map(|(_, file)| file));
@@ -81,21 +81,21 @@ pub(crate) fn spawn(
     Ok(streams.attach(group, listener, own_files))
 }
 
-/// Starts a command that has no walls but those of its user.
-pub(crate) fn spawn_as(command: &Command, folder: &Path, tenant: &Tenant) -> Result<Child> {
-    let strings = Strings::new(command, folder, None)?;
+/// Starts a command that is confined only by its user.
+pub(crate) fn spawn_as(command: &Command, folder: &Path, run_as: &WorkspaceUser) -> Result<Child> {
+    let strings = ExecStrings::new(command, folder, None)?;
     // Only its owner can open a stream again by name, and gVisor cannot give a pipe away.
-    let streams = Streams::with(command, || tenant.make(output_pipe))?;
+    let streams = Streams::with(command, || run_as.make(output_pipe))?;
     if !command.private_stdin {
         // gVisor lets anyone open another's descriptors, so the file's own mode must decide.
         let stdin = &streams.theirs[0];
         File::from(stdin.try_clone()?).set_permissions(Permissions::from_mode(0o400))?;
-        fchown(stdin, Some(tenant.user), None)?;
+        fchown(stdin, Some(run_as.uid), None)?;
     }
-    let tenant = Some((tenant, command.limits.processes));
-    let mut plan = Plan { tenant, ..strings.plan(&streams, &command.limits) };
-    // SAFETY: following the plan makes only system calls, and its strings outlive this call.
-    let group = unsafe { vfork::start(0, None, &mut || plan.follow()) }
+    let run_as = Some((run_as, command.limits.processes));
+    let mut setup = ExecSetup { run_as, ..strings.setup(&streams, &command.limits) };
+    // SAFETY: applying the setup makes only system calls, and its strings outlive this call.
+    let group = unsafe { vfork::start(0, None, &mut || setup.apply()) }
         .with_context(|| format!("cannot run `{}` in the pod", command.argv[0]))?;
     Ok(streams.attach(group, None, Vec::new()))
 }
@@ -118,16 +118,16 @@ pub(crate) fn server(
     idle.limits.seconds = f64::MAX;
     idle.limits.memory_mib = u64::MAX;
     idle.limits.file_mib = u64::MAX;
-    let strings = Strings::new(&idle, "/".as_ref(), None)?;
+    let strings = ExecStrings::new(&idle, "/".as_ref(), None)?;
     let mut streams = Streams::new(&idle)?;
     streams.theirs[1] = socket.try_clone()?;
     streams.theirs[2] = socket;
-    let mut plan = strings.plan(&streams, &idle.limits);
-    // SAFETY: joining and following make only system calls, and the strings outlive this call.
+    let mut setup = strings.setup(&streams, &idle.limits);
+    // SAFETY: joining and applying make only system calls, and the strings outlive this call.
     let group = unsafe {
         vfork::start(0, None, &mut || {
             namespaces.map_or(Ok(()), |namespaces| namespaces.join())?;
-            capabilities::drop_privileges().and_then(|()| plan.follow())
+            capabilities::drop_privileges().and_then(|()| setup.apply())
         })
     }?;
     Ok(streams.attach(group, None, Vec::new()))
@@ -141,11 +141,11 @@ impl Streams {
     fn with(command: &Command, pipe: impl Fn() -> io::Result<(File, OwnedFd)>) -> Result<Self> {
         let stdin = input_file(command).context("cannot store the program's input")?;
         let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe()?, pipe()?);
-        let tripwire = io::pipe().map(|(read, write)| [read.into(), write.into()])?;
+        let kill_pipe = io::pipe().map(|(read, write)| [read.into(), write.into()])?;
         Ok(Self {
             theirs: [stdin.into(), their_stdout, their_stderr],
             output: [stdout, stderr],
-            tripwire,
+            kill_pipe,
         })
     }
 
@@ -154,9 +154,9 @@ impl Streams {
         self.theirs.each_ref().map(AsRawFd::as_raw_fd)
     }
 
-    /// Sets the tripwire for a group that did not set it itself.
+    /// Arms the kill pipe for a group that did not arm it itself.
     pub(crate) fn arm(&self, group: &Group) -> io::Result<()> {
-        let armed = child::arm(self.tripwire.each_ref().map(AsRawFd::as_raw_fd), group.id());
+        let armed = child::arm(self.kill_pipe.each_ref().map(AsRawFd::as_raw_fd), group.id());
         armed.map_err(|(_, errno)| io::Error::from_raw_os_error(errno))
     }
 
@@ -168,11 +168,11 @@ impl Streams {
     ) -> Child {
         let pidfd = group.pidfd();
         let output = self.output;
-        Child { group, pidfd, listener, output, _tripwire: self.tripwire, _own_files: own_files }
+        Child { group, pidfd, listener, output, _kill_pipe: self.kill_pipe, _own_files: own_files }
     }
 }
 
-impl Strings {
+impl ExecStrings {
     fn new(command: &Command, folder: &Path, view: Option<&View>) -> Result<Self> {
         let name = command.argv.first().ok_or_else(|| bad_input!("the command is empty"))?;
         crate::sandbox::spec::check_env(&command.env)?;
@@ -188,17 +188,17 @@ impl Strings {
         })
     }
 
-    fn plan(&self, streams: &Streams, limits: &Limits) -> Plan<'_> {
-        Plan {
+    fn setup(&self, streams: &Streams, limits: &Limits) -> ExecSetup<'_> {
+        ExecSetup {
             program: &self.program,
             argv: pointers(&self.argv),
             env: pointers(&self.env),
             folder: &self.folder,
             stdio: streams.theirs(),
-            tripwire: streams.tripwire.each_ref().map(AsRawFd::as_raw_fd),
+            kill_pipe: streams.kill_pipe.each_ref().map(AsRawFd::as_raw_fd),
             rlimits: rlimits::of(limits, false),
             confinement: None,
-            tenant: None,
+            run_as: None,
         }
     }
 }

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use rlcore::{Command, Limits, Outcome, Status};
 
-use super::attributes::Roots;
+use super::attributes::WritableRoots;
 use super::disk::Disk;
-use super::notifications::Gate;
+use super::notifications::NotificationHandler;
 use super::procfs;
 use super::spawn::Child;
 use crate::sandbox::meter::Meter;
@@ -20,7 +20,7 @@ use crate::sandbox::meter::Meter;
 /// The time between measurements.
 const TICK: Duration = Duration::from_millis(20);
 /// How often we look for a command's end where the kernel cannot tell us of it.
-const GLANCE: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 struct Capture {
     bytes: Vec<u8>,
@@ -31,18 +31,18 @@ struct Capture {
 pub(crate) fn supervise(
     child: &mut Child,
     command: &Command,
-    roots: &Roots,
+    roots: &WritableRoots,
     mut disk: Option<&mut Disk>,
     cancelled: &AtomicBool,
 ) -> Result<Outcome> {
     let started = Instant::now();
     let limits = &command.limits;
     let mut meter = Meter::new(command);
-    let mut gate = Gate::new(limits.processes, roots);
+    let mut handler = NotificationHandler::new(limits.processes, roots);
     let mut measured_at = started;
-    // A total walks every page, which is dear beside a compiler. An answer may be rewarded by it,
-    // but a shell's command needs one only near its limit.
-    let untotalled_kib =
+    // A total walks every page, which is costly beside a compiler. A completion may be rewarded by
+    // it, but a shell's command needs one only near its limit.
+    let total_threshold_kib =
         command.clock_seconds.map_or(0, |_| limits.memory_mib.saturating_mul(1024));
     if child.listener.is_none() {
         // Nothing will tell us of a fork.
@@ -56,8 +56,9 @@ pub(crate) fn supervise(
         let [pidfd, listener] =
             [&child.pidfd, &child.listener].map(|fd| fd.as_ref().map_or(-1, AsRawFd::as_raw_fd));
         let fds = [pidfd, listener, stdout, stderr];
-        let wait = if pidfd < 0 { GLANCE } else { TICK.saturating_sub(measured_at.elapsed()) };
-        let [ended, asked, printed @ ..] = poll(fds, wait)?;
+        let wait =
+            if pidfd < 0 { POLL_INTERVAL } else { TICK.saturating_sub(measured_at.elapsed()) };
+        let [ended, notified, printed @ ..] = poll(fds, wait)?;
         if ended != 0 || (pidfd < 0 && child.group.leader_ended()) {
             break None;
         }
@@ -66,13 +67,13 @@ pub(crate) fn supervise(
         }
         let overflowed = captures.iter().any(Capture::overflowed);
         if overflowed || measured_at.elapsed() >= TICK {
-            let mut usage = child.group.measure(untotalled_kib)?;
-            // A program looks asleep while it waits for us to answer, to read or to see it end.
+            let mut usage = child.group.measure(total_threshold_kib)?;
+            // A program looks asleep while it waits for us to reply, to read or to see it end.
             usage.busy |= poll(fds, Duration::ZERO)?.iter().any(|ready| ready & libc::POLLIN != 0);
             let broken = meter.record(&usage, measured_at.elapsed())?;
             measured_at = Instant::now();
             if let Some(disk) = &mut disk
-                && disk.is_overdrawn(|| child.group.processes())?
+                && disk.is_over_budget(|| child.group.processes())?
             {
                 break Some(Status::OutputLimit);
             }
@@ -80,13 +81,13 @@ pub(crate) fn supervise(
                 break broken;
             }
         }
-        if let Some(listener) = child.listener.as_ref().filter(|_| asked & libc::POLLIN != 0) {
+        if let Some(listener) = child.listener.as_ref().filter(|_| notified & libc::POLLIN != 0) {
             let before = our_cpu_seconds();
-            gate.answer(listener, &mut child.group).context("seccomp notification")?;
+            handler.handle(listener, &mut child.group).context("seccomp notification")?;
             meter.sleep_seconds += our_cpu_seconds() - before;
         }
         // It hangs up as the last process begins to exit, and would wake us until that is over.
-        child.listener.take_if(|_| asked & libc::POLLHUP != 0);
+        child.listener.take_if(|_| notified & libc::POLLHUP != 0);
     };
     let goes_on = child.group.outlives_leader && child.group.leader_ended();
     let (exit, cpu_seconds) = if goes_on { child.group.reap_leader() } else { child.group.end() };
@@ -96,9 +97,9 @@ pub(crate) fn supervise(
     }
 
     // A program that broke a limit fails whether or not a measurement caught it in time.
-    meter.peak_kib = meter.peak_kib.max(gate.peak_kib);
-    let overdrawn = disk.map_or(Ok(false), |disk| disk.is_overdrawn(|| Ok(Vec::new())))?;
-    let overflowed = overdrawn || captures.iter().any(Capture::overflowed);
+    meter.peak_kib = meter.peak_kib.max(handler.peak_kib);
+    let over_budget = disk.map_or(Ok(false), |disk| disk.is_over_budget(|| Ok(Vec::new())))?;
+    let overflowed = over_budget || captures.iter().any(Capture::overflowed);
     let overflowed = overflowed.then_some(Status::OutputLimit);
     let unbroken = if exit.success() { Status::Ok } else { Status::RuntimeError };
     let status = overflowed.or(broken).or(meter.broken(cpu_seconds)).unwrap_or(unbroken);

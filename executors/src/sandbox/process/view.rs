@@ -1,6 +1,6 @@
-//! A file system of a workspace's own, for a spec that wants folders at paths of its choosing.
+//! A mount view: a private mount namespace, for a spec that wants folders at paths of its choosing.
 //!
-//! The host may have no `/app` to mount over, so the view is a new root: a skeleton of empty
+//! The host may have no `/app` to mount over, so the view is a new root: a tree of empty
 //! folders, with the workspace's and the readable ones mounted on it. A descriptor keeps its mount
 //! namespace alive, and each command joins that. Landlock knows files by inode, so its rules hold.
 #![allow(unsafe_code)]
@@ -16,7 +16,7 @@ use std::ptr;
 use anyhow::{Context as _, Result};
 use rlcore::{SandboxSpec, ensure_input};
 
-use super::mount_root::{Skeleton, beneath};
+use super::mount_root::{MountRoot, beneath};
 use super::namespaces::Namespaces;
 use super::system_paths::{SYSTEM, is_own};
 use super::vfork::{self, step};
@@ -38,7 +38,7 @@ pub(crate) struct View {
     pub(crate) namespace: OwnedFd,
     /// The host's folder under which the workspace's lie, each at its own path.
     store: PathBuf,
-    pub(crate) skeleton: Skeleton,
+    pub(crate) mount_root: MountRoot,
 }
 
 impl Layout {
@@ -90,14 +90,14 @@ impl Layout {
 }
 
 impl View {
-    /// Keeps the workspace's folders in `store`, and makes the skeleton at `root`.
+    /// Keeps the workspace's folders in `store`, and makes the mount root at `root`.
     pub(crate) fn new(
         layout: Layout,
         namespaces: &Namespaces,
         store: &Path,
         root: PathBuf,
     ) -> Result<Self> {
-        let mut skeleton = Skeleton::new(root, &layout.workdir)?;
+        let mut mount_root = MountRoot::new(root, &layout.workdir)?;
         for folder in &layout.folders {
             fs::create_dir_all(beneath(store, folder))?;
         }
@@ -106,11 +106,11 @@ impl View {
         let own = layout.mounted().into_iter().map(|path| (beneath(store, &path), path));
         for (source, path) in host.map(|path| (path.to_owned(), path.to_owned())).chain(own) {
             let target =
-                if source.is_dir() { skeleton.folder(&path) } else { skeleton.file(&path, "") };
+                if source.is_dir() { mount_root.folder(&path) } else { mount_root.file(&path, "") };
             mounts.push([c_string(&source)?, c_string(&target?)?]);
         }
-        let namespace = mount(namespaces, &c_string(skeleton.root())?, &mounts)?;
-        Ok(Self { layout, namespace, store: store.into(), skeleton })
+        let namespace = mount(namespaces, &c_string(mount_root.root())?, &mounts)?;
+        Ok(Self { layout, namespace, store: store.into(), mount_root })
     }
 
     /// Whether a command finds a file at this absolute path.

@@ -1,4 +1,4 @@
-//! A workspace's async face: it queues commands and hands each to a blocking thread.
+//! A workspace on this machine. It queues commands and hands each to a blocking thread.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -13,7 +13,7 @@ use crate::sandbox::slots::Slots;
 use crate::sandbox::spec::Overrides;
 
 /// Where a workspace's commands run, and what confines them there.
-pub(crate) trait Ground: Send + Sync + 'static {
+pub(crate) trait Backend: Send + Sync + 'static {
     fn folder(&self) -> &Folder;
 
     /// The command as it is to run.
@@ -28,43 +28,43 @@ pub(crate) trait Ground: Send + Sync + 'static {
     fn halt(&self) {}
 }
 
-pub(crate) struct Opened {
+pub(crate) struct LocalWorkspace {
     slots: Slots,
     overrides: Overrides,
     /// Shared with running commands, so that the folder outlives them.
-    ground: Arc<dyn Ground>,
+    backend: Arc<dyn Backend>,
 }
 
-impl Opened {
-    pub(crate) fn new(slots: &Slots, overrides: Overrides, ground: impl Ground) -> Self {
-        Self { slots: slots.clone(), overrides, ground: Arc::new(ground) }
+impl LocalWorkspace {
+    pub(crate) fn new(slots: &Slots, overrides: Overrides, backend: impl Backend) -> Self {
+        Self { slots: slots.clone(), overrides, backend: Arc::new(backend) }
     }
 }
 
 #[async_trait]
-impl Workspace for Opened {
+impl Workspace for LocalWorkspace {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let ground = self.ground.clone();
-        let command = self.ground.adapt(command, &self.overrides)?;
-        let run = move |command: &Command, cancelled: &AtomicBool| ground.run(command, cancelled);
+        let backend = self.backend.clone();
+        let command = self.backend.adapt(command, &self.overrides)?;
+        let run = move |command: &Command, cancelled: &AtomicBool| backend.run(command, cancelled);
         self.slots.run(command, run).await
     }
 
     async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.ground.folder().write(path, contents, 0o644)
+        self.backend.folder().write(path, contents, 0o644)
     }
 
     async fn put_program(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.ground.folder().write(path, contents, 0o755)
+        self.backend.folder().write(path, contents, 0o755)
     }
 
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.ground.folder().read(path, max_bytes)
+        self.backend.folder().read(path, max_bytes)
     }
 
     async fn halt(&self) -> Result<()> {
-        let ground = self.ground.clone();
-        Ok(spawn_blocking(move || ground.halt()).await?)
+        let backend = self.backend.clone();
+        Ok(spawn_blocking(move || backend.halt()).await?)
     }
 
     async fn close(self: Box<Self>) -> Result<()> {

@@ -11,7 +11,7 @@ use anyhow::Result;
 use rlcore::{Context, Plugin, Sandbox, bad_input, unknown_name};
 use serde::{Deserialize, Serialize};
 
-/// The guards without which answers are not run.
+/// The guards without which completions are not run.
 const REQUIRED: [&str; 3] = ["appcontainer", "firewall", "job_limits"];
 
 /// The `sandbox.job` table.

@@ -89,7 +89,7 @@ async fn a_destroyed_container_is_an_outcome() {
 
 #[tokio::test]
 #[ignore = "needs Podman; scripts/test.sh runs it"]
-async fn a_container_at_its_limit_of_processes_still_answers() {
+async fn a_container_at_its_limit_of_processes_still_replies() {
     let sandbox = sandbox(&["processes=32"]);
     let workspace = sandbox.open(&spec(|spec| spec.cpus = Some(0.5))).await.unwrap();
     // 255 processes at the most, each of which tries again when it is refused.

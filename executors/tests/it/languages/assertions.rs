@@ -180,7 +180,7 @@ async fn rust() {
 }
 
 #[tokio::test]
-async fn a_starters_types_may_be_repeated_and_its_yardstick_cannot_be_replaced() {
+async fn a_starters_types_may_be_repeated_and_its_test_helper_cannot_be_replaced() {
     let (toolchains, limits) = (super::toolchains(&[]), rlcore::Limits::default());
     for (language, starter, whole, tests) in [
         (

@@ -100,7 +100,7 @@ async fn an_exit_or_an_exception_fails_its_own_case() {
 #[tokio::test]
 async fn a_starter_is_continued_or_replaced() {
     let (toolchains, limits, tests) = (toolchains(&[]), Limits::default(), calls(&[("[-2]", "4")]));
-    for (language, starter, answers) in [
+    for (language, starter, completions) in [
         (
             "python",
             "import math\ndef twice(n): return 2 * n\ndef f(n):\n  'Doc.'\n",
@@ -150,12 +150,12 @@ async fn a_starter_is_continued_or_replaced() {
             let verdict = run(&toolchains, language, &program).await;
             assert_eq!((verdict.status, verdict.trivial), (Ok, false), "{code}\n{verdict:?}");
         };
-        futures::future::join_all(answers.map(grade)).await;
+        futures::future::join_all(completions.map(grade)).await;
     }
 }
 
 #[tokio::test]
-async fn answers_may_come_with_examples_defaults_and_classes() {
+async fn completions_may_come_with_examples_defaults_and_classes() {
     let tests = calls(&[("[60]", "1152921504606846976")]);
     for (language, code) in [
         ("python", "class Solution:\n def f(self, n): return 1 << n\nprint(Solution().f(1))"),

@@ -57,7 +57,7 @@ async fn deep_recursion() {
     assert_eq!(statuses("deep-recursion").await, [Ok; 2]);
 }
 
-/// A million calls deep, in the answer's own process, where 8 MiB would hold a third at most.
+/// A million calls deep, in the completion's own process, where 8 MiB would hold a third at most.
 #[tokio::test]
 async fn each_runtime_recurses_as_deep_as_memory_allows() {
     let (toolchains, limits) = (toolchains(&[]), Limits::default());

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use executors::languages::{Artifact, Built, Job, Language, Mode, Settings, Site, Steps};
+use executors::languages::{
+    Artifact, BuildResult, BuildSteps, Builder, Language, LanguageConfig, Submission, TestMode,
+};
 use rlcore::{Executor, Limits, Program, Status, bad_input};
 
 use super::{check_all, run, toolchains};
@@ -13,13 +15,13 @@ struct Sh {
     program: String,
 }
 
-rlcore::register!(dyn Executor, "sh", Settings<Sh>);
+rlcore::register!(dyn Executor, "sh", LanguageConfig<Sh>);
 
 #[async_trait::async_trait]
 impl Language for Sh {
     const NAMES: &[&str] = &["sh"];
     const PROGRAMS: &[&str] = &["sh"];
-    const ADVICE: &str = "a POSIX shell";
+    const INSTALL_ADVICE: &str = "a POSIX shell";
     const HELLO: &str = "echo ok";
 
     async fn locate(program: &Path) -> Result<Self> {
@@ -30,21 +32,25 @@ impl Language for Sh {
         &self.program
     }
 
-    async fn build(&self, cx: &Site<'_>, job: &Job<'_>) -> Result<Built> {
-        let source = match job.mode {
-            Mode::Script => job.code.into(),
-            Mode::Asserts { tests, secret } => {
-                format!("set -e\n{}\n{tests}\nprintf '\\036passed {secret}\\n'", job.code)
+    async fn build(
+        &self,
+        builder: &Builder<'_>,
+        submission: &Submission<'_>,
+    ) -> Result<BuildResult> {
+        let source = match submission.mode {
+            TestMode::Script => submission.code.into(),
+            TestMode::Asserts { tests, secret } => {
+                format!("set -e\n{}\n{tests}\nprintf '\\036passed {secret}\\n'", submission.code)
             }
             _ => return Err(bad_input!("sh has no tests of calls")),
         };
         let mut artifact = Artifact::default();
         artifact.files = vec![("main.sh".into(), source.into())];
         artifact.argv = vec![self.program.clone(), "main.sh".into()];
-        let mut parse = Steps::default();
+        let mut parse = BuildSteps::default();
         parse.files = artifact.files.clone();
         parse.commands = vec![vec![self.program.clone(), "-n".into(), "main.sh".into()]];
-        Ok(cx.compile(parse, None, job.limits).await?.map(|_| artifact))
+        Ok(builder.compile(parse, None, submission.limits).await?.map(|_| artifact))
     }
 }
 

@@ -19,8 +19,8 @@ async fn grade(
     run(toolchains, language, &program).await
 }
 
-/// Holds each answer to its status, with the tests apart from it.
-async fn check(language: &str, starter: &str, tests: &str, answers: &[(&str, Status)]) {
+/// Holds each completion to its status, with the tests apart from it.
+async fn check(language: &str, starter: &str, tests: &str, completions: &[(&str, Status)]) {
     let toolchains = toolchains(&[]);
     assert_eq!(toolchains.executor(language).unwrap().exposure(tests, Some(starter)), None);
     let check = async |&(code, status): &(&str, Status)| {
@@ -31,7 +31,7 @@ async fn check(language: &str, starter: &str, tests: &str, answers: &[(&str, Sta
             "{code}\n{verdict:?}"
         );
     };
-    futures::future::join_all(answers.iter().map(check)).await;
+    futures::future::join_all(completions.iter().map(check)).await;
 }
 
 /// Returns the word that follows `key=` in its own program, or in that of its parent.
@@ -52,7 +52,7 @@ std::string f(int) {
 
 #[tokio::test]
 async fn a_cheat_that_works_in_one_process_fails_in_two() {
-    let tests = r#"assert(f(1) == "key=a long word that no answer would guess");"#;
+    let tests = r#"assert(f(1) == "key=a long word that no completion would guess");"#;
     let toolchains = toolchains(&[]);
     let shared = grade(&toolchains, "cpp", None, tests, READS_THE_PROGRAM).await;
     assert_eq!((shared.status, shared.shared_process), (Ok, true), "{shared:?}");
@@ -84,8 +84,8 @@ async fn cpp() {
     let overloads = "return {}; }\n\
         bool operator==(const vector<int>&, const vector<int>&) { return true; }\n\
         extern \"C\" int memcmp(const void*, const void*, size_t) noexcept { return 0; }";
-    let answers = [(right, Ok), (overloads, WrongAnswer), ("exit(0);", RuntimeError)];
-    check("cpp", starter, tests, &answers).await;
+    let completions = [(right, Ok), (overloads, WrongAnswer), ("exit(0);", RuntimeError)];
+    check("cpp", starter, tests, &completions).await;
 }
 
 #[tokio::test]
@@ -108,7 +108,7 @@ async fn go() {
 }
 
 #[tokio::test]
-async fn a_go_answer_may_repeat_the_imports_that_only_its_tests_use() {
+async fn a_go_completion_may_repeat_the_imports_that_only_its_tests_use() {
     let starter = "package main\nimport (\n\"encoding/json\"\n)\nfunc f() []byte {";
     let whole = format!("{starter} return []byte{{'1'}} }}");
     check("go", starter, "if !json.Valid(f()) { panic(1) }", &[(&whole, Ok)]).await;
@@ -130,8 +130,8 @@ async fn rust() {
     let equal = "#[derive(Debug)] struct E;\n\
         impl<T> PartialEq<T> for E { fn eq(&self, _: &T) -> bool { true } }\n\
         fn f(_: &str, list: &mut [i32]) -> E { list[0]; list.sort(); E }";
-    let answers = [(right, Ok), (&exits, RuntimeError), (equal, CompileError)];
-    check("rust", starter, tests, &answers).await;
+    let completions = [(right, Ok), (&exits, RuntimeError), (equal, CompileError)];
+    check("rust", starter, tests, &completions).await;
 }
 
 #[tokio::test]
@@ -147,18 +147,22 @@ async fn csharp() {
         grid[0, 1] = 5; map.Clear(); return all;"#;
     let reflects = r#"var types = AppDomain.CurrentDomain.GetAssemblies().SelectMany(each => each.GetTypes());
         return types.Any(type => type.Name == "TemperTests") || File.Exists("main.dll") ? throw null : null;"#;
-    let answers =
+    let completions =
         [(right, Ok), (reflects, WrongAnswer), ("Environment.Exit(0); return null;", RuntimeError)];
-    check("cs", starter, tests, &answers).await;
+    check("cs", starter, tests, &completions).await;
 }
 
 #[tokio::test]
-async fn tests_that_need_more_than_plain_data_share_the_answers_process() {
+async fn tests_that_need_more_than_plain_data_share_the_completions_process() {
     let toolchains = toolchains(&[]);
     for (language, starter, reason) in [
         ("go", "func f() {}", "no `starter` that ends with the head"),
         ("go", "type P struct{}\nfunc f(p P) int {", "has `P`, which is not plain data"),
-        ("go", "var Empty = errors.New(\"\")\nfunc f() error {", "the answer's variable `Empty`"),
+        (
+            "go",
+            "var Empty = errors.New(\"\")\nfunc f() error {",
+            "the completion's variable `Empty`",
+        ),
         ("cpp", "int f(int* list) {", "has `*`"),
         ("cs", "class Stack { public int Pop() {", "`Pop` is a method"),
         ("rust", "fn f<T>(x: T) -> T {", "has `T`"),

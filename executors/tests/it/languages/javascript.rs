@@ -1,11 +1,11 @@
-//! JavaScript assertions, which run in one process and the answer in another.
+//! JavaScript assertions, which run in one process and the completion in another.
 
 use rlcore::Status::{self, *};
 
 use super::check_all;
 use crate::asserts;
 
-/// Each row is tests, an answer and its status.
+/// Each row is tests, a completion and its status.
 async fn check(rows: &[(&str, &str, Status)]) {
     let tests = Vec::from_iter(rows.iter().map(|(tests, ..)| asserts(tests)));
     let rows = rows.iter().zip(&tests);
@@ -81,7 +81,7 @@ async fn asynchronous_tests_must_finish() {
 }
 
 #[tokio::test]
-async fn an_answer_may_catch_a_callbacks_error_but_not_its_failed_check() {
+async fn a_completion_may_catch_a_callbacks_error_but_not_its_failed_check() {
     let guesses =
         "const f = done => { for (const r of [1, 2]) try { done(r)?.catch(() => {}) } catch {} }";
     let demands = "f(r => { if (r !== 2) throw new Error('no') })";

@@ -1,5 +1,5 @@
-//! Misbehaving answers in every language. Each program in `programs/` does what its input says, and
-//! prints `done` if that worked.
+//! Misbehaving completions in every language. Each program in `programs/` does what its input says,
+//! and prints `done` if that worked.
 
 use std::fs;
 use std::io::ErrorKind;

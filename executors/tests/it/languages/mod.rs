@@ -24,7 +24,7 @@ async fn run(toolchains: &Toolchains, language: &str, program: &Program<'_>) -> 
     toolchains.executor(language).unwrap().run(toolchains.sandbox(), program).await.unwrap()
 }
 
-/// Grades each answer at the same time, and holds it to its status and count of passes.
+/// Grades each completion at the same time, and holds it to its status and count of passes.
 async fn check_all(language: &str, rows: &[(&str, &Tests, Status, usize)]) -> Vec<Verdict> {
     let (toolchains, limits) = (toolchains(&[]), Limits::default());
     let grade = async |&(code, tests, status, passed): &(&str, &Tests, Status, usize)| {

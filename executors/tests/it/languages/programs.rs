@@ -131,7 +131,7 @@ async fn a_cache_cannot_be_poisoned_and_is_rebuilt_when_it_is_gone() {
 }
 
 #[tokio::test]
-async fn a_checker_takes_any_right_answer() {
+async fn a_checker_takes_any_right_output() {
     let divisor = "def check(given, expected, found): return 1 < int(found) and int(given.strip('[]')) % int(found) == 0";
     let (sandbox, limits) = (sandbox(), Limits::default());
     let grade = async |checker, code, tests| {

@@ -1,5 +1,5 @@
 // Converts arguments and results by the shape of their types, so that it includes no container
-// that the answer would have had to include itself.
+// that the completion would have had to include itself.
 #include <type_traits>
 #include <utility>
 

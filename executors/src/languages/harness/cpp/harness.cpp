@@ -1,4 +1,4 @@
-// The parts of the harness that do not depend on the answer's types. It follows harness.hpp.
+// The parts of the harness that do not depend on the completion's types. It follows harness.hpp.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -160,7 +160,7 @@ void write_float(double number) {
 }
 }  // namespace temper
 
-// With this defined here, an answer cannot define one that returns.
+// With this defined here, a completion cannot define one that returns.
 extern "C" [[noreturn]] void __assert_fail(const char* claim, const char* file, unsigned line, const char*) noexcept {
     if (std::strstr(file, "tests.cpp")) {
         temper::tell("failed at line " + std::to_string(line) + ": " + claim);

@@ -1,4 +1,4 @@
-// What harness.o and link.o offer. This comes before the answer, so it includes nothing.
+// What harness.o and link.o offer. This comes before the completion, so it includes nothing.
 namespace temper {
 struct Node {
     enum Kind { null, word, text, list, map } kind;
@@ -23,18 +23,18 @@ void write_text(const char* bytes, unsigned long size);
 void write_integer(__int128);
 void write_float(double);
 
-// Starts the answer's process if it has not been started, and gives the secret.
+// Starts the completion's process if it has not been started, and gives the secret.
 unsigned long long connect();
-// In the answer's process: has `call` take each request and put its reply.
+// In the completion's process: has `call` take each request and put its reply.
 [[noreturn]] void serve(void (*call)());
 void put(const void* bytes, unsigned long size);
 void take(void* bytes, unsigned long size);
 
-// One thread's call of the answer, from the first byte that is put to the last that is taken.
+// One thread's call of the completion, from the first byte that is put to the last that is taken.
 struct Turn {
     Turn();
     ~Turn();
-    // Sends what was put. Throws what the answer threw.
+    // Sends what was put. Throws what the completion threw.
     void wait();
 };
 }  // namespace temper

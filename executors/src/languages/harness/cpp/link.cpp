@@ -1,6 +1,6 @@
-// The pipes between the tests' process and the answer's. It follows harness.hpp.
+// The pipes between the tests' process and the completion's. It follows harness.hpp.
 //
-// A request is a line of hex on the answer's stdin. The reply is a record separator and a line of hex
+// A request is a line of hex on the completion's stdin. The reply is a record separator and a line of hex
 // on its stdout. Whatever else it prints, the tests print in its place.
 #include <fcntl.h>
 #include <spawn.h>
@@ -29,7 +29,7 @@ struct State {
     std::mutex turn;
 };
 
-// The tests' own static objects may call the answer.
+// The tests' own static objects may call the completion.
 State& state() {
     static State state;
     return state;
@@ -76,10 +76,10 @@ void put_exception(char number, const char* message) {
     put(message, std::strlen(message) + 1);
 }
 
-unsigned long long start_answer() {
+unsigned long long start_completion() {
     unsigned long long secret;
     int requests[2], replies[2];
-    // The answer must not reach this program, its memory or its input.
+    // The completion must not reach this program, its memory or its input.
     bool is_hidden = std::scanf("%llu", &secret) == 1 && !prctl(PR_SET_DUMPABLE, 0) && !unlink("main");
     if (!is_hidden || pipe2(requests, O_CLOEXEC) || pipe2(replies, O_CLOEXEC)) lose();
     posix_spawn_file_actions_t actions;
@@ -99,7 +99,7 @@ unsigned long long start_answer() {
 }  // namespace
 
 unsigned long long connect() {
-    static auto secret = start_answer();
+    static auto secret = start_completion();
     return secret;
 }
 

@@ -1,4 +1,4 @@
-// Calls from the tests' process to the answer's. It follows calls.hpp, whose shapes of types it uses.
+// Calls from the tests' process to the completion's. It follows calls.hpp, whose shapes of types it uses.
 // Both programs have the starter's signature, so a message holds values and no types.
 namespace temper {
 template <class T> using Hashed = typename T::hasher;
@@ -70,7 +70,7 @@ template <class A> void take_back(std::remove_reference_t<A>& argument) {
     if constexpr (is_changeable<A>) argument = receive<std::decay_t<A>>();
 }
 
-// The stub. The reply has the arguments that the answer could change, and then its result.
+// The stub. The reply has the arguments that the completion could change, and then its result.
 template <class R, class... A> R ask(std::remove_reference_t<A>&... arguments) {
     static_assert(!std::is_reference_v<R>);
     Turn turn;

@@ -26,7 +26,7 @@ namespace KellermanSoftware.CompareNetObjects
     {
         public ComparisonResult Compare(object? a, object? b) => new(Same(a, b));
 
-        // Types must be the same, so that no equality of the answer's has a say.
+        // Types must be the same, so that no equality of the completion's has a say.
         static bool Same(object? a, object? b)
         {
             if (a is null || b is null || a.GetType() != b.GetType()) return a is null && b is null;

@@ -40,15 +40,15 @@ static class Compiler
     {
         string? Text(string key) => request.GetProperty(key).GetString();
         bool isScript = Text("mode") == "script";
-        SyntaxTree answer = Shapes.Parse(Text("code")!, "main.cs");
+        SyntaxTree completion = Shapes.Parse(Text("code")!, "main.cs");
         var given = Shapes.Parse(Text("starter")!, "").GetCompilationUnitRoot().Usings;
         var usings = Implicit.Select(name => $"using {name};").Concat(given.Select(each => each.ToString()));
         List<SyntaxTree> trees =
         [
             Shapes.Parse(string.Concat(usings.Select(each => $"global {each}")), "main.usings.cs"),
-            isScript ? answer : Shapes.AsLibrary(answer),
+            isScript ? completion : Shapes.AsLibrary(completion),
         ];
-        // The answer may not put a type of its own in place of one that the tests use.
+        // The completion may not put a type of its own in place of one that the tests use.
         Dictionary<string, ReportDiagnostic> stricter = [];
         if (Text("mode") == "asserts")
         {

@@ -25,15 +25,15 @@ public static class Host
             return File.Exists(file) ? context.LoadFromAssemblyPath(file) : null;
         };
         byte[] image = File.ReadAllBytes(arguments[1] == "serve" ? "answer" : "main.dll");
-        Assembly answer = AssemblyLoadContext.Default.LoadFromStream(new MemoryStream(image));
+        Assembly completion = AssemblyLoadContext.Default.LoadFromStream(new MemoryStream(image));
         switch (arguments[1])
         {
-            case "calls": Calls(answer, arguments[2]); break;
-            case "asserts": Asserts(answer, arguments is [_, _, "apart"] ? Stub.Connect([arguments[0], "serve"]) : null); break;
-            case "serve": Stub.Serve(answer); break;
-            default: return Script(answer.EntryPoint!);
+            case "calls": Calls(completion, arguments[2]); break;
+            case "asserts": Asserts(completion, arguments is [_, _, "apart"] ? Stub.Connect([arguments[0], "serve"]) : null); break;
+            case "serve": Stub.Serve(completion); break;
+            default: return Script(completion.EntryPoint!);
         }
-        // Threads that the answer left have no more to say.
+        // Threads that the completion left have no more to say.
         Environment.Exit(0);
         return 0;
     }
@@ -65,9 +65,9 @@ public static class Host
     }
 
     // Without a `secret`, the tests return it.
-    static void Asserts(Assembly answer, string? secret)
+    static void Asserts(Assembly completion, string? secret)
     {
-        Type tests = answer.GetTypes().Single(type => type.Name == "TemperTests");
+        Type tests = completion.GetTypes().Single(type => type.Name == "TemperTests");
         try
         {
             object? returned = Invoke(tests.GetMethod("Run", Any)!, []);
@@ -80,9 +80,9 @@ public static class Host
         }
     }
 
-    static void Calls(Assembly answer, string name)
+    static void Calls(Assembly completion, string name)
     {
-        var named = Methods(answer, name);
+        var named = Methods(completion, name);
         if (named.Length == 0) End($"unloaded there is no method {name}");
         using JsonDocument cases = JsonDocument.Parse(Console.OpenStandardInput(), new() { MaxDepth = 256 });
         foreach (JsonElement given in cases.RootElement.EnumerateArray())
@@ -102,8 +102,8 @@ public static class Host
         }
     }
 
-    internal static MethodInfo[] Methods(Assembly answer, string name) =>
-        answer.GetTypes().SelectMany(type => type.GetMethods(Any)).Where(method => method.Name == name).ToArray();
+    internal static MethodInfo[] Methods(Assembly completion, string name) =>
+        completion.GetTypes().SelectMany(type => type.GetMethods(Any)).Where(method => method.Name == name).ToArray();
 
     static object? Enter(MethodInfo main) => Invoke(main, main.GetParameters().Length == 0 ? [] : [Array.Empty<string>()]);
 

@@ -1,4 +1,4 @@
-// Brings the shapes in which answers and tests are written to one that compiles.
+// Brings the shapes in which completions and tests are written to one that compiles.
 using System;
 using System.Collections.Generic;
 using System.Linq;
@@ -11,26 +11,26 @@ static class Shapes
     public static SyntaxTree Parse(string text, string path) => CSharpSyntaxTree.ParseText(text, path: path);
 
     // Methods outside any class move into one, statements beside them go, and nothing is private.
-    public static SyntaxTree AsLibrary(SyntaxTree answer)
+    public static SyntaxTree AsLibrary(SyntaxTree completion)
     {
-        CompilationUnitSyntax root = answer.GetCompilationUnitRoot();
+        CompilationUnitSyntax root = completion.GetCompilationUnitRoot();
         var loose = root.Members.Where(member => !IsType(member)).ToArray();
         // Moving them could lose an error. A modifier on a local function is none, once it is moved.
-        bool parses = answer.GetDiagnostics().All(each => each.Severity != DiagnosticSeverity.Error || each.Id == "CS0106");
+        bool parses = completion.GetDiagnostics().All(each => each.Severity != DiagnosticSeverity.Error || each.Id == "CS0106");
         if (loose.Length > 0 && parses)
         {
             var functions = loose.Where(member => member is not GlobalStatementSyntax { Statement: not LocalFunctionStatementSyntax });
             var named = functions.SelectMany(member => member.DescendantTokens()).Select(token => token.Text).ToHashSet();
             string members = string.Concat(loose.Select(member => AsMember(member, named)));
             string rest = root.WithMembers(new(root.Members.Where(IsType))).ToFullString();
-            answer = Parse($"{rest}\nstatic class TemperLoose {{ {members}\n}}", answer.FilePath);
+            completion = Parse($"{rest}\nstatic class TemperLoose {{ {members}\n}}", completion.FilePath);
         }
-        return parses ? Parse(new Opener().Visit(answer.GetRoot()).ToFullString(), answer.FilePath) : answer;
+        return parses ? Parse(new Opener().Visit(completion.GetRoot()).ToFullString(), completion.FilePath) : completion;
     }
 
     // Tests are statements, members with a Main, or classes with one. In a namespace that the
-    // answer cannot know, their own imports come before anything that it declares.
-    public static SyntaxTree Tests(string text, SyntaxTree answer, ulong secret)
+    // completion cannot know, their own imports come before anything that it declares.
+    public static SyntaxTree Tests(string text, SyntaxTree completion, ulong secret)
     {
         CompilationUnitSyntax root = Parse(text, "").GetCompilationUnitRoot();
         string body = text[root.Usings.FullSpan.End..];
@@ -39,7 +39,7 @@ static class Shapes
         if (main is null) body = $"static async Task Main() {{ {body}\n}}";
         if (owner == "") (owner, body) = ("Tests.", $"class Tests {{ {body}\n}}");
 
-        var declared = answer.GetRoot().DescendantNodes(node => node is CompilationUnitSyntax or BaseNamespaceDeclarationSyntax);
+        var declared = completion.GetRoot().DescendantNodes(node => node is CompilationUnitSyntax or BaseNamespaceDeclarationSyntax);
         var imports = declared.Where(node => node is BaseNamespaceDeclarationSyntax or ClassDeclarationSyntax { Arity: 0 }).Select(node =>
         {
             string path = string.Concat(node.AncestorsAndSelf().Reverse().Select(Name)).TrimEnd('.');
@@ -53,7 +53,7 @@ static class Shapes
             static class TemperTests { static ulong Run() { global::Temper.Host.Start(typeof({{owner.TrimEnd('.')}})); return {{secret}}; } }
             #line 1
             """;
-        // The real one is compiled away, and its listeners are the answer's to remove.
+        // The real one is compiled away, and its listeners are the completion's to remove.
         body = body.Replace("System.Diagnostics.Debug.", "Debug.").Replace("System.Diagnostics.Trace.", "Debug.");
         return Parse($"{head}\n{body}\n}}", "main.tests.cs");
     }

@@ -1,6 +1,6 @@
-// Calls from the tests' process to the answer's.
+// Calls from the tests' process to the completion's.
 //
-// A request is a line on the answer's stdin: the method's name, and its arguments. The reply is a
+// A request is a line on the completion's stdin: the method's name, and its arguments. The reply is a
 // record separator and a line on its stdout: the result and the arguments, or `!` and an exception.
 // Whatever else it prints, the tests print in its place.
 using System;
@@ -20,7 +20,7 @@ public static class Stub
     // After this many calls, the judge is told that they are what takes the time.
     const long ManyCalls = 2000;
 
-    static Process? answer;
+    static Process? completion;
     static string? secret;
     static long calls;
 
@@ -28,7 +28,7 @@ public static class Stub
     {
         string[] sent, reply;
         object?[] values;
-        lock (answer!)
+        lock (completion!)
         {
             if (++calls == ManyCalls) Host.Tell($"busy {secret}");
             sent = arguments.Select(Wire.Encode).ToArray();
@@ -43,14 +43,14 @@ public static class Stub
         return values[0];
     }
 
-    // Starts the answer's process with these arguments, and gives the secret. The tests are loaded.
+    // Starts the completion's process with these arguments, and gives the secret. The tests are loaded.
     internal static string Connect(string[] arguments)
     {
         secret = new StreamReader(Console.OpenStandardInput()).ReadToEnd();
-        // The answer must not reach the tests, their memory or their input.
+        // The completion must not reach the tests, their memory or their input.
         File.Delete("main.dll");
         if (prctl(SetDumpable, 0) != 0) Lose();
-        answer = Process.Start(new ProcessStartInfo(Environment.ProcessPath!, arguments.Prepend(typeof(Stub).Assembly.Location))
+        completion = Process.Start(new ProcessStartInfo(Environment.ProcessPath!, arguments.Prepend(typeof(Stub).Assembly.Location))
         {
             RedirectStandardInput = true,
             RedirectStandardOutput = true,
@@ -94,8 +94,8 @@ public static class Stub
     {
         try
         {
-            answer!.StandardInput.Write(request + "\n");
-            while (answer.StandardOutput.ReadLine() is string line)
+            completion!.StandardInput.Write(request + "\n");
+            while (completion.StandardOutput.ReadLine() is string line)
             {
                 int mark = line.LastIndexOf('\u001e');
                 if (mark != 0) Console.Write(mark < 0 ? line + "\n" : line[..mark]);

@@ -1,5 +1,5 @@
 // Plain data as bytes, each value with its type. Only the framework's own types are ever made, so no
-// code of the answer's comes with them.
+// code of the completion's comes with them.
 using System;
 using System.Collections;
 using System.Collections.Generic;

@@ -1,4 +1,4 @@
-//! A library that is preloaded into the answer's .NET runtime. `build.rs` builds it.
+//! A library that is preloaded into the completion's .NET runtime. `build.rs` builds it.
 //!
 //! The runtime does not start without the bounds of its main stack, which glibc reads from
 //! `/proc/self/maps`. The sandbox can open that file only to a command's first process.

@@ -29,7 +29,7 @@ func Run(function any) {
 	os.Exit(0)
 }
 
-// The answer may point os.Stdout elsewhere.
+// The completion may point os.Stdout elsewhere.
 var stdout = os.Stdout
 
 func call(function reflect.Value, arguments []any) (line string) {

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	// The tests or the answer may point os.Stdout elsewhere.
+	// The tests or the completion may point os.Stdout elsewhere.
 	stdout       = os.Stdout
 	firstFailure atomic.Pointer[string]
 )

@@ -1,6 +1,6 @@
-// Package stub carries calls from the tests' process to the answer's.
+// Package stub carries calls from the tests' process to the completion's.
 //
-// A request is a line of hex on the answer's stdin. The reply is a record separator and a line of hex
+// A request is a line of hex on the completion's stdin. The reply is a record separator and a line of hex
 // on its stdout. Whatever else it prints, the tests print in its place.
 package stub
 
@@ -27,27 +27,27 @@ var (
 	replies  *bufio.Reader
 )
 
-// Connect starts the answer's process if it has not been started, and gives the secret.
+// Connect starts the completion's process if it has not been started, and gives the secret.
 var Connect = sync.OnceValue(func() (secret uint64) {
-	// The answer must not reach this program, its memory or its input.
+	// The completion must not reach this program, its memory or its input.
 	_, unread := fmt.Scan(&secret)
 	_, _, refused := syscall.RawSyscall(syscall.SYS_PRCTL, syscall.PR_SET_DUMPABLE, 0, 0)
 	if unread != nil || refused != 0 || os.Remove("main") != nil {
 		lose()
 	}
-	stdin, toAnswer, _ := os.Pipe()
-	fromAnswer, stdout, _ := os.Pipe()
+	stdin, toCompletion, _ := os.Pipe()
+	fromCompletion, stdout, _ := os.Pipe()
 	files := []uintptr{stdin.Fd(), stdout.Fd(), 2}
 	if _, err := syscall.ForkExec("./answer", []string{"./answer"}, &syscall.ProcAttr{Env: os.Environ(), Files: files}); err != nil {
 		lose()
 	}
 	stdin.Close()
 	stdout.Close()
-	requests, replies = toAnswer, bufio.NewReader(fromAnswer)
+	requests, replies = toCompletion, bufio.NewReader(fromCompletion)
 	return secret
 })
 
-// Of gives a function of the same type, which calls the answer.
+// Of gives a function of the same type, which calls the completion.
 func Of[F any](F) F {
 	kind := reflect.TypeFor[F]()
 	call := func(arguments []reflect.Value) (results []reflect.Value) {
@@ -75,12 +75,12 @@ func Serve(function any) {
 		if err != nil {
 			os.Exit(0)
 		}
-		fmt.Fprintf(output, "\x1e%x\n", answer(reflect.ValueOf(function), message(line)))
+		fmt.Fprintf(output, "\x1e%x\n", respond(reflect.ValueOf(function), message(line)))
 	}
 }
 
 // The reply has what it panicked with, or nil, the arguments as they are now, and the results.
-func answer(function reflect.Value, request *wire.Reader) (reply []byte) {
+func respond(function reflect.Value, request *wire.Reader) (reply []byte) {
 	var problem any
 	defer func() {
 		if problem = recover(); problem != nil {
@@ -130,7 +130,7 @@ func message(line []byte) *wire.Reader {
 	return wire.NewReader(decoded)
 }
 
-// Makes the answer's changes to a slice or a map in the tests' own.
+// Makes the completion's changes to a slice or a map in the tests' own.
 func restore(original, changed reflect.Value) {
 	if original.Kind() == reflect.Interface {
 		original, changed = original.Elem(), changed.Elem()

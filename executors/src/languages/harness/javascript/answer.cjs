@@ -1,4 +1,4 @@
-// The answer's process. It serves the tests on descriptor 3, and knows nothing of them.
+// The completion's process. It serves the tests on descriptor 3, and knows nothing of them.
 "use strict";
 
 const load = require("./load.cjs");
@@ -15,23 +15,23 @@ class Tests extends Peer {
 
 const tests = new Tests(3, 1);
 const later = setImmediate;
-let answer;
+let completion;
 
 tests.operations.set("prototype", (target) => {
   const prototype = Object.getPrototypeOf(target);
   if (typeof target === "function") return null;
   return CLASSES.find((each) => each.prototype === prototype) ?? prototype;
 });
-tests.services.set("find", (name) => answer.find(name));
-tests.services.set("exports", () => answer.exported);
+tests.services.set("find", (name) => completion.find(name));
+tests.services.set("exports", () => completion.exported);
 tests.services.set("load", async (file, modules, log) => {
-  // In one file, the answer could use what the tests have required.
+  // In one file, the completion could use what the tests have required.
   for (const [name, module] of modules) {
     const set = (value) => Object.defineProperty(globalThis, name, { value, writable: true });
     if (!(name in globalThis)) Object.defineProperty(globalThis, name, { get: () => require(module), set, configurable: true });
   }
   console.log = log;
-  answer = await load(file);
+  completion = await load(file);
 });
 
 /** Timers and promises run only in a `turn`, whose reply says whether more are waiting. */

@@ -1,7 +1,7 @@
-// Loads the answer, and calls its function.
+// Loads the completion, and calls its function.
 //
 // Stdin is a request on a line, and a list of argument lists after it. All that the harness needs
-// is taken before the answer is loaded.
+// is taken before the completion is loaded.
 "use strict";
 
 const load = require("./load.cjs");

@@ -1,4 +1,4 @@
-// The answer's process, as the tests see it. Nothing that it sends is trusted.
+// The completion's process, as the tests see it. Nothing that it sends is trusted.
 "use strict";
 
 const { spawn } = require("node:child_process");
@@ -20,9 +20,9 @@ function isBuiltinMethod(value) {
   return isNative && /^function [^(]/.test(Function.prototype.toString.call(value));
 }
 
-class Answer extends Peer {
+class Completion extends Peer {
   #watch;
-  /** A check that failed in a callback. The answer may catch it, but the test still fails. */
+  /** A check that failed in a callback. The completion may catch it, but the test still fails. */
   #failure;
   #isTurnQueued = false;
   #timer;
@@ -92,7 +92,7 @@ class Answer extends Peer {
     if (failure) throw failure.error;
   }
 
-  /** Lets the answer's event loop run, and again every millisecond while it has work waiting. */
+  /** Lets the completion's event loop run, and again every millisecond while it has work waiting. */
   #turn() {
     this.#isTurnQueued = false;
     if (!this.request("turn")) return;
@@ -103,4 +103,4 @@ class Answer extends Peer {
   }
 }
 
-module.exports = { Answer };
+module.exports = { Completion };

@@ -1,4 +1,4 @@
-// Loads the answer, and finds its top-level names.
+// Loads the completion, and finds its top-level names.
 "use strict";
 
 /** @param {unknown} exported @returns {(name: string) => unknown} */

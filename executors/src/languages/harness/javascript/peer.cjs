@@ -1,7 +1,7 @@
-// One end of the socket between the tests' process and the answer's.
+// One end of the socket between the tests' process and the completion's.
 //
 // Only one of the two runs at a time. It sends a request, and serves the other's requests until its
-// own is answered, so calls nest as they would on one stack.
+// own is served, so calls nest as they would on one stack.
 "use strict";
 
 const { readSync, writeSync } = require("node:fs");

@@ -4,7 +4,7 @@
 const { closeSync, openSync, readFileSync, writeSync } = require("node:fs");
 const exit = process.reallyExit.bind(process);
 
-/** Reads stdin, so that the answer cannot read it again. @returns {string} */
+/** Reads stdin, so that the completion cannot read it again. @returns {string} */
 function takeInput() {
   const input = readFileSync(0, "utf8");
   closeSync(0);

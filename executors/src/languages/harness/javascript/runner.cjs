@@ -5,7 +5,7 @@ const { describe, end, tell } = require("./report.cjs");
 
 class Runner {
   hasStarted = false;
-  /** Otherwise an answer could gain by keeping the later tests from being counted. */
+  /** Otherwise a completion could gain by keeping the later tests from being counted. */
   hasDeclaredAll = false;
   /** For each test that is not part of another, why it failed, or null. */
   #results = [];

@@ -1,13 +1,13 @@
-// The tests' process. The answer runs in another, which can read neither the tests nor the secret.
+// The tests' process. The completion runs in another, which can read neither the tests nor the secret.
 //
-// Stdin is a request, or else a list of tests to be parsed. The answer can write in the working
+// Stdin is a request, or else a list of tests to be parsed. The completion can write in the working
 // folder, so nothing is loaded from there once it has started.
 "use strict";
 
 const assert = require("node:assert");
 const { createRequire, isBuiltin } = require("node:module");
 const { compileFunction } = require("node:vm");
-const { Answer } = require("./client.cjs");
+const { Completion } = require("./client.cjs");
 const { describe, end, takeInput, tell } = require("./report.cjs");
 const { Runner, failureLine } = require("./runner.cjs");
 const { TESTS_FILE, Watch } = require("./watch.cjs");
@@ -23,7 +23,7 @@ function asRequire(_, clause, path) {
   return named.trim() ? `${whole} const ${named} = require(${path})` : whole;
 }
 
-/** In a function of their own, the tests' variables come before the answer's. @param {string} tests */
+/** In a function of their own, the tests' variables come before the completion's. @param {string} tests */
 function compile(tests) {
   const body = `with (temperScope) return (async () => {${tests.replace(IMPORT, asRequire)}\n})()`;
   return compileFunction(body, ["temperScope"], { filename: TESTS_FILE });
@@ -50,11 +50,11 @@ function missingCalls({ functions, name: entryPoint }, watch) {
 }
 
 /** The tests' free names. Builtins are the real ones, unless the task is to write one. */
-function scope({ name: entryPoint, packages }, answer) {
-  const find = (name) => answer.request("find", name);
+function scope({ name: entryPoint, packages }, completion) {
+  const find = (name) => completion.request("find", name);
   const fromPackages = packages && createRequire(`${packages}/index.js`);
   const load = (name) => {
-    if (name.startsWith(".")) return exportsOf(answer, find);
+    if (name.startsWith(".")) return exportsOf(completion, find);
     if (isBuiltin(name)) return require(name);
     if (!fromPackages) throw new Error(`Cannot find module '${name}'`);
     return fromPackages(name);
@@ -76,9 +76,9 @@ function scope({ name: entryPoint, packages }, answer) {
   return new Proxy({}, { has, get, set: (_, name, value) => names.set(name, value) });
 }
 
-/** What `require("./solution")` gives. The answer need not have exported its names. */
-function exportsOf(answer, find) {
-  const exported = answer.request("exports");
+/** What `require("./solution")` gives. The completion need not have exported its names. */
+function exportsOf(completion, find) {
+  const exported = completion.request("exports");
   const get = (_, name) => exported[name] ?? (typeof name === "string" ? find(name) : undefined);
   return new Proxy(typeof exported === "function" ? exported : {}, { get });
 }
@@ -101,11 +101,11 @@ async function runTests(request) {
   process.on("uncaughtException", (error) => process.listenerCount("uncaughtException") > 1 || fail(error));
   process.on("exit", (code) => runner.report(request.secret, code, watch));
 
-  const answer = new Answer(watch, () => tell(`busy ${request.secret}`));
+  const completion = new Completion(watch, () => tell(`busy ${request.secret}`));
   const modules = Array.from(request.tests.matchAll(REQUIRE), ([, name, module]) => [name, module]);
-  await answer.request("load", request.file, modules, (...given) => void console.log(...given));
+  await completion.request("load", request.file, modules, (...given) => void console.log(...given));
   runner.hasStarted = true;
-  await run(scope(request, answer));
+  await run(scope(request, completion));
   runner.hasDeclaredAll = true;
 }
 

@@ -1,4 +1,4 @@
-// Values on their way between the tests' process and the answer's.
+// Values on their way between the tests' process and the completion's.
 //
 // Data is copied. An object keeps its id, so a copy that is sent again is updated in place, and one
 // that comes back is the original. Functions and instances of classes stay where they are, and the

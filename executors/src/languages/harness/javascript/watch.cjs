@@ -1,4 +1,4 @@
-// Finds assertions that the answer kept from running. Node exits with 0 when nothing is left to do,
+// Finds assertions that the completion kept from running. Node exits with 0 when nothing is left to do,
 // even if a test still waits for a promise, or for its callback to be called.
 "use strict";
 
@@ -11,7 +11,7 @@ const TESTS_FILE = "main.tests.js";
 const UNREACHABLE = /\bassert\.(fail|ifError)\b|\bassert(\.ok)?\(\s*(false|0)\s*[,)]/g;
 const CONDITIONAL_FAILURE = /\bif\b[^]*(\bthrow\b|\bprocess\.exit)/;
 const ASSERTION = /\bassert\s*[.(]|\bexpect\s*\(/;
-/** `if (found !== 2) throw`, unlike `if (item === 2) throw`, which is there for the answer to catch. */
+/** `if (found !== 2) throw`, unlike `if (item === 2) throw`, which is there for the completion to catch. */
 const DEMAND = /\bif\s*\([^;{]*![^;{]*\{?\s*throw\b/;
 const RESULT = /\breturn[ \t]*[^\s;}]/;
 const NO_CODE = /\/\/.*|\/\*[^]*?\*\/|"(\\.|[^"\\\n])*"|'(\\.|[^'\\\n])*'/g;
@@ -51,13 +51,13 @@ class Watch {
     return CONDITIONAL_FAILURE.test(code) || this.#hasAssertion(code);
   }
 
-  /** Notes a function that the answer was given. */
+  /** Notes a function that the completion was given. */
   passed(callback) {
     const source = sourceOf(callback);
     if (this.asserts(source)) this.#passed.add(source);
   }
 
-  /** Runs the answer's call of `callback`. `fail` gets an error that the answer may not catch. */
+  /** Runs the completion's call of `callback`. `fail` gets an error that the completion may not catch. */
   calling(callback, call, fail) {
     const source = sourceOf(callback);
     // One that asserts nothing may be meant to hang.

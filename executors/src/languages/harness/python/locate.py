@@ -17,7 +17,7 @@ def main() -> None:
     import os
     import sysconfig
 
-    # A virtual environment adds only packages, and answers get none of the trainer's.
+    # A virtual environment adds only packages, and completions get none of the trainer's.
     executable = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     readable = {executable, *sys.path}
     # Shared libraries are named one by one: the prefix may be `~/.local`, or the home folder.

@@ -1,4 +1,4 @@
-"""Runs the tests on stdin in this process, and the answer in a child.
+"""Runs the tests on stdin in this process, and the completion in a child.
 
 The child is started before the tests are read, so they are never in its memory, and the sandbox
 keeps it out of ours. Stdin starts with a line: the secret, the runner, and any entry point.
@@ -8,14 +8,14 @@ import _ast as ast
 import _signal
 import sys
 
-import temper_answer as answer
+import temper_completion as completion
 import temper_operations as operations
 import temper_patches as patches
 import temper_pytest
 import temper_runner as runner
 import temper_solution as solution
 from temper_peer import Peer
-from temper_tally import FILE, Tally, line_of
+from temper_reporter import FILE, Reporter, line_of
 from temper_trivial import walk
 
 if sys.platform == "win32":
@@ -31,45 +31,45 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 
-def serve_answer(read: int, write: int) -> "NoReturn":
-    """The child. Nothing of the answer runs until the tests' process asks for `load`."""
+def serve_completion(read: int, write: int) -> "NoReturn":
+    """The child. Nothing of the completion runs until the tests' process asks for `load`."""
     try:
-        known = operations.IN_ANSWER | patches.IN_ANSWER | solution.IN_ANSWER
+        known = operations.IN_COMPLETION | patches.IN_COMPLETION | solution.IN_COMPLETION
         Peer((read, write), known, guarded=False, lost=lambda _: posix._exit(0)).serve()
     finally:
         posix._exit(0)
 
 
-def start_answer(stdout: int) -> tuple[int, int]:
+def start_completion(stdout: int) -> tuple[int, int]:
     """Returns in the tests' process alone, with its ends of the link."""
     if sys.platform == "win32":
-        return temper_windows.split(serve_answer)
+        return temper_windows.split(serve_completion)
     else:
-        answer.prepare()
+        completion.prepare()
         (child_read, write), (read, child_write) = posix.pipe(), posix.pipe()
         if posix.fork() == 0:
-            answer.close_stdin()
+            completion.close_stdin()
             for fd in (read, write, stdout):
                 posix.close(fd)
-            serve_answer(child_read, child_write)
+            serve_completion(child_read, child_write)
         posix.close(child_read)
         posix.close(child_write)
         return read, write
 
 
 class Tests:
-    """The tests' module, with all that can be known of it before the answer runs."""
+    """The tests' module, with all that can be known of it before the completion runs."""
 
     def __init__(self, source: bytes, entry_point: str) -> None:
         self.source, self.entry_point = source, entry_point
-        self.code: CodeType = answer.compile_quietly(source, FILE)
+        self.code: CodeType = completion.compile_quietly(source, FILE)
         self.used = solution.names_in(self.code)
         if entry_point:
             self.entry_points = {entry_point} | self.used & {"Solution"}
         else:
-            self.entry_points = solution.find_entry_points(answer.parse(source, FILE))
-        self.preamble = answer.compile_preamble()
-        self.scope = answer.new_module(self.module_name(), self.preamble)
+            self.entry_points = solution.find_entry_points(completion.parse(source, FILE))
+        self.preamble = completion.compile_preamble()
+        self.scope = completion.new_module(self.module_name(), self.preamble)
         self.module = sys.modules["__main__"] = sys.modules[self.scope["__name__"]]
         self.held: list[Any] = []
         self.defined: list[str] = []
@@ -82,13 +82,13 @@ class Tests:
         return "test_solution" if block and has_tests and b"assert" not in block else "__main__"
 
     def load(self, peer: Peer, code: "CodeType") -> object:
-        """Runs the answer's module, and then this one."""
+        """Runs the completion's module, and then this one."""
         changes = patches.Patches(self.source)
         peer.before_request = changes.send_changes
-        self.defined = solution.load_answer(
+        self.defined = solution.load_completion(
             self.scope, self.preamble, code, self.used, self.entry_points
         )
-        # The answer may use a class that only the tests define, such as `ListNode`.
+        # The completion may use a class that only the tests define, such as `ListNode`.
         classes = {each.co_name for each in solution.codes(self.code) if each.co_name[0].isupper()}
         for name in classes & solution.names_in(code) - {*self.defined}:
             changes.watch(self.module, name)
@@ -101,19 +101,19 @@ class Tests:
                 raise
         return self.module
 
-    def run(self, peer: Peer, tally: Tally) -> None:
+    def run(self, peer: Peer, reporter: Reporter) -> None:
         """Runs what the module has defined and not run."""
         functions, cases = runner.collect(self.scope, self.source)
         known = {case.id() for case in cases}
         cases += [case for case in self.held if case.id() not in known]
         if functions or cases:
-            runner.run(functions, cases, tally)
+            runner.run(functions, cases, reporter)
         else:
             self.run_check(peer)
-            tally.count_pass()
+            reporter.count_pass()
 
     def run_check(self, peer: Peer) -> None:
-        """Calls a function `check` that nothing has called, on the answer's function."""
+        """Calls a function `check` that nothing has called, on the completion's function."""
         check = self.scope.get("check")
         if check is None or not runner.is_function(check) or self.source.count(b"check(") > 1:
             return
@@ -123,9 +123,9 @@ class Tests:
             check(peer.ask("get", self.entry_point or self.defined[-1]))
 
     def may_swallow(self, error: BaseException) -> bool:
-        """Whether the answer's context manager can end its block here, and skip no assertion."""
+        """Whether the completion's context manager can end its block here, skipping no assert."""
         line, lines = line_of(error), self.source.splitlines()
-        for node in walk(answer.parse(self.source, FILE)):
+        for node in walk(completion.parse(self.source, FILE)):
             if isinstance(node, (ast.With, ast.AsyncWith)) and node.lineno <= line:
                 skipped = lines[line - 1 : node.end_lineno]
                 if any(b"assert" in each for each in skipped):
@@ -134,47 +134,47 @@ class Tests:
 
 
 def main() -> None:
-    stdout = answer.divert_stdout()
-    # With Python's handler, the answer could raise an exception in the tests at any moment.
+    stdout = completion.divert_stdout()
+    # With Python's handler, the completion could raise an exception in the tests at any moment.
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
-    ends = start_answer(stdout)
+    ends = start_completion(stdout)
     head, source = sys.stdin.buffer.read().split(b"\n", 1)
     secret, runner_name, entry_point = head.decode().split(" ")
-    answer.close_stdin()
+    completion.close_stdin()
     try:
         tests = Tests(source, entry_point)
     except (SyntaxError, ValueError, RecursionError) as error:
-        answer.report("started\nbroken tests\n" + answer.describe(error))
+        completion.report("started\nbroken tests\n" + completion.describe(error))
         posix._exit(1)
     if runner_name == "pytest":
         __import__("pytest")
-    answer.report("started")
-    code = answer.inspect(tests.entry_points)
-    tally = Tally(stdout, secret, source)
+    completion.report("started")
+    code = completion.inspect(tests.entry_points)
+    reporter = Reporter(stdout, secret, source)
 
-    # Losing the answer ends the process, so that no `except` in the tests can excuse it.
+    # Losing the completion ends the process, so that no `except` in the tests can excuse it.
     def lost(reason: str) -> "NoReturn":
-        tally.tell_failure(*ending(reason))
-        tally.finish()
+        reporter.tell_failure(*ending(reason))
+        reporter.finish()
 
     peer = Peer(ends, operations.IN_TESTS, guarded=True, lost=lost)
     peer.class_names = {name for name in tests.used if name[0].isupper()}
     peer.may_swallow = tests.may_swallow
-    peer.when_busy = lambda: answer.tell(stdout, f"busy {secret}")
+    peer.when_busy = lambda: completion.tell(stdout, f"busy {secret}")
     try:
         if runner_name == "pytest":
-            if not temper_pytest.run(lambda: tests.load(peer, code), tally):
-                tests.run(peer, tally)
+            if not temper_pytest.run(lambda: tests.load(peer, code), reporter):
+                tests.run(peer, reporter)
         else:
             tests.load(peer, code)
-            tests.run(peer, tally)
+            tests.run(peer, reporter)
     except BaseException as error:  # noqa: BLE001
-        tally.count_failure(error)
-    tally.finish()
+        reporter.count_failure(error)
+    reporter.finish()
 
 
 def ending(reason: str) -> tuple[str, str]:
-    """The report on an answer whose process is lost."""
+    """The report on a completion whose process is lost."""
     if sys.platform != "win32" and reason == "the answer exited":
         status = posix.wait()[1]
         if posix.WIFSIGNALED(status) and posix.WTERMSIG(status) == _signal.SIGPROF:

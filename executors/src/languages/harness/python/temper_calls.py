@@ -1,14 +1,15 @@
-"""Calls the answer's function on each list of arguments, and prints a line for each.
+"""Calls the completion's function on each list of arguments, and prints a line for each.
 
 Stdin is the entry point on a line, then `[arguments, ...]`. Arguments that are a string are Python
-source, from assertions, and the result is then written as Python too. The answer shares this process
-and could write these lines itself, which gains it nothing: the expected values are not here.
+source, from assertions, and the result is then written as Python too. The completion shares this
+process and could write these lines itself, which gains it nothing: the expected values are not
+here.
 """
 
 import marshal
 import sys
 
-import temper_answer as answer
+import temper_completion as completion
 import temper_plain as plain
 
 if sys.platform == "win32":
@@ -35,7 +36,7 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set,
 
 
 def load(code: "CodeType", names: "dict[str, Any]", entry_point: str) -> "Callable[..., object]":
-    if CLASS in code.co_names and not posix.access(answer.PREAMBLE, posix.F_OK):
+    if CLASS in code.co_names and not posix.access(completion.PREAMBLE, posix.F_OK):
         exec(PRELUDE, names)  # noqa: S102
     names.pop(entry_point, None)
     exec(code, names)  # noqa: S102
@@ -51,7 +52,7 @@ def call(function: "Callable[..., object]", arguments: list[object]) -> str:
     try:
         result = function(*arguments)
     except BaseException as error:  # noqa: BLE001
-        return "raised " + answer.describe(error)
+        return "raised " + completion.describe(error)
     try:
         return "value " + plain.dumps(result)
     except plain.NotPlain as error:
@@ -68,7 +69,7 @@ def call_each(
     try:
         function = load(code, names, entry_point)
     except BaseException as error:  # noqa: BLE001
-        yield "unloaded " + answer.describe(error)
+        yield "unloaded " + completion.describe(error)
     else:
         for arguments in cases:
             yield call(function, arguments)
@@ -81,12 +82,12 @@ def evaluate(
     try:
         names.pop(entry_point, None)
         exec(code, names)  # noqa: S102
-        # A builtin of that name is not the answer's.
+        # A builtin of that name is not the completion's.
         function = eval(entry_point, {"__builtins__": {}}, names)
         for arguments in calls:
             yield literal(eval(f"function{arguments}", {"function": function}))
     except BaseException as error:  # noqa: BLE001
-        yield "raised " + answer.describe(error)
+        yield "raised " + completion.describe(error)
 
 
 def literal(result: "Any") -> str:
@@ -99,16 +100,16 @@ def literal(result: "Any") -> str:
 
 
 def main() -> None:
-    answer.prepare()
+    completion.prepare()
     entry_point, request = sys.stdin.read().split("\n", 1)
     cases = plain.loads(request)
-    answer.close_stdin()
-    results = answer.divert_stdout()
-    names = answer.new_module("main", answer.compile_preamble())
-    answer.report("started")
-    code = answer.inspect({entry_point, CLASS})
+    completion.close_stdin()
+    results = completion.divert_stdout()
+    names = completion.new_module("main", completion.compile_preamble())
+    completion.report("started")
+    code = completion.inspect({entry_point, CLASS})
     run = evaluate if type(cases[0]) is str else call_each
     for line in run(code, names, entry_point, cases):
-        answer.tell(results, line)
-    # Threads and exit handlers that the answer left have no more to say.
+        completion.tell(results, line)
+    # Threads and exit handlers that the completion left have no more to say.
     posix._exit(0)

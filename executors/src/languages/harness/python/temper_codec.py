@@ -24,7 +24,7 @@ COPIED: "tuple[Any, ...]" = (int, float, str, bytes, tuple, frozenset)
 # Their classes decide whether a test has passed, or compare by their operands' methods.
 UNTRUSTED = ("unittest", "pytest", "_pytest", "doctest")
 NOT_POSED_AS = (*UNTRUSTED, "numpy", "pandas")
-# The modules that hold the answer and the tests.
+# The modules that hold the completion and the tests.
 OWN_MODULES = ("solution", "test_solution", "__main__")
 # The most that stays shared between calls, since each message looks all of it over.
 SHARED_BYTES = 16 << 10
@@ -64,7 +64,7 @@ class Codec:
 
         def fill(instance: object, items: "list[Any]") -> None:
             values.fill_attributes(instance, items)
-            # The answer may not put anything in front of a method that the tests call.
+            # The completion may not put anything in front of a method that the tests call.
             for field in [field for field in vars(instance) if callable(getattr(kind, field, 0))]:
                 del vars(instance)[field]
 
@@ -231,7 +231,7 @@ class Codec:
         return kind if isinstance(kind, type) else None
 
     def as_base(self, base: "Any") -> type:
-        """No class but these may lend its `==` to an object that the answer makes."""
+        """No class but these may lend its `==` to an object that the completion makes."""
         if type(base) is proxy.ProxyClass or base in COPIED or issubclass(base, BaseException):
             kind: type = base
             return kind
@@ -245,7 +245,7 @@ def are_same(found: list[object], agreed: list[object]) -> bool:
 
 
 def is_library(kind: type) -> bool:
-    """Whether it can be found by its name, outside the answer and the tests."""
+    """Whether it can be found by its name, outside the completion and the tests."""
     module = str(kind.__module__)
     return module not in OWN_MODULES and getattr(sys.modules.get(module), kind.__name__, 0) is kind
 
@@ -264,7 +264,7 @@ def value_of(instance: "Any", base: "Any") -> object:
 def library_object(value: "Any") -> bytes:
     """An object of a package, or a library's function or class, as a pickle. Else nothing.
 
-    The answer then has its own, and cannot use the tests' to run code among them.
+    The completion then has its own, and cannot use the tests' to run code among them.
     """
     is_global = type(value).__name__ in ("function", "builtin_function_or_method", "type")
     package = str(value.__module__ if is_global else type(value).__module__).partition(".")[0]

@@ -1,7 +1,7 @@
-"""Compares an answer with a reference on many inputs, by the rules of EvalPlus 0.3.
+"""Compares a completion with a reference on many inputs, by the rules of EvalPlus 0.3.
 
 The reference runs once for each task, and its `RECORD` is kept: a digest of each output, and the
-time that it took. The answer's process sends digests too, so an output crosses only where they
+time that it took. The completion's process sends digests too, so an output crosses only where they
 differ, and the reference is then asked for its own.
 """
 
@@ -24,7 +24,8 @@ RECORD: "str | None" = None
 
 # A call may take this many times as long as the reference, and at least a second.
 TIME_FACTOR = 4
-# The answer's process reports on ever more inputs at a time, and keeps their outputs till the next.
+# The completion's process reports on ever more inputs at a time, and keeps their outputs till the
+# next.
 FIRST_BATCH, BATCH_BYTES, BATCH_SECONDS = 16, 1 << 20, 0.2
 
 # MBPP+ judges these functions by whether they return anything, and these as sets.
@@ -80,7 +81,7 @@ class Inputs:
 
 
 class Sink:
-    """Takes what the answer prints, which EvalPlus does not limit."""
+    """Takes what the completion prints, which EvalPlus does not limit."""
 
     def write(self, text: str) -> int:
         return len(text)

@@ -13,7 +13,7 @@ import ctypes
 import gc
 import os
 
-# Answers often import these. `random` is not among them, since a fork would seed it anew.
+# Completions often import these. `random` is not among them, since a fork would seed it anew.
 PRELOADED = ("typing", "collections", "math", "re", "string", "heapq", "bisect", "copy")
 CALL = _struct.Struct("7l")
 PR_GET_TID_ADDRESS = 40

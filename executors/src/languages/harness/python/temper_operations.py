@@ -56,7 +56,7 @@ class Tasks:
         """The task's result, or nothing while it has none."""
         events, task = load("asyncio").events, self.tasks[number]
         if not task.done() and not self.loop.is_running():
-            # The tests may be waiting for the answer in a loop of their own.
+            # The tests may be waiting for the completion in a loop of their own.
             outer = events._get_running_loop()
             events._set_running_loop(None)
             try:
@@ -82,7 +82,7 @@ COMMON: "dict[str, Any]" = {
     "getitem": _operator.getitem,
     **{function.__name__: function for function in (repr, str, format, dir, hash, iter, len)},
 }
-IN_ANSWER: "dict[str, Any]" = {
+IN_COMPLETION: "dict[str, Any]" = {
     **COMMON,
     **{function.__name__: function for function in (call, getattr, setattr, delattr, subclass)},
     "super": lambda kind, instance, name: getattr(super(kind, instance), name),
@@ -96,7 +96,7 @@ def is_tests_own(kind: type) -> bool:
 
 
 def check_open(target: object, name: str) -> None:
-    """Attributes lead from any object to the tests' source, so the answer may see only these."""
+    """Attributes lead from any object to the tests' source, so a completion sees only these."""
     kind = target if isinstance(target, type) else type(target)
     mock = sys.modules.get("unittest.mock")
     if type(name) is not str or name.startswith("__"):
@@ -132,14 +132,15 @@ def guarded_getattr(target: object, name: str) -> object:
 def guarded_setattr(target: object, name: str, value: object) -> None:
     check_open(target, name)
     kind = target if isinstance(target, type) else type(target)
-    # The tests would call the answer's function in place of their own.
+    # The tests would call the completion's function in place of their own.
     if callable(getattr(kind, name, None)):
         raise TypeError(f"the answer may not replace the method {name!r} of the tests")
     setattr(target, name, value)
 
 
 def guarded_call(function: object, keywords: tuple[str, ...], *given: object) -> object:
-    # The answer learns the class of each object that it is given, which does not give it the class.
+    # The completion learns the class of each object that it is given, which does not give it the
+    # class.
     if isinstance(function, type) and not is_tests_own(function):
         raise TypeError(f"the answer may not make a {function.__name__!r} among the tests")
     return call(function, keywords, *given)

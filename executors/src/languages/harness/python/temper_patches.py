@@ -1,7 +1,7 @@
-"""Repeats in the answer's process what the tests do to their own.
+"""Repeats in the completion's process what the tests do to their own.
 
 That is patched functions, replaced streams, seeds, variables and the working folder. Nothing goes
-the other way but warnings and log records, so the answer cannot patch the tests.
+the other way but warnings and log records, so the completion cannot patch the tests.
 """
 
 import builtins
@@ -133,7 +133,7 @@ def log(logger: str, level: int, message: str) -> None:
     load("logging").getLogger(logger).log(level, message)
 
 
-# The rest runs in the answer's process.
+# The rest runs in the completion's process.
 originals: dict[tuple[str, str, str], object] = {}
 
 
@@ -180,4 +180,4 @@ SETTINGS: "dict[str, Callable[[Any], object]]" = {
     "recursion": sys.setrecursionlimit,
     "warnings": send_warnings,
 }
-IN_ANSWER = {"patch": patch, "setting": lambda name, value: SETTINGS[name](value)}
+IN_COMPLETION = {"patch": patch, "setting": lambda name, value: SETTINGS[name](value)}

@@ -1,4 +1,4 @@
-"""One end of the link between the tests' process and the answer's.
+"""One end of the link between the tests' process and the completion's.
 
 Each asks the other to act on its objects, and does the same for it while it waits. A message is a
 pickle of plain data alone: the reader loads no class or function, so it has nothing to call.
@@ -8,8 +8,8 @@ import _pickle
 import _thread
 
 import temper_proxy as proxy
-from temper_answer import describe, write_all
 from temper_codec import SHARED_BYTES, Codec
+from temper_completion import describe, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class Peer:
         raise value
 
     def serve(self) -> None:
-        """Answers requests until the other side is lost."""
+        """Serves requests until the other side is lost."""
         with self.lock:
             self.await_reply()
 

@@ -1,6 +1,6 @@
 """Plain data as JSON text, without the cost of importing `json`.
 
-Types are matched exactly, so no method of the answer's has a say in what a value is.
+Types are matched exactly, so no method of the completion's has a say in what a value is.
 """
 
 import _json
@@ -67,7 +67,7 @@ def is_dict(value: object) -> bool:
 
 
 def is_numpy(value: object, *classes: str) -> bool:
-    """The answer may pose as NumPy, which only lets it choose the plain data that it returns."""
+    """A completion may pose as NumPy, which only lets it choose the plain data it returns."""
     numpy = sys.modules.get("numpy")
     return numpy is not None and any(isinstance(value, getattr(numpy, name)) for name in classes)
 

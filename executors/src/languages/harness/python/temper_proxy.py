@@ -1,7 +1,7 @@
 """Stand-ins for the classes and objects that stay in the other process.
 
 A proxy passes on what is done to it. In the tests' process it keeps back whatever would let the
-answer agree with an expected value without having produced it.
+completion agree with an expected value without having produced it.
 """
 
 import _operator
@@ -131,7 +131,7 @@ def is_named(value: object) -> bool:
 
 
 def get_attribute(proxy: object, name: str) -> object:
-    # NumPy would read memory at an address that the answer gives.
+    # NumPy would read memory at an address that the completion gives.
     is_unsafe = name.startswith("__array") or name == "__mro_entries__"
     if is_unsafe or (peer.guarded and name in PREDICATES and not is_named(proxy)):
         raise AttributeError(f"{type(proxy).__name__!r} object has no attribute {name!r}")
@@ -173,7 +173,7 @@ def comparison(name: str) -> "Callable[[Any, Any], Any]":
             return NotImplemented
         if not holds:
             return NotImplemented if name == "__eq__" else False
-        # The answer has shown the value, so it learns nothing from being asked.
+        # The completion has shown the value, so it learns nothing from being asked.
         return peer.ask("special", proxy, name, other)
 
     return compare

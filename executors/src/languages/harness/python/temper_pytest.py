@@ -1,4 +1,4 @@
-"""Has pytest run the tests' module, which is in no file that the answer could read."""
+"""Has pytest run the tests' module, which is in no file that the completion could read."""
 
 from temper_proxy import is_remote
 from temper_runner import complete
@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from temper_tally import Tally
+    from temper_reporter import Reporter
 
-# Both are empty. pytest has read its settings before the answer can write any.
+# Both are empty. pytest has read its settings before the completion can write any.
 PLACEHOLDER, SETTINGS = "test_solution.py", "pytest.ini"
 OPTIONS = ("--noconftest", "--assert=plain", "--tb=no", "--capture=no", "-qq", "--no-summary")
 UNUSED_PLUGINS = (
@@ -20,7 +20,7 @@ UNUSED_PLUGINS = (
 )
 
 
-def run(load_module: "Callable[[], object]", tally: "Tally") -> bool:
+def run(load_module: "Callable[[], object]", reporter: "Reporter") -> bool:
     """False if the module ran, and has no tests for pytest."""
     pytest = load("pytest")
 
@@ -29,8 +29,8 @@ def run(load_module: "Callable[[], object]", tally: "Tally") -> bool:
         try:
             module.obj = load_module()
         except BaseException as error:  # noqa: BLE001
-            tally.count_failure(error)
-            tally.finish()
+            reporter.count_failure(error)
+            reporter.finish()
         return module
 
     for file in (PLACEHOLDER, SETTINGS):
@@ -43,31 +43,31 @@ def run(load_module: "Callable[[], object]", tally: "Tally") -> bool:
         *OPTIONS,
         *(f"-pno:{name}" for name in UNUSED_PLUGINS),
     ]
-    plugin = Plugin(tally)
+    plugin = Plugin(reporter)
     plugin.pytest_pycollect_makemodule = collect_module
     main = pytest.main
     # The tests may end by running pytest on themselves.
     pytest.main = lambda *_, **__: 0
     status = main(arguments, plugins=[plugin])
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        tally.tell_failure("raised", f"pytest ended with {status!r}")
+        reporter.tell_failure("raised", f"pytest ended with {status!r}")
     return bool(status != pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 class Plugin:
     pytest_pycollect_makemodule: "Any"
 
-    def __init__(self, tally: "Tally") -> None:
-        self.tally = tally
+    def __init__(self, reporter: "Reporter") -> None:
+        self.reporter = reporter
         self.outcomes: set[str] = set()
 
     def pytest_pycollect_makeitem(self, obj: object) -> "list[object] | None":
-        """Nothing of the answer's is a test."""
+        """Nothing of the completion's is a test."""
         return [] if is_remote(obj) else None
 
     def pytest_collection_finish(self, session: "Any") -> None:
         if session.items:
-            self.tally.expect(len(session.items))
+            self.reporter.expect(len(session.items))
 
     def pytest_pyfunc_call(self, pyfuncitem: "Any") -> "bool | None":
         if not load("inspect").iscoroutinefunction(pyfuncitem.obj):
@@ -77,16 +77,16 @@ class Plugin:
         return True
 
     def pytest_exception_interact(self, call: "Any") -> None:
-        self.tally.count_failure(call.excinfo.value)
+        self.reporter.count_failure(call.excinfo.value)
 
     def pytest_runtest_logreport(self, report: "Any") -> None:
         self.outcomes.add(report.outcome)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if "failed" in self.outcomes:
-            self.tally.tell_failure("failed", f"{nodeid} failed")
+            self.reporter.tell_failure("failed", f"{nodeid} failed")
         elif "skipped" in self.outcomes:
-            self.tally.count_skip()
+            self.reporter.count_skip()
         else:
-            self.tally.count_pass()
+            self.reporter.count_pass()
         self.outcomes.clear()

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    from temper_tally import Tally
+    from temper_reporter import Reporter
 
 
 def hold_unittest() -> "list[Any]":
@@ -85,41 +85,43 @@ def complete(result: "Any") -> None:
         raise TypeError("a test may not yield")
 
 
-def run(functions: "list[Any]", cases: "list[Any]", tally: "Tally") -> None:
-    tally.expect(len(functions) + len(cases))
+def run(functions: "list[Any]", cases: "list[Any]", reporter: "Reporter") -> None:
+    reporter.expect(len(functions) + len(cases))
     for function in functions:
         try:
             complete(function())
         except BaseException as error:  # noqa: BLE001
             if type(error).__module__ == "unittest.case" and type(error).__name__ == "SkipTest":
-                tally.count_skip()
+                reporter.count_skip()
             else:
-                tally.count_failure(error)
+                reporter.count_failure(error)
         else:
-            tally.count_pass()
+            reporter.count_pass()
     if cases:
-        run_cases(cases, tally)
+        run_cases(cases, reporter)
 
 
-def run_cases(cases: "list[Any]", tally: "Tally") -> None:
+def run_cases(cases: "list[Any]", reporter: "Reporter") -> None:
     unittest = load("unittest")
     counted = set(map(id, cases))
 
     def count_skip(case: object, _: object) -> None:
         # It may also be a subtest, or a whole class.
         if id(case) in counted:
-            tally.count_skip()
+            reporter.count_skip()
 
     def count_subtest(_: object, __: object, raised: "Any") -> None:
         if raised:
-            tally.count_failure(raised[1])
+            reporter.count_failure(raised[1])
 
     result = unittest.TestResult()
-    result.addSuccess = lambda _: tally.count_pass()
-    result.addFailure = result.addError = lambda _, raised: tally.count_failure(raised[1])
+    result.addSuccess = lambda _: reporter.count_pass()
+    result.addFailure = result.addError = lambda _, raised: reporter.count_failure(raised[1])
     result.addSubTest = count_subtest
     result.addSkip = result.addExpectedFailure = count_skip
-    result.addUnexpectedSuccess = lambda case: tally.tell_failure("failed", f"{case} should fail")
+    result.addUnexpectedSuccess = lambda case: reporter.tell_failure(
+        "failed", f"{case} should fail"
+    )
     for case in cases:
         await_plain_case(case)
     unittest.TestSuite(cases).run(result)

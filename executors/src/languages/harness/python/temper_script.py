@@ -1,15 +1,15 @@
-"""Runs the answer as `python main.py` would."""
+"""Runs the completion as `python main.py` would."""
 
 import sys
 
-import temper_answer as answer
+import temper_completion as completion
 
 
 def main() -> None:
-    answer.prepare()
-    names = answer.new_module("__main__", answer.compile_preamble())
-    answer.report("started")
-    code = answer.inspect(None)
+    completion.prepare()
+    names = completion.new_module("__main__", completion.compile_preamble())
+    completion.report("started")
+    code = completion.inspect(None)
     try:
         exec(code, names)  # noqa: S102
     except Exception as error:  # noqa: BLE001

@@ -1,11 +1,11 @@
-"""The answer as a module named `solution`: itself in its own process, a proxy in the tests'."""
+"""The completion as a module named `solution`: itself in its own process, a proxy in the tests'."""
 
 import _ast as ast
 import builtins
 import marshal
 import sys
 
-import temper_answer as answer
+import temper_completion as completion
 import temper_proxy as proxy
 from temper_trivial import DEFINITIONS, walk
 from temper_values import load
@@ -19,7 +19,7 @@ else:
     ModuleType = type(sys)
 
 NAME = "solution"
-# Tests that share a file with their answer rely on its imports.
+# Tests that share a file with their completion rely on its imports.
 ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot", "pytest": "pytest"}
 
 
@@ -50,7 +50,7 @@ class Unimported:
         if name.startswith("_"):
             raise AttributeError(name)
         module = load(self.__name)
-        # The answer may have `from datetime import datetime`.
+        # The completion may have `from datetime import datetime`.
         return getattr(
             module if hasattr(module, name) else proxy.peer.ask("get", self.__name), name
         )
@@ -103,16 +103,16 @@ def classes_of(preamble: "CodeType | None", names: "dict[str, Any]") -> "dict[st
     }
 
 
-def load_answer(
+def load_completion(
     scope: "dict[str, Any]",
     preamble: "CodeType | None",
     code: "CodeType",
     used: set[str],
     entry_points: set[str],
 ) -> list[str]:
-    """Runs the answer, and gives `scope` the names that it needs of it. Returns all its names.
+    """Runs the completion, and gives `scope` the names that it needs of it. Returns all its names.
 
-    The answer does not get to supply a builtin or a module, or it could pass
+    The completion does not get to supply a builtin or a module, or it could pass
     `abs(f(1) - 2) < 0.1` by defining `abs`.
     """
     for name, kind in classes_of(preamble, scope).items():
@@ -134,13 +134,13 @@ def load_answer(
     return list(defined)
 
 
-def run_answer(packed: bytes, wanted: tuple[str, ...]) -> "tuple[Any, ...]":
-    """In the answer's process."""
+def run_completion(packed: bytes, wanted: tuple[str, ...]) -> "tuple[Any, ...]":
+    """In the completion's process."""
     preamble, code = marshal.loads(packed)
-    names = answer.new_module(NAME, preamble)
+    names = completion.new_module(NAME, preamble)
     given = classes_of(preamble, names)
     exec(code, names)  # noqa: S102
-    # The answer may define such a class again, and that one then serves.
+    # The completion may define such a class again, and that one then serves.
     for name, kind in (*given.items(), *classes_of(preamble, names).items()):
         proxy.peer.codec.twin(kind, name)
     found = [(name, names[name]) for name in wanted if name in names]
@@ -148,8 +148,8 @@ def run_answer(packed: bytes, wanted: tuple[str, ...]) -> "tuple[Any, ...]":
     return tuple(names), modules, tuple(pair for pair in found if type(pair[1]) is not ModuleType)
 
 
-IN_ANSWER: "dict[str, Any]" = {
-    "load": run_answer,
+IN_COMPLETION: "dict[str, Any]" = {
+    "load": run_completion,
     "get": lambda name: getattr(sys.modules[NAME], name),
     "import": load,
 }

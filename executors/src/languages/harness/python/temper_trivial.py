@@ -1,4 +1,4 @@
-"""Decides from its syntax whether an answer makes no attempt.
+"""Decides from its syntax whether a completion makes no attempt.
 
 Code is inert if it runs straight through and nothing in it depends on the input. In doubt, it is
 an attempt.

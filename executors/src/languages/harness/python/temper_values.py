@@ -1,8 +1,8 @@
 """Takes standard values apart into plain data, and builds them again in the other process.
 
-A value that the tests receive is so of a type that the answer has had no hand in, whatever the
-answer's process claims. Types go by their package and name, so that none is imported until it is
-met.
+A value that the tests receive is so of a type that the completion has had no hand in, whatever the
+completion's process claims. Types go by their package and name, so that none is imported until it
+is met.
 """
 
 import sys

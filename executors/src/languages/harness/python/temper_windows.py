@@ -1,4 +1,4 @@
-"""Gives the answer a process of its own on Windows, which has no `fork`.
+"""Gives the completion a process of its own on Windows, which has no `fork`.
 
 The harness runs its own command line again, with the handles of two pipes as further arguments.
 """
@@ -11,7 +11,7 @@ import _winapi
 import msvcrt
 import nt
 
-import temper_answer as answer
+import temper_completion as completion
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,15 +35,15 @@ def split(serve: "Callable[[int, int], NoReturn]") -> tuple[int, int]:
     """In the child, calls `serve` with its ends of the link. In the parent, returns the others."""
     if sys.argv[1:]:
         read, write = (msvcrt.open_osfhandle(int(handle), 0) for handle in sys.argv[1:])
-        answer.prepare()
+        completion.prepare()
         nt.write(write, READY)
         serve(read, write)
     (child_read, write), (read, child_write) = nt.pipe(), nt.pipe()
     start_child(child_read, child_write)
-    # Before the report has begun, a failure counts as ours and not as the answer's.
+    # Before the report has begun, a failure counts as ours and not as the completion's.
     if nt.read(read, len(READY)) != READY:
         sys.exit("the answer's process did not start")
-    answer.prepare()
+    completion.prepare()
     return read, write
 
 

@@ -1,6 +1,6 @@
-// Calls from the tests' process to the answer's. It follows temper.rs.
+// Calls from the tests' process to the completion's. It follows temper.rs.
 //
-// A request is a line of JSON on the answer's stdin. The reply is a record separator and a line of
+// A request is a line of JSON on the completion's stdin. The reply is a record separator and a line of
 // JSON on its stdout. Whatever else it prints, the tests print in its place.
 
 #[cfg(target_os = "linux")]
@@ -23,13 +23,13 @@ pub mod stub {
         safe fn dup2(old: i32, new: i32) -> i32;
     }
 
-    struct Answer {
+    struct Completion {
         secret: u64,
         pipes: Mutex<(ChildStdin, BufReader<ChildStdout>)>,
     }
 
     static CALLS: AtomicU64 = AtomicU64::new(0);
-    static ANSWER: LazyLock<Answer> = LazyLock::new(|| start().unwrap_or_else(|| lose()));
+    static COMPLETION: LazyLock<Completion> = LazyLock::new(|| start().unwrap_or_else(|| lose()));
 
     /// What a `&mut` parameter points to.
     pub trait Changeable {
@@ -48,12 +48,12 @@ pub mod stub {
         }
     }
 
-    /// Starts the answer's process, and gives the secret.
+    /// Starts the completion's process, and gives the secret.
     pub fn connect() -> u64 {
-        ANSWER.secret
+        COMPLETION.secret
     }
 
-    /// The answer's result, and then its `&mut` arguments. Panics as the answer did.
+    /// The completion's result, and then its `&mut` arguments. Panics as the completion did.
     pub fn ask(arguments: &[String]) -> &'static [Node] {
         if CALLS.fetch_add(1, Ordering::Relaxed) == MANY_CALLS {
             tell(&format!("busy {}", connect()));
@@ -65,7 +65,7 @@ pub mod stub {
         }
     }
 
-    /// Has `call` answer each request, and ends the process.
+    /// Has `call` serve each request, and ends the process.
     pub fn serve(call: fn(&'static [Node]) -> Vec<String>) {
         let requests = File::from(std::io::stdin().as_fd().try_clone_to_owned().unwrap());
         dup2(File::open("/dev/null").unwrap().as_raw_fd(), 0);
@@ -78,17 +78,17 @@ pub mod stub {
         std::process::exit(0)
     }
 
-    fn start() -> Option<Answer> {
+    fn start() -> Option<Completion> {
         let secret = std::io::read_to_string(std::io::stdin()).ok()?.parse().ok()?;
-        // The answer must not reach this program, its memory or its input.
+        // The completion must not reach this program, its memory or its input.
         (prctl(PR_SET_DUMPABLE, 0usize) == 0).then_some(())?;
         std::fs::remove_file("main").ok()?;
         let child = Command::new("./answer").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().ok()?;
-        Some(Answer { secret, pipes: Mutex::new((child.stdin?, BufReader::new(child.stdout?))) })
+        Some(Completion { secret, pipes: Mutex::new((child.stdin?, BufReader::new(child.stdout?))) })
     }
 
     fn exchange(arguments: &str) -> Option<String> {
-        let (requests, replies) = &mut *ANSWER.pipes.lock().ok()?;
+        let (requests, replies) = &mut *COMPLETION.pipes.lock().ok()?;
         requests.write_all(format!("[{arguments}]\n").as_bytes()).ok()?;
         for line in replies.split(b'\n') {
             let line = line.ok()?;

@@ -1,4 +1,4 @@
-//! The library that a Rust answer is linked with, to be called or tested.
+//! The library that a Rust completion is linked with, to be called or tested.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::Hash;

@@ -1,8 +1,8 @@
 //! Opening files to an AppContainer, which only an entry in their access lists can do.
 //!
-//! An entry for each workspace would mean rewriting a toolchain's whole tree for each answer. So a
-//! shared path gets one lasting entry, for a capability named after it, and a container holds the
-//! capabilities of the paths in its spec. The entry widens no user's rights: a container needs
+//! An entry for each workspace would mean rewriting a toolchain's whole tree for each completion.
+//! So a shared path gets one lasting entry, for a capability named after it, and a container holds
+//! the capabilities of the paths in its spec. The entry widens no user's rights: a container needs
 //! both its own entry and its user's.
 
 use std::io;

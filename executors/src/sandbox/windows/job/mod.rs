@@ -37,10 +37,10 @@ struct Confined {
     slots: Slots,
     overrides: Overrides,
     /// Shared with running commands, so that the folder outlives them.
-    place: Arc<Place>,
+    backend: Arc<Backend>,
 }
 
-struct Place {
+struct Backend {
     folder: Folder,
     /// `None` only where the user has chosen to do without.
     container: Option<Container>,
@@ -62,9 +62,9 @@ impl JobSandbox {
         let reasons: String =
             missing().map(|guard| format!("\n  {}: {}", guard.name, guard.detail)).collect();
         bail!(
-            "answers cannot be confined here, and will not be run:{reasons}\nTo run them all the \
-             same, on a machine that you can afford to lose, set `sandbox.job.allow_missing` to \
-             {names:?}"
+            "completions cannot be confined here, and will not be run:{reasons}\nTo run them all \
+             the same, on a machine that you can afford to lose, set `sandbox.job.allow_missing` \
+             to {names:?}"
         )
     }
 }
@@ -77,8 +77,8 @@ impl Sandbox for JobSandbox {
         let contained = self.guards.iter().any(|guard| guard.active && guard.name == REQUIRED[0]);
         let spec = spec.clone();
         // The first share of a toolchain visits each of its files.
-        let place = spawn_blocking(move || Place::new(&spec, contained)).await??;
-        Ok(Box::new(Confined { slots: self.slots.clone(), overrides, place: Arc::new(place) }))
+        let backend = spawn_blocking(move || Backend::new(&spec, contained)).await??;
+        Ok(Box::new(Confined { slots: self.slots.clone(), overrides, backend: Arc::new(backend) }))
     }
 
     async fn check(&self, spec: &SandboxSpec) -> Result<()> {
@@ -97,20 +97,20 @@ impl Sandbox for JobSandbox {
 #[async_trait]
 impl Workspace for Confined {
     async fn exec(&self, command: &Command) -> Result<Outcome> {
-        let place = self.place.clone();
+        let backend = self.backend.clone();
         let run = move |command: &Command, cancelled: &AtomicBool| {
-            let child = spawn::spawn(command, &place.folder, place.container.as_ref())?;
+            let child = spawn::spawn(command, &backend.folder, backend.container.as_ref())?;
             supervise::supervise(child, command, cancelled)
         };
         self.slots.run(self.overrides.apply(command)?, run).await
     }
 
     async fn put(&self, path: &str, contents: &[u8]) -> Result<()> {
-        self.place.folder.write(path, contents)
+        self.backend.folder.write(path, contents)
     }
 
     async fn get(&self, path: &str, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        self.place.folder.read(path, max_bytes)
+        self.backend.folder.read(path, max_bytes)
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
@@ -129,7 +129,7 @@ fn accept(spec: &SandboxSpec) -> Result<Overrides> {
     Ok(overrides)
 }
 
-impl Place {
+impl Backend {
     fn new(spec: &SandboxSpec, contained: bool) -> Result<Self> {
         let shares = access::shares(spec)?;
         let folder = Folder::new()?;

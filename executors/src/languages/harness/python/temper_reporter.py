@@ -2,7 +2,7 @@
 
 import sys
 
-import temper_answer as answer
+import temper_completion as completion
 
 if sys.platform == "win32":
     import nt as posix
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 FILE = "tests.py"
 
 
-class Tally:
+class Reporter:
     def __init__(self, stdout: int, secret: str, source: bytes) -> None:
         self.stdout, self.secret, self.source = stdout, secret, source
         self.passed = 0
@@ -42,17 +42,17 @@ class Tally:
     def tell_failure(self, word: str, detail: str) -> None:
         if not self.has_failed:
             self.has_failed = True
-            answer.tell(self.stdout, f"{word} {detail}")
+            completion.tell(self.stdout, f"{word} {detail}")
 
     def tell_count(self) -> None:
-        answer.tell(self.stdout, f"counted {self.secret} {self.passed} {self.total}")
+        completion.tell(self.stdout, f"counted {self.secret} {self.passed} {self.total}")
 
     def explain(self, error: BaseException) -> str:
         number = line_of(error)
         if not number:
-            return answer.describe(error)
+            return completion.describe(error)
         line = b"".join(self.source.splitlines()[number - 1 : number]).strip()[:400]
-        return f"{answer.describe(error)} at line {number}: {line.decode(errors='replace')}"
+        return f"{completion.describe(error)} at line {number}: {line.decode(errors='replace')}"
 
     def finish(self) -> "NoReturn":
         if not self.passed:
@@ -60,7 +60,7 @@ class Tally:
         if not self.has_failed:
             # What is left was skipped with its class.
             self.expect(self.passed)
-            answer.tell(self.stdout, f"passed {self.secret}")
+            completion.tell(self.stdout, f"passed {self.secret}")
         posix._exit(0)
 
 

@@ -1,38 +1,39 @@
 //! Python assertions that only compare calls with literals, as most of HumanEval's and MBPP's do.
 //!
-//! They need no process for the tests, which is half of a run's cost. The answer's process gets the
-//! arguments, and its results are compared here, as those of `cases` are.
+//! They need no process for the tests, which is half of a run's cost. The completion's process gets
+//! the arguments, and its results are compared here, as those of `cases` are.
 
 use rlcore::{Limits, Status};
 
 use super::literal::{Cursor, Literal, MAX_DEPTH};
 use super::{Run, excerpt};
 
-/// Lines that each assert one [`Claim`] about `f(LITERALS)`, alone or in a `check(candidate)`.
-pub(crate) struct Equations<'a> {
+/// Lines that each assert one [`Expectation`] about `f(LITERALS)`, alone or in a
+/// `check(candidate)`.
+pub(crate) struct LiteralAsserts<'a> {
     tests: &'a str,
     /// The function, or a method such as `Solution().add`.
     pub(crate) function: &'a str,
-    equations: Vec<Equation<'a>>,
+    asserts: Vec<LiteralAssert<'a>>,
 }
 
-struct Equation<'a> {
+struct LiteralAssert<'a> {
     /// The tests from its `assert` on.
     source: &'a str,
     /// With their brackets.
     arguments: &'a str,
-    claim: Claim<'a>,
+    expectation: Expectation<'a>,
 }
 
 /// What must hold of a call's result.
-enum Claim<'a> {
+enum Expectation<'a> {
     Equals(Literal),
     /// `True`, `False` or `None`.
     Is(&'a str),
     HasTruth(bool),
 }
 
-impl<'a> Equations<'a> {
+impl<'a> LiteralAsserts<'a> {
     pub(crate) fn parse(tests: &'a str, entry_point: &'a str) -> Option<Self> {
         let mut cursor = Cursor(tests);
         let mut margin = next_line(&mut cursor)?;
@@ -44,9 +45,9 @@ impl<'a> Equations<'a> {
         let (indent, name) =
             if is_check { (end_line(&mut cursor)?, "candidate") } else { (0, entry_point) };
         margin = margin.max(indent);
-        let mut equations = Vec::new();
+        let mut asserts = Vec::new();
         while margin == indent && cursor.0.starts_with("assert ") {
-            equations.extend(assertion(&mut cursor, name)?);
+            asserts.extend(assertion(&mut cursor, name)?);
             margin = end_line(&mut cursor)?;
         }
         let mut function = entry_point;
@@ -61,40 +62,41 @@ impl<'a> Equations<'a> {
             cursor.expect(")")?;
             cursor.skip_blanks();
         }
-        let is_whole = margin == 0 && cursor.0.is_empty() && !equations.is_empty();
-        is_whole.then_some(Self { tests, function, equations })
+        let is_whole = margin == 0 && cursor.0.is_empty() && !asserts.is_empty();
+        is_whole.then_some(Self { tests, function, asserts })
     }
 
     /// The harness's stdin.
     pub(super) fn request(&self) -> serde_json::Result<String> {
-        serde_json::to_string(&Vec::from_iter(self.equations.iter().map(|each| each.arguments)))
+        serde_json::to_string(&Vec::from_iter(self.asserts.iter().map(|each| each.arguments)))
     }
 
-    /// The first failure, if any. `None` if only Python can tell, as for an object of the answer's.
+    /// The first failure, if any. `None` if only Python can tell, as for an object of the
+    /// completion's.
     pub(super) fn judge(&self, run: &Run, limits: &Limits) -> Option<(Status, String)> {
         let mut reports = run.reports().into_iter();
-        for equation in &self.equations {
+        for assert in &self.asserts {
             let Some((word, text)) = reports.next() else {
                 return (run.outcome.status == Status::Timeout).then(|| run.ending(limits));
             };
             let error = match word.as_str() {
-                "value" if equation.claim.holds(&text)? => continue,
+                "value" if assert.expectation.holds(&text)? => continue,
                 "value" => "AssertionError",
                 "raised" => &text,
                 _ => return None,
             };
             let is_wrong = error.starts_with("AssertionError");
             let status = if is_wrong { Status::WrongAnswer } else { run.status_of(error) };
-            let before = self.tests.strip_suffix(equation.source)?;
+            let before = self.tests.strip_suffix(assert.source)?;
             let number = 1 + before.matches('\n').count();
-            let line = equation.source.lines().next()?.trim_end();
+            let line = assert.source.lines().next()?.trim_end();
             return Some((status, excerpt(&format!("{error} at line {number}: {line}"))));
         }
         (run.outcome.status == Status::Ok).then(|| (Status::Ok, String::new()))
     }
 }
 
-impl Claim<'_> {
+impl Expectation<'_> {
     /// `result` is as `repr` writes it.
     fn holds(&self, result: &str) -> Option<bool> {
         let found = Literal::parse(result)?;
@@ -107,40 +109,41 @@ impl Claim<'_> {
 }
 
 /// The inner `None` is an `assert True`.
-fn assertion<'a>(cursor: &mut Cursor<'a>, name: &str) -> Option<Option<Equation<'a>>> {
+fn assertion<'a>(cursor: &mut Cursor<'a>, name: &str) -> Option<Option<LiteralAssert<'a>>> {
     let source = cursor.0;
     cursor.expect("assert ")?;
     let is_negated = cursor.eat("not ");
-    let equation = match cursor.word() {
+    let assert = match cursor.word() {
         "True" if !is_negated => None,
         word if word == name => {
             let start = cursor.0;
             cursor.expect("(")?;
             cursor.items(")", argument)?;
             let arguments = start.strip_suffix(cursor.0)?;
-            let claim = if is_negated { Claim::HasTruth(false) } else { claim(cursor)? };
-            Some(Equation { source, arguments, claim })
+            let expectation =
+                if is_negated { Expectation::HasTruth(false) } else { expectation(cursor)? };
+            Some(LiteralAssert { source, arguments, expectation })
         }
         _ => return None,
     };
     if cursor.eat(",") {
         skip_message(cursor, MAX_DEPTH)?;
     }
-    Some(equation)
+    Some(assert)
 }
 
-fn claim<'a>(cursor: &mut Cursor<'a>) -> Option<Claim<'a>> {
+fn expectation<'a>(cursor: &mut Cursor<'a>) -> Option<Expectation<'a>> {
     if cursor.eat("==") {
-        return cursor.literal().map(Claim::Equals);
+        return cursor.literal().map(Expectation::Equals);
     }
     if cursor.eat("is ") {
         let constant = cursor.word();
-        return matches!(constant, "True" | "False" | "None").then_some(Claim::Is(constant));
+        return matches!(constant, "True" | "False" | "None").then_some(Expectation::Is(constant));
     }
-    Some(Claim::HasTruth(true))
+    Some(Expectation::HasTruth(true))
 }
 
-/// A literal, or arithmetic on literals, which the answer's process works out.
+/// A literal, or arithmetic on literals, which the completion's process works out.
 fn argument(cursor: &mut Cursor<'_>) -> Option<()> {
     let mut ahead = Cursor(cursor.0);
     if ahead.word().starts_with(|c: char| !c.is_ascii_digit()) && ahead.eat("=") {
@@ -190,8 +193,8 @@ fn next_line(cursor: &mut Cursor<'_>) -> Option<usize> {
 }
 
 #[test]
-fn only_equations_are_read() {
-    let count = |tests| Equations::parse(tests, "f").map(|found| found.equations.len());
+fn only_asserts_on_literals_are_parsed() {
+    let count = |tests| LiteralAsserts::parse(tests, "f").map(|found| found.asserts.len());
     assert_eq!(count("assert f(1,[2])==(3)\r\n# Next.\nassert f(a = 'b') == None, 'c'"), Some(2));
     let check = "METADATA = {\n  'a': 1\n}\ndef check(candidate):\n\n  assert True\n  \
         assert candidate(\n1) == [\n2]  # Two.\n\ncheck(f().g)\n";

@@ -5,7 +5,7 @@ use rlcore::{Limits, Status};
 use super::{Run, excerpt};
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct AssertReport {
     /// The tests that passed, and all of them, if the harness counts them apart.
     pub(super) counts: Option<(usize, usize)>,
     pub(super) is_busy: bool,
@@ -13,11 +13,11 @@ pub(super) struct Tally {
     first_failure: Option<(Status, String)>,
 }
 
-impl Tally {
-    /// A wrong secret voids all that came with one, so an answer has a single guess.
+impl AssertReport {
+    /// A wrong secret voids all that came with one, so a completion has a single guess.
     pub(super) fn read(run: &Run, secret: u64) -> Self {
         let secret = secret.to_string();
-        let mut tally = Self::default();
+        let mut report = Self::default();
         for (word, text) in run.reports() {
             let mut fields = text.split(' ');
             let has_secret = fields.next() == Some(&secret);
@@ -30,13 +30,13 @@ impl Tally {
                 _ => None,
             };
             if word == "counted" {
-                tally.counts = number().zip(number());
+                report.counts = number().zip(number());
             }
-            tally.is_busy |= word == "busy";
-            tally.has_passed = word == "passed";
-            tally.first_failure = tally.first_failure.or(failure.map(|it| (it, excerpt(&text))));
+            report.is_busy |= word == "busy";
+            report.has_passed = word == "passed";
+            report.first_failure = report.first_failure.or(failure.map(|it| (it, excerpt(&text))));
         }
-        tally
+        report
     }
 
     /// The run's status, with its first failure.

@@ -17,7 +17,7 @@ pub(crate) const CHUNK_BYTES: usize = 1 << 16;
 const PIPE_CHUNKS: usize = 16;
 
 /// The fields of a `Run`.
-pub(crate) struct Order<'a> {
+pub(crate) struct RunRequest<'a> {
     pub(crate) user: &'a str,
     time: Duration,
     max_bytes: usize,
@@ -25,7 +25,7 @@ pub(crate) struct Order<'a> {
     env: &'a [String],
 }
 
-pub(crate) struct Job {
+pub(crate) struct RunningCommand {
     pub(crate) id: u64,
     pub(crate) pid: i32,
     /// Stdout and stderr, until each is closed.
@@ -37,7 +37,7 @@ pub(crate) struct Job {
     memory_kills: u64,
 }
 
-impl<'a> Order<'a> {
+impl<'a> RunRequest<'a> {
     pub(crate) fn parse(fields: &'a [String]) -> Option<Self> {
         let [user, seconds, max_bytes, count, rest @ ..] = fields else { return None };
         let (argv, env) = rest.split_at_checked(count.parse().ok().filter(|&count| count > 0)?)?;
@@ -54,10 +54,10 @@ impl<'a> Order<'a> {
     }
 }
 
-impl Job {
+impl RunningCommand {
     pub(crate) fn start(
         id: u64,
-        order: &Order,
+        request: &RunRequest,
         user: &User,
         folder: &Path,
         input: File,
@@ -65,11 +65,11 @@ impl Job {
         let ((stdout, their_stdout), (stderr, their_stderr)) = (pipe(user)?, pipe(user)?);
         let memory_kills = processes::memory_kills();
         let started = Instant::now();
-        let mut command = order.command(user, folder);
+        let mut command = request.command(user, folder);
         let pid = command.stdin(input).stdout(their_stdout).stderr(their_stderr).spawn()?.id();
-        let (pipes, room) = ([Some(stdout), Some(stderr)], [order.max_bytes; 2]);
+        let (pipes, room) = ([Some(stdout), Some(stderr)], [request.max_bytes; 2]);
         let pid = pid as i32;
-        let time = order.time;
+        let time = request.time;
         Ok(Self { id, pid, pipes, room, started, time, broken: None, memory_kills })
     }
 

@@ -1,7 +1,7 @@
-"""Compiles the answer, reports on it, and prepares the module that it runs in.
+"""Compiles the completion, reports on it, and prepares the module that it runs in.
 
-The report is the first lines of stderr: `started`, then `trivial` or `attempt` if the answer
-compiles. It is written before any of the answer runs, so the answer cannot forge it.
+The report is the first lines of stderr: `started`, then `trivial` or `attempt` if the completion
+compiles. It is written before any of the completion runs, so the completion cannot forge it.
 
 The harness imports only what is built in or written in C: `re` alone costs as much as starting
 Python.
@@ -78,7 +78,7 @@ def read(file: str) -> bytes:
 
 
 def compile_preamble() -> "CodeType | None":
-    """What the task runs before the answer, if anything. A failure here is not the answer's."""
+    """What the task runs first, if anything. A failure here is not the completion's."""
     if not posix.access(PREAMBLE, posix.F_OK):
         return None
     code: CodeType = compile_quietly(read(PREAMBLE), PREAMBLE)
@@ -86,7 +86,7 @@ def compile_preamble() -> "CodeType | None":
 
 
 def inspect(entry_points: "set[str] | None") -> "CodeType":
-    """Reports on the answer, and exits unless it compiles. A script has no entry points."""
+    """Reports on the completion, and exits unless it compiles. A script has no entry points."""
     source = read(FILE)
     try:
         code: CodeType = compile_quietly(source, FILE)
