@@ -106,7 +106,7 @@ pub trait Language: Send + Sync + Sized + 'static {
         Ok(())
     }
 
-    /// BuildSteps that read a JSON list of tests, and print the index and the error of the first
+    /// Steps that read a JSON list of tests, and print the index and the error of the first
     /// that does not parse. `None` where tests mean nothing without a completion.
     fn syntax_check(&self) -> Option<BuildSteps> {
         None

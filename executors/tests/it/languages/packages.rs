@@ -70,7 +70,7 @@ fn archive(module: &str, product: &Path, files: &[(&str, &[u8])]) {
     assert!(python.status().unwrap().success());
 }
 
-/// The address of a server of ours that completions every request with `respond(path)`.
+/// The address of a server of ours that answers every request with `respond(path)`.
 fn serve(respond: impl Fn(&str, &str) -> (u16, Vec<u8>) + Send + 'static) -> String {
     use std::io::{BufRead, BufReader, Write};
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
