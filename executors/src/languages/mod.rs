@@ -11,7 +11,6 @@
 //! use executors::languages::{
 //!     Artifact, BuildResult, Builder, Language, LanguageConfig, Submission, TestMode,
 //! };
-//! LanguageConfig, Builder};
 //!
 //! struct Sh(String);
 //!

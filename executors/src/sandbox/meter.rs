@@ -38,6 +38,10 @@ pub(crate) struct Meter<'a> {
     pub(crate) peak_kib: u64,
 }
 
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl<'a> Meter<'a> {
     pub(crate) fn new(command: &'a Command) -> Self {
         Self {

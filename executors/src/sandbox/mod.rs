@@ -18,7 +18,3 @@ mod windows;
 
 pub use pod::PodConfig;
 pub use windows::JobConfig;
-
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use rlcore::{Command, Outcome, ensure_input};
 use tokio::sync::Semaphore;
 
-use super::cores;
+use super::meter::cores;
 
 /// Commands that are timed by the clock may sleep for minutes, and so have more slots than cores.
 const CLOCKED_PER_CORE: usize = 4;

@@ -111,7 +111,7 @@ impl Overrides {
         if let Some(seconds) = command.clock_seconds {
             check_seconds(seconds)?;
             // The kernel's own limit on CPU time must not come first.
-            command.limits.seconds = seconds.min(1e9) * crate::sandbox::cores() as f64;
+            command.limits.seconds = seconds.min(1e9) * crate::sandbox::meter::cores() as f64;
         }
         Ok(command)
     }

@@ -78,7 +78,7 @@ impl Images {
     pub(super) fn new() -> Self {
         Self {
             known: Mutex::default(),
-            making: Semaphore::new(crate::sandbox::cores().clamp(2, 8)),
+            making: Semaphore::new(crate::sandbox::meter::cores().clamp(2, 8)),
         }
     }
 

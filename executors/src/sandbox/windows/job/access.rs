@@ -8,7 +8,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
 use rlcore::SandboxSpec;
@@ -26,7 +26,6 @@ use windows_sys::Win32::Storage::FileSystem::{
 use windows_sys::Win32::System::SystemServices::ACCESS_ALLOWED_ACE_TYPE;
 
 use super::win32::{Local, no_error, wide};
-use crate::sync::lock;
 
 const READ: u32 = FILE_GENERIC_READ | FILE_GENERIC_EXECUTE;
 pub(super) const CHANGE: u32 = READ | FILE_GENERIC_WRITE | DELETE;
@@ -92,7 +91,7 @@ impl Share {
         let text = self.capability_text();
         let (sid, all) = (Local::sid(&text)?, Local::sid(ALL_PACKAGES)?);
         let enter = || {
-            let _turn = lock(&ENTERING);
+            let _turn = ENTERING.lock().unwrap_or_else(PoisonError::into_inner);
             let list = List::of(&self.path)?;
             let open = list.allows(&sid, self.rights) || list.allows(&all, self.rights);
             if open { Ok(()) } else { grant(&self.path, sid.0, self.rights) }

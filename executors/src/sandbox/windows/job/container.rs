@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::transmute;
 use std::ptr::{null, null_mut};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
 use windows_sys::Win32::Security::{FreeSid, PSID, SECURITY_CAPABILITIES, SID_AND_ATTRIBUTES};
@@ -21,7 +21,6 @@ use windows_sys::core::{HRESULT, PCWSTR, w};
 use super::access::{self, Share};
 use super::folder::Folder;
 use super::win32::{Local, wide};
-use crate::sync::lock;
 
 type Create =
     unsafe extern "system" fn(PCWSTR, PCWSTR, PCWSTR, *const c_void, u32, *mut PSID) -> HRESULT;
@@ -47,7 +46,7 @@ impl Container {
         let (name, mut sid) = (folder.name(), null_mut());
         let profiles = PROFILES.as_ref().context("this system has no AppContainers")?;
         let result = {
-            let calls = lock(&profiles);
+            let calls = profiles.lock().unwrap_or_else(PoisonError::into_inner);
             let (name, about) = (wide(&name), w!("A workspace of Temper's"));
             // SAFETY: the strings end with a NUL, and the list of capabilities may be empty.
             unsafe { calls.0(name.as_ptr(), name.as_ptr(), about, null(), 0, &mut sid) }
@@ -80,7 +79,7 @@ impl Drop for Container {
         // SAFETY: the profile's maker allocated it, and nothing uses it after this.
         unsafe { FreeSid(self.sid) };
         let Some(profiles) = PROFILES.as_ref() else { return };
-        let calls = lock(&profiles);
+        let calls = profiles.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the name ends with a NUL.
         if let Err(error) = worked(unsafe { calls.1(wide(&self.name).as_ptr()) }) {
             tracing::warn!("cannot delete the AppContainer {}: {error}", self.name);
