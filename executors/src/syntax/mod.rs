@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub(crate) use functions::Function;
 pub(crate) use signature::Signature;
-pub(crate) use starter::complete;
+pub(crate) use starter::{Completed, complete};
 pub(crate) use tokens::{Dialect, Kind, Token, is_word_char, quoted, through};
 
 /// Text with its tokens. Positions are indices of tokens.
@@ -132,7 +132,8 @@ impl Edits {
     /// An edit that starts inside an earlier one is dropped.
     pub(crate) fn apply(mut self, text: &str) -> String {
         self.0.sort_by_key(|(bytes, _)| bytes.start);
-        let (mut changed, mut done) = (String::new(), 0);
+        let mut changed = String::new();
+        let mut done = 0;
         for (bytes, new) in self.0 {
             if bytes.start >= done {
                 changed = changed + &text[done..bytes.start] + &new;

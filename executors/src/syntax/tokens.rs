@@ -8,7 +8,7 @@ pub(crate) struct Dialect {
     /// Whether a line that starts with `#` is a directive.
     pub(crate) directives: bool,
     /// The word before a function's name, if there always is one.
-    pub(crate) definer: Option<&'static str>,
+    pub(crate) function_keyword: Option<&'static str>,
     /// Words of which a program must use one to read its input.
     pub(crate) input_words: &'static [&'static str],
 }
@@ -32,7 +32,9 @@ pub(crate) struct Token<'a> {
 
 /// The tokens of `text`, without its comments. Any text has some.
 pub(super) fn split<'a>(text: &'a str, dialect: &Dialect) -> Vec<Token<'a>> {
-    let (mut tokens, mut start, mut leads) = (Vec::<Token>::new(), 0, true);
+    let mut tokens = Vec::<Token>::new();
+    let mut start = 0;
+    let mut leads = true;
     while let Some(first) = text[start..].chars().next() {
         let rest = &text[start..];
         let previous = tokens.last().map_or("", |token| token.text);
