@@ -20,7 +20,7 @@ manifest="$(<Cargo.toml)"
 manifest="${manifest/"$temper/$stub"/$stub}"
 echo "${manifest/'[workspace]'/$'[workspace]\n'"members = ['$stub']"}" >Cargo.toml
 # Temper's own crates are built again. The model here is tiny, so they are not optimised.
-for crate in algos cubes envs executors experiments hub kernels mine models ray remote reports \
+for crate in algos temper-gpu envs executors experiments hub kernels mine models ray remote reports \
   rlcore rltrain worker; do
   printf '[profile.dev.package.%s]\nopt-level = 0\n' "$crate"
 done >.cargo/config.toml

@@ -19,6 +19,3 @@ pub use {
     languages::python::PythonConfig,
     sandbox::{JobConfig, PodConfig},
 };
-
-#[doc(hidden)]
-pub use self::{RemoteRunner as Service, StandaloneProgram as Portable};

@@ -74,7 +74,7 @@ impl Plugin<dyn Policy> for DecoderConfig {
         let model = cx.config.model.clone();
         let (files, mut shape) = describe(&model)?;
         let (processor, why) = device::processor(cx.config)?;
-        let processor = processor.tuned_for(shape.widths(), shape.heads);
+        let processor = processor.with_tensor_cores_for(shape.widths(), shape.heads);
         let target = Target::of(&processor, cx.config);
         let plan_for = |shape: &Architecture| {
             let plan = Plan::new(shape, cx.config, &target)?;

@@ -13,7 +13,7 @@ fn doctor(project: &Project, arguments: &str) -> Vec<Json> {
         .unwrap();
     let rows = findings(&output);
     let log = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && !log.contains("unrecorded"), "{rows:#?}\n{log}");
+    assert!(output.status.success() && !log.contains("graph capture failed"), "{rows:#?}\n{log}");
     rows
 }
 

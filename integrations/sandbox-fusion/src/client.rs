@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use executors::Portable;
+use executors::StandaloneProgram;
 use rlcore::text::excerpt;
 use rlcore::{Limits, Outcome, Status, bad_input};
 use temper_http::{AttemptError, Fleet};
@@ -49,7 +49,7 @@ impl FusionClient {
     pub async fn run(
         &self,
         language: &str,
-        program: &Portable,
+        program: &StandaloneProgram,
         stdin: &[u8],
         limits: &Limits,
     ) -> Result<Outcome> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use async_trait::async_trait;
-use executors::{Portable, Service};
+use executors::{RemoteRunner, StandaloneProgram};
 use rlcore::{Case, Execution, Executor, Installation, Limits, Outcome, Program, Sandbox, Status};
 use rlcore::{Tests, Verdict, bad_input};
 use worker::protocol::run_code::LANGUAGES;
@@ -75,8 +75,13 @@ impl FusionExecutor {
 }
 
 #[async_trait]
-impl Service for FusionExecutor {
-    async fn run(&self, program: &Portable, stdin: &[u8], limits: &Limits) -> Result<Outcome> {
+impl RemoteRunner for FusionExecutor {
+    async fn run(
+        &self,
+        program: &StandaloneProgram,
+        stdin: &[u8],
+        limits: &Limits,
+    ) -> Result<Outcome> {
         self.client.run(self.language()?, program, stdin, limits).await
     }
 }
@@ -142,7 +147,7 @@ impl Executor for FusionExecutor {
         if let Some(reason) = self.why_unsupported(program.tests) {
             return Err(bad_input!("the task cannot be judged in {}: {reason}", self.name()));
         }
-        Portable::judge(self.name(), self, sandbox, program).await
+        StandaloneProgram::judge(self.name(), self, sandbox, program).await
     }
 
     async fn exec(
@@ -152,6 +157,8 @@ impl Executor for FusionExecutor {
         stdin: &[u8],
         limits: &Limits,
     ) -> Result<Execution> {
-        Service::run(self, &Portable::new(code.into()), stdin, limits).await.map(Into::into)
+        RemoteRunner::run(self, &StandaloneProgram::new(code.into()), stdin, limits)
+            .await
+            .map(Into::into)
     }
 }

@@ -2,18 +2,18 @@
 
 use burn::backend::{BackendTensor, Cube, DispatchTensor, DispatchTensorKind, TensorMetadata};
 use burn::tensor::{DType, Tensor};
-use cubes::{CubeTensor as Buffer, Output, Quantized, Tables};
+use temper_gpu::{CubeTensor as Buffer, Output, Quantized, Tables};
 
 use crate::backend::{Forward, Frozen, Kernels, attend_once, raw};
 use crate::{AdamStep, DeviceError, Draw, Heads, Layout, NF4_LEVELS, Nf4, PAGE, Targets};
 
 impl Forward for Cube {
     fn frozen_linear(x: Buffer, weight: Frozen<Self>, outputs: usize, wide: bool) -> Buffer {
-        cubes::linear(&x, &weight.into(), outputs, if wide { DType::F32 } else { x.dtype })
+        temper_gpu::linear(&x, &weight.into(), outputs, if wide { DType::F32 } else { x.dtype })
     }
 
     fn adapted_linear(x: Buffer, weight: Frozen<Self>, a: Buffer, b: Buffer, scale: f32) -> Buffer {
-        cubes::adapted_linear(&x, &weight.into(), [&a, &b], scale)
+        temper_gpu::adapted_linear(&x, &weight.into(), [&a, &b], scale)
     }
 
     fn scores(x: Buffer, weight: Frozen<Self>, outputs: usize, targets: &Targets) -> Buffer {
@@ -21,15 +21,15 @@ impl Forward for Cube {
     }
 
     fn norm(x: Buffer, gain: Buffer, epsilon: f32) -> Buffer {
-        cubes::norm(&x, &gain, epsilon, None)
+        temper_gpu::norm(&x, &gain, epsilon, None)
     }
 
     fn rotate(x: Buffer, angles: Buffer, sign: f32) -> Buffer {
-        cubes::rotate(&x, &angles, sign)
+        temper_gpu::rotate(&x, &angles, sign)
     }
 
     fn swiglu(gate: Buffer, up: Buffer) -> Buffer {
-        cubes::swiglu(&gate, &up, None)
+        temper_gpu::swiglu(&gate, &up, None)
     }
 
     fn attend(q: Buffer, k: Buffer, v: Buffer, heads: Heads, layout: &Layout) -> Buffer {
@@ -39,7 +39,7 @@ impl Forward for Cube {
 
 impl Kernels for Cube {
     fn frozen_linear_backward(x: Buffer, weight: Frozen<Self>, grad: Buffer) -> Buffer {
-        cubes::linear_backward(&x, &weight.into(), &grad)
+        temper_gpu::linear_backward(&x, &weight.into(), &grad)
     }
 
     fn adapted_linear_backward(
@@ -50,7 +50,7 @@ impl Kernels for Cube {
         scale: f32,
         grad: Buffer,
     ) -> (Buffer, Buffer, Buffer) {
-        cubes::adapted_linear_backward(&x, &weight.into(), [&a, &b], scale, &grad).into()
+        temper_gpu::adapted_linear_backward(&x, &weight.into(), [&a, &b], scale, &grad).into()
     }
 
     fn scores_backward(
@@ -65,11 +65,11 @@ impl Kernels for Cube {
     }
 
     fn norm_backward(x: Buffer, gain: Buffer, epsilon: f32, grad: Buffer) -> Buffer {
-        cubes::norm(&x, &gain, epsilon, Some(&grad))
+        temper_gpu::norm(&x, &gain, epsilon, Some(&grad))
     }
 
     fn swiglu_backward(gate: Buffer, up: Buffer, grad: Buffer) -> Buffer {
-        cubes::swiglu(&gate, &up, Some(&grad))
+        temper_gpu::swiglu(&gate, &up, Some(&grad))
     }
 
     fn attend_backward(
@@ -81,39 +81,42 @@ impl Kernels for Cube {
         grad: Buffer,
     ) -> (Buffer, Buffer, Buffer) {
         let cache = (tables(layout, &q), layout.page_count() * PAGE);
-        cubes::attend_backward([&q, &k, &v], heads.into(), cache, &grad, layout.piece).into()
+        temper_gpu::attend_backward([&q, &k, &v], heads.into(), cache, &grad, layout.piece).into()
     }
 
     fn pack(weight: Buffer) -> Buffer {
-        cubes::dense(&weight, weight.dtype)
+        temper_gpu::dense(&weight, weight.dtype)
     }
 
     fn pack_nf4(like: Buffer, matrix: &Nf4) -> (Buffer, Buffer) {
         let scales = [&NF4_LEVELS[..], &matrix.scales].concat();
-        (cubes::upload(&like, &matrix.codes, DType::U32), cubes::upload(&like, &scales, DType::F32))
+        (
+            temper_gpu::upload(&like, &matrix.codes, DType::U32),
+            temper_gpu::upload(&like, &scales, DType::F32),
+        )
     }
 
     fn blank(like: Buffer, shape: [usize; 2]) -> Buffer {
-        cubes::empty(&like, shape, like.dtype)
+        temper_gpu::empty(&like, shape, like.dtype)
     }
 
     fn set_rows(mut matrix: Buffer, first: usize, rows: Buffer) -> Buffer {
         if !matrix.can_mut() || !matrix.is_contiguous() {
-            let own = cubes::empty(&matrix, matrix.shape(), matrix.dtype);
-            cubes::set_rows(&own, 0, &matrix);
+            let own = temper_gpu::empty(&matrix, matrix.shape(), matrix.dtype);
+            temper_gpu::set_rows(&own, 0, &matrix);
             matrix = own;
         }
-        cubes::set_rows(&matrix, first, &rows);
+        temper_gpu::set_rows(&matrix, first, &rows);
         matrix
     }
 
     fn add_at(sums: Buffer, start: usize, term: Buffer) -> Buffer {
-        cubes::add_at(&sums, start, &term);
+        temper_gpu::add_at(&sums, start, &term);
         sums
     }
 
     fn partial_norms(values: Buffer) -> Buffer {
-        cubes::partial_norms(&values)
+        temper_gpu::partial_norms(&values)
     }
 
     fn adamw(
@@ -125,21 +128,21 @@ impl Kernels for Cube {
     ) -> (Buffer, Buffer, Buffer) {
         let AdamStep { betas, gains, variance_bias, epsilon, rate, decay } = *step;
         let numbers = [betas[0], gains[0], betas[1], gains[1], variance_bias, epsilon, rate, decay];
-        cubes::adamw([&weights, &mean, &variance], &gradient, numbers);
+        temper_gpu::adamw([&weights, &mean, &variance], &gradient, numbers);
         (weights, mean, variance)
     }
 
     fn store(cache: Buffer, k: Buffer, v: Buffer, heads: Heads, layout: &Layout) -> Buffer {
-        cubes::store(&cache, [&k, &v], heads.into(), tables(layout, &k));
+        temper_gpu::store(&cache, [&k, &v], heads.into(), tables(layout, &k));
         cache
     }
 
     fn attend_cached(q: Buffer, cache: Buffer, heads: Heads, layout: &Layout) -> Buffer {
-        cubes::attend(&q, &cache, heads.into(), tables(layout, &q), layout.piece)
+        temper_gpu::attend(&q, &cache, heads.into(), tables(layout, &q), layout.piece)
     }
 
     fn draw(logits: Buffer, draws: &[Draw]) -> Buffer {
-        cubes::draw(&logits, &cubes::upload(&logits, &draw_numbers(draws), DType::F32))
+        temper_gpu::draw(&logits, &temper_gpu::upload(&logits, &draw_numbers(draws), DType::F32))
     }
 }
 
@@ -164,7 +167,11 @@ fn buffer(tensor: DispatchTensor) -> Option<Buffer> {
     }
 }
 
-fn output<'a>(weight: &'a cubes::Frozen, vocabulary: usize, targets: &'a Targets) -> Output<'a> {
+fn output<'a>(
+    weight: &'a temper_gpu::Frozen,
+    vocabulary: usize,
+    targets: &'a Targets,
+) -> Output<'a> {
     let Targets { ref tokens, temperature, piece } = *targets;
     Output { weight, vocabulary, targets: tokens, temperature, max_rows: piece }
 }
@@ -176,7 +183,7 @@ pub(crate) fn check_raw(
 }
 
 pub(crate) fn check_buffers(buffers: &[Buffer]) -> Result<(), DeviceError> {
-    cubes::failure(buffers).map_or(Ok(()), |failure| Err(failure.into()))
+    temper_gpu::failure(buffers).map_or(Ok(()), |failure| Err(failure.into()))
 }
 
 fn tables<'a>(layout: &'a Layout, like: &Buffer) -> &'a Tables {
@@ -191,16 +198,16 @@ pub(crate) fn sequences(layout: &Layout) -> impl Iterator<Item = (usize, Vec<u32
     })
 }
 
-impl From<cubes::DeviceError> for DeviceError {
-    fn from(failure: cubes::DeviceError) -> Self {
+impl From<temper_gpu::DeviceError> for DeviceError {
+    fn from(failure: temper_gpu::DeviceError) -> Self {
         match failure {
-            cubes::DeviceError::OutOfMemory => Self::OutOfMemory,
-            cubes::DeviceError::Other(message) => Self::Other(message),
+            temper_gpu::DeviceError::OutOfMemory => Self::OutOfMemory,
+            temper_gpu::DeviceError::Other(message) => Self::Other(message),
         }
     }
 }
 
-impl From<Frozen<Cube>> for cubes::Frozen {
+impl From<Frozen<Cube>> for temper_gpu::Frozen {
     fn from(weight: Frozen<Cube>) -> Self {
         match weight {
             Frozen::Dense(matrix) => Self::Dense(matrix),
@@ -209,7 +216,7 @@ impl From<Frozen<Cube>> for cubes::Frozen {
     }
 }
 
-impl From<Heads> for cubes::Heads {
+impl From<Heads> for temper_gpu::Heads {
     fn from(Heads { queries, keys, size }: Heads) -> Self {
         Self { group: queries / keys, keys, size }
     }

@@ -50,10 +50,10 @@ pub struct Layout {
     pub(crate) piece: usize,
     /// The runs on the device. They go there once for all layers.
     #[cfg(feature = "gpu")]
-    pub(crate) tables: std::sync::OnceLock<cubes::Tables>,
+    pub(crate) tables: std::sync::OnceLock<temper_gpu::Tables>,
     /// The same for the tensor cores' kernels.
     #[cfg(feature = "gpu")]
-    pub(crate) schedule: std::sync::OnceLock<cubes::tensor_core::Schedule>,
+    pub(crate) schedule: std::sync::OnceLock<temper_gpu::tensor_core::Schedule>,
 }
 
 /// The largest step that a [`DecodeGraph`](crate::DecodeGraph) serves.

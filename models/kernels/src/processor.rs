@@ -3,9 +3,9 @@
 use std::fmt;
 
 use burn::tensor::{DType, Device, Tensor, TensorData};
-#[cfg(feature = "gpu")]
-use cubes::Gpu;
 use sysinfo::System;
+#[cfg(feature = "gpu")]
+use temper_gpu::Gpu;
 
 use crate::backend::raw;
 #[cfg(feature = "gpu")]
@@ -19,8 +19,8 @@ const MAX_HEAD_SIZE: usize = 128;
 const MAX_GROUP: usize = 64;
 #[cfg(feature = "gpu")]
 const _: () = assert!(
-    MAX_HEAD_SIZE == cubes::tensor_core::MAX_HEAD_SIZE
-        && MAX_GROUP == cubes::tensor_core::Schedule::MAX_GROUP
+    MAX_HEAD_SIZE == temper_gpu::tensor_core::MAX_HEAD_SIZE
+        && MAX_GROUP == temper_gpu::tensor_core::Schedule::MAX_GROUP
 );
 
 /// [`Processor::graph_batch_sizes`] for the tensor-core kernels.
@@ -61,7 +61,7 @@ impl Processor {
 
     /// This processor with the tensor-core kernels, if they [suit](suits_tensor_cores) such a
     /// model.
-    pub fn tuned_for(self, widths: [usize; 2], heads: Heads) -> Self {
+    pub fn with_tensor_cores_for(self, widths: [usize; 2], heads: Heads) -> Self {
         Self { tensor_cores: suits_tensor_cores(self.dtype, widths, heads), ..self }
     }
 

@@ -22,7 +22,7 @@ pub fn each_kernel(config: &Config, gpu: &Processor, report: &mut Report) -> Res
         rows: group.min(shape.context),
         contexts: contexts(shape.context),
     };
-    let (on, mut printed) = (gpu.clone().tuned_for(work.widths, work.heads), Ok(()));
+    let (on, mut printed) = (gpu.clone().with_tensor_cores_for(work.widths, work.heads), Ok(()));
     let timed = checks::profile(&on, &work, &mut |timing| {
         if printed.is_ok() {
             printed = add(timing, report);

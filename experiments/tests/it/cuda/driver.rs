@@ -95,7 +95,7 @@ fn running_out_of_memory_tries_again_with_less() {
         "{log}"
     );
     assert_eq!(steps.len(), 2, "{log}");
-    assert!(!log.contains("unrecorded"), "{log}");
+    assert!(!log.contains("graph capture failed"), "{log}");
     for step in steps {
         // A group's answers are alike, and a failed attempt is not counted.
         assert!(
@@ -119,7 +119,10 @@ fn running_out_of_memory_while_recording_leaves_recording_on() {
     let train = format!("train --profile bench --model model --steps 1 --json {settings}");
     let output = project.emulate(&train, &[("EMULATOR_DRY", "1"), ("EMULATOR_MIB", "120")]);
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
-    assert!(log.contains("while sampling, which goes on") && !log.contains("unrecorded"), "{log}");
+    assert!(
+        log.contains("while sampling, which goes on") && !log.contains("graph capture failed"),
+        "{log}"
+    );
     assert_eq!(rows(output)[0]["faults"], 0);
     assert!(project.json("report.json")["replays"].as_u64() > Some(0));
 }
@@ -131,7 +134,7 @@ fn a_card_that_cannot_record_gives_the_same_answer() {
     let output = project.emulate(GENERATE, &[("EMULATOR_NO_GRAPHS", "1")]);
     let log = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(
-        log.contains("since CUDA comes first") && log.contains("decoding goes on unrecorded"),
+        log.contains("since CUDA comes first") && log.contains("graph capture failed"),
         "{log}"
     );
     assert_eq!(rows(output), rows(project.emulate(GENERATE, &[])));

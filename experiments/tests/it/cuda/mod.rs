@@ -72,8 +72,7 @@ fn installed(name: &str) -> PathBuf {
 /// Fails unless each kernel in our source is among these, which have a suffix.
 #[track_caller]
 fn assert_has_every_kernel(names: &[String]) {
-    let mut folders =
-        vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/kernels/cubes/src")];
+    let mut folders = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/kernels/gpu/src")];
     let mut count = 0;
     while let Some(folder) = folders.pop() {
         for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {

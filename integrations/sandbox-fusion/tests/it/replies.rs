@@ -69,7 +69,7 @@ async fn the_servers_faults_are_never_verdicts() {
         ((200, json!("pong")), "this is no SandboxFusion", false),
         ((503, Json::Null), "`outage_seconds`", false),
         ((401, Json::Null), "token_env", true),
-        (ran(127, "", "python: command not found"), "before it reached the answer", false),
+        (ran(127, "", "python: command not found"), "before it reached the completion", false),
     ] {
         let error = given("python", &[reply]).await.0.unwrap_err();
         assert!(format!("{error:#}").contains(reason), "{error:#}");

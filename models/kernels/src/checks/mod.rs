@@ -36,7 +36,7 @@ type Case = (&'static str, fn(&mut Inputs) -> Results);
 /// Lazily runs each comparison whose name contains `part`. The tensor-core kernels are included if
 /// the GPU supports them.
 pub fn against_cpu<'a>(gpu: &Processor, part: &'a str) -> impl Iterator<Item = Check> + use<'a> {
-    let tensor_cores = gpu.clone().tuned_for([NF4_BLOCK; 2], layers::HEADS_7B);
+    let tensor_cores = gpu.clone().with_tensor_cores_for([NF4_BLOCK; 2], layers::HEADS_7B);
     let layers = layers::CASES
         .map(|case| tensor_cores.uses_tensor_cores().then(|| (case, tensor_cores.clone())));
     let cases = portable::CASES.map(|case| (case, gpu.clone())).into_iter();

@@ -287,7 +287,7 @@ fn time_graph(
 ) -> Result<f64, DeviceError> {
     const REPLAYS: usize = 4;
     let all = || gpu_buffer(&(0..calls).map(&mut call).last().expect("there is a call"));
-    let (graph, last) = cubes::Graph::capture(&gpu_buffer(like), all)?;
+    let (graph, last) = temper_gpu::Graph::capture(&gpu_buffer(like), all)?;
     let last = Tensor::<2>::from_primitive::<burn::backend::Cube>(last);
     let mut replayed = Ok(());
     let seconds = time(REPLAYS, |_| {

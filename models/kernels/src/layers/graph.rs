@@ -1,8 +1,8 @@
 //! A decoding step as a captured graph, which the GPU replays without host launches.
 
 use burn::tensor::{DType, Tensor, TensorData};
-use cubes::tensor_core::Schedule;
-use cubes::{CubeTensor, Tables};
+use temper_gpu::tensor_core::Schedule;
+use temper_gpu::{CubeTensor, Tables};
 
 use super::tensor_core;
 use crate::gpu::{draw_numbers, gpu_buffer, sequences};
@@ -12,7 +12,7 @@ use crate::{DeviceError, Draw, GraphCapacity, Layout, Placement, Processor, read
 /// One forward pass, and a sample from each of its rows. It serves any step that
 /// [fits](DecodeGraph::fits), and holds on to all memory that it touches.
 pub struct DecodeGraph {
-    graph: cubes::Graph,
+    graph: temper_gpu::Graph,
     capacity: GraphCapacity,
     /// Its tables are the ones that the graph reads.
     at: Placement,
@@ -44,8 +44,8 @@ impl DecodeGraph {
             layout.tables = Tables::decoding(&draws, rows, capacity.tiles).into();
         }
         let at = Placement { layout, angles };
-        let (graph, drawn) = cubes::Graph::capture(&draws, || {
-            cubes::draw(&gpu_buffer(&work(x.clone(), &at)), &draws)
+        let (graph, drawn) = temper_gpu::Graph::capture(&draws, || {
+            temper_gpu::draw(&gpu_buffer(&work(x.clone(), &at)), &draws)
         })?;
         let drawn = Tensor::from_primitive::<burn::backend::Cube>(drawn);
         Ok(Self { graph, capacity, at, x, draws, drawn })
@@ -65,9 +65,9 @@ impl DecodeGraph {
         draws: &[Draw],
     ) -> Result<Vec<(u32, f32)>, DeviceError> {
         for (held, new) in [&self.x, &self.at.angles].into_iter().zip(inputs) {
-            cubes::overwrite::<u8>(&gpu_buffer(held), new.convert_dtype(held.dtype()).bytes());
+            temper_gpu::overwrite::<u8>(&gpu_buffer(held), new.convert_dtype(held.dtype()).bytes());
         }
-        cubes::overwrite(&self.draws, &draw_numbers(draws));
+        temper_gpu::overwrite(&self.draws, &draw_numbers(draws));
         if let Some(schedule) = self.at.layout.schedule.get() {
             schedule.set_sequences(self.capacity.heads.into(), &tensor_core::sequences(layout));
         }

@@ -42,10 +42,10 @@ pub struct Update {
 
 pub(crate) enum Factors {
     Separate(Vec<LowRank>),
-    /// See [`cubes::tensor_core::Update`].
+    /// See [`temper_gpu::tensor_core::Update`].
     #[cfg(feature = "gpu")]
     Fused {
-        buffer: Box<cubes::CubeTensor>,
+        buffer: Box<temper_gpu::CubeTensor>,
         starts: [usize; 2],
         rank: usize,
         scale: f32,
@@ -205,7 +205,7 @@ fn updates_on_gpu(
     scale: f32,
 ) -> Result<Vec<Update>, DeviceError> {
     use burn::backend::Cube;
-    use cubes::{FactorCopy, Strided};
+    use temper_gpu::{FactorCopy, Strided};
 
     use crate::gpu::{check_buffers, gpu_buffer};
 
@@ -226,10 +226,11 @@ fn updates_on_gpu(
         }
     });
     let whole = (values.meta.num_elements(), on.dtype());
-    let copy = cubes::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
+    let copy = temper_gpu::rearrange(&values, &Vec::from_iter(moves), [shape.rank; 2], whole);
     check_buffers(std::slice::from_ref(&copy))?;
     Ok(shape.separate(scale, |start, [rows, columns]| {
-        Tensor::<2>::from_primitive::<Cube>(cubes::view(&copy, start, [columns, rows])).transpose()
+        Tensor::<2>::from_primitive::<Cube>(temper_gpu::view(&copy, start, [columns, rows]))
+            .transpose()
     }))
 }
 

@@ -2,8 +2,8 @@
 
 use burn::backend::Cube;
 use burn::tensor::{DType, Tensor, TensorData};
-use cubes::tensor_core::{self, Gradients, Output, Rotary, Schedule};
-use cubes::{CubeTensor as Buffer, FactorCopy, Strided};
+use temper_gpu::tensor_core::{self, Gradients, Output, Rotary, Schedule};
+use temper_gpu::{CubeTensor as Buffer, FactorCopy, Strided};
 
 use super::parameters::{ALIGNMENT, AdapterShape, Factors};
 use crate::gpu::{check_buffers, gpu_buffer};
@@ -87,7 +87,8 @@ pub(crate) fn updates(parameters: &Parameters, scale: f32) -> Result<Vec<Update>
         len = b.next_multiple_of(ALIGNMENT);
     }
     let values = gpu_buffer(parameters.values());
-    let buffer = Box::new(cubes::rearrange(&values, &moves, [rank, stride], (len, DType::BF16)));
+    let buffer =
+        Box::new(temper_gpu::rearrange(&values, &moves, [rank, stride], (len, DType::BF16)));
     check_buffers(std::slice::from_ref(&buffer))?;
     let update = |(place, starts): ([usize; 2], &Vec<[usize; 2]>)| Update {
         factors: Factors::Fused { buffer: buffer.clone(), starts: place, rank, scale },
