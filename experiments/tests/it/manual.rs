@@ -1,13 +1,15 @@
 //! The commands and links of the README and the manual.
 //!
-//! Each page's commands run in order, in a folder of its own, on the tiny model. Of a synopsis, the
-//! whole must parse and the part outside brackets is run.
+//! Each page's commands run in order, in a folder of its own, on the tiny model. A block whose tag
+//! is followed by a file's name is saved there first.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
+use rlcore::Json;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -15,26 +17,23 @@ use crate::{Project, findings, succeeded};
 
 /// What `cargo run` starts in a crate from `temper new`.
 const OWN_CRATE: &str = "my-idea";
-const PROGRAMS: [(&str, &str); 5] = [
+pub const PROGRAMS: [(&str, &str); 4] = [
     ("temper", env!("CARGO_BIN_EXE_temper")),
     ("planner_coder", env!("CARGO_BIN_EXE_planner_coder")),
     ("qwen7b_grpo", env!("CARGO_BIN_EXE_qwen7b_grpo")),
     ("repo_agent", env!("CARGO_BIN_EXE_repo_agent")),
-    (OWN_CRATE, env!("CARGO_BIN_EXE_temper")),
 ];
 
 /// A command that holds one of these is only parsed and resolved, for the reason given.
-const NOT_RUN: [(&str, &str); 17] = [
-    ("doctor --gpu", "needs a card"),
-    ("qwen7b_grpo --", "needs a card and a teacher"),
-    ("qwen7b_grpo\n", "needs a card and a teacher"),
+const NOT_RUN: [(&str, &str); 15] = [
+    ("doctor --gpu", "needs a GPU"),
+    ("qwen7b_grpo --", "needs a GPU and a teacher"),
+    ("qwen7b_grpo\n", "needs a GPU and a teacher"),
     ("tasks.use=teacher", "needs a teacher"),
     ("tasks synth", "needs a teacher"),
     ("temper submit", "needs a Ray cluster"),
-    ("--profile cluster", "needs samplers on other machines"),
     ("learners.count", "needs torchrun"),
     ("sandbox.use=remote", "needs a worker"),
-    ("sandbox.use=container", "needs a container engine"),
     ("gke_django", "needs a Kubernetes cluster"),
     ("temper serve", "listens until it is stopped"),
     ("temper worker", "listens until it is stopped"),
@@ -45,7 +44,7 @@ const NOT_RUN: [(&str, &str); 17] = [
 ];
 
 /// Any other must start with one of these, and is run with these further arguments.
-const RUN: [(&str, &[&str]); 21] = [
+const RUN: [(&str, &[&str]); 18] = [
     ("temper train", &[]),
     // The toy's own held-out tasks do not apply to the tiny model.
     ("temper ablate", &["--set", "eval.tasks=heldout.jsonl"]),
@@ -55,15 +54,12 @@ const RUN: [(&str, &[&str]); 21] = [
     ("temper eval", &[]),
     ("temper generate", &[]),
     ("temper trial", &[]),
-    ("temper score", &[]),
-    ("temper exec", &[]),
     ("temper grade", &[]),
     ("temper tasks check", &[]),
     ("temper tasks convert", &[]),
     ("temper tasks split", &[]),
     // The usual set-up would install pytest.
     ("temper mine", &["--test-command", "python3 -m unittest -v"]),
-    ("temper plugins", &[]),
     ("temper new", &[]),
     ("temper doctor", &[]),
     ("temper completions", &[]),
@@ -71,7 +67,7 @@ const RUN: [(&str, &[&str]); 21] = [
     ("planner_coder", &["--tasks", "train.jsonl", "--planner", "env.planner.coder_tokens=4"]),
 ];
 
-const CUTS: [(&str, &str); 9] = [
+const SMALL_RUN: [(&str, &str); 9] = [
     ("HF_MODEL", "model"),
     ("TEMPER_DEVICE", "cpu"),
     ("TEMPER_TRAIN__STEPS", "1"),
@@ -90,7 +86,7 @@ const HELD_OUT: &str = r#"{"id":"echo","prompt":"Print the line that you read.",
 const JOBS: &str = r#"{"id":"touch","prompt":"Create a.","verify":"test -f a","solution":"touch a"}
 {"id":"folder","prompt":"Make the folder b.","verify":"test -d b","solution":"mkdir b"}
 "#;
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 9] = [
     ("train.jsonl", TASKS),
     ("pool.jsonl", TASKS),
     ("stock.jsonl", TASKS),
@@ -98,38 +94,64 @@ const FILES: [(&str, &str); 10] = [
     ("heldout.jsonl", HELD_OUT),
     ("jobs.jsonl", JOBS),
     ("my.toml", "[default]\nseed = 1\n"),
-    ("hello.py", "print(1)\n"),
-    ("rows.jsonl", r#"{"prompt_ids":[1,2],"completion_ids":[3]}"#),
+    ("run.toml", "[default]\nseed = 1\n[cluster]\nlearners.count = 2\n"),
     ("answers.jsonl", r#"{"task_id":"neg","completion":"def neg(x):\n    return -x"}"#),
 ];
 
-/// One of our commands as a page shows it. Each list starts with the program's name.
-struct Shown {
-    whole: Vec<String>,
-    required: Vec<String>,
-}
-
 /// The folder in which a page's commands run.
-struct Desk {
+struct Workdir {
     project: Project,
     cache: TempDir,
 }
 
+/// A server that is killed when dropped.
+struct Server(Child);
+
 #[test]
-#[cfg_attr(not(target_os = "linux"), ignore = "mining and shell tasks need Linux")]
-fn the_commands_of_the_readme_work() {
-    follow(&root().join("README.md"), &mut BTreeSet::new());
+#[cfg_attr(not(target_os = "linux"), ignore = "the sandbox needs Linux")]
+fn the_tutorial_leads_from_tasks_to_a_served_model() {
+    let page = root().join("docs/tutorial.md");
+    let workdir = follow(&page, &mut BTreeSet::new());
+
+    let text = fs::read_to_string(page).unwrap();
+    let serve = commands(&text).into_iter().find(|words| has(words, "serve")).unwrap();
+    let mut serve = workdir.command(&serve);
+    serve.args(split("--device cpu --listen 127.0.0.1:0 --json")).stdout(Stdio::piped());
+    let mut server = Server(serve.spawn().unwrap());
+    let mut stdout = BufReader::new(server.0.stdout.take().unwrap()).lines();
+    let ready: Json = stdout.next().unwrap().unwrap().parse().unwrap();
+
+    // The machine may lack curl, so its request is sent from here.
+    let curl = script(&text).lines().map(words).find(|words| has(words, "curl")).unwrap();
+    let url = curl[1].replace("$OPENAI_BASE_URL", ready["url"].as_str().unwrap());
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let request = client.post(url).bearer_auth(ready["token"].as_str().unwrap());
+    let request = request.body(curl.last().unwrap().clone());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let reply = runtime.block_on(async { request.send().await?.text().await }).unwrap();
+    assert!(reply.parse::<Json>().unwrap()["choices"][0]["message"].is_object(), "{reply}");
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "mining and shell tasks need Linux")]
-fn the_commands_of_the_manual_work() {
-    let readme = commands(&fs::read_to_string(root().join("README.md")).unwrap());
-    assert!(readme.len() > 5, "the README's commands were not found");
-    let mut done = BTreeSet::from_iter(readme.into_iter().map(|shown| shown.required));
-    for page in pages("docs") {
-        follow(&page, &mut done);
+fn the_commands_of_the_readme_and_the_guides_work() {
+    let mut done = BTreeSet::new();
+    for page in [vec![root().join("README.md")], pages("docs")].concat() {
+        if !page.ends_with("tutorial.md") {
+            follow(&page, &mut done);
+        }
     }
+    assert!(done.len() > 20, "only {} commands were found", done.len());
+}
+
+#[test]
+fn the_readmes_algorithm_is_the_examples_code() {
+    let code = |text: &str| {
+        Vec::from_iter(text.lines().filter(|line| !line.trim().starts_with("//"))).join("\n")
+    };
+    let shown = blocks(&fs::read_to_string(root().join("README.md")).unwrap(), "rust");
+    let example = fs::read_to_string(root().join("example/src/algorithm.rs")).unwrap();
+    assert!(code(&example).contains(&code(&shown[0])), "copy the example's code to the README");
 }
 
 #[test]
@@ -155,31 +177,37 @@ fn relative_links_lead_to_files_and_headings() {
 }
 
 /// Tries each command of a page. Those that are `done` are not run again.
-fn follow(page: &Path, done: &mut BTreeSet<Vec<String>>) {
+fn follow(page: &Path, done: &mut BTreeSet<Vec<String>>) -> Workdir {
     let text = fs::read_to_string(page).unwrap();
-    let desk = Desk::new(&text);
-    for (number, Shown { whole, required }) in commands(&text).into_iter().enumerate() {
-        let line = required.join(" ") + "\n";
+    let workdir = Workdir::new(&text);
+    for (number, shown) in commands(&text).into_iter().enumerate() {
+        let line = shown.join(" ") + "\n";
         // The harness shows this if the test fails.
         print!("{}: {line}", page.display());
-        desk.check(&bind(&whole, number), &["--help"]);
-        let mut words = bind(&required, number);
+        let mut words = bind(&shown, number);
+        workdir.check(&words, &["--help"]);
         if let Some((_, reason)) = NOT_RUN.iter().find(|(part, _)| line.contains(part)) {
             println!("  not run: it {reason}");
-            if whole == required {
-                desk.resolve(&words);
-            }
-        } else if done.insert(required) {
+            workdir.resolve(&words);
+        } else if done.insert(shown) {
             let known = RUN.iter().find(|(start, _)| line.starts_with(start));
             let (_, more) = known.expect("list this command in RUN, or with a reason in NOT_RUN");
             words.extend(more.iter().map(ToString::to_string));
-            desk.prepare(&words);
-            desk.run(&cut(words));
+            workdir.prepare(&words);
+            workdir.run(&shorten(words));
         }
+    }
+    workdir
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }
 
-impl Desk {
+impl Workdir {
     fn new(page: &str) -> Self {
         let project = Project::new();
         // An agent's instructions alone would fill the tiny model's context.
@@ -188,16 +216,19 @@ impl Desk {
         for (name, text) in FILES {
             project.write(name, text);
         }
-        let cluster = blocks(page, "toml").into_iter().find(|block| block.starts_with("[cluster"));
-        let cluster = cluster.unwrap_or_else(|| "[cluster]\nlearners.count = 2\n".into());
-        project.write("run.toml", &format!("[default]\ntrain.batch_size = 4\n{cluster}"));
+        for (tag, text) in fenced(page) {
+            if let Some((_, name)) = tag.split_once(' ') {
+                project.write(name, text);
+            }
+        }
         // A workspace has its own /tmp, and so cannot be shown a cache in the host's.
         fs::create_dir_all(rlcore::cache::home()).unwrap();
         Self { project, cache: TempDir::with_prefix_in("test-", rlcore::cache::home()).unwrap() }
     }
 
     fn command(&self, words: &[String]) -> Command {
-        let (_, program) = PROGRAMS.iter().find(|(name, _)| *name == words[0]).unwrap();
+        let wanted = words[0].replace(OWN_CRATE, "temper");
+        let (_, program) = PROGRAMS.iter().find(|(name, _)| *name == wanted).unwrap();
         let mut command = Command::new(program);
         command.args(&words[1..]).current_dir(self.project.path(""));
         // The user's own settings could name a server.
@@ -273,13 +304,17 @@ impl Desk {
         let held_out = if is_agent { "jobs.jsonl" } else { "heldout.jsonl" };
         let small = || {
             let mut command = self.command(words);
-            command.envs(CUTS).env("TEMPER_EVAL__TASKS", held_out);
+            command.envs(SMALL_RUN);
+            // The tutorial's config names held-out tasks of its own.
+            if !self.project.path("data/heldout.jsonl").exists() {
+                command.env("TEMPER_EVAL__TASKS", held_out);
+            }
             if has(words, "mine") || has(words, "mined") {
                 command.env("XDG_CACHE_HOME", self.cache.path());
             }
             command
         };
-        if trains(words) {
+        if trains(words) && !has(words, "--show-config") {
             // A profile or a file may name a server that the command's own words do not.
             let output = small().args(["--show-config", "--json"]).output().unwrap();
             succeeded(output.clone());
@@ -308,36 +343,28 @@ fn trains(words: &[String]) -> bool {
         || words.starts_with(&split("temper train"))
 }
 
-/// Puts a desk's files in the place of placeholders. `number` keeps outputs apart.
+/// Puts the test's files in the place of placeholders. `number` keeps outputs apart.
 fn bind(words: &[String], number: usize) -> Vec<String> {
     let one = |(index, word): (usize, &String)| match (words[index.max(1) - 1].as_str(), &**word) {
-        ("--model", _) => "model".to_owned(),
-        (_, "TASKS") | ("trial", "PATH") => "jobs.jsonl".into(),
+        ("--model", "MODEL") => "model".to_owned(),
+        (_, "TASKS") => "jobs.jsonl".into(),
         ("split", "PATH") => "bundled:heldout".into(),
         (_, "PATH") => "train.jsonl".into(),
-        (_, "FILE") if has(words, "score") => "rows.jsonl".into(),
-        ("exec", "FILE") => "hello.py".into(),
-        ("--completions", "FILE") => "answers.jsonl".into(),
         (_, "FILE") => format!("out-{number}.jsonl"),
         (_, "DIR") => format!("out-{number}"),
         (_, "SHELL") => "bash".into(),
-        (_, "REPO") => "my-repo".into(),
         (_, "N" | "$count") => "2".into(),
         (_, "RUN...") => "runs/run-1".into(),
-        ("--profiles", arms) if arms.starts_with("A,") => "grpo,rloo+short".into(),
         (_, path) if path.starts_with("experiments/") || path.starts_with("envs/") => {
             root().join(path).display().to_string()
         }
-        (_, other) => {
-            let first = other.split('|').next().unwrap_or(other);
-            first.trim_start_matches("../").replace("RUN", "runs/run-1")
-        }
+        (_, other) => other.trim_start_matches("../").replace("RUN", "runs/run-1"),
     };
     words.iter().enumerate().map(one).collect()
 }
 
-/// Shortens what flags decide, since they win over [`CUTS`].
-fn cut(mut words: Vec<String>) -> Vec<String> {
+/// Shortens what flags decide, since they win over [`SMALL_RUN`].
+fn shorten(mut words: Vec<String>) -> Vec<String> {
     if has(&words, "ablate") && !has(&words, "--seeds") {
         words.extend(split("--seeds 0"));
     }
@@ -353,21 +380,16 @@ fn cut(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-fn commands(page: &str) -> Vec<Shown> {
-    let script = blocks(page, "sh").concat().replace("\\\n", " ").replace("[flags of train]", "");
-    // In the synopsis of `submit`, a bar divides two forms of the command.
-    let script = script.replace(" | --", "\ntemper submit --");
-    let mut all = Vec::new();
-    for line in script.lines() {
-        let [whole, required] = [true, false].map(|options| words(line, options));
-        let is_end = |word: &String| ["&&", "||", "|", "&", ">", ">>"].contains(&word.as_str());
-        for (whole, required) in whole.split(is_end).zip(required.split(is_end)) {
-            if let (Some(whole), Some(required)) = (ours(whole), ours(required)) {
-                all.push(Shown { whole, required });
-            }
-        }
-    }
-    all
+/// A page's shell blocks, with continued lines joined.
+fn script(page: &str) -> String {
+    blocks(page, "sh").concat().replace("\\\n", " ")
+}
+
+/// Our commands on a page. Each starts with its program's name.
+fn commands(page: &str) -> Vec<Vec<String>> {
+    let is_end = |word: &String| ["&&", "||", "|", "&", ">", ">>"].contains(&word.as_str());
+    let lines = Vec::from_iter(script(page).lines().map(words));
+    lines.iter().flat_map(|line| line.split(is_end)).filter_map(ours).collect()
 }
 
 /// A command from its program's name on, if that is one of ours.
@@ -388,20 +410,18 @@ fn ours(words: &[String]) -> Option<Vec<String>> {
     (start == 0 || words[0] == "torchrun").then(|| words[start..].to_vec())
 }
 
-/// A line as a shell would split it, with or without what stands in brackets.
-fn words(line: &str, with_options: bool) -> Vec<String> {
-    let (mut all, mut word) = (Vec::new(), String::new());
-    let (mut quote, mut depth) = (None, 0);
+/// A line as a shell would split it.
+fn words(line: &str) -> Vec<String> {
+    let mut all = Vec::new();
+    let mut word = String::new();
+    let mut quote = None;
     for c in line.chars().chain([' ']) {
         match (quote, c) {
             (None, '#') if word.is_empty() => break,
             (None, '"' | '\'') => quote = Some(c),
             (Some(open), _) if open == c => quote = None,
-            (None, '[') => depth += 1,
-            (None, ']') => depth -= 1,
             (None, ' ') => all.push(std::mem::take(&mut word)),
-            _ if with_options || depth == 0 => word.push(c),
-            _ => {}
+            _ => word.push(c),
         }
     }
     all.retain(|word| !word.is_empty());
@@ -412,7 +432,7 @@ fn split(text: &str) -> Vec<String> {
     text.split(' ').map(String::from).collect()
 }
 
-fn root() -> &'static Path {
+pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
@@ -424,9 +444,13 @@ fn pages(folder: &str) -> Vec<PathBuf> {
     pages
 }
 
+/// Each fenced block's tag and text.
+fn fenced(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("\n```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'))
+}
+
 fn blocks(page: &str, tag: &str) -> Vec<String> {
-    let fenced = page.split("\n```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
-    fenced.filter(|(found, _)| *found == tag).map(|(_, code)| format!("{code}\n")).collect()
+    fenced(page).filter(|(found, _)| *found == tag).map(|(_, code)| format!("{code}\n")).collect()
 }
 
 /// The lines of a page that are outside its blocks.
