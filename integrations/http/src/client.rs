@@ -1,10 +1,10 @@
-//! Making a client.
+//! Making a client, and bounding what it reads.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
-use reqwest::{Client, ClientBuilder, redirect};
+use reqwest::{Client, ClientBuilder, Response, redirect};
 use rlcore::bad_input;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,4 +31,19 @@ pub fn bearer(variable: &str, token: Option<&str>) -> Result<HeaderMap> {
     })?;
     value.set_sensitive(true);
     Ok(HeaderMap::from_iter([(AUTHORIZATION, value)]))
+}
+
+/// A response's body, or `None` if it is larger than `max_mib`.
+pub async fn body_within(
+    mut response: Response,
+    max_mib: usize,
+) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        if body.len() > max_mib << 20 {
+            return Ok(None);
+        }
+    }
+    Ok(Some(body))
 }

@@ -1,6 +1,6 @@
-//! Choosing among servers that do the same job, and waiting for those that are away.
+//! A client-side load balancer, with sticky routing and failover.
 //!
-//! Whoever placed the servers also restarts them. This only finds one that answers.
+//! Whoever started the servers also restarts them. This only finds one that responds.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,49 +10,49 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use rlcore::{Limits, ensure_input, text};
 
-use crate::AttemptError;
+use crate::{AttemptError, parse_url};
 
 /// A server that was down gets no call for this long, except one that would give up otherwise.
-const REST: Duration = Duration::from_millis(500);
+const COOLDOWN: Duration = Duration::from_millis(500);
 /// The list in a file is read again after this long.
-const FRESH: Duration = Duration::from_secs(1);
-/// Keys whose server is remembered at least.
-const REMEMBERED: usize = 1 << 14;
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// Sticky routing remembers at least this many keys.
+const STICKY_KEYS: usize = 1 << 14;
 
 /// The servers of one config table.
 pub struct Fleet {
     table: String,
     listed: Vec<String>,
     file: Option<PathBuf>,
-    patience: Duration,
+    outage_timeout: Duration,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     servers: Vec<Server>,
-    read: Option<Instant>,
-    /// Each key's server: the newer half, and the older.
-    homes: [HashMap<u64, String>; 2],
+    refreshed_at: Option<Instant>,
+    /// Each key's server, in two generations. The older is dropped when the newer is full.
+    sticky: [HashMap<u64, String>; 2],
 }
 
 struct Server {
     url: String,
-    open: usize,
+    in_flight: usize,
     /// Among servers that are equally busy, the one with the fewest calls so far is next.
     calls: u64,
-    resting_until: Option<Instant>,
+    cooldown_until: Option<Instant>,
 }
 
-/// What one call has met since a server last answered it.
+/// The failures of one call since a server last responded to it.
 struct Outage {
     since: Instant,
     tried: HashSet<String>,
     last: anyhow::Error,
 }
 
-/// Counts as a server's load while it lives.
-struct Call<'a>(&'a Fleet, String);
+/// A request in flight to the server at this URL.
+struct InFlight<'a>(&'a Fleet, String);
 
 /// Refuses a table's `urls`, `urls_file` and `outage_seconds` unless a [`Fleet`] can be made of them.
 pub fn check(urls: &[String], file: Option<&Path>, outage_seconds: f64) -> Result<()> {
@@ -82,7 +82,7 @@ impl Fleet {
             table: table.into(),
             listed: urls.iter().map(|url| base(url)).collect::<Result<_>>()?,
             file: file.map(Into::into),
-            patience: Duration::from_secs_f64(outage_seconds),
+            outage_timeout: Duration::from_secs_f64(outage_seconds),
             state: Mutex::default(),
         };
         fleet.refresh(&mut fleet.state())?;
@@ -102,18 +102,19 @@ impl Fleet {
     {
         let mut outage: Option<Outage> = None;
         loop {
-            // However short the patience, each server gets its chance, even one that rests.
-            let overdue = outage.as_ref().filter(|it| it.since.elapsed() >= self.patience);
+            // However short the timeout, each server is tried once, even one in its cooldown.
+            let overdue = outage.as_ref().filter(|it| it.since.elapsed() >= self.outage_timeout);
             let is_overdue = overdue.is_some();
             let Some(call) = self.choose(key, overdue.map(|it| &it.tried)) else {
                 if let Some(Outage { last, .. }) = outage.take_if(|_| is_overdue) {
-                    let (table, seconds) = (&self.table, self.patience.as_secs_f64());
+                    let table = &self.table;
+                    let seconds = self.outage_timeout.as_secs_f64();
                     return Err(last.context(format!(
                         "no server of `{table}` has answered for {seconds} s (`outage_seconds`)"
                     )));
                 }
                 outage.get_or_insert_with(Outage::begin);
-                tokio::time::sleep(self.patience.min(REST / 4)).await;
+                tokio::time::sleep(self.outage_timeout.min(COOLDOWN / 4)).await;
                 continue;
             };
             let url = &call.1;
@@ -126,39 +127,41 @@ impl Fleet {
                 }
                 Err(AttemptError::Down(error)) => {
                     let outage = outage.get_or_insert_with(Outage::begin);
-                    outage.last = self.rest(url, error);
+                    outage.last = self.mark_down(url, error);
                     outage.tried.insert(url.clone());
                 }
             }
         }
     }
 
-    /// A server that does not rest. With `tried`, any that is not among those.
-    fn choose(&self, key: Option<u64>, tried: Option<&HashSet<String>>) -> Option<Call<'_>> {
+    /// A server that is not in its cooldown. With `tried`, any that is not among those.
+    fn choose(&self, key: Option<u64>, tried: Option<&HashSet<String>>) -> Option<InFlight<'_>> {
         let mut state = self.current();
-        let State { servers, homes, .. } = &mut *state;
-        let home = key.and_then(|key| homes.iter().find_map(|homes| homes.get(&key)));
+        let State { servers, sticky, .. } = &mut *state;
+        let preferred = key.and_then(|key| sticky.iter().find_map(|sticky| sticky.get(&key)));
         let now = Instant::now();
-        let rests = |one: &Server| one.resting_until.is_some_and(|end| end > now);
+        let is_cooling = |one: &Server| one.cooldown_until.is_some_and(|end| end > now);
         let eligible = servers.iter_mut().filter(|one| match tried {
             Some(tried) => !tried.contains(&one.url),
-            None => !rests(one),
+            None => !is_cooling(one),
         });
-        let server =
-            eligible.min_by_key(|one| (rests(one), Some(&one.url) != home, one.open, one.calls))?;
-        (server.open, server.calls) = (server.open + 1, server.calls + 1);
-        if homes[0].len() >= REMEMBERED {
-            homes[1] = std::mem::take(&mut homes[0]);
+        let server = eligible.min_by_key(|one| {
+            (is_cooling(one), Some(&one.url) != preferred, one.in_flight, one.calls)
+        })?;
+        server.in_flight += 1;
+        server.calls += 1;
+        if sticky[0].len() >= STICKY_KEYS {
+            sticky[1] = std::mem::take(&mut sticky[0]);
         }
-        homes[0].extend(key.map(|key| (key, server.url.clone())));
-        Some(Call(self, server.url.clone()))
+        sticky[0].extend(key.map(|key| (key, server.url.clone())));
+        Some(InFlight(self, server.url.clone()))
     }
 
-    fn rest(&self, url: &str, error: anyhow::Error) -> anyhow::Error {
+    fn mark_down(&self, url: &str, error: anyhow::Error) -> anyhow::Error {
         if let Some(server) = self.state().servers.iter_mut().find(|server| server.url == url) {
-            let before = server.resting_until.replace(Instant::now() + REST);
+            let before = server.cooldown_until.replace(Instant::now() + COOLDOWN);
             // One line for an outage, however many calls meet it.
-            if before.is_none_or(|end| end.elapsed() > 20 * REST) {
+            if before.is_none_or(|end| end.elapsed() > 20 * COOLDOWN) {
                 tracing::warn!("{url} is down: {error:#}");
             }
         }
@@ -167,7 +170,9 @@ impl Fleet {
 
     fn current(&self) -> MutexGuard<'_, State> {
         let mut state = self.state();
-        if self.file.is_some() && state.read.is_none_or(|read| read.elapsed() > FRESH) {
+        if self.file.is_some()
+            && state.refreshed_at.is_none_or(|at| at.elapsed() > REFRESH_INTERVAL)
+        {
             // A file that is being replaced leaves the list as it was.
             let _ = self.refresh(&mut state);
         }
@@ -175,7 +180,7 @@ impl Fleet {
     }
 
     fn refresh(&self, state: &mut State) -> Result<()> {
-        state.read = Some(Instant::now());
+        state.refreshed_at = Some(Instant::now());
         let mut urls = self.listed.clone();
         if let Some(file) = &self.file {
             let lines = text::read(file).with_context(|| format!("`{}.urls_file`", self.table))?;
@@ -188,7 +193,7 @@ impl Fleet {
         state.servers.retain(|server| urls.contains(&server.url));
         for url in urls {
             if state.servers.iter().all(|server| server.url != url) {
-                state.servers.push(Server { url, open: 0, calls: 0, resting_until: None });
+                state.servers.push(Server { url, in_flight: 0, calls: 0, cooldown_until: None });
             }
         }
         Ok(())
@@ -205,27 +210,40 @@ impl Outage {
     }
 }
 
-impl Drop for Call<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         if let Some(server) = self.0.state().servers.iter_mut().find(|one| one.url == self.1) {
-            server.open = server.open.saturating_sub(1);
+            server.in_flight = server.in_flight.saturating_sub(1);
         }
     }
 }
 
-fn base(url: &str) -> Result<String> {
-    let url = url.trim().trim_end_matches('/');
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+/// `text` with no final slash, so that a route can be appended.
+fn base(text: &str) -> Result<String> {
+    let text = text.trim().trim_end_matches('/');
+    let url = parse_url(text);
     ensure_input!(
-        !rest.split('/').next().unwrap_or_default().contains('@'),
+        !url.as_ref().map_or(text, |url| url.authority()).contains('@'),
         "an address holds credentials, and the run folder would store them. Put the token in the \
          environment"
     );
     ensure_input!(
-        ["http", "https"].contains(&scheme.to_lowercase().as_str())
-            && !rest.is_empty()
-            && !rest.contains(|c: char| c.is_whitespace() || "?#".contains(c)),
-        "{url:?} is no server's address. Write it as http://HOST:PORT"
+        url.is_some_and(|url| url.query().is_none() && url.fragment().is_none())
+            && !text.contains(char::is_whitespace),
+        "{text:?} is no server's address. Write it as http://HOST:PORT"
     );
-    Ok(url.into())
+    Ok(text.into())
+}
+
+#[test]
+fn a_base_url_is_http_with_no_credentials_query_or_fragment() {
+    assert_eq!(base(" HTTP://[::1]:80/a@b/ ").unwrap(), "HTTP://[::1]:80/a@b");
+    for text in
+        ["a:80", "http://", "ftp://a", "http://a?", "http://a#b", "http://a/b c", "http://a:x"]
+    {
+        assert!(base(text).unwrap_err().to_string().contains("http://HOST:PORT"), "{text}");
+    }
+    for text in ["http://me@a", "me:secret@a", "http://me:se/cret@a"] {
+        assert!(base(text).unwrap_err().to_string().contains("credentials"), "{text}");
+    }
 }

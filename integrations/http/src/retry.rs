@@ -89,7 +89,8 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_failure_that_may_pass_is_retried_and_no_wait_follows_the_last() {
-        let cases: [(fn(usize) -> AttemptError, usize); 3] = [
+        type Failure = fn(usize) -> AttemptError;
+        let cases: [(Failure, usize); 3] = [
             (|_| AttemptError::Down(anyhow!("away")), 3),
             (|call| AttemptError::Busy(Duration::from_secs(if call == 3 { 3600 } else { 0 })), 3),
             (|_| AttemptError::Final(anyhow!("refused")), 1),
