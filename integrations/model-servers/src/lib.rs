@@ -5,7 +5,6 @@
 //! Only Temper's own crates call this one, so its API may change in any release.
 #![doc(hidden)]
 
-mod client;
 mod sampler;
 mod teacher;
 

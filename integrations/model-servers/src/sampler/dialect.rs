@@ -1,4 +1,4 @@
-//! What vLLM 0.36 and SGLang 1.0 each call the same things.
+//! The routes and wire formats of vLLM 0.36 and SGLang 1.0.
 
 use std::ops::RangeInclusive;
 
@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::json;
 use temper_http::AttemptError;
 
-use super::http::Reply;
+use super::http::Response;
 
-/// vLLM refuses more stop strings than this. The reply is cut at the others afterwards.
+/// vLLM refuses more stop strings than this. The completion is cut at the others afterwards.
 const VLLM_STOP_STRINGS: usize = 4;
 /// vLLM refuses a higher temperature, and quietly raises a lower one, but for 0.
 const VLLM_TEMPERATURES: RangeInclusive<f64> = 0.01..=2.0;
@@ -23,7 +23,7 @@ pub(super) enum Dialect {
 
 /// An entry of `/v1/models`.
 #[derive(Clone, Deserialize)]
-pub(super) struct Card {
+pub(super) struct ModelInfo {
     pub id: String,
     /// The path or Hub id behind the name.
     pub root: Option<String>,
@@ -32,7 +32,7 @@ pub(super) struct Card {
     /// The most tokens that the server lets a sequence have.
     pub max_model_len: Option<usize>,
     owned_by: Option<String>,
-    /// The adapter that `temper serve` was started with, and that answers to the model's name.
+    /// The adapter that `temper serve` was started with, and serves under the model's name.
     pub adapter: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct ServerInfo {
 
 /// Tokens as a server gave them.
 #[derive(Default)]
-pub(super) struct Drawn {
+pub(super) struct RawCompletion {
     pub ids: Vec<u32>,
     pub logprobs: Vec<f32>,
     /// Whether it met a stop token or a stop string.
@@ -53,7 +53,7 @@ pub(super) struct Drawn {
 }
 
 #[derive(Deserialize)]
-struct VllmReply {
+struct VllmResponse {
     choices: [VllmChoice; 1],
 }
 
@@ -70,7 +70,7 @@ struct VllmLogprobs {
 }
 
 #[derive(Deserialize)]
-struct SglangReply {
+struct SglangResponse {
     meta_info: SglangInfo,
 }
 
@@ -87,7 +87,7 @@ struct SglangFinish {
     r#type: String,
 }
 
-impl Card {
+impl ModelInfo {
     fn is_temper(&self) -> bool {
         self.owned_by.as_deref() == Some("temper")
     }
@@ -128,9 +128,9 @@ impl Dialect {
     }
 
     /// Refuses a temperature at which the server would not sample.
-    pub fn check_temperature(self, card: &Card, sampling: &Sampling) -> Result<()> {
+    pub fn check_temperature(self, info: &ModelInfo, sampling: &Sampling) -> Result<()> {
         let temperature = sampling.temperature;
-        let is_limited = self == Self::Vllm && !card.is_temper() && temperature > 0.0;
+        let is_limited = self == Self::Vllm && !info.is_temper() && temperature > 0.0;
         ensure_input!(
             !is_limited || VLLM_TEMPERATURES.contains(&temperature),
             "the temperature is {temperature}, but vLLM samples only from {} to {}, or at 0",
@@ -144,13 +144,13 @@ impl Dialect {
     /// fills those that are not.
     pub fn body(
         self,
-        card: &Card,
+        info: &ModelInfo,
         adapter: Option<&str>,
         request: &Request,
         max_tokens: usize,
         stop_tokens: &[u32],
     ) -> Json {
-        let (sampling, seed) = (&request.sampling, request.seed.0.cast_signed());
+        let sampling = &request.sampling;
         let mut fields = json!({
             "n": 1,
             "temperature": sampling.temperature,
@@ -166,7 +166,7 @@ impl Dialect {
             "skip_special_tokens": true,
         });
         fields[self.either("max_tokens", "max_new_tokens")] = max_tokens.into();
-        fields[self.either("seed", "sampling_seed")] = seed.into();
+        fields[self.either("seed", "sampling_seed")] = request.seed.0.cast_signed().into();
         if self == Self::Sglang {
             return json!({
                 "input_ids": request.ids,
@@ -175,31 +175,31 @@ impl Dialect {
                 "lora_path": adapter,
             });
         }
-        fields["model"] = adapter.unwrap_or(&card.id).into();
+        fields["model"] = adapter.unwrap_or(&info.id).into();
         fields["prompt"] = json!(request.ids);
         fields["logprobs"] = 0.into();
         fields["return_token_ids"] = true.into();
         fields["return_tokens_as_token_ids"] = true.into();
-        if card.is_temper() {
+        if info.is_temper() {
             fields["max_repeated_tokens"] = sampling.max_repeated_tokens.into();
         }
         fields
     }
 
     /// Whether the server says that it does not have the adapter, as after a restart.
-    pub fn lacks_adapter(self, reply: &Reply) -> bool {
-        let says = |words| reply.complaint.contains(words);
-        self.either(reply.status == 404, says("never been loaded") || says("are not loaded"))
+    pub fn lacks_adapter(self, response: &Response) -> bool {
+        let says = |words| response.message.contains(words);
+        self.either(response.status == 404, says("never been loaded") || says("are not loaded"))
     }
 
-    pub fn read(self, reply: &Reply) -> Result<Drawn, AttemptError> {
+    pub fn read(self, response: &Response) -> Result<RawCompletion, AttemptError> {
         let (ids, logprobs, finish): (Vec<_>, Vec<_>, _) = match self {
             Self::Vllm => {
-                let VllmReply { choices: [choice] } = reply.read()?;
+                let VllmResponse { choices: [choice] } = response.read()?;
                 (choice.token_ids, choice.logprobs.token_logprobs, choice.finish_reason)
             }
             Self::Sglang => {
-                let SglangReply { meta_info: info } = reply.read()?;
+                let SglangResponse { meta_info: info } = response.read()?;
                 let pairs = info.output_token_logprobs.iter().map(|(value, id, _)| (*id, *value));
                 let (ids, logprobs) = pairs.unzip();
                 (ids, logprobs, info.finish_reason.r#type)
@@ -207,9 +207,10 @@ impl Dialect {
         };
         if !["stop", "length", "repetition"].contains(&finish.as_str()) {
             let finish = rlcore::text::excerpt(&finish);
-            return Err(AttemptError::Down(anyhow!("it gave up on a request (`{finish}`)")));
+            return Err(AttemptError::Down(anyhow!("it aborted a request (`{finish}`)")));
         }
-        let (tokens, values, has_stopped) = (ids.len(), logprobs.len(), finish == "stop");
+        let (tokens, values) = (ids.len(), logprobs.len());
+        let has_stopped = finish == "stop";
         if tokens != values || (has_stopped && tokens == 0) {
             return Err(anyhow!("it gave {tokens} tokens and {values} log-probs").into());
         }
@@ -217,13 +218,14 @@ impl Dialect {
         let finite = |value: Option<f64>| Some(value? as f32).filter(|value| value.is_finite());
         let logprobs = logprobs.into_iter().map(finite).collect::<Option<_>>();
         let logprobs = logprobs.ok_or_else(|| anyhow!(NotFinite("its log-probs".into())))?;
-        Ok(Drawn { ids, logprobs, has_stopped })
+        Ok(RawCompletion { ids, logprobs, has_stopped })
     }
 
     /// A request whose log-probs are known beforehand, if they are those of the sampling settings.
     pub fn probe(self) -> Request {
         let mut sampling = Sampling::default();
-        (sampling.max_new_tokens, sampling.ignore_stop_tokens) = (4, true);
+        sampling.max_new_tokens = 4;
+        sampling.ignore_stop_tokens = true;
         (sampling.temperature, sampling.top_k) = self.either((1.0, 1), (1e6, 0));
         Request::new(vec![0], sampling, Seed(0))
     }

@@ -1,4 +1,4 @@
-//! One HTTP exchange with a server, and which of its failures are worth another try.
+//! One HTTP exchange with a server, and which of its failures are retried.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use temper_http::AttemptError;
 
 const MAX_BODY_MIB: usize = 64;
 /// vLLM and SGLang close a connection that has been idle for 5 s.
-const IDLE: Duration = Duration::from_secs(3);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A shorter token would match by chance.
 const SHORTEST_TOKEN: usize = 8;
 
@@ -21,19 +21,20 @@ pub(super) struct Http {
     token: Option<String>,
 }
 
-/// What a server answered.
-pub(super) struct Reply {
+pub(super) struct Response {
     pub status: u16,
     body: Vec<u8>,
-    /// What it said, if it refused.
-    pub complaint: String,
+    /// The server's error message, with the token redacted. Empty for a success.
+    pub message: String,
 }
 
 impl Http {
     /// It sends `token`, which is that of the variable `token_env`.
     pub fn new(token_env: &str, token: Option<String>) -> Result<Self> {
-        let builder = crate::client::builder(token_env, token.as_deref())?;
-        let client = builder.no_proxy().pool_idle_timeout(IDLE).build()?;
+        let headers = temper_http::bearer(token_env, token.as_deref())?;
+        let client = temper_http::client(|builder| {
+            builder.default_headers(headers.clone()).no_proxy().pool_idle_timeout(IDLE_TIMEOUT)
+        })?;
         Ok(Self { client, token_env: token_env.into(), token })
     }
 
@@ -45,26 +46,24 @@ impl Http {
         self.client.post(format!("{url}{route}")).json(body)
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, AttemptError> {
+    /// Unlike [`temper_http::send`], it keeps the body of a 5xx, which may show a lasting cause.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, AttemptError> {
         let down = |error: reqwest::Error| AttemptError::Down(error.without_url().into());
-        let (mut response, mut body) = (request.send().await.map_err(down)?, Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(down)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_BODY_MIB << 20 {
-                return Err(anyhow!("the reply is over the limit of {MAX_BODY_MIB} MiB").into());
-            }
-        }
+        let response = request.send().await.map_err(down)?;
         let status = response.status().as_u16();
+        let body = temper_http::body_within(response, MAX_BODY_MIB).await.map_err(down)?;
+        let body =
+            body.ok_or_else(|| anyhow!("the reply is over the limit of {MAX_BODY_MIB} MiB"))?;
         if status == 401 {
-            let (name, state) =
-                (&self.token_env, self.token.as_ref().map_or("not set", |_| "wrong"));
+            let name = &self.token_env;
+            let state = if self.token.is_some() { "wrong" } else { "not set" };
             return Err(bad_input!("it wants a token, and {name} (`token_env`) is {state}").into());
         }
-        let complaint = if status == 200 { String::new() } else { self.complaint(&body) };
-        Ok(Reply { status, body, complaint })
+        let message = if status == 200 { String::new() } else { self.message(&body) };
+        Ok(Response { status, body, message })
     }
 
-    fn complaint(&self, body: &[u8]) -> String {
+    fn message(&self, body: &[u8]) -> String {
         let fields: Json = serde_json::from_slice(body).unwrap_or_default();
         let places = ["/error/message", "/error_message", "/message", "/error", "/detail"];
         let found = places.iter().find_map(|place| fields.pointer(place)?.as_str());
@@ -76,18 +75,18 @@ impl Http {
     }
 }
 
-impl Reply {
+impl Response {
     /// The body of a success.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, AttemptError> {
         self.check()?;
-        let odd =
+        let malformed =
             |error| anyhow!("its reply is not of this protocol: {}", excerpt(&format!("{error}")));
-        Ok(serde_json::from_slice(&self.body).map_err(odd)?)
+        Ok(serde_json::from_slice(&self.body).map_err(malformed)?)
     }
 
     pub fn check(&self) -> Result<(), AttemptError> {
         // `temper serve` says so. The weights are at fault, on any server.
-        if let Some(place) = self.complaint.strip_prefix(&NotFinite(String::new()).to_string()) {
+        if let Some(place) = self.message.strip_prefix(&NotFinite(String::new()).to_string()) {
             return Err(AttemptError::Final(NotFinite(excerpt(place)).into()));
         }
         match self.status {
@@ -99,6 +98,6 @@ impl Reply {
     }
 
     pub fn error(&self) -> anyhow::Error {
-        anyhow!("{}: {}", self.status, excerpt(&self.complaint))
+        anyhow!("{}: {}", self.status, excerpt(&self.message))
     }
 }

@@ -1,11 +1,11 @@
 //! `sampler.use = "vllm"` and `"sglang"`: sampling on servers that load our adapters from a folder.
 
+mod adapters;
 mod dialect;
-mod ending;
 mod http;
 mod server;
 mod settings;
-mod versions;
+mod stopping;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,13 +15,13 @@ use async_trait::async_trait;
 use rlcore::{Adapter, Completion, Request, Sampler, Stop, Weights, ensure_input};
 use temper_http::fleet::Fleet;
 
+use self::adapters::{AdapterStore, AdapterVersion};
 use self::server::{Client, Server};
-use self::versions::{Store, Version};
 
-struct Remote {
+struct RemoteSampler {
     shared: Arc<Shared>,
-    /// With none, the base model answers. A request keeps the version that it started with.
-    current: Mutex<Option<Arc<Version>>>,
+    /// `None` is the base model. A request keeps the version that it started with.
+    current: Mutex<Option<Arc<AdapterVersion>>>,
 }
 
 /// What a sampler has in common with those pinned from it.
@@ -29,12 +29,12 @@ struct Shared {
     fleet: Fleet,
     client: Client,
     servers: Mutex<HashMap<String, Arc<Server>>>,
-    store: Arc<Store>,
-    reference: Option<Arc<Version>>,
+    store: Arc<AdapterStore>,
+    reference: Option<Arc<AdapterVersion>>,
 }
 
 #[async_trait]
-impl Sampler for Remote {
+impl Sampler for RemoteSampler {
     async fn sample(&self, mut request: Request) -> Result<Completion> {
         ensure_input!(!request.ids.is_empty(), "the prompt has no tokens");
         let Shared { fleet, client, servers, reference, .. } = &*self.shared;
@@ -43,17 +43,20 @@ impl Sampler for Remote {
             _ => lock(&self.current).clone(),
         };
         let number = version.as_ref().map_or(0, |version| version.number);
-        request.sampling.max_new_tokens = ending::allowance(&request, client.template.as_ref());
+        request.sampling.max_new_tokens =
+            stopping::max_new_tokens(&request, client.template.as_ref());
         if request.sampling.max_new_tokens == 0 {
             return Ok(Completion::new(Vec::new(), Vec::new(), number, Stop::Length));
         }
-        let (request, version) = (&request, version.as_ref());
+        let request = &request;
+        let version = version.as_ref();
         let attempt = |url: String| {
-            let server = lock(servers).entry(url).or_insert_with_key(|url| Server::at(url)).clone();
+            let server =
+                lock(servers).entry(url).or_insert_with_key(|url| Server::new(url)).clone();
             async move { server.sample(client, request, version).await }
         };
-        let drawn = fleet.call(request.group.or(request.conversation), attempt).await?;
-        ending::complete(drawn, request, client.template.as_ref(), number)
+        let raw = fleet.call(request.group.or(request.conversation), attempt).await?;
+        stopping::complete(raw, request, client.template.as_ref(), number)
     }
 
     /// Only writes the adapter. Each server loads it when it is first asked to sample from it.

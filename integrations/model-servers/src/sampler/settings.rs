@@ -9,11 +9,11 @@ use rlcore::{Adapter, Context, Plugin, Sampler, ensure_input, token};
 use serde::{Deserialize, Serialize};
 use temper_http::{Fleet, fleet};
 
+use super::adapters::AdapterStore;
 use super::dialect::Dialect;
 use super::http::Http;
 use super::server::Client;
-use super::versions::Store;
-use super::{Remote, Shared};
+use super::{RemoteSampler, Shared};
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -29,42 +29,32 @@ struct Settings {
     model: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(transparent)]
-struct Vllm(Settings);
+/// Registers `Settings` under `$key`, for the [`Dialect`] called `$name`.
+macro_rules! sampler {
+    ($name:ident, $key:literal) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(transparent)]
+        struct $name(Settings);
 
-#[derive(Serialize, Deserialize)]
-#[serde(transparent)]
-struct Sglang(Settings);
+        rlcore::register!(dyn Sampler, $key, $name);
 
-const KEYS: &[&str] = &["urls", "urls_file", "outage_seconds", "token_env", "folder", "model"];
+        impl Plugin<dyn Sampler> for $name {
+            const OPERATIONAL: &'static [&'static str] =
+                &["urls", "urls_file", "outage_seconds", "token_env", "folder", "model"];
 
-rlcore::register!(dyn Sampler, "vllm", Vllm);
-rlcore::register!(dyn Sampler, "sglang", Sglang);
+            fn check(&mut self) -> Result<()> {
+                self.0.check()
+            }
 
-impl Plugin<dyn Sampler> for Vllm {
-    const OPERATIONAL: &'static [&'static str] = KEYS;
-
-    fn check(&mut self) -> Result<()> {
-        self.0.check()
-    }
-
-    fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
-        self.0.build(Dialect::Vllm, cx)
-    }
+            fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
+                self.0.build(Dialect::$name, cx)
+            }
+        }
+    };
 }
 
-impl Plugin<dyn Sampler> for Sglang {
-    const OPERATIONAL: &'static [&'static str] = KEYS;
-
-    fn check(&mut self) -> Result<()> {
-        self.0.check()
-    }
-
-    fn build(self, cx: &Context) -> Result<Box<dyn Sampler>> {
-        self.0.build(Dialect::Sglang, cx)
-    }
-}
+sampler!(Vllm, "vllm");
+sampler!(Sglang, "sglang");
 
 impl Default for Settings {
     fn default() -> Self {
@@ -95,7 +85,7 @@ impl Settings {
         let Self { urls, urls_file, outage_seconds, token_env, folder, model } = self;
         let fleet = Fleet::new(dialect.table(), &urls, urls_file.as_deref(), outage_seconds)?;
         let token = token::find(&token_env)?;
-        let store = Store::open(folder, dialect, Http::new(&token_env, token.clone())?)?;
+        let store = AdapterStore::open(folder, dialect, Http::new(&token_env, token.clone())?)?;
         let initial = cx.config.model.adapter.as_deref().map(Adapter::read).transpose()?;
         let reference = initial.map(|adapter| store.write(&adapter, 0)).transpose()?;
         let client = Client {
@@ -104,10 +94,10 @@ impl Settings {
             template: cx.template()?,
             model: cx.config.model.name.clone(),
             served_as: model,
-            silence: Duration::from_secs_f64(outage_seconds.clamp(5.0, 30.0)),
+            health_timeout: Duration::from_secs_f64(outage_seconds.clamp(5.0, 30.0)),
         };
         let current = Mutex::new(reference.clone());
         let shared = Shared { fleet, client, servers: Mutex::default(), store, reference };
-        Ok(Box::new(Remote { shared: Arc::new(shared), current }))
+        Ok(Box::new(RemoteSampler { shared: Arc::new(shared), current }))
     }
 }

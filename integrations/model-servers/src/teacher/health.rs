@@ -1,59 +1,55 @@
-//! When to try a failing server again, and when to give it up.
+//! Which failures are retried, the hold-back that all requests share, and when to give up.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rlcore::config::Oai;
 use tokio::time::Instant;
 
-use super::answer::{Failure, Kind, WRONG_PLACE};
+use super::response::{Failure, Kind, WRONG_ADDRESS};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// For a teacher that has never answered: at an address where nothing listens, and otherwise,
-/// since it may be loading its model.
-const FIRST_PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(120)];
+/// How long a teacher that has never responded is waited for, at an address where nothing listens.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The same where something does, since it may be loading its model.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
 /// Failures in a row that make an outage, and denials in a row that end all asking.
-const STREAK: u32 = 5;
+const MAX_STREAK: u32 = 5;
 /// A request that breaks the server this often is taken for the cause.
-const MOST_BROKEN: u32 = 8;
+const MAX_BROKEN: u32 = 8;
 /// A warning is not repeated sooner.
-const QUIET: Duration = Duration::from_secs(30);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The error when the teacher stays away for `oai.outage_seconds`. It may yet come back.
 #[derive(Debug)]
 pub struct Outage(String);
 
-/// The tries of one question.
+/// The attempts at one question.
 pub(super) struct Attempts {
     first: Instant,
-    /// After the next failure.
-    pause: Duration,
     broken: u32,
 }
 
 pub(super) struct Health {
-    patience: Duration,
+    outage_timeout: Duration,
     expects_outages: bool,
-    has_answered: bool,
+    has_replied: bool,
     /// Since the last reply: when the first failure came, and how many there were.
     failures: Option<(Instant, u32)>,
     denials: u32,
-    closed_until: Option<Instant>,
+    held_until: Option<Instant>,
     last_warning: Option<(Instant, String)>,
 }
 
 impl Health {
     pub fn new(settings: &Oai) -> Self {
         Self {
-            patience: Duration::from_secs_f64(settings.outage_seconds),
+            outage_timeout: Duration::from_secs_f64(settings.outage_seconds),
             expects_outages: false,
-            has_answered: false,
+            has_replied: false,
             failures: None,
             denials: 0,
-            closed_until: None,
+            held_until: None,
             last_warning: None,
         }
     }
@@ -63,83 +59,86 @@ impl Health {
     }
 
     pub fn is_down(&self) -> bool {
-        self.failures.is_some_and(|(_, count)| count >= STREAK)
+        self.failures.is_some_and(|(_, count)| count >= MAX_STREAK)
     }
 
-    /// The time before which the server has asked for no requests, if it is still to come.
-    pub fn closed_until(&self) -> Option<Instant> {
-        self.closed_until.filter(|until| *until > Instant::now())
+    /// The time before which the server has retry_after for no requests, if it is still to come.
+    pub fn held_until(&self) -> Option<Instant> {
+        self.held_until.filter(|until| *until > Instant::now())
     }
 
     pub fn succeeded(&mut self) {
         if self.is_down() {
             tracing::info!("the teacher answers again");
         }
-        (self.expects_outages, self.has_answered) = (true, true);
-        (self.failures, self.denials) = (None, 0);
+        self.expects_outages = true;
+        self.has_replied = true;
+        self.failures = None;
+        self.denials = 0;
     }
 
-    /// Counts a failure, and returns the pause before the request is sent again, or `None` if it
-    /// should not be. An error gives the server called `name` up.
+    /// Counts a failure, and returns whether to retry. An error gives up on the server called `name`.
     pub fn failed(
         &mut self,
         failure: &Failure,
         attempts: &mut Attempts,
         name: &str,
-    ) -> Result<Option<Duration>> {
-        let (Failure { kind, message: said }, now) = (failure, Instant::now());
+    ) -> Result<bool> {
+        let Failure { kind, message } = failure;
+        let now = Instant::now();
         attempts.broken += u32::from(*kind == Kind::Broken);
-        let asked = match kind {
-            Kind::Passing { retry_after } => retry_after.unwrap_or_default(),
+        let retry_after = match kind {
+            Kind::Transient { retry_after } => retry_after.unwrap_or_default(),
             Kind::Unreachable => Duration::ZERO,
-            Kind::Broken if attempts.broken < MOST_BROKEN => Duration::ZERO,
+            Kind::Broken if attempts.broken < MAX_BROKEN => Duration::ZERO,
             // A proxy says so while the server behind it restarts.
-            Kind::Denied(WRONG_PLACE) if self.has_answered => Duration::ZERO,
+            Kind::Denied(WRONG_ADDRESS) if self.has_replied => Duration::ZERO,
             Kind::Denied(advice) => {
                 // A gateway that has served us may deny one request, for its content or its price.
                 self.denials += 1;
-                let is_alone = self.has_answered && self.denials < STREAK;
-                ensure!(is_alone, "the teacher at {name} said: {said}. {advice}");
-                return Ok(None);
+                let is_isolated = self.has_replied && self.denials < MAX_STREAK;
+                ensure!(is_isolated, "the teacher at {name} said: {message}. {advice}");
+                return Ok(false);
             }
-            _ => return Ok(None),
+            _ => return Ok(false),
         };
         let (since, count) = self.failures.get_or_insert((now, 0));
         *count += 1;
-        let silence = now - attempts.first.max(*since);
-        let first_patience = FIRST_PATIENCE[usize::from(*kind != Kind::Unreachable)];
+        let downtime = now - attempts.first.max(*since);
+        let first_timeout =
+            if *kind == Kind::Unreachable { CONNECT_TIMEOUT } else { STARTUP_TIMEOUT };
         ensure!(
-            self.expects_outages || silence < first_patience.min(self.patience),
-            "the teacher at {name} does not answer: {said}. Start it, or set OAI_BASE_URL, \
+            self.expects_outages || downtime < first_timeout.min(self.outage_timeout),
+            "the teacher at {name} does not answer: {message}. Start it, or set OAI_BASE_URL, \
              OAI_API_KEY and OAI_MODEL as .env.example shows"
         );
         let outage = |what: &str, time: Duration| {
-            Outage(format!("the teacher at {name} {what} {} s: {said}", time.as_secs()))
+            Outage(format!("the teacher at {name} {what} {} s: {message}", time.as_secs()))
         };
-        ensure!(asked <= self.patience, outage("asks for a pause of", asked));
-        ensure!(silence < self.patience, outage("has not answered for", silence));
-        self.closed_until = self.closed_until.max(Some(now + asked));
-        if self.last_warning.as_ref().is_none_or(|(at, last)| last != said || now - *at > QUIET) {
-            tracing::warn!("a request to the teacher failed, and will be sent again: {said}");
-            self.last_warning = Some((now, said.into()));
+        ensure!(retry_after <= self.outage_timeout, outage("asks for a pause of", retry_after));
+        ensure!(downtime < self.outage_timeout, outage("has not answered for", downtime));
+        self.held_until = self.held_until.max(Some(now + retry_after));
+        if self
+            .last_warning
+            .as_ref()
+            .is_none_or(|(at, last)| last != message || now - *at > WARNING_INTERVAL)
+        {
+            tracing::warn!("a request to the teacher failed, and will be sent again: {message}");
+            self.last_warning = Some((now, message.into()));
         }
-        // The jitter keeps requests that failed together from coming back together.
-        let jitter = 0.5 + (RandomState::new().hash_one(0) % 512) as f64 / 1024.0;
-        let pause = attempts.pause;
-        attempts.pause = (2 * pause).min(LONGEST_PAUSE);
-        Ok(Some(pause.mul_f64(jitter)))
+        Ok(true)
     }
 }
 
 impl Attempts {
     pub fn new() -> Self {
-        Self { first: Instant::now(), pause: FIRST_PAUSE, broken: 0 }
+        Self { first: Instant::now(), broken: 0 }
     }
 }
 
 impl fmt::Display for Outage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. Go on when it is back, or raise `oai.outage_seconds`", self.0)
+        write!(f, "{}. Resume when it is back, or raise `oai.outage_seconds`", self.0)
     }
 }
 

@@ -1,8 +1,8 @@
 //! A chat model behind an OpenAI-compatible API: Ollama, vLLM, llama.cpp or OpenRouter.
 
-mod answer;
 mod health;
 mod ollama;
+mod response;
 mod server;
 
 use std::fmt;
@@ -14,9 +14,9 @@ use rlcore::config::{Format, Oai};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use self::answer::{Failure, Kind};
 pub use self::health::Outage;
 use self::health::{Attempts, Health};
+use self::response::{Failure, Kind};
 use self::server::Server;
 
 /// Where a server gives no counts, a token is taken for this many bytes.
@@ -24,7 +24,7 @@ const TOKEN_BYTES: usize = 3;
 /// OpenAI's newer models take the limit only under this name, which Ollama does not know.
 const NEWER_LIMIT_KEY: &str = "max_completion_tokens";
 
-/// The client. Its calls may overlap, and share one backoff and one budget.
+/// The client. Its calls may overlap, and share one hold-back and one budget.
 pub struct Teacher {
     settings: Oai,
     server: Server,
@@ -107,8 +107,8 @@ impl Teacher {
         Ok(Self { settings: settings.clone(), server, state: Mutex::new(state) })
     }
 
-    /// Goes on from an earlier process: its usage counts, and a teacher that it reached is waited
-    /// for, where a new one that does not answer is soon given up.
+    /// Resumes an earlier process. Its usage counts, and since it reached the teacher, an outage
+    /// is waited out from the first request on.
     pub fn resume(&self, earlier: Usage) {
         let mut state = self.state();
         state.usage = earlier;
@@ -120,11 +120,11 @@ impl Teacher {
     pub async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
         let mut format = if question.schema.is_some() { self.state().format } else { Format::Text };
         let mut attempts = Attempts::new();
+        let mut pauses = temper_http::backoff();
         loop {
-            self.wait_for_turn().await?;
-            let limit_key = self.state().limit_key;
+            self.admit_request().await?;
+            let State { limit_key, takes_temperature, .. } = *self.state();
             let mut body = self.body(question, format, limit_key);
-            let takes_temperature = self.state().takes_temperature;
             if let Some(body) = body.as_object_mut().filter(|_| !takes_temperature) {
                 body.shift_remove("temperature");
             }
@@ -135,38 +135,32 @@ impl Teacher {
                 }
                 Err(failure) => failure,
             };
-            let pause = {
-                let (mut state, Failure { kind, message }) = (self.state(), &failure);
-                let pause = state.health.failed(&failure, &mut attempts, &self.server.name)?;
-                state.usage.retries += u64::from(pause.is_some());
-                let is_about_request = matches!(kind, Kind::Rejected | Kind::Broken);
-                if let Some(pause) = pause {
-                    pause
-                } else if limit_key != NEWER_LIMIT_KEY && message.contains(NEWER_LIMIT_KEY) {
-                    state.limit_key = NEWER_LIMIT_KEY;
-                    continue;
-                } else if *kind == Kind::Rejected
-                    && takes_temperature
-                    && message.contains("temperature")
-                {
-                    if std::mem::take(&mut state.takes_temperature) {
-                        tracing::info!("the teacher takes no `oai.temperature`, and uses its own");
-                    }
-                    continue;
-                } else if is_about_request && format != Format::Text && !state.format_works {
-                    tracing::debug!("the teacher refused {format:?} replies: {message}");
-                    format = if format == Format::Schema { Format::Json } else { Format::Text };
-                    continue;
-                } else {
-                    let overflow = *kind == Kind::Overflow;
-                    return Ok(Err(Refusal { overflow, message: failure.message }));
+            if self.state().health.failed(&failure, &mut attempts, &self.server.name)? {
+                self.state().usage.retries += 1;
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+                continue;
+            }
+            // The server may take the request in another form.
+            let Failure { kind, message } = failure;
+            let mut state = self.state();
+            let is_about_request = matches!(kind, Kind::Rejected | Kind::Broken);
+            if limit_key != NEWER_LIMIT_KEY && message.contains(NEWER_LIMIT_KEY) {
+                state.limit_key = NEWER_LIMIT_KEY;
+            } else if kind == Kind::Rejected && takes_temperature && message.contains("temperature")
+            {
+                if std::mem::take(&mut state.takes_temperature) {
+                    tracing::info!("the teacher takes no `oai.temperature`, and uses its own");
                 }
-            };
-            tokio::time::sleep(pause).await;
+            } else if is_about_request && format != Format::Text && !state.format_works {
+                tracing::debug!("the teacher refused {format:?} replies: {message}");
+                format = if format == Format::Schema { Format::Json } else { Format::Text };
+            } else {
+                return Ok(Err(Refusal { overflow: kind == Kind::Overflow, message }));
+            }
         }
     }
 
-    /// Has Ollama take the model off its card, and waits until it has.
+    /// Has Ollama unload the model from its GPU, and waits until it has.
     pub async fn unload(&self) -> Result<()> {
         self.server.unload(&self.settings.model).await
     }
@@ -181,18 +175,20 @@ impl Teacher {
         self.state().health.is_down()
     }
 
-    /// So far.
+    /// The usage so far.
     pub fn usage(&self) -> Usage {
         self.state().usage
     }
 
-    async fn wait_for_turn(&self) -> Result<()> {
+    /// Waits out the hold-back, checks the budget, and counts a request.
+    async fn admit_request(&self) -> Result<()> {
         // Another request may be told to wait for longer meanwhile.
-        let closed_until = || self.state().health.closed_until();
-        while let Some(until) = closed_until() {
+        let held_until = || self.state().health.held_until();
+        while let Some(until) = held_until() {
             tokio::time::sleep_until(until).await;
         }
-        let (budget, mut state) = (self.settings.token_budget, self.state());
+        let budget = self.settings.token_budget;
+        let mut state = self.state();
         if budget > 0 && state.usage.tokens >= budget {
             return Err(BudgetSpent(budget).into());
         }
@@ -220,10 +216,8 @@ impl Teacher {
     }
 
     fn succeeded(&self, question: &Question, format: Format, reply: &Reply, tokens: Option<u64>) {
-        let written = match reply.truncated {
-            true => question.max_tokens.unwrap_or(self.settings.max_tokens),
-            false => reply.text.len().div_ceil(TOKEN_BYTES),
-        };
+        let limit = question.max_tokens.unwrap_or(self.settings.max_tokens);
+        let written = if reply.truncated { limit } else { reply.text.len().div_ceil(TOKEN_BYTES) };
         let estimate = question.text.len().div_ceil(TOKEN_BYTES) + written;
         let mut state = self.state();
         state.usage.tokens = state.usage.tokens.saturating_add(tokens.unwrap_or(estimate as u64));
@@ -233,7 +227,8 @@ impl Teacher {
                 let form = if format == Format::Json { "JSON mode" } else { "plain text" };
                 tracing::info!("the teacher takes no JSON schema, so it is asked in {form}");
             }
-            (state.format, state.format_works) = (format, true);
+            state.format = format;
+            state.format_works = true;
         }
     }
 

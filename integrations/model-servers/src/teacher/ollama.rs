@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{NEWER_LIMIT_KEY, TOKEN_BYTES};
 
 /// Ollama's least default. Each change of the context loads the model again, so it grows by doubling.
-pub(super) const LEAST_CONTEXT: usize = 4096;
+pub(super) const MIN_CONTEXT: usize = 4096;
 /// The keys that are `options` there.
 const OPTIONS: [&str; 8] = [
     "temperature",

@@ -1,25 +1,24 @@
-//! HTTP requests to the teacher. The key goes out in a header, and is struck from what comes back.
+//! HTTP requests to the teacher. The key goes out in a header, and is redacted from responses.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use reqwest::header::{HeaderValue, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Url};
 use rlcore::config::Oai;
 use rlcore::text::excerpt;
 use rlcore::{Json, bad_input};
 use serde_json::json;
+use temper_http::is_loopback;
 use tokio::sync::OnceCell;
 
-use super::answer::{self, Failure, Kind};
+use super::response::{self, Failure, Kind};
 use super::{Reply, ollama};
 
 const MAX_BODY_MIB: usize = 8;
-const UNLOADING: Duration = Duration::from_secs(60);
+const UNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 const OLLAMA_PORT: u16 = 11434;
-const OLLAMA_MARK: &str = "\"fp_ollama\"";
+const OLLAMA_FINGERPRINT: &str = "\"fp_ollama\"";
 /// A shorter key would match by chance.
 const SHORTEST_KEY: usize = 4;
 /// A key of plain words, such as `anything`, is a placeholder unless it is this long.
@@ -34,7 +33,7 @@ pub(super) struct Server {
     key: Option<String>,
     /// Whether it has Ollama's own routes, once that is known.
     is_ollama: OnceCell<bool>,
-    /// The largest that Ollama has been asked for.
+    /// The longest context that Ollama has been asked for.
     context: AtomicUsize,
 }
 
@@ -52,23 +51,31 @@ impl Server {
                 excerpt(&settings.base_url)
             )
         })?;
-        let http = crate::client::builder(Oai::KEY_VARIABLE, key.as_deref())?
-            .timeout(Duration::from_secs_f64(settings.timeout_seconds));
-        let http = if is_loopback(&base) { http.no_proxy() } else { http }.build()?;
-        let key = key.filter(|key| key.len() >= SHORTEST_KEY);
-        let (is_ollama, context) = (OnceCell::new(), ollama::LEAST_CONTEXT.into());
-        Ok(Self { name: base.to_string(), base, http, key, is_ollama, context })
+        let headers = temper_http::bearer(Oai::KEY_VARIABLE, key.as_deref())?;
+        let timeout = Duration::from_secs_f64(settings.timeout_seconds);
+        let http = temper_http::client(|builder| {
+            let builder = builder.default_headers(headers.clone()).timeout(timeout);
+            if is_loopback(&base) { builder.no_proxy() } else { builder }
+        })?;
+        Ok(Self {
+            name: base.to_string(),
+            base,
+            http,
+            key: key.filter(|key| key.len() >= SHORTEST_KEY),
+            is_ollama: OnceCell::new(),
+            context: ollama::MIN_CONTEXT.into(),
+        })
     }
 
     /// The reply, with the tokens that the server counted.
     pub async fn chat(&self, body: &Json) -> Result<(Reply, Option<u64>), Failure> {
         let Response { status, retry_after, body } = self.post_chat(body).await?;
-        let struck = answer::read(status, retry_after, &self.without_key(&body));
-        // Striking a placeholder from a reply would only spoil a problem.
-        match struck.is_ok() && self.key.as_deref().is_some_and(is_placeholder) {
-            true => answer::read(status, retry_after, &body),
-            false => struck,
+        let redacted = response::read(status, retry_after, &self.redact(&body));
+        // Redacting a placeholder from a reply would only spoil a problem.
+        if redacted.is_ok() && self.key.as_deref().is_some_and(is_placeholder) {
+            return response::read(status, retry_after, &body);
         }
+        redacted
     }
 
     /// Ollama is known by its usual port, or else by its first reply, which is then asked for again.
@@ -76,14 +83,14 @@ impl Server {
         let may_be_ollama = self.is_ollama.initialized() || self.base.port() == Some(OLLAMA_PORT);
         if !may_be_ollama || !self.is_ollama().await? {
             let path = format!("{}/chat/completions", self.base.path().trim_end_matches('/'));
-            let response = self.send(self.http.post(self.at(&path)).json(body)).await?;
-            if !response.body.contains(OLLAMA_MARK) || !self.is_ollama().await? {
+            let response = self.send(self.http.post(self.url(&path)).json(body)).await?;
+            if !response.body.contains(OLLAMA_FINGERPRINT) || !self.is_ollama().await? {
                 return Ok(response);
             }
         }
         let needed = ollama::context_for(body);
         let context = self.context.fetch_max(needed, Ordering::Relaxed).max(needed);
-        let post = self.http.post(self.at(&format!("{}/api/chat", self.root())));
+        let post = self.http.post(self.url(&format!("{}/api/chat", self.root())));
         let response = self.send(post.json(&ollama::request(body, context))).await?;
         Ok(Response { body: ollama::response(&response.body), ..response })
     }
@@ -91,7 +98,7 @@ impl Server {
     /// A proxy may pass on Ollama's replies, and have none of its routes.
     async fn is_ollama(&self) -> Result<bool, Failure> {
         let ask = async || {
-            let url = self.at(&format!("{}/api/version", self.root()));
+            let url = self.url(&format!("{}/api/version", self.root()));
             let Response { body, .. } = self.send(self.http.get(url)).await?;
             Ok(serde_json::from_str::<Json>(&body).is_ok_and(|json| json["version"].is_string()))
         };
@@ -107,7 +114,7 @@ impl Server {
         let ask = async |request| {
             let response = self.send(request).await.map_err(|failure| anyhow!(failure.message))?;
             let Response { status, body, .. } = response;
-            ensure!(status == 200, "{status}: {}", excerpt(&self.without_key(&body)));
+            ensure!(status == 200, "{status}: {}", excerpt(&self.redact(&body)));
             Ok(serde_json::from_str::<Json>(&body).unwrap_or_default())
         };
         let is_ours = |loaded: &Json| {
@@ -116,17 +123,17 @@ impl Server {
         };
         let unload = async {
             let body = json!({ "model": model, "keep_alive": 0 });
-            ask(self.http.post(self.at(&format!("{root}/api/generate"))).json(&body)).await?;
+            ask(self.http.post(self.url(&format!("{root}/api/generate"))).json(&body)).await?;
             // It replies before the memory is free.
             loop {
-                let running = ask(self.http.get(self.at(&format!("{root}/api/ps")))).await?;
+                let running = ask(self.http.get(self.url(&format!("{root}/api/ps")))).await?;
                 if !running["models"].as_array().is_some_and(|models| models.iter().any(is_ours)) {
                     return Ok(());
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        let unloaded = tokio::time::timeout(UNLOADING, unload).await;
+        let unloaded = tokio::time::timeout(UNLOAD_TIMEOUT, unload).await;
         unloaded
             .unwrap_or_else(|_| Err(anyhow!("it is still in use")))
             .with_context(|| format!("{} did not unload {model} as Ollama would", self.name))
@@ -141,50 +148,46 @@ impl Server {
     }
 
     /// JSON may spell a slash in two ways.
-    fn without_key(&self, body: &str) -> String {
+    fn redact(&self, body: &str) -> String {
         let spellings = self.key.iter().flat_map(|key| [key.replace('/', "\\/"), key.clone()]);
         spellings.fold(body.into(), |body, key| body.replace(&key, "[key]"))
     }
 
-    fn at(&self, path: &str) -> Url {
+    fn url(&self, path: &str) -> Url {
         let mut url = self.base.clone();
         url.set_path(path);
         url
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let mut response = request.send().await.map_err(lost)?;
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(parse_retry_after);
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(lost)? {
-            bytes.extend_from_slice(&chunk);
-            if bytes.len() > MAX_BODY_MIB << 20 {
-                let message = format!("the reply is larger than the limit of {MAX_BODY_MIB} MiB");
-                return Err(Failure { kind: Kind::Rejected, message });
-            }
-        }
-        let body = String::from_utf8_lossy(&bytes).into_owned();
-        Ok(Response { status: response.status().as_u16(), retry_after, body })
+        let response = request.send().await.map_err(transport_failure)?;
+        let status = response.status().as_u16();
+        let retry_after = temper_http::retry_after(response.headers());
+        let body = temper_http::body_within(response, MAX_BODY_MIB).await;
+        let Some(bytes) = body.map_err(transport_failure)? else {
+            let message = format!("the reply is larger than the limit of {MAX_BODY_MIB} MiB");
+            return Err(Failure { kind: Kind::Rejected, message });
+        };
+        let body = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        Ok(Response { status, retry_after, body })
     }
 }
 
-fn lost(error: reqwest::Error) -> Failure {
-    let kind = match error.is_connect() {
-        true => Kind::Unreachable,
-        false if error.is_timeout() => Kind::Broken,
-        false => Kind::Passing { retry_after: None },
+fn transport_failure(error: reqwest::Error) -> Failure {
+    let kind = if error.is_connect() {
+        Kind::Unreachable
+    } else if error.is_timeout() {
+        let message = "no reply within `oai.timeout_seconds`".into();
+        return Failure { kind: Kind::Broken, message };
+    } else {
+        Kind::Transient { retry_after: None }
     };
-    let message = match kind {
-        Kind::Broken => "no reply within `oai.timeout_seconds`".into(),
-        _ => excerpt(&anyhow!(error).root_cause().to_string()),
-    };
-    Failure { kind, message }
+    Failure { kind, message: excerpt(&anyhow!(error).root_cause().to_string()) }
 }
 
 /// People paste the server's root, or the whole route.
 fn parse_base(text: &str) -> Option<Url> {
-    let mut url =
-        Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+    let mut url = temper_http::parse_url(text.trim())?;
     let path = match url.path().trim_end_matches('/') {
         "" => "/v1",
         path => path.trim_end_matches("/chat/completions"),
@@ -197,20 +200,6 @@ fn parse_base(text: &str) -> Option<Url> {
 fn is_placeholder(key: &str) -> bool {
     let is_word = key.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
     key.len() <= LONGEST_PLACEHOLDER && (is_word || key.chars().all(|c| c.is_ascii_digit()))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
-/// Seconds, or a date.
-fn parse_retry_after(value: &HeaderValue) -> Option<Duration> {
-    let text = value.to_str().ok()?.trim();
-    match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
-    }
 }
 
 #[cfg(test)]
@@ -228,14 +217,5 @@ mod tests {
             assert_eq!(parse_base(given).unwrap().as_str(), meant);
         }
         assert_eq!(["localhost:11434", "ftp://a.example", ""].map(parse_base), [None, None, None]);
-    }
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let parse = |text: &str| parse_retry_after(&HeaderValue::from_str(text).unwrap());
-        assert_eq!(parse("1.5"), Some(Duration::from_millis(1500)));
-        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(100));
-        assert!((90..=100).contains(&parse(&date).unwrap().as_secs()));
-        assert_eq!(["-1", "NaN", "1e99", "soon"].map(parse), [None; 4]);
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use rlcore::NotFinite;
 use serde_json::json;
 
-use crate::stand_in::{Inside, Kind, StandIn, error};
+use crate::stand_in::{Kind, ServerState, StandIn, error};
 use crate::{Client, KINDS, adapter, pair, text};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn failures_that_pass_are_waited_out() {
+async fn transient_failures_are_retried() {
     let aborted = [
         json!({ "choices": [{ "token_ids": [], "logprobs": { "token_logprobs": [] }, "finish_reason": "abort" }] }),
         json!({ "meta_info": { "finish_reason": { "type": "abort", "message": "Aborted" } } }),
@@ -17,17 +17,17 @@ async fn failures_that_pass_are_waited_out() {
     for (kind, aborted) in KINDS.into_iter().zip(aborted) {
         let (server, client) = pair(kind, &[]).await;
         client.sampler.load(&adapter(-1.0), 1).await.unwrap();
-        server.inside().mishaps = vec![(200, aborted), error(503, "The request queue is full.")];
+        server.state().injected = vec![(200, aborted), error(503, "The request queue is full.")];
         let found = client.ask(|_| {}).await.unwrap();
         assert_eq!((text(&found.ids).as_str(), found.logprobs[0]), ("hello$", -1.0));
-        assert!(server.inside().mishaps.is_empty());
+        assert!(server.state().injected.is_empty());
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_outage_that_lasts_is_an_error_and_no_reply() {
+async fn a_lasting_outage_is_an_error() {
     let (server, client) = pair(Kind::Vllm, &["@.outage_seconds=0"]).await;
-    server.inside().mishaps = vec![error(500, "EngineCore died")];
+    server.state().injected = vec![error(500, "EngineCore died")];
     let said = client.refusal().await;
     assert!(said.contains("`outage_seconds`") && said.contains("500: EngineCore died"), "{said}");
 }
@@ -38,15 +38,15 @@ async fn requests_leave_a_server_that_has_frozen() {
     let client = Client::of(Kind::Vllm, &[&frozen, &spare], &["@.outage_seconds=5"]).unwrap();
     let episode = || client.ask(|request| request.group = Some(0));
     episode().await.unwrap();
-    frozen.inside().is_frozen = true;
+    frozen.state().is_frozen = true;
     let all = futures::future::try_join_all((0..4).map(|_| episode()));
     tokio::time::timeout(Duration::from_secs(120), all).await.unwrap().unwrap();
-    assert_eq!([&frozen, &spare].map(|server| server.inside().sampled.len()), [1, 4]);
+    assert_eq!([&frozen, &spare].map(|server| server.state().sampled.len()), [1, 4]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_does_not_suit_the_run_is_refused_with_the_fix() {
-    type Change = fn(&mut Inside);
+    type Change = fn(&mut ServerState);
     let cases: [(Change, [&str; 2]); 5] = [
         (
             |it| it.model = "maker/huge",
@@ -63,14 +63,14 @@ async fn a_server_that_does_not_suit_the_run_is_refused_with_the_fix() {
     for (change, fixes) in cases {
         for (kind, fix) in KINDS.into_iter().zip(fixes) {
             let (server, client) = pair(kind, &[]).await;
-            change(&mut server.inside());
+            change(&mut server.state());
             client.sampler.load(&adapter(-1.0), 1).await.unwrap();
             let said = client.refusal().await;
             assert!(said.starts_with(&server.url) && said.contains(fix), "{said}");
         }
     }
     let (server, client) = pair(Kind::Vllm, &["@.model=policy"]).await;
-    server.inside().model = "policy";
+    server.state().model = "policy";
     assert_eq!(text(&client.ask(|_| {}).await.unwrap().ids), "hello$");
 }
 
@@ -79,8 +79,8 @@ async fn the_token_is_sent_and_never_shown() {
     // Cargo sets this variable for every test.
     const TOKEN: &str = env!("CARGO_PKG_DESCRIPTION");
     let (server, client) = pair(Kind::Vllm, &["@.token_env=CARGO_PKG_DESCRIPTION"]).await;
-    server.inside().token = Some(TOKEN);
-    server.inside().mishaps = vec![error(400, &format!("odd header: {TOKEN}"))];
+    server.state().token = Some(TOKEN);
+    server.state().injected = vec![error(400, &format!("odd header: {TOKEN}"))];
     assert!(client.refusal().await.ends_with("400: odd header: [token]"));
 
     let said =
@@ -102,25 +102,25 @@ async fn the_token_may_be_in_dotenv() {
         return;
     }
     let (server, client) = pair(Kind::Vllm, &["@.token_env=ONLY_IN_DOTENV"]).await;
-    server.inside().token = Some("secret");
+    server.state().token = Some("secret");
     assert_eq!(text(&client.ask(|_| {}).await.unwrap().ids), "hello$");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_reply_that_cannot_be_trained_on_is_an_error() {
+async fn a_completion_that_cannot_be_trained_on_is_an_error() {
     let reply = |ids, logprobs| {
         let choice = json!({ "token_ids": ids, "logprobs": { "token_logprobs": logprobs }, "finish_reason": "stop" });
         (200, json!({ "choices": [choice] }))
     };
     let (server, client) = pair(Kind::Vllm, &[]).await;
-    for (mishap, said, ends_the_run) in [
+    for (injected, said, ends_the_run) in [
         (reply(json!([1, 2]), json!([-1.0])), "2 tokens and 1 log-probs", false),
         (reply(json!(null), json!([-1.0])), "not of this protocol", false),
         ((200, json!("<html>")), "not of this protocol", false),
         (reply(json!([1]), json!([null])), "NaN or infinity", true),
         (error(500, "NaN or infinity in the model's logits"), "the model's logits", true),
     ] {
-        server.inside().mishaps = vec![mishap];
+        server.state().injected = vec![injected];
         let error = client.ask(|_| {}).await.unwrap_err();
         assert!(format!("{error:#}").contains(said), "{error:#}");
         assert_eq!(error.is::<NotFinite>(), ends_the_run, "{error:#}");
@@ -138,5 +138,5 @@ async fn a_temperature_that_vllm_would_change_or_refuse_is_not_sent() {
         assert_eq!(refusal.is_none(), is_sent, "{temperature}");
         assert!(refusal.is_none_or(|refusal| refusal.contains("from 0.01 to 2")));
     }
-    assert_eq!(server.inside().sampled.len(), 3);
+    assert_eq!(server.state().sampled.len(), 3);
 }

@@ -1,20 +1,20 @@
 //! The samplers `vllm` and `sglang`, against stand-ins for their servers.
 
-mod endings;
+mod adapters;
 mod failures;
 mod stand_in;
-mod versions;
+mod stopping;
 
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use remote as _;
 use rlcore::config::Sources;
 use rlcore::{
     Adapter, Completion, Matrices, Matrix, Message, Request, Sampler, Sampling, Seed, Template,
 };
 use serde_json::json;
 use stand_in::{BASE, Kind, StandIn};
+use temper_model_servers as _;
 use tempfile::TempDir;
 
 const KINDS: [Kind; 2] = [Kind::Vllm, Kind::Sglang];
@@ -138,7 +138,7 @@ async fn every_sampling_field_is_sent_and_tokens_come_back_with_their_logprobs()
         };
         client.ask(narrow).await.unwrap();
 
-        let sent = server.inside().sampled.clone();
+        let sent = server.state().sampled.clone();
         let keys = ["temperature", "top_p", "top_k", "min_p", "repetition_penalty", seed, most];
         let values = |at: usize| json!(keys.map(|key| &sent[at][key]));
         assert_eq!(values(0), json!([1.0, 1.0, off, 0.0, 1.0, -5, CONTEXT - 3]));
@@ -158,7 +158,7 @@ async fn a_group_stays_on_one_server_and_groups_spread() {
     };
     futures::future::try_join_all((0..8).map(episode)).await.unwrap();
     let groups = servers.map(|server| {
-        Vec::from_iter(server.inside().sampled.iter().map(|sent| sent["seed"].as_u64().unwrap()))
+        Vec::from_iter(server.state().sampled.iter().map(|sent| sent["seed"].as_u64().unwrap()))
     });
     assert_eq!(groups, [[0; 4], [1; 4]]);
 }

@@ -24,22 +24,22 @@ pub enum Kind {
 
 pub struct StandIn {
     pub url: String,
-    state: Arc<Mutex<Inside>>,
+    state: Arc<Mutex<ServerState>>,
 }
 
-pub struct Inside {
+pub struct ServerState {
     kind: Kind,
     pub model: &'static str,
     pub context: usize,
-    /// The tokens that SGLang's cache holds, which its models' cards do not show.
+    /// The tokens that SGLang's cache holds, which `/v1/models` does not show.
     pub cache: usize,
     pub script: Vec<u32>,
     pub gives_raw_logprobs: bool,
     pub loads_adapters: bool,
     pub max_rank: usize,
     pub token: Option<&'static str>,
-    /// Answers to the next requests for samples, in place of the true ones.
-    pub mishaps: Vec<(u16, Json)>,
+    /// Responses to the next requests for samples, in place of the true ones.
+    pub injected: Vec<(u16, Json)>,
     /// It takes connections and answers none.
     pub is_frozen: bool,
     pub adapters: BTreeMap<String, f32>,
@@ -51,7 +51,7 @@ pub struct Inside {
 
 impl StandIn {
     pub async fn start(kind: Kind) -> Self {
-        let state = Arc::new(Mutex::new(Inside {
+        let state = Arc::new(Mutex::new(ServerState {
             kind,
             model: "/models/Tiny/",
             context: 64,
@@ -61,7 +61,7 @@ impl StandIn {
             loads_adapters: true,
             max_rank: 16,
             token: None,
-            mishaps: Vec::new(),
+            injected: Vec::new(),
             is_frozen: false,
             adapters: BTreeMap::new(),
             loads: Vec::new(),
@@ -74,13 +74,13 @@ impl StandIn {
         Self { url, state }
     }
 
-    pub fn inside(&self) -> MutexGuard<'_, Inside> {
+    pub fn state(&self) -> MutexGuard<'_, ServerState> {
         self.state.lock().unwrap()
     }
 }
 
 async fn handle(
-    State(state): State<Arc<Mutex<Inside>>>,
+    State(state): State<Arc<Mutex<ServerState>>>,
     uri: Uri,
     headers: HeaderMap,
     body: String,
@@ -88,22 +88,23 @@ async fn handle(
     if state.lock().unwrap().is_frozen {
         std::future::pending::<()>().await;
     }
-    let (mut inside, body) = (state.lock().unwrap(), body.parse().unwrap_or(Json::Null));
+    let mut state = state.lock().unwrap();
+    let body = body.parse().unwrap_or(Json::Null);
     let given = headers.get("authorization").map(|value| value.to_str().unwrap().to_owned());
-    let is_stranger = inside.token.is_some_and(|token| given != Some(format!("Bearer {token}")));
-    let (status, reply) = match (inside.kind, uri.path(), inside.loads_adapters) {
+    let is_stranger = state.token.is_some_and(|token| given != Some(format!("Bearer {token}")));
+    let (status, reply) = match (state.kind, uri.path(), state.loads_adapters) {
         _ if is_stranger => (401, json!({ "error": "Unauthorized" })),
-        (_, "/v1/models", _) => inside.models(),
-        (Kind::Vllm, "/v1/completions", _) => inside.vllm_sample(&body),
-        (Kind::Vllm, "/v1/load_lora_adapter", true) => inside.vllm_load(&body),
+        (_, "/v1/models", _) => state.models(),
+        (Kind::Vllm, "/v1/completions", _) => state.vllm_sample(&body),
+        (Kind::Vllm, "/v1/load_lora_adapter", true) => state.vllm_load(&body),
         (Kind::Sglang, "/server_info", _) => {
-            (200, json!({ "max_req_input_len": inside.context.min(inside.cache) - 6 }))
+            (200, json!({ "max_req_input_len": state.context.min(state.cache) - 6 }))
         }
-        (Kind::Sglang, "/generate", _) => inside.sglang_sample(&body),
-        (Kind::Sglang, "/load_lora_adapter", _) => inside.sglang_load(&body),
+        (Kind::Sglang, "/generate", _) => state.sglang_sample(&body),
+        (Kind::Sglang, "/load_lora_adapter", _) => state.sglang_load(&body),
         (Kind::Vllm, "/v1/unload_lora_adapter", true)
         | (Kind::Sglang, "/unload_lora_adapter", _) => {
-            inside.adapters.remove(body["lora_name"].as_str().unwrap());
+            state.adapters.remove(body["lora_name"].as_str().unwrap());
             (200, json!("Success"))
         }
         _ => (404, json!({ "detail": "Not Found" })),
@@ -117,11 +118,11 @@ pub fn error(status: u16, message: &str) -> (u16, Json) {
     (status, json!({ "error": { "message": message } }))
 }
 
-impl Inside {
+impl ServerState {
     fn models(&self) -> (u16, Json) {
         let base = json!({ "id": self.model, "root": self.model, "parent": null, "max_model_len": self.context });
-        let card = |name| json!({ "id": name, "parent": self.model, "max_model_len": null });
-        let data = Vec::from_iter([base].into_iter().chain(self.adapters.keys().map(card)));
+        let entry = |name| json!({ "id": name, "parent": self.model, "max_model_len": null });
+        let data = Vec::from_iter([base].into_iter().chain(self.adapters.keys().map(entry)));
         (200, json!({ "object": "list", "data": data }))
     }
 
@@ -172,10 +173,10 @@ impl Inside {
             return error(400, "Too many stop strings");
         } else if !body["seed"].is_i64() {
             return error(400, "seed: Input should be less than or equal to 9223372036854775807");
-        } else if let Some(mishap) = self.admit(body, prompt) {
-            return mishap;
+        } else if let Some(injected) = self.admit(body, prompt) {
+            return injected;
         }
-        let (ids, finish) = self.recite(body, most);
+        let (ids, finish) = self.generate(body, most);
         let logprobs = self.logprobs(&ids, (body["top_k"] == 1).then_some(0.0), weight);
         let choice = json!({
             "index": 0,
@@ -204,10 +205,10 @@ impl Inside {
             return error(400, "top_k must be -1 (disable) or at least 1, got 0.");
         } else if len + most.max(6) > self.context.min(self.cache) {
             return error(400, "Requested token count exceeds the model's maximum context length.");
-        } else if let Some(mishap) = self.admit(fields, prompt) {
-            return mishap;
+        } else if let Some(injected) = self.admit(fields, prompt) {
+            return injected;
         }
-        let (ids, finish) = self.recite(fields, most);
+        let (ids, finish) = self.generate(fields, most);
         let is_hot = fields["temperature"].as_f64().unwrap() > 1e4;
         let logprobs = self.logprobs(&ids, is_hot.then_some(-256f32.ln()), weight);
         let mut info = json!({ "finish_reason": { "type": finish } });
@@ -222,13 +223,13 @@ impl Inside {
         if *prompt == json!([0]) {
             return None;
         }
-        self.mishaps.pop().or_else(|| {
+        self.injected.pop().or_else(|| {
             self.sampled.push(fields.clone());
             None
         })
     }
 
-    fn recite(&self, fields: &Json, most: usize) -> (Vec<u32>, &'static str) {
+    fn generate(&self, fields: &Json, most: usize) -> (Vec<u32>, &'static str) {
         let (mut ids, ignores) = (Vec::new(), fields["ignore_eos"] == true);
         let listed = fields["stop_token_ids"].as_array().unwrap();
         for &id in self.script.iter().cycle().take(most) {
@@ -249,9 +250,8 @@ impl Inside {
 
     /// `forced` is what the sampling settings leave of any model's log-probs.
     fn logprobs(&self, ids: &[u32], forced: Option<f32>, weight: f32) -> Vec<f32> {
-        let value = |at: usize| match self.gives_raw_logprobs {
-            true => -0.3 * (at + 1) as f32,
-            false => forced.unwrap_or(weight),
+        let value = |at: usize| {
+            if self.gives_raw_logprobs { -0.3 * (at + 1) as f32 } else { forced.unwrap_or(weight) }
         };
         (0..ids.len()).map(value).collect()
     }

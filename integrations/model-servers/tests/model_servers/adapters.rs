@@ -8,7 +8,7 @@ use crate::stand_in::BASE;
 use crate::{Client, KINDS, adapter, pair, request};
 
 /// The version that answers, and its weight.
-async fn answering(sampler: &dyn Sampler, weights: Weights) -> (u64, f32) {
+async fn sampled_version(sampler: &dyn Sampler, weights: Weights) -> (u64, f32) {
     let mut request = request();
     request.weights = weights;
     let found = sampler.sample(request).await.unwrap();
@@ -24,11 +24,11 @@ async fn a_version_is_loaded_once_and_kept_until_nothing_pins_it() {
         let pinned = sampler.pinned().unwrap();
         sampler.load(&adapter(-2.0), 2).await.unwrap();
         for (sampler, expected) in [(&sampler, (2, -2.0)), (&pinned, (1, -1.0))] {
-            let all = (0..8).map(|_| answering(sampler.as_ref(), Weights::Current));
+            let all = (0..8).map(|_| sampled_version(sampler.as_ref(), Weights::Current));
             assert_eq!(futures::future::join_all(all).await, [expected; 8]);
-            assert_eq!(answering(sampler.as_ref(), Weights::Reference).await, (0, BASE));
+            assert_eq!(sampled_version(sampler.as_ref(), Weights::Reference).await, (0, BASE));
         }
-        assert_eq!((server.inside().loads.len(), written()), (2, 2));
+        assert_eq!((server.state().loads.len(), written()), (2, 2));
 
         drop(pinned);
         let swept = async {
@@ -37,9 +37,9 @@ async fn a_version_is_loaded_once_and_kept_until_nothing_pins_it() {
             }
         };
         tokio::time::timeout(Duration::from_secs(120), swept).await.unwrap();
-        assert_eq!(Vec::from_iter(server.inside().adapters.values().copied()), [-2.0]);
+        assert_eq!(Vec::from_iter(server.state().adapters.values().copied()), [-2.0]);
         drop(sampler);
-        assert_eq!((server.inside().adapters.len(), written()), (0, 0));
+        assert_eq!((server.state().adapters.len(), written()), (0, 0));
     }
 }
 
@@ -50,10 +50,10 @@ async fn the_initial_adapter_is_the_reference() {
     for kind in KINDS {
         let setting = format!("model.adapter={}", initial.path().display());
         let (_server, Client { sampler, folder: _folder }) = pair(kind, &[&setting]).await;
-        assert_eq!(answering(sampler.as_ref(), Weights::Current).await, (0, -5.0));
+        assert_eq!(sampled_version(sampler.as_ref(), Weights::Current).await, (0, -5.0));
         sampler.load(&adapter(-1.0), 1).await.unwrap();
-        assert_eq!(answering(sampler.as_ref(), Weights::Current).await, (1, -1.0));
-        assert_eq!(answering(sampler.as_ref(), Weights::Reference).await, (0, -5.0));
+        assert_eq!(sampled_version(sampler.as_ref(), Weights::Current).await, (1, -1.0));
+        assert_eq!(sampled_version(sampler.as_ref(), Weights::Reference).await, (0, -5.0));
     }
     assert!(initial.path().join("adapter_config.json").exists());
 }
@@ -77,7 +77,10 @@ async fn two_runs_at_the_same_version_do_not_share_a_name() {
         let second = Client::of(kind, &[&server], &[]).unwrap();
         for (client, weight) in [(&first, -1.0), (&second, -2.0), (&first, -3.0)] {
             client.sampler.load(&adapter(weight), 7).await.unwrap();
-            assert_eq!(answering(client.sampler.as_ref(), Weights::Current).await, (7, weight));
+            assert_eq!(
+                sampled_version(client.sampler.as_ref(), Weights::Current).await,
+                (7, weight)
+            );
         }
     }
 }
@@ -88,9 +91,9 @@ async fn a_server_that_was_restarted_unseen_is_given_the_adapter_again() {
         let (server, client) = pair(kind, &["@.outage_seconds=0"]).await;
         client.sampler.load(&adapter(-1.0), 1).await.unwrap();
         for loads in 1..=2 {
-            assert_eq!(answering(client.sampler.as_ref(), Weights::Current).await, (1, -1.0));
-            assert_eq!(server.inside().loads.len(), loads);
-            server.inside().adapters.clear();
+            assert_eq!(sampled_version(client.sampler.as_ref(), Weights::Current).await, (1, -1.0));
+            assert_eq!(server.state().loads.len(), loads);
+            server.state().adapters.clear();
         }
     }
 }

@@ -15,15 +15,15 @@ use super::dialect::Dialect;
 use super::http::Http;
 use super::lock;
 
-const UNLOADING: Duration = Duration::from_secs(10);
+const UNLOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The folder, and a thread that clears it. Dropping this waits for the thread.
-pub(super) struct Store {
+pub(super) struct AdapterStore {
     folder: PathBuf,
-    sweeper: Option<(mpsc::Sender<Unused>, JoinHandle<()>)>,
+    cleaner: Option<(mpsc::Sender<Unused>, JoinHandle<()>)>,
 }
 
-pub(super) struct Version {
+pub(super) struct AdapterVersion {
     /// Never used twice, also by another run or after a resume, since a server may have cached what
     /// the last adapter of that name computed.
     pub name: String,
@@ -31,7 +31,7 @@ pub(super) struct Version {
     pub path: PathBuf,
     /// The servers that may hold it.
     holders: Mutex<BTreeSet<String>>,
-    store: Arc<Store>,
+    store: Arc<AdapterStore>,
 }
 
 struct Unused {
@@ -40,7 +40,7 @@ struct Unused {
     holders: BTreeSet<String>,
 }
 
-impl Store {
+impl AdapterStore {
     /// The thread has a runtime and an `http` of its own, since it outlives the caller's.
     pub fn open(folder: PathBuf, dialect: Dialect, http: Http) -> Result<Arc<Self>> {
         std::fs::create_dir_all(&folder).map_err(|error| {
@@ -51,10 +51,10 @@ impl Store {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             for Unused { name, path, holders } in unused {
                 let body = json!({ "lora_name": name });
-                // A server that does not answer has lost its adapters, or soon will.
+                // A server that does not respond has lost its adapters, or soon will.
                 let unload = async |url: &String| {
                     let post = http.post(url, dialect.unload_route(), &body);
-                    let _ = http.send(post.timeout(UNLOADING)).await;
+                    let _ = http.send(post.timeout(UNLOAD_TIMEOUT)).await;
                 };
                 if let Ok(runtime) = &runtime {
                     runtime.block_on(join_all(holders.iter().map(unload)));
@@ -65,10 +65,10 @@ impl Store {
                 }
             }
         })?;
-        Ok(Arc::new(Self { folder, sweeper: Some((sender, thread)) }))
+        Ok(Arc::new(Self { folder, cleaner: Some((sender, thread)) }))
     }
 
-    pub fn write(self: &Arc<Self>, adapter: &Adapter, number: u64) -> Result<Arc<Version>> {
+    pub fn write(self: &Arc<Self>, adapter: &Adapter, number: u64) -> Result<Arc<AdapterVersion>> {
         ensure_input!(
             adapter.embeddings.is_none(),
             "the adapter has a saved embedding or head, which a server would not load. Merge it with \
@@ -77,31 +77,31 @@ impl Store {
         let name = format!("temper-v{number}-{}", &token::fresh()?[..16]);
         let path = self.folder.join(&name);
         let version =
-            Version { name, number, path, holders: Mutex::default(), store: self.clone() };
+            AdapterVersion { name, number, path, holders: Mutex::default(), store: self.clone() };
         adapter.write(&version.path)?;
         Ok(Arc::new(version))
     }
 }
 
-impl Version {
-    pub fn lend_to(&self, url: &str) {
+impl AdapterVersion {
+    pub fn add_holder(&self, url: &str) {
         lock(&self.holders).insert(url.into());
     }
 }
 
-impl Drop for Version {
+impl Drop for AdapterVersion {
     fn drop(&mut self) {
-        let (name, path) = (self.name.clone(), self.path.clone());
         let holders = std::mem::take(&mut *lock(&self.holders));
-        if let Some((sender, _)) = &self.store.sweeper {
-            let _ = sender.send(Unused { name, path, holders });
+        if let Some((sender, _)) = &self.store.cleaner {
+            let _ =
+                sender.send(Unused { name: self.name.clone(), path: self.path.clone(), holders });
         }
     }
 }
 
-impl Drop for Store {
+impl Drop for AdapterStore {
     fn drop(&mut self) {
-        if let Some((sender, thread)) = self.sweeper.take() {
+        if let Some((sender, thread)) = self.cleaner.take() {
             drop(sender);
             let _ = thread.join();
         }

@@ -8,7 +8,7 @@ use crate::stand_in::Kind;
 use crate::{CONTEXT, KINDS, ids, pair, text};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_rule_ends_a_reply_at_its_token() {
+async fn each_stopping_criterion_ends_a_completion_at_its_token() {
     type Change = fn(&mut Request);
     let cases: [(&str, Change, &str, Stop); 9] = [
         ("ab#cd$", |_| {}, "ab#", Stop::Token),
@@ -40,7 +40,7 @@ async fn each_rule_ends_a_reply_at_its_token() {
     for kind in KINDS {
         let (server, client) = pair(kind, &[]).await;
         for (script, change, said, stop) in cases {
-            server.inside().script = ids(script);
+            server.state().script = ids(script);
             let found = client.ask(change).await.unwrap();
             assert_eq!((text(&found.ids).as_str(), found.stop), (said, stop), "{kind:?} {script}");
             assert_eq!(found.logprobs.len(), said.len());
@@ -49,10 +49,10 @@ async fn each_rule_ends_a_reply_at_its_token() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_server_with_a_shorter_context_cuts_a_reply_and_loses_none() {
+async fn a_server_with_a_shorter_context_truncates_completions_and_loses_none() {
     for (kind, usable) in [(Kind::Vllm, 20), (Kind::Sglang, 14)] {
         let (server, client) = pair(kind, &[]).await;
-        server.inside().context = 20;
+        server.state().context = 20;
         for prompt in 11..24 {
             let found = client.ask(|request| request.ids = vec![1; prompt]).await.unwrap();
             let room = usize::saturating_sub(usable, prompt);
@@ -64,7 +64,7 @@ async fn a_server_with_a_shorter_context_cuts_a_reply_and_loses_none() {
 #[tokio::test(flavor = "multi_thread")]
 async fn sglangs_context_ends_with_its_cache() {
     let (server, client) = pair(Kind::Sglang, &[]).await;
-    server.inside().cache = 20;
+    server.state().cache = 20;
     let found = client.ask(|request| request.ids = vec![1; 11]).await.unwrap();
     assert_eq!((found.ids.len(), found.stop.is_cut()), (3, true));
 }
@@ -72,7 +72,7 @@ async fn sglangs_context_ends_with_its_cache() {
 #[tokio::test(flavor = "multi_thread")]
 async fn once_the_budget_is_spent_each_conversation_ends_at_its_share() {
     let (server, client) = pair(Kind::Vllm, &[]).await;
-    server.inside().script = ids("abcdefghijklmnopqrstuvwxyz");
+    server.state().script = ids("abcdefghijklmnopqrstuvwxyz");
     let (budget, mut lengths) = (Arc::new(Budget::new(20, 4)), Vec::new());
     for before in [0, 0, 3, 5] {
         let ration =
@@ -83,7 +83,7 @@ async fn once_the_budget_is_spent_each_conversation_ends_at_its_share() {
     }
     assert_eq!(lengths, [20, 5, 2, 0]);
     let asked =
-        Vec::from_iter(server.inside().sampled.iter().map(|sent| sent["max_tokens"].clone()));
+        Vec::from_iter(server.state().sampled.iter().map(|sent| sent["max_tokens"].clone()));
     assert_eq!(asked, [CONTEXT - 3, 5, 2]);
 }
 

@@ -1,13 +1,13 @@
-//! Where a reply ends. A server knows only some of the rules, so its tokens are gone through again,
-//! and cut where the local sampler would have stopped.
+//! Stopping criteria. A server applies only some of them, so its completion is cut where the local
+//! sampler would have stopped.
 
 use anyhow::Result;
 use rlcore::{Completion, Repetition, Request, Sampling, Stop, Template};
 
-use super::dialect::Drawn;
+use super::dialect::RawCompletion;
 
 /// The most tokens that the request, the model's context and the step's budget leave.
-pub(super) fn allowance(request: &Request, template: &dyn Template) -> usize {
+pub(super) fn max_new_tokens(request: &Request, template: &dyn Template) -> usize {
     let room = template.context_len().saturating_sub(request.ids.len());
     let most = request.sampling.max_new_tokens.min(room);
     let Some(budget) = request.budget.as_ref().filter(|budget| budget.is_spent()) else {
@@ -16,20 +16,21 @@ pub(super) fn allowance(request: &Request, template: &dyn Template) -> usize {
     (0..most).find(|more| !budget.allows(request.sampled_before + more)).unwrap_or(most)
 }
 
-/// Cuts the reply, charges it to the budget, and streams it in one piece.
+/// Cuts the completion, charges it to the budget, and streams it in one piece.
 pub(super) fn complete(
-    drawn: Drawn,
+    raw: RawCompletion,
     request: &Request,
     template: &dyn Template,
     version: u64,
 ) -> Result<Completion> {
-    let (Drawn { mut ids, mut logprobs, has_stopped }, sampling) = (drawn, &request.sampling);
+    let RawCompletion { mut ids, mut logprobs, has_stopped } = raw;
+    let sampling = &request.sampling;
     let stop_tokens = if sampling.ignore_stop_tokens { Vec::new() } else { template.stop_tokens() };
     let at_text = text_end(&ids, sampling, template)?;
     let mut repetition = Repetition::new(sampling);
     let found = (1_usize..).zip(&ids).find_map(|(len, token)| {
-        let in_all = request.sampled_before + len;
-        let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(in_all));
+        let total = request.sampled_before + len;
+        let affordable = request.budget.as_ref().is_none_or(|budget| budget.spend(total));
         let rules = [
             (stop_tokens.contains(token), Stop::Token),
             (at_text == Some(len), Stop::Text),
@@ -39,11 +40,9 @@ pub(super) fn complete(
         rules.into_iter().find(|(holds, _)| *holds).map(|(_, stop)| (len, stop))
     });
     // Otherwise the server had a reason of its own: a shorter context, or one more stop token.
-    let (len, stop) = found.unwrap_or(match has_stopped {
-        false => (ids.len(), Stop::Length),
-        true if sampling.stop.is_empty() => (ids.len(), Stop::Token),
-        true => (ids.len(), Stop::Text),
-    });
+    let own_stop = if sampling.stop.is_empty() { Stop::Token } else { Stop::Text };
+    let (len, stop) =
+        found.unwrap_or((ids.len(), if has_stopped { own_stop } else { Stop::Length }));
     ids.truncate(len);
     logprobs.truncate(len);
     if let Some(stream) = &request.stream {

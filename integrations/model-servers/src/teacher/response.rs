@@ -1,4 +1,5 @@
-//! What a response means. Servers differ in where they put an error, and in its status.
+//! Parsing a response and classifying its error. Servers differ in where they put one, and in
+//! its status.
 
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const FORMAT: [&str; 5] =
 
 const WRONG_KEY: &str = "Check OAI_API_KEY";
 const NO_CREDIT: &str = "Add credit, or choose another teacher";
-pub(super) const WRONG_PLACE: &str = "Check OAI_MODEL, and that OAI_BASE_URL ends as its server's manual says, \
+pub(super) const WRONG_ADDRESS: &str = "Check OAI_MODEL, and that OAI_BASE_URL ends as its server's manual says, \
     usually in /v1. For Ollama, pull the model first";
 
 #[derive(Debug, PartialEq)]
@@ -34,16 +35,16 @@ pub(super) struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     /// The same request may succeed later.
-    Passing { retry_after: Option<Duration> },
-    /// So may this, for which there was no connection.
+    Transient { retry_after: Option<Duration> },
+    /// There was no connection, which may also pass.
     Unreachable,
-    /// So may this, unless it is the request itself that makes the server fail or hang.
+    /// The server failed or hung. That may pass, unless the request itself is the cause.
     Broken,
-    /// It does not fit the context.
+    /// The request does not fit the context.
     Overflow,
     /// Something else is wrong with this request.
     Rejected,
-    /// Something is wrong with us, and this is the advice.
+    /// The key, the credit or the address is wrong. Holds the advice.
     Denied(&'static str),
 }
 
@@ -53,11 +54,13 @@ pub(super) fn read(
     retry_after: Option<Duration>,
     body: &str,
 ) -> Result<(Reply, Option<u64>), Failure> {
-    let json: Json = serde_json::from_str(body.trim_start_matches('\u{feff}')).unwrap_or_default();
+    let json: Json = serde_json::from_str(body).unwrap_or_default();
     let choice = &json["choices"][0];
-    let flat = if json["object"] == "error" || status != 200 { &json } else { &Json::Null };
-    let error = [&json["error"], &choice["error"], flat].into_iter().find(|error| !error.is_null());
-    let (message, finish) = (&choice["message"], choice["finish_reason"].as_str());
+    let top_level = if json["object"] == "error" || status != 200 { &json } else { &Json::Null };
+    let error =
+        [&json["error"], &choice["error"], top_level].into_iter().find(|error| !error.is_null());
+    let message = &choice["message"];
+    let finish = choice["finish_reason"].as_str();
     if status != 200 || error.is_some() || !message.is_object() || finish == Some("error") {
         return Err(failure(status, retry_after, error.unwrap_or(&Json::Null), body));
     }
@@ -81,7 +84,7 @@ fn failure(status: u16, retry_after: Option<Duration>, error: &Json, body: &str)
     // A gateway has sent 200 before its provider fails.
     let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
     let status = code.filter(|_| status == 200).unwrap_or(status.into());
-    let said = [error, &error["message"], &error["detail"]].into_iter().find_map(Json::as_str);
+    let reason = [error, &error["message"], &error["detail"]].into_iter().find_map(Json::as_str);
     let words = if error.is_null() && status != 200 { body.into() } else { error.to_string() };
     let words = words.to_lowercase();
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
@@ -89,18 +92,18 @@ fn failure(status: u16, retry_after: Option<Duration>, error: &Json, body: &str)
         401 | 403 => Kind::Denied(WRONG_KEY),
         402 => Kind::Denied(NO_CREDIT),
         _ if mentions(&["insufficient_quota"]) => Kind::Denied(NO_CREDIT),
-        408 | 409 | 425 | 429 => Kind::Passing { retry_after },
+        408 | 409 | 425 | 429 => Kind::Transient { retry_after },
         413 => Kind::Overflow,
         _ if mentions(&OVERFLOW) => Kind::Overflow,
         _ if mentions(&FORMAT) => Kind::Rejected,
-        300..=399 | 404 | 405 => Kind::Denied(WRONG_PLACE),
+        300..=399 | 404 | 405 => Kind::Denied(WRONG_ADDRESS),
         400..=499 | 501 => Kind::Rejected,
         500 if retry_after.is_none() => Kind::Broken,
-        _ => Kind::Passing { retry_after },
+        _ => Kind::Transient { retry_after },
     };
-    let message = match (status, said) {
+    let message = match (status, reason) {
         (200, None) => format!("200, but no chat completion: {}", excerpt(body)),
-        _ => format!("{status}: {}", excerpt(said.unwrap_or(body))),
+        _ => format!("{status}: {}", excerpt(reason.unwrap_or(body))),
     };
     Failure { kind, message }
 }
@@ -129,7 +132,7 @@ mod tests {
 
     use super::*;
 
-    const PASSING: Kind = Kind::Passing { retry_after: None };
+    const TRANSIENT: Kind = Kind::Transient { retry_after: None };
 
     #[test]
     fn each_servers_errors_are_told_apart() {
@@ -141,25 +144,25 @@ mod tests {
         let unrouted =
             r#"{"error":{"message":"No endpoints can handle the requested parameters"}}"#;
         for (status, body, kind, message) in [
-            (200, r#"{"error":{"code":429,"message":"busy"}}"#, PASSING, "429: busy"),
+            (200, r#"{"error":{"code":429,"message":"busy"}}"#, TRANSIENT, "429: busy"),
             (
                 200,
                 r#"{"error":{"code":"402","message":"pay"}}"#,
                 Kind::Denied(NO_CREDIT),
                 "402: pay",
             ),
-            (200, per_choice, PASSING, "502: lost"),
-            (200, r#"{"choices":[]}"#, PASSING, "200, but no chat completion"),
-            (200, r#"{"choices":[{"message":{"content":"a schema"#, PASSING, "200, but no"),
+            (200, per_choice, TRANSIENT, "502: lost"),
+            (200, r#"{"choices":[]}"#, TRANSIENT, "200, but no chat completion"),
+            (200, r#"{"choices":[{"message":{"content":"a schema"#, TRANSIENT, "200, but no"),
             (500, overflow, Kind::Overflow, "500: too long"),
             (400, flat, Kind::Overflow, "400: This model's"),
             (404, unrouted, Kind::Rejected, "404: No endpoints"),
-            (404, "404 page not found", Kind::Denied(WRONG_PLACE), "404: 404 page"),
+            (404, "404 page not found", Kind::Denied(WRONG_ADDRESS), "404: 404 page"),
             (401, r#"{"error":"no\u001b[2J"}"#, Kind::Denied(WRONG_KEY), "401: no\\u{1b}[2J"),
             (429, r#"{"error":{"type":"insufficient_quota"}}"#, Kind::Denied(NO_CREDIT), "429"),
             (422, r#"{"detail":"bad field"}"#, Kind::Rejected, "422: bad field"),
-            (503, r#"{"error":"server busy"}"#, PASSING, "503: server busy"),
-            (502, "<html>Bad Gateway</html>", PASSING, "502: <html>"),
+            (503, r#"{"error":"server busy"}"#, TRANSIENT, "503: server busy"),
+            (502, "<html>Bad Gateway</html>", TRANSIENT, "502: <html>"),
         ] {
             let failure = read(status, None, body).unwrap_err();
             assert!(failure.kind == kind && failure.message.starts_with(message), "{failure:?}");
