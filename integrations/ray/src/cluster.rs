@@ -1,26 +1,30 @@
 //! Ray's Jobs API, which its dashboard serves.
 
-use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::header::{AUTHORIZATION, CONNECTION, HeaderMap, HeaderValue, UPGRADE};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect};
+use futures::{TryFutureExt, TryStreamExt};
+use reqwest::header::{CONNECTION, UPGRADE};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use rlcore::{BadInput, Json, bad_input, ensure_input, text};
 use serde::Deserialize;
 use serde_json::json;
-
-use crate::tail;
+use temper_http::AttemptError;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 /// Ray's own names for the token, and for a file that holds it.
 const TOKEN: &str = "RAY_AUTH_TOKEN";
 const TOKEN_FILE: &str = "RAY_AUTH_TOKEN_PATH";
 /// How long a stopped driver may live on. `team.py` keeps within it.
 const STOP_SECONDS: u64 = 120;
-const REQUEST: Duration = Duration::from_secs(600);
-/// How long a follower waits for a cluster that has gone silent.
-const OUTAGE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long `follow` waits for a cluster that does not respond.
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// A client of one cluster.
 pub struct Cluster {
@@ -38,16 +42,16 @@ pub enum Line<'a> {
 }
 
 #[derive(Deserialize)]
-struct Details {
+struct JobDetails {
     status: String,
     message: Option<String>,
     driver_exit_code: Option<i32>,
 }
 
-/// Hands on each line once, although every way of reading a log starts at its beginning.
-struct Reader<'a> {
+/// Deduplicates a log: each line is shown once, although every read starts at the beginning.
+struct LogReader<'a> {
     show: &'a mut dyn FnMut(Line<'_>),
-    taken: usize,
+    bytes_seen: usize,
     unfinished: Vec<u8>,
 }
 
@@ -58,27 +62,16 @@ impl Cluster {
             !address.contains('@'),
             "--address holds credentials. Put a token in {TOKEN}"
         );
-        let is_web = |url: &Url| ["http", "https"].contains(&url.scheme());
-        let base = Url::parse(address).ok().filter(is_web).ok_or_else(|| {
+        let base = temper_http::parse_url(address).ok_or_else(|| {
             bad_input!("--address is {address:?}. Name Ray's dashboard, as in http://HOST:8265")
         })?;
-        let mut headers = HeaderMap::new();
-        if let Some(token) = token()? {
-            let value = HeaderValue::from_str(&format!("Bearer {token}"));
-            let mut value = value.map_err(|_| bad_input!("Ray's token is not one line of text"))?;
-            value.set_sensitive(true);
-            headers.insert(AUTHORIZATION, value);
-        }
-        let http = Client::builder()
-            .default_headers(headers)
-            .user_agent(concat!("temper/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            // A WebSocket needs it.
-            .http1_only()
-            .connect_timeout(Duration::from_secs(10));
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        Ok(Self { http: if is_local { http.no_proxy() } else { http }.build()?, base })
+        let headers = temper_http::bearer("Ray's token", token()?.as_deref())?;
+        let http = temper_http::client(|builder| {
+            // A WebSocket needs HTTP/1.
+            let builder = builder.default_headers(headers.clone()).http1_only();
+            if temper_http::is_loopback(&base) { builder.no_proxy() } else { builder }
+        })?;
+        Ok(Self { base, http })
     }
 
     /// Uploads what [`Job::pack`](crate::Job::pack) gave, has the cluster's `python` run it, and
@@ -107,28 +100,23 @@ impl Cluster {
     /// and [`BadInput`] if the job found its config or input bad.
     pub async fn follow(&self, id: &str, show: &mut dyn FnMut(Line<'_>)) -> Result<()> {
         self.details(id).await?;
-        let mut reader = Reader { show, taken: 0, unfinished: Vec::new() };
-        let mut silent_since = None;
+        let mut reader = LogReader { show, bytes_seen: 0, unfinished: Vec::new() };
         let details = loop {
             // A proxy may not carry the stream, which leaves asking for the whole log.
             if let Err(error) = self.tail(id, &mut reader).await {
                 tracing::debug!("the log's stream has ended: {error:#}");
             }
-            match self.catch_up(id, &mut reader).await {
-                Ok(details) if details.has_ended() => break details,
-                Ok(_) => silent_since = None,
-                Err(error) if error.is::<BadInput>() => return Err(error),
-                Err(error) if silent_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE => {
-                    return Err(error.context(format!("lost {id}; try again with --follow {id}")));
-                }
-                Err(_) => {}
+            let (details, log) = self.poll(id).await?;
+            reader.push(0, log.as_bytes());
+            if details.has_ended() {
+                break details;
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         };
         reader.finish();
         match (details.status.as_str(), details.driver_exit_code) {
             ("SUCCEEDED", _) => Ok(()),
-            ("STOPPED", _) => bail!("{id} was stopped. Submit it with --resume to go on"),
+            ("STOPPED", _) => bail!("{id} was stopped. Submit it with --resume to continue"),
             (_, Some(2)) => Err(bad_input!("{id} refused its config or input, as its log says")),
             (_, Some(127)) => Err(bad_input!("{id} found no Python. Name Ray's with --python")),
             // Ray's message would repeat the log.
@@ -145,40 +133,59 @@ impl Cluster {
             return Ok(false);
         }
         self.send(self.request(Method::POST, &["jobs", id, "stop"])).await?;
-        let asked = Instant::now();
+        let start = Instant::now();
         while !self.details(id).await?.has_ended() {
-            ensure!(asked.elapsed().as_secs() < 2 * STOP_SECONDS, "{id} has not stopped yet");
-            tokio::time::sleep(PAUSE / 4).await;
+            ensure!(start.elapsed().as_secs() < 2 * STOP_SECONDS, "{id} has not stopped yet");
+            tokio::time::sleep(POLL_INTERVAL / 4).await;
         }
         Ok(true)
     }
 
-    async fn details(&self, id: &str) -> Result<Details> {
+    async fn details(&self, id: &str) -> Result<JobDetails> {
         ensure_input!(!["", ".", ".."].contains(&id), "{id:?} is no job's id");
         let response = self.send(self.request(Method::GET, &["jobs", id])).await?;
         response.json().await.with_context(|| format!("{} is not Ray's dashboard", self.base))
     }
 
-    /// The status comes first, so that the log of a job that has ended is whole.
-    async fn catch_up(&self, id: &str, reader: &mut Reader<'_>) -> Result<Details> {
-        let details = self.details(id).await?;
-        let log = self.send(self.request(Method::GET, &["jobs", id, "logs"])).await?;
-        reader.take(0, log.json::<Json>().await?["logs"].as_str().unwrap_or_default().as_bytes());
-        Ok(details)
+    /// The job's status and its whole log. Failures are retried for [`OUTAGE_TIMEOUT`].
+    async fn poll(&self, id: &str) -> Result<(JobDetails, String)> {
+        let fetch = async || {
+            // The status comes first, so that the log of a job that has ended is complete.
+            let details = self.details(id).await?;
+            let response = self.send(self.request(Method::GET, &["jobs", id, "logs"])).await?;
+            let body: Json = response.json().await?;
+            anyhow::Ok((details, body["logs"].as_str().unwrap_or_default().into()))
+        };
+        let first_failure = OnceLock::new();
+        let classify = |error: anyhow::Error| {
+            if error.is::<BadInput>() {
+                AttemptError::Final(error)
+            } else if first_failure.get_or_init(Instant::now).elapsed() > OUTAGE_TIMEOUT {
+                error.context(format!("lost {id}; try again with --follow {id}")).into()
+            } else {
+                AttemptError::Down(error)
+            }
+        };
+        temper_http::retry(usize::MAX, || fetch().map_err(&classify)).await
     }
 
-    async fn tail(&self, id: &str, reader: &mut Reader<'_>) -> Result<()> {
-        // The key guards against caches, which do not keep a reply to this route.
+    async fn tail(&self, id: &str, reader: &mut LogReader<'_>) -> Result<()> {
         let request = self
             .request(Method::GET, &["jobs", id, "logs", "tail"])
             .header(CONNECTION, "Upgrade")
             .header(UPGRADE, "websocket")
             .header("Sec-WebSocket-Version", "13")
-            .header("Sec-WebSocket-Key", "VGVtcGVyIGZvbGxvd3MuLg==");
-        let (mut stream, mut offset) = (request.send().await?.upgrade().await?, 0);
-        while let Some(piece) = tail::next(&mut stream).await? {
-            reader.take(offset, &piece);
-            offset += piece.len();
+            .header("Sec-WebSocket-Key", generate_key());
+        let stream = request.send().await?.upgrade().await?;
+        let config = WebSocketConfig::default().max_frame_size(Some(MAX_FRAME_BYTES));
+        let mut socket = WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await;
+        let mut offset = 0;
+        while let Some(message) = socket.try_next().await?.filter(|message| !message.is_close()) {
+            if message.is_text() || message.is_binary() {
+                let piece = message.into_data();
+                reader.push(offset, &piece);
+                offset += piece.len();
+            }
         }
         Ok(())
     }
@@ -188,7 +195,7 @@ impl Cluster {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().push("api").extend(route);
         }
-        self.http.request(method, url).timeout(REQUEST)
+        self.http.request(method, url).timeout(REQUEST_TIMEOUT)
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
@@ -201,29 +208,29 @@ impl Cluster {
         }
         // Ray's errors are plain text, and often a traceback that ends with the reason.
         let body = response.text().await.unwrap_or_default();
-        let said = text::excerpt(body.trim().lines().last().unwrap_or_default());
+        let reason = text::excerpt(body.trim().lines().last().unwrap_or_default());
         Err(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => bad_input!(
                 "{base} answered {status}. Put the cluster's token in {TOKEN}, or if it has none, \
                  unset that and {TOKEN_FILE}"
             ),
-            StatusCode::NOT_FOUND => bad_input!("{base} answered {status}: {said}"),
-            _ => anyhow!("{base} answered {status}: {said}"),
+            StatusCode::NOT_FOUND => bad_input!("{base} answered {status}: {reason}"),
+            _ => anyhow!("{base} answered {status}: {reason}"),
         })
     }
 }
 
-impl Details {
+impl JobDetails {
     fn has_ended(&self) -> bool {
         ["SUCCEEDED", "FAILED", "STOPPED"].contains(&self.status.as_str())
     }
 }
 
-impl Reader<'_> {
+impl LogReader<'_> {
     /// `piece` starts `offset` bytes into the log.
-    fn take(&mut self, offset: usize, piece: &[u8]) {
-        let new = piece.get(self.taken.saturating_sub(offset)..).unwrap_or_default();
-        self.taken += new.len();
+    fn push(&mut self, offset: usize, piece: &[u8]) {
+        let new = piece.get(self.bytes_seen.saturating_sub(offset)..).unwrap_or_default();
+        self.bytes_seen += new.len();
         for part in new.split_inclusive(|byte| *byte == b'\n') {
             self.unfinished.extend(part);
             if part.ends_with(b"\n") {

@@ -7,9 +7,9 @@ use rlcore::config::Device;
 use rlcore::{Config, Json, bad_input, ensure_input};
 use serde_json::json;
 
+use crate::archive::{self, Archive};
 use crate::placement::{self, Needs, Placement, TABLES};
 use crate::uploads::Uploads;
-use crate::zip::Zip;
 
 /// The version of `job.json`.
 const VERSION: u32 = 1;
@@ -74,8 +74,8 @@ impl Job {
         let chosen = TABLES.map(|table| format!("{table}.use=ray")).into();
         let placement = Placement::read(&config(&|_, plugin| plugin == "ray", chosen)?)?;
 
-        let (protocol, has_workers) =
-            (placement.samplers.protocol.name(), placement.workers.count > 0);
+        let protocol = placement.samplers.protocol.name();
+        let has_workers = placement.workers.count > 0;
         let mut remote = Vec::new();
         if placement.samplers.count > 0 {
             remote.extend([
@@ -120,30 +120,32 @@ impl Job {
 
     /// The job's working folder, as a zip archive.
     pub fn pack(&self) -> Result<Vec<u8>> {
-        let there = (!self.options.in_place).then(|| format!("{}/files", self.folder));
-        let mut uploads = Uploads::new(there)?;
-        self.options.uploads.iter().try_for_each(|path| uploads.take(path))?;
+        let remote_root = (!self.options.in_place).then(|| format!("{}/files", self.folder));
+        let mut uploads = Uploads::new(remote_root)?;
+        self.options.uploads.iter().try_for_each(|path| uploads.add(path))?;
         let mut relocated = |config: &Config| {
             let mut file: Json = toml::from_str(&config.to_toml()?)?;
-            uploads.relocate("", &mut file["default"], &|key, path| self.is_settled(key, path))?;
+            uploads.relocate("", &mut file["default"], &|key, path| self.is_remote(key, path))?;
             anyhow::Ok(file)
         };
         let (learner, server) = (relocated(&self.learner)?, relocated(&self.server)?);
         let model = server["default"]["model"]["name"].as_str().unwrap_or_default();
 
-        let mut zip = Zip::default();
-        zip.add("job.json", &serde_json::to_vec_pretty(&self.describe(model))?, false)?;
-        zip.add("learner.toml", toml::to_string(&learner)?.as_bytes(), false)?;
-        zip.add("server.toml", toml::to_string(&server)?.as_bytes(), false)?;
+        let mut zip = Archive::new(Default::default());
+        let mut add =
+            |name: &str, text: &str| archive::add_file(&mut zip, name, text.as_bytes(), 0o644);
+        add("job.json", &serde_json::to_string_pretty(&self.describe(model))?)?;
+        add("learner.toml", &toml::to_string(&learner)?)?;
+        add("server.toml", &toml::to_string(&server)?)?;
         for (name, source) in DRIVER {
-            zip.add(&format!("temper_ray/{name}"), source.as_bytes(), false)?;
+            add(&format!("temper_ray/{name}"), source)?;
         }
         uploads.pack(&mut zip)?;
-        zip.finish()
+        Ok(zip.finish()?.into_inner())
     }
 
     /// Whether `path` is in the job's folder, where only [`Job::new`] may point.
-    fn is_settled(&self, key: &str, path: &str) -> Result<bool> {
+    fn is_remote(&self, key: &str, path: &str) -> Result<bool> {
         let is_inside = Path::new(path).starts_with(&self.folder);
         let is_upload = Path::new(path).starts_with(format!("{}/files", self.folder));
         ensure_input!(
@@ -158,9 +160,10 @@ impl Job {
     fn describe(&self, model: &str) -> Json {
         let Placement { learners, samplers, workers } = &self.placement;
         let [program, out, folder, model] =
-            [self.options.program.as_str(), &self.out, &self.folder, model].map(literal);
+            [self.options.program.as_str(), &self.out, &self.folder, model].map(escape_braces);
         let words = |words: &[&str]| Vec::from_iter(words.iter().map(ToString::to_string));
-        let (config, adapters) = (format!("{folder}/server.toml"), format!("{folder}/adapters"));
+        let config = format!("{folder}/server.toml");
+        let adapters = format!("{folder}/adapters");
         let listen = |name| words(&[&program, name, "--config", &config, "--listen", "{address}"]);
 
         let mut train = words(&[&program, "train", &format!("{folder}/learner.toml")]);
@@ -179,11 +182,12 @@ impl Job {
                 ("{{model}}", model.as_str()),
             ];
             let fill = |word: &String| {
-                fields.iter().fold(literal(word), |word, (field, by)| word.replace(field, by))
+                fields.iter().fold(escape_braces(word), |word, (field, by)| word.replace(field, by))
             };
-            let command = match samplers.command.is_empty() {
-                true => [listen("serve"), words(&["--adapters", &adapters, "--json"])].concat(),
-                false => samplers.command.iter().map(fill).collect(),
+            let command = if samplers.command.is_empty() {
+                [listen("serve"), words(&["--adapters", &adapters, "--json"])].concat()
+            } else {
+                samplers.command.iter().map(fill).collect()
             };
             let mut role =
                 self.role("sampler", "sampler", samplers.count, command, samplers.needs());
@@ -235,6 +239,6 @@ fn uses(config: &Config, table: &str, plugin: &str) -> bool {
 }
 
 /// `text` as a format string of Python's.
-fn literal(text: &str) -> String {
+fn escape_braces(text: &str) -> String {
     text.replace('{', "{{").replace('}', "}}")
 }

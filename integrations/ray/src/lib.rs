@@ -7,12 +7,11 @@
 
 #![doc(hidden)]
 
+mod archive;
 mod cluster;
 mod job;
 mod placement;
-mod tail;
 mod uploads;
-mod zip;
 
 pub use cluster::{Cluster, Line};
 pub use job::{Job, Options};

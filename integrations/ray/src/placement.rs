@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// The tables that have a `ray` in them.
 pub(crate) const TABLES: [&str; 3] = ["model", "sampler", "sandbox"];
-const MOST_PLACED: usize = 1 << 12;
+const MAX_COUNT: usize = 1 << 12;
 
 /// The three tables, from a config that has chosen them.
 pub(crate) struct Placement {
@@ -24,7 +24,7 @@ pub(crate) struct Placement {
 /// What each process of a role reserves, and how often Ray restarts it.
 pub(crate) struct Needs<'a> {
     pub cpus: f64,
-    /// `None` is one card, unless `device` is `cpu`.
+    /// `None` is one GPU, unless `device` is `cpu`.
     pub gpus: Option<f64>,
     pub resources: &'a BTreeMap<String, f64>,
     pub restarts: i64,
@@ -154,18 +154,16 @@ impl Learners {
 impl Samplers {
     fn check_own(&self) -> Result<()> {
         let has_port = |word: &String| word.contains("{port}") || word.contains("{address}");
-        match self.command.is_empty() {
-            true => ensure!(
-                self.protocol == Protocol::Vllm,
-                "`command` is empty, and `temper serve` speaks only the protocol `vllm`. Give the \
-                 server's command"
-            ),
-            false => ensure!(
-                self.command.iter().any(has_port),
-                "`command` has no {{port}}, so the server would not be found. Add \"--host\", \
-                 \"{{host}}\", \"--port\", \"{{port}}\""
-            ),
-        }
+        ensure!(
+            !self.command.is_empty() || self.protocol == Protocol::Vllm,
+            "`command` is empty, and `temper serve` speaks only the protocol `vllm`. Give the \
+             server's command"
+        );
+        ensure!(
+            self.command.is_empty() || self.command.iter().any(has_port),
+            "`command` has no {{port}}, so the server would not be found. Add \"--host\", \
+             \"{{host}}\", \"--port\", \"{{port}}\""
+        );
         check_count(self.count)
     }
 }
@@ -177,6 +175,6 @@ impl Workers {
 }
 
 fn check_count(count: usize) -> Result<()> {
-    ensure!(count <= MOST_PLACED, "`count` is {count}, but must be from 0 to {MOST_PLACED}");
+    ensure!(count <= MAX_COUNT, "`count` is {count}, but must be from 0 to {MAX_COUNT}");
     Ok(())
 }

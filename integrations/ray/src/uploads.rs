@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rlcore::{Json, bad_input, ensure_input};
+use walkdir::WalkDir;
 
-use crate::zip::{MOST_ENTRIES, Zip};
+use crate::archive::{self, Archive};
 
 /// Ray's dashboard takes a body of 100 MiB.
-const MOST_MIB: u64 = 95;
-/// The rest is left for the job's own files.
-const MOST_FILES: usize = MOST_ENTRIES - 30;
+const MAX_MIB: u64 = 95;
+/// With the job's own files, the archive then needs no Zip64.
+const MAX_FILES: usize = 65_504;
 /// Names that are never uploaded, as `.env.*` is not.
 const SECRETS: [&str; 9] =
     [".env", ".envrc", ".netrc", ".git", ".git-credentials", ".ssh", ".aws", ".kube", ".ray"];
@@ -25,59 +26,62 @@ pub(crate) struct Uploads {
     /// The working folder, with no link in its path.
     root: PathBuf,
     /// Where the cluster will have it; `None` if it sees the folder itself.
-    there: Option<String>,
+    remote_root: Option<String>,
     /// By name in the archive. That of a folder ends in a slash.
     files: BTreeMap<String, PathBuf>,
     bytes: u64,
 }
 
 impl Uploads {
-    pub fn new(there: Option<String>) -> Result<Self> {
+    pub fn new(remote_root: Option<String>) -> Result<Self> {
         let root = Path::new(".").canonicalize().context("cannot find the working folder")?;
-        Ok(Self { root, there, files: BTreeMap::new(), bytes: 0 })
+        Ok(Self { root, remote_root, files: BTreeMap::new(), bytes: 0 })
     }
 
-    /// Takes the files that a config's `value` names, and puts their new paths in it. Those for
-    /// which `is_settled` holds are left alone.
+    /// Adds the files that a config's `value` names, and puts their new paths in it. Those for
+    /// which `is_remote` holds are left alone.
     pub fn relocate(
         &mut self,
         key: &str,
         value: &mut Json,
-        is_settled: &dyn Fn(&str, &str) -> Result<bool>,
+        is_remote: &dyn Fn(&str, &str) -> Result<bool>,
     ) -> Result<()> {
         match value {
             Json::Object(table) => table.iter_mut().try_for_each(|(name, value)| {
-                self.relocate(format!("{key}.{name}").trim_start_matches('.'), value, is_settled)
+                self.relocate(format!("{key}.{name}").trim_start_matches('.'), value, is_remote)
             }),
             Json::Array(list) => {
-                list.iter_mut().try_for_each(|value| self.relocate(key, value, is_settled))
+                list.iter_mut().try_for_each(|value| self.relocate(key, value, is_remote))
             }
-            Json::String(text) if !is_settled(key, text)? => {
+            Json::String(text) if !is_remote(key, text)? => {
                 self.relocate_text(key, text).with_context(|| format!("`{key}`"))
             }
             _ => Ok(()),
         }
     }
 
-    /// Takes a file or folder that no setting names.
-    pub fn take(&mut self, path: &Path) -> Result<()> {
+    /// Adds a file or folder that no setting names.
+    pub fn add(&mut self, path: &Path) -> Result<()> {
         let name = path.display();
         let real = path.canonicalize().map_err(|error| bad_input!("--upload {name}: {error}"))?;
         ensure_input!(
             real.starts_with(&self.root),
             "--upload {name} is outside the working folder. Move it there"
         );
-        self.take_named(&real)
+        self.add_tree(&real)
     }
 
     /// Adds every file to `zip`, under `files/`.
-    pub fn pack(&self, zip: &mut Zip) -> Result<()> {
+    pub fn pack(&self, zip: &mut Archive) -> Result<()> {
         for (name, path) in &self.files {
-            let mut add = || match name.ends_with('/') {
-                true => zip.add(&format!("files/{name}"), &[], true),
-                false => zip.add(&format!("files/{name}"), &fs::read(path)?, is_executable(path)),
-            };
-            add().map_err(|error| bad_input!("cannot read {}: {error}", path.display()))?;
+            let name = format!("files/{name}");
+            if name.ends_with('/') {
+                archive::add_folder(zip, &name)?;
+                continue;
+            }
+            let bytes = fs::read(path)
+                .map_err(|error| bad_input!("cannot read {}: {error}", path.display()))?;
+            archive::add_file(zip, &name, &bytes, if is_executable(path) { 0o755 } else { 0o644 })?;
         }
         Ok(())
     }
@@ -88,9 +92,9 @@ impl Uploads {
         let path = match Path::new(text) {
             path if path.is_absolute() => path.to_owned(),
             path if key.starts_with("eval.sets.") && path.exists() => std::path::absolute(path)?,
-            path if is_argument && path.is_file() && self.there.is_some() => {
+            path if is_argument && path.is_file() && self.remote_root.is_some() => {
                 let real = path.canonicalize()?;
-                return if real.starts_with(&self.root) { self.take_named(&real) } else { Ok(()) };
+                return if real.starts_with(&self.root) { self.add_tree(&real) } else { Ok(()) };
             }
             _ => return Ok(()),
         };
@@ -105,47 +109,52 @@ impl Uploads {
             path.display()
         );
         let place = real.clone().unwrap_or_else(|| self.root.join(relative));
-        *text = match self.there.clone().filter(|_| place.starts_with(&self.root)) {
-            Some(there) => {
+        *text = match self.remote_root.clone().filter(|_| place.starts_with(&self.root)) {
+            Some(remote_root) => {
                 // A reward's `folder` is the working folder by default, with all that is in it.
                 if real.is_some() && (place != self.root || !key.ends_with(".folder")) {
-                    self.take_named(&place)?;
+                    self.add_tree(&place)?;
                 }
-                format!("{there}/{}", self.name(&place)?).trim_end_matches('/').into()
+                format!("{remote_root}/{}", self.name(&place)?).trim_end_matches('/').into()
             }
             None => place.to_str().context("the path is not UTF-8")?.into(),
         };
         Ok(())
     }
 
-    fn take_named(&mut self, real: &Path) -> Result<()> {
+    fn add_tree(&mut self, real: &Path) -> Result<()> {
         ensure_input!(
             !self.is_secret(real),
             "{} may hold secrets, and is never uploaded. Give the cluster its own copy",
             real.display()
         );
-        let mut open = vec![real.to_owned()];
-        while let Some(path) = open.pop() {
-            self.take_entry(&path, &mut open).with_context(|| path.display().to_string())?;
+        let mut walk = WalkDir::new(real).into_iter();
+        while let Some(entry) = walk.next() {
+            let entry = entry.map_err(|error| bad_input!("{error}"))?;
+            let path = entry.path();
+            let is_added = self.add_entry(path).with_context(|| path.display().to_string())?;
+            if !is_added && entry.file_type().is_dir() {
+                walk.skip_current_dir();
+            }
             ensure_input!(
-                self.bytes <= MOST_MIB << 20 && self.files.len() <= MOST_FILES,
-                "with {}, the upload passes its limit of {MOST_MIB} MiB or {MOST_FILES} files. {ADVICE}",
+                self.bytes <= MAX_MIB << 20 && self.files.len() <= MAX_FILES,
+                "with {}, the upload passes its limit of {MAX_MIB} MiB or {MAX_FILES} files. {ADVICE}",
                 real.display()
             );
         }
         Ok(())
     }
 
-    fn take_entry(&mut self, path: &Path, open: &mut Vec<PathBuf>) -> Result<()> {
+    /// Returns whether it is uploaded.
+    fn add_entry(&mut self, path: &Path) -> Result<bool> {
         let real = path.canonicalize().map_err(|error| bad_input!("{error}"))?;
         if self.is_secret(path) || self.is_secret(&real) {
             tracing::warn!("{} is not uploaded, as it may hold secrets", path.display());
-        } else if real.is_dir() && real == path {
+            return Ok(false);
+        }
+        if real.is_dir() && real == path {
             if path != self.root {
                 self.files.insert(self.name(path)? + "/", real);
-            }
-            for entry in fs::read_dir(path).map_err(|error| bad_input!("{error}"))? {
-                open.push(entry?.path());
             }
         } else {
             ensure_input!(
@@ -157,7 +166,7 @@ impl Uploads {
                 self.bytes = self.bytes.saturating_add(size);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// The path below the working folder, with slashes.

@@ -12,10 +12,10 @@ from typing import IO
 import ray
 
 from .job import BAD_INPUT, Failure, Job
-from .team import Member, Roster, Team, say
+from .team import Member, Team, UrlsFile, log
 
 
-def claim(job: Job) -> IO[str]:
+def lock_and_stage(job: Job) -> IO[str]:
     """Fills the job's folder, which no other job can use while the result is open."""
     try:
         job.folder.mkdir(parents=True, exist_ok=True)
@@ -27,7 +27,7 @@ def claim(job: Job) -> IO[str]:
     except BlockingIOError as error:
         raise Failure(f"another job is writing to {job.out}", BAD_INPUT) from error
     except OSError as error:
-        say(f"{job.folder} cannot be locked against a second job: {error}")
+        log(f"{job.folder} cannot be locked against a second job: {error}")
     # The learner cannot refuse this: it always resumes, since it may have been restarted.
     if not job.resume and (job.out / "config.toml").exists():
         advice = "Choose another folder with --out"
@@ -49,11 +49,11 @@ async def run(job: Job) -> None:
     tokens = {role.name: secrets.token_hex(32) for role in job.servers}
     cwd = job.folder / "files"
     members = [Member(job.learners, rank, tokens, None) for rank in range(job.learners.count)]
-    learners = Team(members, cwd, learns=True)
-    rosters = [Roster(job.folder / f"{role.name}s.txt") for role in job.servers]
+    learners = Team(members, cwd, is_learners=True)
+    urls_files = [UrlsFile(job.folder / f"{role.name}s.txt") for role in job.servers]
     servers = [
-        Team([Member(role, index, tokens, roster)], cwd, learns=False)
-        for role, roster in zip(job.servers, rosters)
+        Team([Member(role, index, tokens, urls_file)], cwd, is_learners=False)
+        for role, urls_file in zip(job.servers, urls_files)
         for index in range(role.count)
     ]
 
@@ -64,7 +64,11 @@ async def run(job: Job) -> None:
         await stopped.wait()
         raise Failure("the job was stopped")
 
-    work = [learners.keep(rosters), fail_when_stopped(), *(team.keep([]) for team in servers)]
+    work = [
+        learners.supervise(urls_files),
+        fail_when_stopped(),
+        *(team.supervise([]) for team in servers),
+    ]
     tasks = [asyncio.create_task(each) for each in work]
     ended, rest = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in rest:
@@ -78,12 +82,12 @@ async def run(job: Job) -> None:
 def main() -> int:
     try:
         job = Job.read(Path("job.json"))
-        with claim(job):
+        with lock_and_stage(job):
             ray.init(log_to_driver=False, logging_level="warning")
             asyncio.run(run(job))
             shutil.rmtree(job.folder / "adapters", ignore_errors=True)
     except Failure as failure:
-        say(f"error: {failure}")
+        log(f"error: {failure}")
         return failure.status
     return 0
 

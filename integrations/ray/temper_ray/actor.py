@@ -1,4 +1,4 @@
-"""The actor. In each of its lives it runs one process, which dies with it."""
+"""The actor. Between restarts it runs one process, which dies with it."""
 
 import os
 import queue
@@ -20,7 +20,7 @@ MAX_LINE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Place:
+class Endpoint:
     """An actor's node, and a port that is free there."""
 
     host: str
@@ -32,8 +32,8 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Report:
-    """What a process has done since the last report."""
+class Progress:
+    """What a process has done since the last poll."""
 
     # Each with whether it came from stdout.
     lines: list[tuple[bool, str]]
@@ -44,29 +44,29 @@ class Report:
 
 
 class Supervisor:
-    """Ray retries a call that its actor did not survive, so any call may meet a new actor."""
+    """Ray retries a call that its actor did not survive, so any call may reach a restarted one."""
 
     def __init__(self) -> None:
-        self._place: Place | None = None
+        self._endpoint: Endpoint | None = None
         self._child: subprocess.Popen[bytes] | None = None
         self._readers: list[threading.Thread] = []
         self._lines: queue.Queue[tuple[bool, str]] = queue.Queue(maxsize=4096)
         self._probes = False
         self._listens = False
 
-    def vacate(self) -> Place:
-        """Answers from a life that has run no process. Ray counts the restart that this may take."""
+    def reset(self) -> Endpoint:
+        """Restarts the actor if it has run a process. Ray counts that restart, and calls again."""
         if self._child is not None:
             os._exit(1)
         host = ray.util.get_node_ip_address()
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             probe.bind((host, 0))
-            self._place = Place(host, probe.getsockname()[1])
-        return self._place
+            self._endpoint = Endpoint(host, probe.getsockname()[1])
+        return self._endpoint
 
     def start(self, command: list[str], variables: dict[str, str], cwd: str, serves: bool) -> None:
-        """Does nothing in a later life than that of `vacate`, which may be on another node."""
-        if self._place is None or self._child is not None:
+        """Does nothing if the actor has restarted since `reset`, as it may be on another node."""
+        if self._endpoint is None or self._child is not None:
             return
         environment = os.environ | variables
         if environment.get("TEMPER_LOG"):
@@ -87,23 +87,23 @@ class Supervisor:
             self._readers.append(threading.Thread(target=self._read, args=arguments, daemon=True))
             self._readers[-1].start()
 
-    def poll(self) -> Report | None:
-        """Waits a moment for news. `None` says that the process was lost with an earlier life."""
-        if self._child is None or self._place is None:
+    def poll(self) -> Progress | None:
+        """Waits a moment for output. `None` means that the process was lost in a restart."""
+        if self._child is None or self._endpoint is None:
             return None
         status = None
         try:
             status = self._child.wait(POLL_SECONDS)
         except subprocess.TimeoutExpired:
             if self._probes and not self._listens:
-                self._listens = _accepts(self._place)
+                self._listens = _accepts(self._endpoint)
         lines = self._take()
         if status is not None and self._child.stdin is not None:
             # What it has left behind would hold its output open.
             self._child.stdin.close()
             for reader in self._readers:
                 reader.join(2)
-        return Report(lines + self._take(), self._listens, status)
+        return Progress(lines + self._take(), self._listens, status)
 
     def terminate(self) -> None:
         """Asks the process to stop."""
@@ -118,9 +118,9 @@ class Supervisor:
         return [self._lines.get() for _ in range(self._lines.qsize())]
 
 
-def _accepts(place: Place) -> bool:
+def _accepts(endpoint: Endpoint) -> bool:
     try:
-        socket.create_connection((place.host, place.port), timeout=1).close()
+        socket.create_connection((endpoint.host, endpoint.port), timeout=1).close()
     except OSError:
         return False
     return True

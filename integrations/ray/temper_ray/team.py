@@ -1,4 +1,4 @@
-"""Actors that start together and end together: the learners, or one server."""
+"""Gang scheduling: actors that start and restart together, the learners or one server."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import ray
 
-from .actor import Place, Report, Supervisor
+from .actor import Endpoint, Progress, Supervisor
 from .job import BAD_INPUT, Failure, Role
 
 T = TypeVar("T")
@@ -16,18 +16,18 @@ T = TypeVar("T")
 NO_PROGRAM = (126, 127)
 # `temper train` says this when a signal has stopped it, and then exits with 0.
 INTERRUPTED = "INFO stopped after step "
-PATIENCE_SECONDS = 20
+SLOW_CALL_SECONDS = 20
 # To save a checkpoint, and to finish requests. `temper submit` has Ray allow for both.
 LEARNER_GRACE_SECONDS = 100
 SERVER_GRACE_SECONDS = 10
 
 
-class Roster:
+class UrlsFile:
     """The file from which the learner reads the servers of one role."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.has_had_one = asyncio.Event()
+        self.ready = asyncio.Event()
         self._urls: dict[str, str] = {}
         self._write()
 
@@ -38,7 +38,7 @@ class Roster:
             del self._urls[name]
         else:
             self._urls[name] = url
-            self.has_had_one.set()
+            self.ready.set()
         self._write()
 
     def _write(self) -> None:
@@ -50,60 +50,60 @@ class Roster:
 class Member:
     """One actor, as the driver sees it."""
 
-    def __init__(self, role: Role, index: int, tokens: dict[str, str], roster: Roster | None):
+    def __init__(self, role: Role, index: int, tokens: dict[str, str], urls_file: UrlsFile | None):
         self.name = f"{role.name}-{index}"
-        self.role, self._tokens, self._roster = role, tokens, roster
+        self.role, self._tokens, self._urls_file = role, tokens, urls_file
         options: dict[str, Any] = {
             "num_cpus": role.cpus,
             "num_gpus": role.gpus,
             "resources": role.resources,
             "max_restarts": role.restarts,
             "max_task_retries": -1,
-            "scheduling_strategy": "DEFAULT" if roster is None else "SPREAD",
+            "scheduling_strategy": "DEFAULT" if urls_file is None else "SPREAD",
         }
         self.actor: Any = ray.remote(**options)(Supervisor).remote()
 
-    async def vacate(self) -> Place:
+    async def reset(self) -> Endpoint:
         needs = {"CPU": self.role.cpus, "GPU": self.role.gpus} | self.role.resources
         waiting = f"{self.name} waits for a node with {needs} free (`{self.role.table}`)"
-        place: Place = await self._answer(self.actor.vacate.remote(), lambda: say(waiting))
-        return place
+        endpoint: Endpoint = await self._result(self.actor.reset.remote(), lambda: log(waiting))
+        return endpoint
 
-    async def run(self, place: Place, variables: dict[str, str], cwd: Path) -> int | None:
-        """Runs the process and prints its log. The status is `None` if it had no say in its end."""
-        fields = {"host": place.host, "port": place.port, "address": place.address}
+    async def run(self, endpoint: Endpoint, variables: dict[str, str], cwd: Path) -> int | None:
+        """Runs the process and prints its log. The status is `None` if it was interrupted or lost."""
+        fields = {"host": endpoint.host, "port": endpoint.port, "address": endpoint.address}
         command = [word.format_map(fields) for word in self.role.command]
         tokens = {variable: self._tokens[role] for variable, role in self.role.tokens.items()}
         variables = self.role.environment | variables | tokens
-        say(f"starting {self.name} on {place.host}")
-        start = self.actor.start.remote(command, variables, str(cwd), self._roster is not None)
-        await self._answer(start, self._unlist)
+        log(f"starting {self.name} on {endpoint.host}")
+        start = self.actor.start.remote(command, variables, str(cwd), self._urls_file is not None)
+        await self._result(start, self._unlist)
         interrupted = False
         while True:
-            report: Report | None = await self._answer(self.actor.poll.remote(), self._unlist)
-            for is_stdout, line in report.lines if report else []:
+            progress: Progress | None = await self._result(self.actor.poll.remote(), self._unlist)
+            for is_stdout, line in progress.lines if progress else []:
                 interrupted |= line.lstrip().startswith(INTERRUPTED)
                 self._print(is_stdout, line)
-            if report is None or report.status is not None:
+            if progress is None or progress.status is not None:
                 self._unlist()
-                return None if report is None or interrupted else report.status
-            if self._roster is not None and report.listens:
-                self._roster.set(self.name, f"http://{place.address}")
+                return None if progress is None or interrupted else progress.status
+            if self._urls_file is not None and progress.listens:
+                self._urls_file.set(self.name, f"http://{endpoint.address}")
 
-    async def _answer(self, call: Awaitable[T], when_late: Callable[[], None]) -> T:
-        answer = asyncio.ensure_future(call)
-        if not (await asyncio.wait([answer], timeout=PATIENCE_SECONDS))[0]:
+    async def _result(self, call: Awaitable[T], when_late: Callable[[], None]) -> T:
+        result = asyncio.ensure_future(call)
+        if not (await asyncio.wait([result], timeout=SLOW_CALL_SECONDS))[0]:
             when_late()
         try:
-            return await answer
+            return await result
         except ray.exceptions.RayActorError as error:
             limit = f"`{self.role.table}.restarts` is {self.role.restarts}"
-            say(str(error))
+            log(str(error))
             raise Failure(f"Ray has given {self.name} up ({limit})") from error
 
     def _unlist(self) -> None:
-        if self._roster is not None:
-            self._roster.set(self.name, None)
+        if self._urls_file is not None:
+            self._urls_file.set(self.name, None)
 
     def _print(self, is_stdout: bool, line: str) -> None:
         for token in self._tokens.values():
@@ -116,31 +116,33 @@ class Member:
 class Team:
     """When one member's process ends, Ray restarts the actors of all."""
 
-    def __init__(self, members: list[Member], cwd: Path, learns: bool) -> None:
-        self._members, self._cwd, self._learns = members, cwd, learns
+    def __init__(self, members: list[Member], cwd: Path, is_learners: bool) -> None:
+        self._members, self._cwd, self._is_learners = members, cwd, is_learners
         self._runs: dict[asyncio.Task[int | None], Member] = {}
 
-    async def keep(self, needed: list[Roster]) -> None:
+    async def supervise(self, needed: list[UrlsFile]) -> None:
         """Starts once each of `needed` has a server, and returns when the first learner is done."""
-        is_first_life = True
+        is_first_start = True
         while True:
-            places = await asyncio.gather(*(member.vacate() for member in self._members))
-            for roster in needed:
-                await roster.has_had_one.wait()
+            endpoints = await asyncio.gather(*(member.reset() for member in self._members))
+            for urls_file in needed:
+                await urls_file.ready.wait()
             self._runs = {
-                asyncio.create_task(member.run(place, self._ranks(rank, places), self._cwd)): member
-                for rank, (member, place) in enumerate(zip(self._members, places))
+                asyncio.create_task(
+                    member.run(endpoint, self._ranks(rank, endpoints), self._cwd)
+                ): member
+                for rank, (member, endpoint) in enumerate(zip(self._members, endpoints))
             }
             member, status = await self._first_end()
-            if self._learns and status == 0:
+            if self._is_learners and status == 0:
                 return
             # After a restart the same status may be about a lock that a dead node still holds.
-            if is_first_life and status in (BAD_INPUT, *NO_PROGRAM):
+            if is_first_start and status in (BAD_INPUT, *NO_PROGRAM):
                 advice = ". Check --program" if status in NO_PROGRAM else ""
                 raise Failure(f"{member.name} cannot run as it is set up{advice}", BAD_INPUT)
-            say(f"{member.name} {_describe(status)}; its actor goes too, for Ray to restart")
+            log(f"{member.name} {_describe(status)}; its actor goes too, for Ray to restart")
             await self.stop()
-            is_first_life = False
+            is_first_start = False
 
     async def stop(self) -> None:
         """Asks the processes to stop, and gives them time to."""
@@ -148,7 +150,7 @@ class Team:
         for run in running:
             self._runs[run].actor.terminate.remote()
         if running:
-            grace = LEARNER_GRACE_SECONDS if self._learns else SERVER_GRACE_SECONDS
+            grace = LEARNER_GRACE_SECONDS if self._is_learners else SERVER_GRACE_SECONDS
             for late in (await asyncio.wait(running, timeout=grace))[1]:
                 late.cancel()
 
@@ -161,14 +163,14 @@ class Team:
                 if run in ended and (run.result() != 0 or member is self._members[0]):
                     return member, run.result()
 
-    def _ranks(self, rank: int, places: list[Place]) -> dict[str, str]:
-        if len(places) == 1:
+    def _ranks(self, rank: int, endpoints: list[Endpoint]) -> dict[str, str]:
+        if len(endpoints) == 1:
             return {}
-        master = {"MASTER_ADDR": places[0].host, "MASTER_PORT": str(places[0].port)}
-        return master | {"RANK": str(rank), "WORLD_SIZE": str(len(places))}
+        master = {"MASTER_ADDR": endpoints[0].host, "MASTER_PORT": str(endpoints[0].port)}
+        return master | {"RANK": str(rank), "WORLD_SIZE": str(len(endpoints))}
 
 
-def say(message: str) -> None:
+def log(message: str) -> None:
     """Adds a line of the driver's own to the job's log."""
     print(message, flush=True)
 

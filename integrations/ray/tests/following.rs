@@ -41,6 +41,8 @@ async fn each_line_comes_once_although_the_stream_is_cut_and_then_refused() {
         ("", running()),
         ("/logs/tail", stream(&[b"\x81\x06one\ntw", ping, b"\x81\x09o"])),
         ("", reply(502, "")),
+        ("", running()),
+        ("/logs", reply(200, json!({ "logs": "" }))),
         ("/logs/tail", stream(&[b"\x81\x7e\x01\x34", &log.as_bytes()[..0x134]])),
         ("", running()),
         ("/logs", reply(200, json!({ "logs": "one\n" }))),
