@@ -14,13 +14,13 @@ use serde_json::json;
 const VERSION: u64 = 1;
 const SUMMARY: &str = "summary.json";
 
-/// How many candidates fell at each filter.
+/// How many candidates each filter dropped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
     /// As `OWNER/NAME`.
     pub repository: String,
-    /// Its name.
+    /// The pipeline's name.
     pub pipeline: String,
     /// Those that were looked at.
     pub candidates: usize,
@@ -32,7 +32,7 @@ pub struct Summary {
     pub unsettled: usize,
     /// Why the first of those failed.
     pub first_failure: Option<String>,
-    /// This run's time on the clock.
+    /// This run's wall-clock time.
     pub seconds: f64,
 }
 
@@ -49,7 +49,7 @@ pub(crate) struct Dropped {
 pub(crate) struct Journal {
     file: File,
     folder: PathBuf,
-    /// A hash of the options that a candidate's fate depends on.
+    /// A hash of the options that a candidate's result depends on.
     settings: String,
     earlier: HashMap<String, Option<Dropped>>,
     /// Those of earlier runs.
@@ -70,7 +70,8 @@ impl Dropped {
         Self { filter: filter.into(), detail: detail.into(), is_settled: true }
     }
 
-    pub(crate) fn for_now(filter: &str, detail: impl Into<String>) -> Self {
+    /// One that the next run tries again.
+    pub(crate) fn retryable(filter: &str, detail: impl Into<String>) -> Self {
         Self { is_settled: false, ..Self::new(filter, detail) }
     }
 }
@@ -90,39 +91,28 @@ impl Journal {
         );
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let lines = String::from_utf8_lossy(&bytes);
+        let lines = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
         if !lines.is_empty() && !lines.ends_with('\n') {
             file.write_all(b"\n")?;
         }
         let settings: String = blake3::hash(settings.to_string().as_bytes()).to_hex()[..12].into();
         let mut earlier = HashMap::new();
-        // A line that was cut short only costs its candidate another proof.
-        let rows = lines
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .filter_map(|line| serde_json::from_str::<Json>(line).ok());
+        // A line that was cut short only costs its candidate another validation.
+        let rows = lines.lines().filter_map(|line| serde_json::from_str::<Json>(line).ok());
         for row in rows {
             check_version(&row, &path)?;
             let Ok(row) = serde_json::from_value::<Row>(row) else { continue };
-            if row
-                .dropped
-                .as_ref()
-                .is_none_or(|dropped| dropped.is_settled && row.settings == settings)
-            {
+            let still_holds = |dropped: &Dropped| dropped.is_settled && row.settings == settings;
+            if row.dropped.as_ref().is_none_or(still_holds) {
                 earlier.insert(row.task, row.dropped);
             }
         }
-        Ok(Self {
-            file,
-            folder: folder.into(),
-            settings,
-            earlier,
-            summaries: summaries(&folder.join(SUMMARY))?,
-        })
+        let summaries = summaries(&folder.join(SUMMARY))?;
+        Ok(Self { file, folder: folder.into(), settings, earlier, summaries })
     }
 
     /// What an earlier run settled. A task that the user has removed stays away.
-    pub(crate) fn recall(&self, task: &str) -> Option<Result<(), Dropped>> {
+    pub(crate) fn lookup(&self, task: &str) -> Option<Result<(), Dropped>> {
         if self.folder.join(task).exists() {
             return Some(Ok(()));
         }
@@ -130,7 +120,7 @@ impl Journal {
         Some(Err(dropped.unwrap_or_else(|| Dropped::new("removed since", ""))))
     }
 
-    pub(crate) fn note(&self, task: &str, dropped: Option<&Dropped>) -> Result<()> {
+    pub(crate) fn record(&self, task: &str, dropped: Option<&Dropped>) -> Result<()> {
         let row = Row {
             version: VERSION,
             task: task.into(),
@@ -142,16 +132,14 @@ impl Journal {
     }
 
     /// Puts `summary` in `summary.json`, beside those of other repositories and pipelines.
-    pub(crate) fn sum_up(&self, summary: &Summary) -> Result<()> {
-        let path = self.folder.join(SUMMARY);
+    pub(crate) fn write_summary(&self, summary: &Summary) -> Result<()> {
         let is_other = |run: &&Json| {
             run["repository"] != *summary.repository || run["pipeline"] != *summary.pipeline
         };
         let others = self.summaries.iter().filter(is_other).cloned();
         let runs = Vec::from_iter(others.chain([json!(summary)]));
-        let part = self.folder.join(".summary.json");
-        fs::write(&part, format!("{:#}\n", json!({ "version": VERSION, "runs": runs })))?;
-        fs::rename(part, &path).with_context(|| format!("cannot write {}", path.display()))
+        let text = format!("{:#}\n", json!({ "version": VERSION, "runs": runs }));
+        rlcore::fs::write_atomic(&self.folder.join(SUMMARY), text)
     }
 }
 
@@ -191,7 +179,8 @@ fn summaries(path: &Path) -> Result<Vec<Json>> {
 }
 
 fn check_version(stored: &Json, path: &Path) -> Result<()> {
-    let (version, name) = (stored["version"].as_u64().unwrap_or(VERSION), path.display());
+    let version = stored["version"].as_u64().unwrap_or(VERSION);
+    let name = path.display();
     ensure_input!(version <= VERSION, "{name} has version {version}, which needs a newer Temper");
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The languages whose tests can be run, and as much of their syntax as mining needs.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use crate::pattern::pattern;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,9 +15,7 @@ pub(crate) enum Language {
     Rust,
 }
 
-static RUST_TEST: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^#\[((\w+::)*test\b|cfg\(test\)\]|cfg\(all\(test\b)").expect("a valid pattern")
-});
+pattern!(RUST_TEST, r"(?m)^#\[((\w+::)*test\b|cfg\(test\)\]|cfg\(all\(test\b)");
 
 impl Language {
     pub(crate) fn of(path: &str) -> Option<Self> {
@@ -96,7 +94,8 @@ impl Language {
 
 /// The top-level items of a Rust file that exist only in tests.
 pub(crate) fn rust_tests(text: &str) -> Vec<Range<usize>> {
-    let (code, mut items) = (Language::Rust.mask(text), Vec::<Range<usize>>::new());
+    let code = Language::Rust.mask(text);
+    let mut items = Vec::<Range<usize>>::new();
     for found in RUST_TEST.find_iter(&code) {
         let last_end = items.last().map_or(0, |item| item.end);
         if found.start() < last_end {
@@ -116,7 +115,8 @@ pub(crate) fn rust_tests(text: &str) -> Vec<Range<usize>> {
 
 /// A Rust file's code, and its tests.
 pub(crate) fn split_rust(text: &str) -> (String, String) {
-    let (mut code, mut tests, mut done) = (String::new(), String::new(), 0);
+    let (mut code, mut tests) = (String::new(), String::new());
+    let mut done = 0;
     for item in rust_tests(text) {
         code += &text[done..item.start];
         done = item.end;
@@ -128,7 +128,8 @@ pub(crate) fn split_rust(text: &str) -> (String, String) {
 
 /// The length of a literal with escapes, between two of its first `width` bytes.
 fn quoted(rest: &str, width: usize, has_lines: bool) -> usize {
-    let (bytes, mut at) = (rest.as_bytes(), width);
+    let bytes = rest.as_bytes();
+    let mut at = width;
     while at < bytes.len() && (has_lines || bytes[at] != b'\n') {
         if bytes[at..].starts_with(&bytes[..width]) {
             return at + width;
@@ -155,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn any_text_keeps_its_length() {
+    fn masking_keeps_the_length_of_any_text() {
         let pieces =
             ["'", "\"", "\\", "é", "r", "#", "`", "/", "*", "\n", "{", "#[test]", "}", ";"];
         for round in 0..2000_u32 {

@@ -23,7 +23,7 @@ pub struct Options {
     pub only: Vec<String>,
     /// How many tasks to keep, those of an earlier run included.
     pub limit: usize,
-    /// How many candidates are proven at once.
+    /// How many candidates are validated at once.
     pub jobs: usize,
     /// How often the tests run before the fix, and how often after it.
     pub runs: usize,
@@ -35,7 +35,7 @@ pub struct Options {
     pub test_command: Option<String>,
     /// A Dockerfile that installs what the tests need, in place of the usual commands.
     pub dockerfile: Option<PathBuf>,
-    /// The replies that the model of `oai` has to find a set-up in; with 0 it is not asked.
+    /// How many turns the model of `oai` gets to find a set-up; with 0 it is not asked.
     pub agent_turns: usize,
     /// Whether that model rewrites each statement.
     pub rewrite: bool,

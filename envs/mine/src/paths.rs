@@ -1,6 +1,10 @@
 //! Which of a repository's files are tests, which are the product, and which are neither.
 
-/// Tests, and what decides how they run, wherever they lie. A verifier keeps only the task's own.
+use std::sync::LazyLock;
+
+use globset::{Glob, GlobSet};
+
+/// Tests, and the harness files that decide how they run. A verifier keeps only the task's own.
 #[rustfmt::skip]
 pub(crate) const SWEPT: &[&str] = &[
     "test_*.py", "*_test.py", "*_test.go", "*.test.*", "*.spec.*", "conftest.py", "pytest.ini",
@@ -20,7 +24,7 @@ const TEST_FILES: [&str; 9] = [
 ];
 
 /// Top folders that are no part of the product.
-const ASIDE: [&str; 9] = [
+const NON_PRODUCT: [&str; 9] = [
     "doc",
     "docs",
     "example",
@@ -31,44 +35,56 @@ const ASIDE: [&str; 9] = [
     "vendor",
     "node_modules",
 ];
+/// Documents, lock files and dotfiles.
 #[rustfmt::skip]
-const PAPERS: [&str; 13] = [
+const NON_CODE: [&str; 13] = [
     "*.md", "*.rst", "*.txt", "*.adoc", "CHANGE*", "NEWS*", "AUTHORS*", "LICEN*", "README*",
     "*.lock", "*-lock.*", "go.sum", ".*",
 ];
 
+static SWEPT_NAMES: LazyLock<Names> = LazyLock::new(|| Names::new(SWEPT));
+static TEST_NAMES: LazyLock<Names> = LazyLock::new(|| Names::new(&TEST_FILES));
+static NON_CODE_NAMES: LazyLock<Names> = LazyLock::new(|| Names::new(&NON_CODE));
+
+/// Globs for the last part of a path.
+pub(crate) struct Names(GlobSet);
+
+impl Names {
+    pub(crate) fn new(globs: &[&'static str]) -> Self {
+        let globs = globs.iter().map(|glob| Glob::new(glob).expect("a valid glob"));
+        Self(GlobSet::new(globs).expect("valid globs"))
+    }
+
+    pub(crate) fn matches(&self, path: &str) -> bool {
+        self.0.is_match(file_name(path))
+    }
+}
+
 /// Whether the verifier brings its own copy of `path`.
 pub(crate) fn is_hidden(path: &str) -> bool {
-    is_test(path) || is_named(path, SWEPT)
+    is_test(path) || SWEPT_NAMES.matches(path)
 }
 
 pub(crate) fn is_source(path: &str) -> bool {
-    !is_hidden(path) && !is_aside(path) && !is_named(path, &PAPERS)
+    !is_hidden(path) && !is_non_product(path) && !NON_CODE_NAMES.matches(path)
 }
 
 pub(crate) fn is_test(path: &str) -> bool {
-    test_folder(path).is_some() || !is_aside(path) && is_named(path, &TEST_FILES)
+    test_folder(path).is_some() || !is_non_product(path) && TEST_NAMES.matches(path)
 }
 
 /// The outermost folder of tests that `path` is in.
 pub(crate) fn test_folder(path: &str) -> Option<&str> {
     let mut above = path.match_indices('/').map(|(end, _)| &path[..end]);
-    above.find(|folder| is_named(folder, &TEST_FOLDERS)).filter(|_| !is_aside(path))
+    above.find(|folder| TEST_FOLDERS.contains(&file_name(folder))).filter(|_| !is_non_product(path))
 }
 
-fn is_aside(path: &str) -> bool {
-    path.split_once('/').is_some_and(|(top, _)| ASIDE.contains(&top) || top.starts_with('.'))
+fn is_non_product(path: &str) -> bool {
+    path.split_once('/').is_some_and(|(top, _)| NON_PRODUCT.contains(&top) || top.starts_with('.'))
 }
 
-/// Whether the last part of `path` matches one of `patterns`, in which `*` is any text.
-pub(crate) fn is_named(path: &str, patterns: &[&str]) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    patterns.iter().any(|pattern| {
-        let Some((first, rest)) = pattern.split_once('*') else { return name == *pattern };
-        let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-        let between = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-        between.is_some_and(|between| between.contains(middle))
-    })
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 #[cfg(test)]

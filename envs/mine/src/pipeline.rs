@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::stream::BoxStream;
 use rlcore::registry::Kind;
 
-use crate::{Change, Repository};
+use crate::{Candidate, Change, Repository};
 
 /// Draws candidates from a repository; chosen with `--pipeline`.
 ///
@@ -37,31 +37,13 @@ pub trait Pipeline: Send + Sync {
     /// The candidates, best first. Only as many are taken as are needed.
     fn candidates<'a>(&'a self, repository: &'a Repository) -> BoxStream<'a, Result<Candidate>>;
 
-    /// The name of the filter at which a candidate falls, before anything is run.
+    /// The name of the filter that drops a candidate, before anything is run.
     fn screen(&self, candidate: &Candidate, change: &Change) -> Option<&'static str>;
 
     /// How its tasks are rewarded.
     fn grading(&self) -> Grading {
         Grading::Tests
     }
-}
-
-/// A change that may become a task.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Candidate {
-    /// Ends the name of the task's folder, and is the same in every run.
-    pub name: String,
-    /// The commit or tree to start from. `None` if the repository lacks it.
-    pub base: Option<String>,
-    /// The commit that solves the task.
-    pub fixed: String,
-    /// Its first line.
-    pub title: String,
-    /// The rest of what its author said.
-    pub body: String,
-    /// Its pull request.
-    pub number: Option<u64>,
 }
 
 /// Where a task's reward comes from.
@@ -72,9 +54,9 @@ pub enum Grading {
     Tests,
     /// The same, but they must have run and failed: one that did not compile shows no bug.
     FailingTests,
-    /// Likeness to the reference diff.
+    /// Similarity to the reference diff.
     Diff {
-        /// Whether the likeness of the lines is all that counts.
+        /// Whether the similarity of the lines is all that counts.
         plain: bool,
         /// Whether the model of `oai` gives half of the reward.
         judge: bool,

@@ -1,28 +1,20 @@
-//! A task's statement: what goes wrong, and nothing that gives the fix away or leads to it.
+//! A task's statement: what goes wrong, with whatever would leak the fix redacted.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::Regex;
 use temper_model_servers::{Question, Teacher};
 
-use crate::change::squeeze;
+use crate::change::without_whitespace;
+use crate::pattern::pattern;
 
 const MAX_CHARS: usize = 4000;
 /// A shorter line of the fix, such as `return None`, may well stand in a fair report.
-const TELLING_CHARS: usize = 12;
+const MIN_LEAK_CHARS: usize = 12;
 const SHOWN_FAILURES: usize = 3;
 
-macro_rules! pattern {
-    ($name:ident, $($part:literal),+) => {
-        static $name: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(concat!($($part),+)).expect("a valid pattern"));
-    };
-}
-
 pattern!(
-    UNSEEN,
+    HIDDEN_MARKUP,
     r"(?s)<!--.*?(-->|\z)|```(diff|patch|suggestion)\b.*?(```|\z)|!\[[^\]]*\]\([^)]*\)|\ndiff --git .*"
 );
 pattern!(LINK, r"\[([^\]]*)\]\(https?:[^)]*\)");
@@ -35,11 +27,11 @@ pattern!(
 pattern!(URL, r#"(["'`(=]?)\bhttps?://[^\s)"'`]*"#);
 pattern!(HASH, r"\b[0-9a-f]{7,64}\b");
 pattern!(ADDRESS, r" at 0x[[:xdigit:]]+");
-pattern!(HUSK, r"(?m) *\([ ,;.]*\)([ .,:]|$)");
+pattern!(EMPTY_BRACKETS, r"(?m) *\([ ,;.]*\)([ .,:]|$)");
 pattern!(TRAILER, r"(?i)^\s*([\w-]+-(by|id|on|to):|[-*] \[[ x]\]|\(cherry picked|-{4,}\s*$)");
 pattern!(HEADING, r"^\s*(#+ |\*\*.*\*\*:?\s*$|[A-Z][\w ]{2,30}:\s*$)");
 pattern!(
-    TELLING_HEADING,
+    FIX_HEADING,
     r"(?i)\b(solution|fix|changes|changelog|checklist|testing|test plan|tests|implementation|",
     r"proposal|proposed|suggest\w*|workaround|root cause|approach)\b"
 );
@@ -49,13 +41,13 @@ pattern!(
     r"return(s|ed)\b|(does|did|is|was|were|are|would|could)( not|n't)|cannot|can't|previously|currently)"
 );
 pattern!(
-    CURE,
+    DESCRIBES_FIX,
     r"(?i)^\W*(add|use|make|change|replace|remove|move|fix|update|switch|call|check|set)\b|\bnow\b|",
     r"\bthis (commit|pr|patch|change|fix|pull request)\b|\bfix\w* (is|it|this|by)\b|\bsolution\b|",
     r"\binstead\W*$|\binstead,|\bby \w+ing\b|\bwe (can|could|need to|should)\b"
 );
 pattern!(
-    MEANS,
+    FIX_METHOD,
     r"(?i)^([\w./()-]+: *)?(use|replace|switch|swap|call|change .* to)\b.*|",
     r",? +(by \w+ing|instead of|rather than|using)\b.*"
 );
@@ -66,17 +58,17 @@ report that a user would have filed before it: a title, then what they did, what
 what should happen. Name the public functions and any new names that a fix must use. Do not say \
 how to fix it or where, and quote no line of the change. Reply with the report alone.";
 
-/// Takes out of a text whatever would give one fix away.
-pub(crate) struct Censor {
-    /// The fix's own lines, without blank space.
-    secrets: Vec<String>,
+/// Redacts whatever would leak one fix.
+pub(crate) struct Redactor {
+    /// The fix's own lines, without whitespace.
+    fix_lines: Vec<String>,
 }
 
-impl Censor {
+impl Redactor {
     pub(crate) fn new(new_lines: BTreeSet<String>) -> Self {
         let trimmed = new_lines.iter().map(|line| line.trim_matches([';', '{', '}', ':', ',']));
-        let telling = trimmed.filter(|line| line.len() >= TELLING_CHARS);
-        Self { secrets: telling.map(String::from).collect() }
+        let distinctive = trimmed.filter(|line| line.len() >= MIN_LEAK_CHARS);
+        Self { fix_lines: distinctive.map(String::from).collect() }
     }
 
     /// Whoever files an issue does not have the fix, so most of the text stays.
@@ -84,7 +76,7 @@ impl Censor {
         self.join(title, self.paragraphs(body))
     }
 
-    /// The author of a fix mostly tells of that, so only symptoms and their examples stay.
+    /// The author of a fix mostly describes the fix, so only symptoms and their examples stay.
     pub(crate) fn message(&self, title: &str, body: &str) -> String {
         let mut kept = Vec::new();
         let mut follows_symptom = false;
@@ -94,25 +86,24 @@ impl Censor {
                 continue;
             }
             let is_symptom =
-                |sentence: &&str| SYMPTOM.is_match(sentence) && !CURE.is_match(sentence);
+                |sentence: &&str| SYMPTOM.is_match(sentence) && !DESCRIBES_FIX.is_match(sentence);
             let sentences = Vec::from_iter(SENTENCE.find_iter(&paragraph).map(|one| one.as_str()));
             follows_symptom = sentences.last().is_some_and(is_symptom);
             let words = sentences.into_iter().filter(is_symptom).flat_map(str::split_whitespace);
             kept.push(Vec::from_iter(words).join(" "));
         }
         // A title may say how, as in "Fix the count by starting at 1".
-        self.join(&MEANS.replace(title, ""), kept)
+        self.join(&FIX_METHOD.replace(title, ""), kept)
     }
 
     /// What some failing tests say, from their ids and messages.
-    pub(crate) fn failures<'a>(
-        &self,
-        failures: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> String {
-        let lines = failures.take(SHOWN_FAILURES).map(|(id, message)| {
+    pub(crate) fn failures(&self, failures: &[(String, String)]) -> String {
+        let lines = failures.iter().take(SHOWN_FAILURES).map(|(id, message)| {
             // A Go package's path is a link.
-            let id =
-                id.split_once("::").filter(|_| REFERENCE.is_match(id)).map_or(id, |(_, name)| name);
+            let id = id
+                .split_once("::")
+                .filter(|_| REFERENCE.is_match(id))
+                .map_or(&**id, |(_, name)| name);
             let message = ADDRESS.replace_all(message, "");
             let message = Vec::from_iter(message.split_whitespace()).join(" ");
             let colon = if message.is_empty() { "" } else { ": " };
@@ -152,11 +143,12 @@ impl Censor {
 
     /// Without the sections on the fix. A fenced block is one paragraph.
     fn paragraphs(&self, body: &str) -> Vec<String> {
-        let (mut all, mut is_fenced, mut is_hidden) = (vec![Vec::new()], false, false);
-        for line in UNSEEN.replace_all(body, "").lines() {
+        let mut all = vec![Vec::new()];
+        let (mut is_fenced, mut is_hidden) = (false, false);
+        for line in HIDDEN_MARKUP.replace_all(body, "").lines() {
             let is_fence = line.trim_start().starts_with("```");
             if !is_fenced && HEADING.is_match(line) {
-                is_hidden = TELLING_HEADING.is_match(line);
+                is_hidden = FIX_HEADING.is_match(line);
             }
             if !is_fenced && (is_fence || line.trim().is_empty()) {
                 all.push(Vec::new());
@@ -175,8 +167,8 @@ impl Censor {
 
     /// `None` if it quotes the fix, or nothing is left of it. In code, an address is data.
     fn line(&self, line: &str, is_code: bool) -> Option<String> {
-        let squeezed = squeeze(line);
-        if self.secrets.iter().any(|secret| squeezed.contains(secret)) {
+        let compact = without_whitespace(line);
+        if self.fix_lines.iter().any(|fix_line| compact.contains(fix_line)) {
             return None;
         }
         let unlinked = LINK.replace_all(line, "$1");
@@ -193,7 +185,7 @@ impl Censor {
         if clean == line {
             return Some(line.trim_end().into());
         }
-        let clean = HUSK.replace_all(&clean, "$1");
+        let clean = EMPTY_BRACKETS.replace_all(&clean, "$1");
         clean.contains(char::is_alphanumeric).then(|| clean.trim_end().into())
     }
 }
@@ -202,32 +194,32 @@ impl Censor {
 mod tests {
     use super::*;
 
-    fn censor() -> Censor {
-        Censor::new(["ifcount<=limit{".into(), "returnNone".into()].into())
+    fn redactor() -> Redactor {
+        Redactor::new(["ifcount<=limit{".into(), "returnNone".into()].into())
     }
 
     #[test]
-    fn a_report_loses_what_leads_to_the_fix() {
+    fn an_issue_is_redacted_of_whatever_leads_to_the_fix() {
         let body = "<!-- template -->\n`f(9)` gives 8 since 1a2b3c4d, see [the docs](https://example.org/f).\n\
             Fixes #12\nhttps://github.com/a/b/pull/3\n\n```\nf('https://example.org')\nif count <= limit {\n\nreturn None\n```\n\
             ## Proposed fix\nChange it.\n## Version\n1234567 of defaced\n```diff\n-a\n+b\n```\n- [x] I searched\n\
             Signed-off-by: A <a@example.org>";
         let kept = "Off by one\n\n`f(9)` gives 8 since , see the docs.\n\n\
             ```\nf('https://example.org')\n\nreturn None\n```\n\n## Version\n1234567 of defaced";
-        assert_eq!(censor().report("Off by one (fixes a/b#12)", body), kept);
+        assert_eq!(redactor().report("Off by one (fixes a/b#12)", body), kept);
     }
 
     #[test]
-    fn a_message_keeps_only_its_symptoms() {
+    fn a_commit_message_keeps_only_its_symptoms() {
         let body = "The loop is old. It returned\n8 for 9:\n\n    f(9)\n\nAnchor on the last dot \
             instead. Now it does not fail. This commit returns 9:\n\n    g(9)";
         assert_eq!(
-            censor().message("Fix f (#4)", body),
+            redactor().message("Fix f (#4)", body),
             "Fix f\n\nIt returned 8 for 9:\n\n    f(9)"
         );
-        assert_eq!(censor().message("Fix the count by starting at 1", ""), "Fix the count");
-        assert_eq!(censor().message("parser: use rfind for the dot", ""), "");
-        assert_eq!(censor().message("Use if count <= limit", "").len(), 0);
-        assert_eq!(censor().report(&"é".repeat(5000), "b").chars().count(), MAX_CHARS);
+        assert_eq!(redactor().message("Fix the count by starting at 1", ""), "Fix the count");
+        assert_eq!(redactor().message("parser: use rfind for the dot", ""), "");
+        assert_eq!(redactor().message("Use if count <= limit", "").len(), 0);
+        assert_eq!(redactor().report(&"é".repeat(5000), "b").chars().count(), MAX_CHARS);
     }
 }

@@ -4,17 +4,14 @@ mod mutate;
 mod pr_diff;
 mod runtime;
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use crate::Candidate;
+use crate::pattern::pattern;
 
-static CHORE: LazyLock<Regex> = LazyLock::new(|| {
-    let kinds = r"(chore|docs?|ci|build|style|deps|tests?)(\([^)]*\))?!?:";
-    let words = r"(revert|bump|backport|merge)\b|(prepare )?(release )?(\w+ )?v?\d+\.\d+\.\d+\b";
-    Regex::new(&format!("(?i)^({kinds}|{words})")).expect("a valid pattern")
-});
+pattern!(
+    CHORE,
+    r"(?i)^((chore|docs?|ci|build|style|deps|tests?)(\([^)]*\))?!?:|",
+    r"(revert|bump|backport|merge)\b|(prepare )?(release )?(\w+ )?v?\d+\.\d+\.\d+\b)"
+);
 
 /// The first of `filters` that applies.
 fn first(filters: &[(bool, &'static str)]) -> Option<&'static str> {

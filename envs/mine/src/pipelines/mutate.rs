@@ -28,11 +28,8 @@ const MAX_FILE_BYTES: u64 = 512 << 10;
 struct Mutate {
     /// The most bugs to try.
     attempts: usize,
-}
-
-/// The settings, with the run's seed.
-struct Planter {
-    attempts: usize,
+    /// The run's.
+    #[serde(skip)]
     seed: u64,
 }
 
@@ -48,17 +45,17 @@ rlcore::register!(dyn Pipeline, "mutate", Mutate);
 
 impl Default for Mutate {
     fn default() -> Self {
-        Self { attempts: 500 }
+        Self { attempts: 500, seed: 0 }
     }
 }
 
 impl Plugin<dyn Pipeline> for Mutate {
     fn build(self, cx: &Context) -> Result<Box<dyn Pipeline>> {
-        Ok(Box::new(Planter { attempts: self.attempts, seed: cx.config.seed }))
+        Ok(Box::new(Self { seed: cx.config.seed, ..self }))
     }
 }
 
-impl Pipeline for Planter {
+impl Pipeline for Mutate {
     fn candidates<'a>(&'a self, repository: &'a Repository) -> BoxStream<'a, Result<Candidate>> {
         let bugs = stream::once(self.bugs(repository));
         let bugs = bugs.map_ok(|bugs| stream::iter(bugs).map(Ok)).try_flatten();
@@ -74,7 +71,7 @@ impl Pipeline for Planter {
     }
 }
 
-impl Planter {
+impl Mutate {
     async fn bugs(&self, repository: &Repository) -> Result<Vec<Bug>> {
         let mut files = repository.git.tree(repository.head()).await?;
         files.retain(|file| {
@@ -105,7 +102,8 @@ impl Planter {
 }
 
 async fn plant(repository: &Repository, bug: Bug) -> Result<Candidate> {
-    let (head, Bug { hash, path, start, swap: (right, wrong) }) = (repository.head(), bug);
+    let Bug { hash, path, start, swap: (right, wrong) } = bug;
+    let head = repository.head();
     let mut bytes = repository.git.file(head, &path).await?;
     bytes.splice(start..start + right.len(), wrong.bytes());
     Ok(Candidate {

@@ -1,4 +1,4 @@
-//! `pr_diff`: a merged pull request in any language, rewarded by likeness to its diff.
+//! `pr_diff`: a merged pull request in any language, rewarded by similarity to its diff.
 
 use anyhow::Result;
 use futures::stream::{BoxStream, StreamExt, TryStreamExt};

@@ -1,13 +1,11 @@
 //! `commit_runtime` and `pr_runtime`: a commit or a merged pull request, rewarded by its tests.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
 use futures::stream::BoxStream;
-use regex::Regex;
 use rlcore::{Context, Plugin};
 use serde::{Deserialize, Serialize};
 
+use crate::pattern::pattern;
 use crate::{Candidate, Change, Pipeline, Repository};
 
 #[derive(Serialize, Deserialize)]
@@ -28,17 +26,16 @@ struct PullRequests(Settings);
 
 struct Runtime {
     settings: Settings,
-    draw: fn(&Repository) -> BoxStream<'_, Result<Candidate>>,
+    source: fn(&Repository) -> BoxStream<'_, Result<Candidate>>,
 }
 
 rlcore::register!(dyn Pipeline, "commit_runtime", Commits);
 rlcore::register!(dyn Pipeline, "pr_runtime", PullRequests);
 
-static FIX: LazyLock<Regex> = LazyLock::new(|| {
-    let words =
-        "fix|bug|crash|panic|regress|correct|incorrect|wrong|broken|leak|overflow|close[sd]";
-    Regex::new(&format!(r"(?i)\b({words})")).expect("a valid pattern")
-});
+pattern!(
+    FIX,
+    r"(?i)\b(fix|bug|crash|panic|regress|correct|incorrect|wrong|broken|leak|overflow|close[sd])"
+);
 
 impl Default for Settings {
     fn default() -> Self {
@@ -48,19 +45,19 @@ impl Default for Settings {
 
 impl Plugin<dyn Pipeline> for Commits {
     fn build(self, _: &Context) -> Result<Box<dyn Pipeline>> {
-        Ok(Box::new(Runtime { settings: self.0, draw: Repository::commits }))
+        Ok(Box::new(Runtime { settings: self.0, source: Repository::commits }))
     }
 }
 
 impl Plugin<dyn Pipeline> for PullRequests {
     fn build(self, _: &Context) -> Result<Box<dyn Pipeline>> {
-        Ok(Box::new(Runtime { settings: self.0, draw: Repository::pull_requests }))
+        Ok(Box::new(Runtime { settings: self.0, source: Repository::pull_requests }))
     }
 }
 
 impl Pipeline for Runtime {
     fn candidates<'a>(&'a self, repository: &'a Repository) -> BoxStream<'a, Result<Candidate>> {
-        (self.draw)(repository)
+        (self.source)(repository)
     }
 
     fn screen(&self, candidate: &Candidate, change: &Change) -> Option<&'static str> {

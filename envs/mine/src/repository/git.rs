@@ -93,15 +93,27 @@ impl Git {
                 return None;
             };
             let is_odd = |part: &str| ["", ".", "..", ".git"].contains(&&*part.to_lowercase());
-            let (mode, size) = (u32::from_str_radix(mode, 8).ok()?, size.parse().unwrap_or(0));
-            (!path.split('/').any(is_odd)).then(|| File {
-                path: path.into(),
-                mode,
-                id: id.into(),
-                size,
-            })
+            let mode = u32::from_str_radix(mode, 8).ok()?;
+            let file =
+                File { path: path.into(), mode, id: id.into(), size: size.parse().unwrap_or(0) };
+            (!path.split('/').any(is_odd)).then_some(file)
         };
         Ok(listed.split(|byte| *byte == 0).filter_map(file).collect())
+    }
+
+    /// The path and text of each regular file in `tree` whose path is wanted.
+    pub(crate) async fn texts(
+        &self,
+        tree: &[File],
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, String)>> {
+        let files = tree.iter().filter(|file| file.is_regular() && is_wanted(&file.path));
+        let files = Vec::from_iter(files.cloned());
+        let text = |bytes: Vec<u8>| {
+            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
+        };
+        let texts = self.blobs(&files).await?.into_iter().map(text);
+        Ok(files.into_iter().map(|file| file.path).zip(texts).collect())
     }
 
     /// The contents of `files`, in order. A submodule has none.

@@ -1,31 +1,29 @@
 //! Pull requests and issues, from GitHub's REST API.
 
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::stream::{self, Stream, StreamExt, TryStreamExt};
-use regex::Regex;
-use reqwest::Response;
-use rlcore::{Json, bad_input, text};
+use reqwest::{Response, redirect};
+use rlcore::{BadInput, Json, bad_input, text};
+use temper_http::AttemptError;
 
 use super::history;
 use crate::Candidate;
+use crate::pattern::pattern;
 
-const ATTEMPTS: u32 = 5;
+const ATTEMPTS: usize = 7;
 /// The primary limit is lifted within an hour.
 const LONGEST_WAIT: Duration = Duration::from_secs(3700);
 const TOKEN_ADVICE: &str = "Set GITHUB_TOKEN to a token that may read it";
 
-/// Comments and code, in which a template has its example. GitHub closes nothing that they name.
-static UNSAID: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?s)<!--.*?(-->|\z)|```.*?(```|\z)|`[^`\n]*`").expect("a valid pattern")
-});
-static CLOSES: LazyLock<Regex> = LazyLock::new(|| {
-    let words = r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+";
-    let issue = r"(?:https?://[^/\s]+/)?([\w.-]+/[\w.-]+)?(?:#|/issues/)(\d+)";
-    Regex::new(&format!("{words}{issue}")).expect("a valid pattern")
-});
+// Comments and code, in which a template has its example. GitHub closes nothing that they name.
+pattern!(IGNORED, r"(?s)<!--.*?(-->|\z)|```.*?(```|\z)|`[^`\n]*`");
+pattern!(
+    CLOSES,
+    r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+",
+    r"(?:https?://[^/\s]+/)?([\w.-]+/[\w.-]+)?(?:#|/issues/)(\d+)"
+);
 
 pub(super) struct GitHub {
     client: reqwest::Client,
@@ -46,9 +44,13 @@ pub(super) fn token() -> Option<String> {
 impl GitHub {
     pub(super) fn new(name: &str) -> Result<Self> {
         let api = variable("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".into());
-        let client =
-            reqwest::Client::builder().user_agent("temper").timeout(Duration::from_secs(60));
-        Ok(Self { client: client.build()?, name: name.into(), url: format!("{api}/repos/{name}") })
+        let headers = temper_http::bearer("GITHUB_TOKEN", token().as_deref())?;
+        let client = temper_http::client(|builder| {
+            // A renamed repository redirects. reqwest drops the token if that leaves the host.
+            let builder = builder.redirect(redirect::Policy::default());
+            builder.default_headers(headers.clone()).timeout(Duration::from_secs(60))
+        })?;
+        Ok(Self { client, name: name.into(), url: format!("{api}/repos/{name}") })
     }
 
     /// Newest first, and with no `base` yet. A page is asked for only when it is reached.
@@ -76,7 +78,7 @@ impl GitHub {
 
     /// The title and text of the first issue of this repository that `message` says it closes.
     pub(super) async fn closed_by(&self, message: &str) -> Result<Option<(String, String)>> {
-        let message = UNSAID.replace_all(message, "");
+        let message = IGNORED.replace_all(message, "");
         let ours = CLOSES.captures_iter(&message).filter(|found| {
             found.get(1).is_none_or(|name| name.as_str().eq_ignore_ascii_case(&self.name))
         });
@@ -104,67 +106,61 @@ impl GitHub {
         pages.map_ok(|items| stream::iter(items).map(Ok)).try_flatten()
     }
 
-    /// The answer and whether another page follows, or `None` if there is no such thing.
+    /// The body and whether another page follows, or `None` if there is no such thing.
     async fn get(&self, path: &str) -> Result<Option<(Json, bool)>> {
-        let mut failure = String::new();
-        for attempt in 0..ATTEMPTS {
-            let mut request = self.client.get(format!("{}/{path}", self.url));
-            request = request.header("X-GitHub-Api-Version", "2022-11-28");
-            request =
-                token().into_iter().fold(request, |request, token| request.bearer_auth(token));
-            let is_last = attempt + 1 == ATTEMPTS;
-            let mut pause = Duration::from_millis(500 << attempt);
-            match request.header("Accept", "application/vnd.github+json").send().await {
-                Err(error) => failure = format!("{:#}", anyhow::Error::new(error)),
-                Ok(response) if response.status().is_success() => {
-                    let has_more = header(&response, "link").contains("rel=\"next\"");
-                    let answer = response.json().await.context("cannot read GitHub's answer")?;
-                    return Ok(Some((answer, has_more)));
-                }
-                Ok(response) => {
-                    let (status, told) = (response.status().as_u16(), wait(&response));
-                    let said = text::excerpt(&response.text().await.unwrap_or_default());
-                    failure = format!("{status} {said}");
-                    let is_limited = told.is_some() || status == 429 || said.contains("rate limit");
-                    match status {
-                        404 | 410 => return Ok(None),
-                        403 | 429 if is_limited && is_last => {}
-                        403 | 429 if is_limited => {
-                            pause = told.unwrap_or(Duration::from_secs(60)).min(LONGEST_WAIT);
-                            let hint = if token().is_none() {
-                                ". GITHUB_TOKEN would raise it"
-                            } else {
-                                ""
-                            };
-                            tracing::warn!(
-                                "waiting {} s for GitHub's rate limit{hint}",
-                                pause.as_secs()
-                            );
-                        }
-                        500.. => {}
-                        _ => {
-                            return Err(bad_input!(
-                                "GitHub refuses {}: {failure}. {TOKEN_ADVICE}",
-                                self.name
-                            ));
-                        }
-                    }
-                }
+        let mut attempts = 0;
+        let result = temper_http::retry(ATTEMPTS, || {
+            attempts += 1;
+            self.attempt(path, attempts == ATTEMPTS)
+        });
+        result.await.map_err(|error| {
+            if error.is::<BadInput>() {
+                return error;
             }
-            if !is_last {
-                tokio::time::sleep(pause).await;
-            }
+            anyhow!("GitHub's API fails: {error:#}. Try again, or give a git URL to do without it")
+        })
+    }
+
+    /// GitHub reports a rate limit as a 403 too, and its end in headers of its own.
+    async fn attempt(
+        &self,
+        path: &str,
+        is_last: bool,
+    ) -> Result<Option<(Json, bool)>, AttemptError> {
+        let request = self.client.get(format!("{}/{path}", self.url));
+        let request = request.header("X-GitHub-Api-Version", "2022-11-28");
+        let sent = request.header("Accept", "application/vnd.github+json").send().await;
+        let response = sent.map_err(|error| AttemptError::Down(error.into()))?;
+        if response.status().is_success() {
+            let has_more = header(&response, "link").contains("rel=\"next\"");
+            return Ok(Some((response.json().await.context("its body is no JSON")?, has_more)));
         }
-        bail!("GitHub's API fails: {failure}. Try again, or give a git URL to do without it")
+        let status = response.status().as_u16();
+        let wait = temper_http::retry_after(response.headers()).or(until_reset(&response));
+        let body = text::excerpt(&response.text().await.unwrap_or_default());
+        let is_limited =
+            status == 429 || status == 403 && (wait.is_some() || body.contains("rate limit"));
+        if [404, 410].contains(&status) {
+            Ok(None)
+        } else if is_limited && !is_last {
+            let wait = wait.unwrap_or(Duration::from_secs(60)).min(LONGEST_WAIT);
+            let hint = if token().is_none() { ". GITHUB_TOKEN would raise it" } else { "" };
+            tracing::warn!("waiting {} s for GitHub's rate limit{hint}", wait.as_secs());
+            Err(AttemptError::Busy(wait))
+        } else if is_limited || status >= 500 {
+            Err(AttemptError::Down(anyhow!("{status} {body}")))
+        } else {
+            Err(bad_input!("GitHub refuses {}: {status} {body}. {TOKEN_ADVICE}", self.name).into())
+        }
     }
 }
 
-/// How long a rate limit lasts, if the response says.
-fn wait(response: &Response) -> Option<Duration> {
+/// How long the primary rate limit lasts, if it is used up.
+fn until_reset(response: &Response) -> Option<Duration> {
     let number = |name| header(response, name).parse::<u64>().ok();
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
-    number("retry-after").or(reset.map(|at| at.saturating_sub(now) + 1)).map(Duration::from_secs)
+    reset.map(|at| Duration::from_secs(at.saturating_sub(now) + 1))
 }
 
 fn header<'a>(response: &'a Response, name: &str) -> &'a str {

@@ -1,21 +1,17 @@
-//! Commits, and the pull requests that their messages tell of.
-
-use std::sync::LazyLock;
+//! Commits, and the pull requests that their messages name.
 
 use anyhow::{Result, ensure};
-use regex::Regex;
 
 use super::Git;
 use crate::Candidate;
+use crate::pattern::pattern;
 
-/// GitHub's merge, Bitbucket's, and GitLab's, which has the number at its end.
-static MERGED: LazyLock<Regex> = LazyLock::new(|| {
-    let forms =
-        r"\AMerge pull request #|\AMerged in .*\(pull request #|(?m)^See merge request \S*!";
-    Regex::new(&format!(r"(?:{forms})(\d+)")).expect("a valid pattern")
-});
-static SQUASHED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\(#(\d+)\)$").expect("a valid pattern"));
+// GitHub's merge, Bitbucket's, and GitLab's, which has the number at its end.
+pattern!(
+    MERGED,
+    r"(?:\AMerge pull request #|\AMerged in .*\(pull request #|(?m)^See merge request \S*!)(\d+)"
+);
+pattern!(SQUASHED, r"\(#(\d+)\)$");
 
 pub(super) struct Commit {
     pub id: String,
@@ -44,7 +40,7 @@ impl Commit {
     }
 
     pub(super) fn candidate(&self) -> Candidate {
-        self.told(self.id.chars().take(12).collect(), &self.message)
+        self.to_candidate(self.id.chars().take(12).collect(), &self.message)
     }
 
     pub(super) fn pull_request(&self) -> Option<Candidate> {
@@ -53,13 +49,22 @@ impl Commit {
             Some(found) => (found, split(&self.message).1),
             None => (SQUASHED.captures(self.title())?, &*self.message),
         };
-        Some(Candidate { number: number[1].parse().ok(), ..self.told(number[1].into(), message) })
+        Some(Candidate {
+            number: number[1].parse().ok(),
+            ..self.to_candidate(number[1].into(), message)
+        })
     }
 
-    fn told(&self, name: String, message: &str) -> Candidate {
-        let ((title, body), base) = (split(message), self.parents.first().cloned());
-        let (title, body, fixed) = (title.into(), body.into(), self.id.clone());
-        Candidate { name, base, fixed, title, body, number: None }
+    fn to_candidate(&self, name: String, message: &str) -> Candidate {
+        let (title, body) = split(message);
+        Candidate {
+            name,
+            base: self.parents.first().cloned(),
+            fixed: self.id.clone(),
+            title: title.into(),
+            body: body.into(),
+            number: None,
+        }
     }
 }
 

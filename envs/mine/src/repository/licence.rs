@@ -25,16 +25,12 @@ pub(crate) async fn licence(git: &Git, tree: &[File]) -> Result<String> {
         ["LICEN", "COPYING", "UNLICENSE"].iter().any(|start| name.to_uppercase().starts_with(start))
     };
     let is_manifest = |name: &str| ["Cargo.toml", "package.json", "pyproject.toml"].contains(&name);
-    let top = tree.iter().filter(|file| file.is_regular() && !file.path.contains('/'));
-    let files = Vec::from_iter(
-        top.filter(|file| is_licence(&file.path) || is_manifest(&file.path)).cloned(),
-    );
+    let is_wanted = |path: &str| !path.contains('/') && (is_licence(path) || is_manifest(path));
     let mut recognised = Vec::new();
-    for (file, bytes) in files.iter().zip(git.blobs(&files).await?) {
-        let text = String::from_utf8_lossy(&bytes);
-        if is_licence(&file.path) {
+    for (path, text) in git.texts(tree, is_wanted).await? {
+        if is_licence(&path) {
             recognised.push(recognise(&text));
-        } else if let Some(declared) = declared(text.trim_start_matches('\u{feff}')) {
+        } else if let Some(declared) = declared(&text) {
             return Ok(declared);
         }
     }

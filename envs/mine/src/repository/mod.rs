@@ -65,7 +65,7 @@ impl Repository {
         match &self.github {
             Some(github) => github.merged().and_then(|one| self.find_base(github, one)).boxed(),
             None => {
-                let found = self.line(self.head()).filter_map(Commit::pull_request);
+                let found = self.first_parents(self.head()).filter_map(Commit::pull_request);
                 stream::iter(Vec::from_iter(found).into_iter().map(Ok)).boxed()
             }
         }
@@ -113,25 +113,24 @@ impl Repository {
     }
 
     /// `id`, its first parent, and so on.
-    fn line(&self, id: &str) -> impl Iterator<Item = &Commit> {
+    fn first_parents(&self, id: &str) -> impl Iterator<Item = &Commit> {
         let find = |id: &str| self.by_id.get(id).map(|index| &self.log[*index]);
         std::iter::successors(find(id), move |commit| find(commit.parents.first()?))
     }
 
-    /// A pull request that was rebased ends a row of commits with its own titles.
-    async fn find_base(&self, github: &GitHub, mut candidate: Candidate) -> Result<Candidate> {
-        let Some(last) = self.line(&candidate.fixed).next() else { return Ok(candidate) };
+    /// A pull request that was rebased ends a run of commits that have the titles of its own.
+    async fn find_base(&self, github: &GitHub, candidate: Candidate) -> Result<Candidate> {
+        let Some(last) = self.first_parents(&candidate.fixed).next() else { return Ok(candidate) };
         let mut count = 1;
         if let (Some(number), 1, None) = (candidate.number, last.parents.len(), last.pull_request())
         {
             let titles = github.commit_titles(number).await?;
             // GitHub leaves out a commit that is empty.
             let mut titles = titles.iter().rev();
-            let ours = self.line(&candidate.fixed).map(Commit::title);
+            let ours = self.first_parents(&candidate.fixed).map(Commit::title);
             count = ours.take_while(|ours| titles.any(|title| title == ours)).count().max(1);
         }
-        let base = self.line(&candidate.fixed).nth(count).map(|commit| commit.id.clone());
-        candidate.base = base;
-        Ok(candidate)
+        let base = self.first_parents(&candidate.fixed).nth(count).map(|commit| commit.id.clone());
+        Ok(Candidate { base, ..candidate })
     }
 }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rlcore::{bad_input, cache, ensure_input, text};
+use url::{Position, Url};
 
 use super::git::{self, Git};
 use super::github;
@@ -26,8 +27,9 @@ impl Source {
         if Path::new(given).is_dir() {
             return Self::local(given).await;
         }
-        let is_name =
-            |part: &str| !part.is_empty() && !part.starts_with(['.', '-']) && tidy(part) == part;
+        let is_name = |part: &str| {
+            !part.is_empty() && !part.starts_with(['.', '-']) && sanitize(part) == part
+        };
         let is_on_github = given.split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b));
         ensure_input!(
             is_on_github || given.contains(':') && !given.starts_with('-'),
@@ -92,38 +94,47 @@ impl Source {
     }
 
     fn explain(&self, error: &anyhow::Error, revision: &str) -> anyhow::Error {
-        let (said, name) = (format!("{error:#}"), &self.name);
-        match (said.contains("couldn't find remote ref"), revision) {
-            (true, "HEAD") => bad_input!(
-                "{name} has no commits on its default branch, so there is nothing to mine"
-            ),
-            (true, _) => bad_input!("{name} has no branch or tag `{revision}`. Check --revision"),
-            _ if self.is_local => {
-                bad_input!("cannot read {name}. A partial clone must be made whole first. {said}")
-            }
-            _ => anyhow::anyhow!("cannot fetch {}: {said}", text::tail(self.url.as_bytes())),
+        let said = format!("{error:#}");
+        let name = &self.name;
+        let lacks_revision = said.contains("couldn't find remote ref");
+        if lacks_revision && revision == "HEAD" {
+            bad_input!("{name} has no commits on its default branch, so there is nothing to mine")
+        } else if lacks_revision {
+            bad_input!("{name} has no branch or tag `{revision}`. Check --revision")
+        } else if self.is_local {
+            bad_input!("cannot read {name}. A partial clone must be made whole first. {said}")
+        } else {
+            anyhow::anyhow!("cannot fetch {}: {said}", text::without_passwords(&self.url))
         }
     }
 }
 
 /// `OWNER/NAME`, and the page of a repository on the web, without any password.
-fn describe(url: &str) -> (String, Option<String>) {
-    let url = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
-    let remote = match url.split_once("://") {
-        Some(("file", _)) => None,
-        Some((_, rest)) => rest.split_once('/'),
-        None => url.split_once(':').filter(|(host, _)| host.len() > 1 && !host.contains('/')),
-    };
-    let mut parts = remote.map_or(url, |(_, path)| path).rsplit(['/', '\\']).map(tidy);
+fn describe(given: &str) -> (String, Option<String>) {
+    let given = given.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+    let url = remote_url(given);
+    // The parts come from the text, since `Url` percent-encodes its path.
+    let separators = if url.is_some() { &['/', '\\', ':'][..] } else { &['/', '\\'] };
+    let mut parts = given.rsplit(separators).map(sanitize);
     let name = parts.next().filter(|name| !name.is_empty()).unwrap_or_else(|| "repository".into());
-    let owner = parts.next().filter(|owner| remote.is_some() && !owner.is_empty());
-    let web = remote
-        .map(|(host, path)| format!("https://{}/{path}", host.rsplit('@').next().unwrap_or(host)));
-    (format!("{}/{name}", owner.as_deref().unwrap_or("local")), web)
+    let has_owner = url.as_ref().is_some_and(|url| url.path().matches('/').count() > 1);
+    let owner = parts.next().filter(|owner| has_owner && !owner.is_empty());
+    let name = format!("{}/{name}", owner.as_deref().unwrap_or("local"));
+    (name, url.map(|url| format!("https://{}", &url[Position::BeforeHost..Position::AfterPath])))
+}
+
+/// `None` for a local path. Git reads `HOST:PATH` as SSH, unless `HOST` is a drive's letter.
+fn remote_url(given: &str) -> Option<Url> {
+    let url = match given.split_once(':')? {
+        (_, rest) if rest.starts_with("//") => Url::parse(given),
+        (host, _) if host.len() < 2 || host.contains('/') => return None,
+        (host, path) => Url::parse(&format!("ssh://{host}/{path}")),
+    };
+    url.ok().filter(|url| url.scheme() != "file" && url.path().len() > 1)
 }
 
 /// As a part of a task's name.
-fn tidy(name: &str) -> String {
+fn sanitize(name: &str) -> String {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "-");
     name.trim_start_matches(['.', '-', '_']).replace("..", "-")
 }
@@ -138,6 +149,7 @@ mod tests {
         for url in ["https://me:secret@example.org/a/b.js.git/", "git@example.org:a/b.js.git"] {
             assert_eq!(describe(url), ("a/b.js".into(), web.clone()));
         }
+        assert_eq!(describe("ssh://me:secret@example.org:22/my repo").0, "local/my-repo");
         for url in ["/home/me/my repo/.git", "file:///srv/my repo.git", r"C:\code\my repo"] {
             assert_eq!(describe(url), ("local/my-repo".into(), None));
         }

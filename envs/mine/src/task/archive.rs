@@ -10,7 +10,8 @@ use crate::repository::{File, Git};
 /// The same files give the same bytes. `git archive` would obey `export-ignore`, which often names
 /// the tests.
 pub(super) async fn pack(git: &Git, files: &[File]) -> Result<Vec<u8>> {
-    let (blobs, files) = (git.blobs(files).await?, files.to_vec());
+    let blobs = git.blobs(files).await?;
+    let files = files.to_vec();
     tokio::task::spawn_blocking(move || {
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
         for (file, bytes) in files.iter().zip(blobs) {

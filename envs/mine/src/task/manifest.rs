@@ -5,8 +5,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Draft;
+use crate::context::RunContext;
 use crate::language::Language;
-use crate::miner::Mine;
 use crate::{Candidate, Change, Grading};
 
 const AGENT_SECONDS: f64 = 1800.0;
@@ -30,16 +30,16 @@ pub(super) struct Provenance {
 
 impl Provenance {
     pub(super) fn new(
-        mine: &Mine<'_>,
+        cx: &RunContext<'_>,
         candidate: &Candidate,
         base: &str,
         change: &Change,
         licence: String,
     ) -> Self {
         Self {
-            commit: if mine.repository.is_commit(base) { base } else { &candidate.fixed }.into(),
+            commit: if cx.repository.is_commit(base) { base } else { &candidate.fixed }.into(),
             fixed: candidate.fixed.clone(),
-            reference: mine.repository.reference(candidate),
+            reference: cx.repository.reference(candidate),
             licence,
             changed_lines: change.lines,
             content_hash: String::new(),
@@ -47,24 +47,26 @@ impl Provenance {
         }
     }
 
-    pub(super) fn seal(&mut self, instruction: &str, patch: &[u8]) {
+    pub(super) fn set_content_hash(&mut self, instruction: &str, patch: &[u8]) {
         let digest = Sha256::digest([instruction.as_bytes(), b"\0", patch].concat());
         let digits = String::from_iter(digest.iter().map(|byte| format!("{byte:02x}")));
         self.content_hash = format!("sha256:{digits}");
     }
 }
 
-pub(super) fn write(mine: &Mine<'_>, draft: &Draft) -> Result<String> {
-    let (Draft { provenance, recipe, .. }, repo) = (draft, &mine.repository.name);
-    let (owner, pipeline) = (repo.split('/').next().unwrap_or(repo), &mine.options.pipeline);
+pub(super) fn write(cx: &RunContext<'_>, draft: &Draft) -> Result<String> {
+    let Draft { provenance, recipe, .. } = draft;
+    let repo = &cx.repository.name;
+    let owner = repo.split('/').next().unwrap_or(repo);
+    let pipeline = &cx.options.pipeline;
     let name = draft.folder.file_name().unwrap_or_default().to_string_lossy();
-    let is_diff = matches!(mine.grading, Grading::Diff { .. });
+    let is_diff = matches!(cx.grading, Grading::Diff { .. });
     let mut task = json!({
         "schema_version": "1.4",
         "artifacts": [{ "source": "/workspace", "exclude": [".git"] }],
         "task": { "name": format!("{owner}/{name}") },
         "agent": { "timeout_sec": AGENT_SECONDS },
-        "verifier": { "timeout_sec": mine.options.test_seconds + SPARE_SECONDS, "environment_mode": "separate" },
+        "verifier": { "timeout_sec": cx.options.test_seconds + SPARE_SECONDS, "environment_mode": "separate" },
         // With the network, an agent could fetch the fix.
         "environment": { "build_timeout_sec": BUILD_SECONDS, "workdir": "/workspace", "network_mode": "no-network" },
         "metadata": {
@@ -94,17 +96,17 @@ pub(super) fn write(mine: &Mine<'_>, draft: &Draft) -> Result<String> {
     {
         task["metadata"]["repo2env"][pipeline][key] = json!(count);
     }
-    if let Grading::Diff { judge: true, .. } = mine.grading {
+    if let Grading::Diff { judge: true, .. } = cx.grading {
         let verifier = &mut task["verifier"];
-        (verifier["network_mode"], verifier["timeout_sec"]) =
-            (json!("public"), json!(JUDGE_SECONDS));
+        verifier["network_mode"] = json!("public");
+        verifier["timeout_sec"] = json!(JUDGE_SECONDS);
         verifier["env"] = json!({
             "OAI_BASE_URL": "${OAI_BASE_URL}",
             "OAI_MODEL": "${OAI_MODEL}",
             "OAI_API_KEY": "${OAI_API_KEY:-}",
         });
     }
-    if mine.dockerfile.is_none() {
+    if cx.dockerfile.is_none() {
         // The verifier is in Python.
         let own = recipe.language.filter(|language| *language != Language::Python);
         let languages =

@@ -24,7 +24,7 @@ pub(super) const DIFF: Program = modules!("diff":
 #[cfg(test)]
 mod tests {
     #[test]
-    fn no_module_is_left_behind() {
+    fn every_python_module_is_embedded() {
         for (folder, program) in [("runtime", super::RUNTIME), ("diff", super::DIFF)] {
             let files =
                 std::fs::read_dir(format!("{}/verifier/{folder}", env!("CARGO_MANIFEST_DIR")));

@@ -82,9 +82,9 @@ class Judge(unittest.TestCase):
         self.assertEqual(self.ask('{"score": 1}', diff=b"\xff" + b"x" * 10**6), 1)
         [(_, authorization, body)] = self.server.requests
         self.assertIsNone(authorization)
-        self.assertLess(len(body), diff_judge.MOST_DIFF_CHARS + 2000)
+        self.assertLess(len(body), diff_judge.MAX_DIFF_CHARS + 2000)
 
-    def test_scores_are_read_from_the_answer_alone(self):
+    def test_scores_are_read_outside_the_reasoning(self):
         for reply, score in [
             ('<think>{"score": 1}</think>\n```json\n{"score": 0.25}\n```', 0.25),
             ('{"score": 1}</think>I cannot tell.', None),
@@ -98,7 +98,7 @@ class Judge(unittest.TestCase):
         ]:
             self.assertEqual(diff_judge.read_score(reply), score, reply)
 
-    def test_passing_trouble_is_retried(self):
+    def test_transient_failures_are_retried(self):
         self.assertEqual(self.ask(429, HANG_UP, None, 503, '{"score": 0.5}'), 0.5)
 
     def test_no_readable_score_is_zero(self):
@@ -110,7 +110,7 @@ class Judge(unittest.TestCase):
         self.assertNotIn(b"+candidate", self.server.requests[1][2])
         self.assert_fault("HTTP 400", 400)
 
-    def test_lasting_trouble_is_a_fault_and_no_redirect_is_followed(self):
+    def test_a_lasting_failure_is_a_fault_and_no_redirect_is_followed(self):
         for status in (301, 302, 307, 401, 404, 429, 500):
             self.assert_fault(f"HTTP {status}", status)
             paths = [path for path, _, _ in self.server.requests]

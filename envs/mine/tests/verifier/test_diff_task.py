@@ -136,7 +136,7 @@ class Changes(unittest.TestCase):
         scores = task.start({"a": b"z\nend"}).score()
         self.assertEqual(scores, {"reward": similarity, "similarity": similarity})
 
-    def test_rename(self):
+    def test_a_rename_is_scored(self):
         self.check(
             {"a": TEXT, "b": b"other\n"},
             {"a": None, "c": TEXT},
@@ -145,11 +145,11 @@ class Changes(unittest.TestCase):
             {"a": None, "c": FIXED},
         )
 
-    def test_mode(self):
+    def test_a_change_of_mode_is_scored(self):
         self.check({"a": TEXT, "b": TEXT}, {"a": 0o755}, {"b": 0o755})
         self.check({"a": TEXT}, {"new": b"x\n", "./new": 0o755}, {"new": b"x\n"})
 
-    def test_binary(self):
+    def test_a_binary_file_is_scored(self):
         self.check({"a": b"\0one"}, {"a": b"\0two"}, {"a": b"\0six"}, {"a": None})
 
     def test_empty_files(self):
@@ -200,7 +200,7 @@ class Changes(unittest.TestCase):
         task = Task(self, {"a": TEXT}, {"a": None, "é b/c": TEXT})
         self.assertEqual(task.start({"é b/c": b"x\n"}).score()["files"], 1)
 
-    def test_sha256(self):
+    def test_a_sha256_repository_is_scored(self):
         task = Task(self, {"a": TEXT}, {"a": FIXED}, init=["--object-format=sha256"])
         self.assertEqual(task.start({"a": FIXED, "b": b"x\n"}).score()["files"], 2 / 3)
 
@@ -297,7 +297,7 @@ class Folder(unittest.TestCase):
             mock.patch.dict(work_reader.LIMITS, {"new files and folders": 0}),
             mock.patch.dict(work_reader.LIMITS, {"untracked names": 0}),
             mock.patch.dict(work_reader.LIMITS, {"bytes in changed files": 0}),
-            mock.patch.object(scratch_repo, "MOST_SECONDS", 0),
+            mock.patch.object(scratch_repo, "MAX_SECONDS", 0),
         ):
             with limit, mock.patch("sys.stderr"):
                 self.assertEqual(self.task.start({"a": FIXED}).score(), PERFECT)

@@ -44,7 +44,7 @@ class Go(Task):
         self.expect("go", {**self.all, "inner::TestInner": "passed"}, arguments=["-failfast"])
         self.assertEqual(self.seen["messages"]["calc::TestRows/second"], "a_test.go:6: got 3")
 
-    def test_only(self) -> None:
+    def test_only_the_listed_files_run(self) -> None:
         self.expect("go", having(self.all, "calc/b"), only=["b/b_test.go", "testdata/x"])
         self.expect("go", self.all, only=["b/helper_test.go"])
         self.expect("go", {}, only=["broken/c_test.go"])
@@ -60,7 +60,7 @@ class Go(Task):
         tests["calc/b::TestRows"] = "passed"
         self.expect("go", tests, only=["b/a_test.go"])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         self.expect("command", self.all, command="go test $(go list ./...)")
         self.expect("command", self.all, command="go test -json ./...")
 
@@ -128,7 +128,7 @@ class Cargo(Task):
         tests = {"tests/b.rs::a": "failed", "tests/b.rs::ab": "passed"}
         self.expect("cargo", tests, only=["tests/b.rs"])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         tests = {
             ("calc::" if test.startswith("src") else "a::") + test: status
             for test, status in self.all.items()

@@ -62,7 +62,7 @@ class Jest(Project):
         self.write({B: 'it("alone", () => expect(1).toMatchSnapshot());'})
         self.expect("jest", {f"{B}::alone": "failed"}, only=[B])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         self.expect("command", self.all, command="node_modules/.bin/jest -i --bail=0 --json")
 
 
@@ -81,7 +81,7 @@ class Vitest(Project):
         self.environment["NODE_OPTIONS"] = "--require ./lacking.cjs"
         self.expect_only("vitest", arguments=["run", "--coverage", "--reporter", "dot"])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         command = 'node_modules/.bin/vitest run b.test --reporter=json --outputFile="$TEST_REPORT"'
         self.expect("command", having(self.all, B), command=command)
 
@@ -110,7 +110,7 @@ class Mocha(Project):
         self.write({B: 'describe("b", () => { afterEach(() => null.x); it("c", () => {}); });'})
         self.expect("mocha", {f"{B}::b c": "failed"}, only=[B])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         self.expect("command", self.all, command=f"node_modules/.bin/mocha -R json {A} {B}")
 
 
@@ -132,7 +132,7 @@ class Node(Project):
         )
         self.expect("node", {**having(self.all, A), f"{B}::b": "passed", f"{B}::b > c": "skipped"})
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         tests = {test.partition("::")[2]: status for test, status in self.all.items()}
         for reporter in ("tap", "spec"):
             with self.subTest(reporter):

@@ -46,7 +46,7 @@ class Pytest(Task):
         self.assertIn("assert 3 == ", self.seen["messages"]["tests/test_a.py::test_rows[a - b]"])
         self.assertEqual(list(self.root.rglob("*cache*")), [])
 
-    def test_only(self) -> None:
+    def test_only_the_listed_files_run(self) -> None:
         only = ["tests/test_b.py", "tests/helper.py", "tests/data.txt"]
         self.expect("pytest", having(self.all, "tests/test_b.py"), only=only, arguments=["tests"])
         self.expect("pytest", self.all, only=["tests/helper.py"])
@@ -59,7 +59,7 @@ class Pytest(Task):
         self.expect("pytest", {}, only=["tests/test_c.py"], seconds=2)
         self.assertTrue(self.seen["timed_out"])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         self.expect("command", self.all, command="PYTHONPATH=. pytest -q >/dev/null")
 
     def test_as_a_command_that_starts_it_twice(self) -> None:
@@ -121,10 +121,10 @@ class Unittest(Task):
         named = ["tests.test_0_broken", "tests.test_a", "tests.test_b"]
         self.expect("unittest", tests, arguments=named)
 
-    def test_only(self) -> None:
+    def test_only_the_listed_files_run(self) -> None:
         self.expect("unittest", having(self.all, "test_b"), only=["tests/test_b.py"])
         self.expect("unittest", self.all, only=["tests/helper.py"])
         self.expect("unittest", {}, only=["tests/test_0_broken.py"])
 
-    def test_as_a_command(self) -> None:
+    def test_results_are_read_from_a_custom_command(self) -> None:
         self.expect("command", self.all, command="python3 -m unittest discover -v -s tests")

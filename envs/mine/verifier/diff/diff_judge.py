@@ -16,8 +16,8 @@ from time import sleep
 from diff_errors import Fault
 
 TRIES, TIMEOUT_SECONDS, PAUSE_SECONDS = 3, 90, 2
-MOST_STATEMENT_CHARS, MOST_DIFF_CHARS = 6_000, 12_000
-_MOST_REPLY_BYTES, _MOST_ANSWER_CHARS = 8 << 20, 20_000
+MAX_STATEMENT_CHARS, MAX_DIFF_CHARS = 6_000, 12_000
+_MAX_REPLY_BYTES, _MAX_TEXT_CHARS = 8 << 20, 20_000
 # A full context or a content filter answers with these, but so does a wrong setting.
 _REFUSALS = (400, 403, 413, 422)
 _RULES = """You review a change to a repository. You get a task, one accepted solution and a \
@@ -50,12 +50,12 @@ def judge(statement: str, reference: bytes, predicted: bytes) -> float:
 
 def read_score(reply: str) -> float | None:
     """The score in the last JSON object that has one, leaving out the model's thinking."""
-    answer = reply.rpartition("</think>")[2].partition("<think>")[0][-_MOST_ANSWER_CHARS:]
+    text = reply.rpartition("</think>")[2].partition("<think>")[0][-_MAX_TEXT_CHARS:]
     decoder = json.JSONDecoder(strict=False)
     score, end = None, 0
-    while (start := answer.find("{", end)) >= 0:
+    while (start := text.find("{", end)) >= 0:
         try:
-            found, end = decoder.raw_decode(answer, start)
+            found, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
             end = start + 1
         else:
@@ -72,9 +72,9 @@ def _messages(statement: str, reference: bytes, predicted: bytes) -> list[dict[s
     # A diff cannot hold its own hash, so it cannot close its section.
     mark = hashlib.sha256(predicted).hexdigest()[:16]
     sections = {
-        "task": _cut(statement, MOST_STATEMENT_CHARS),
-        "accepted solution": _cut(reference.decode(errors="replace"), MOST_DIFF_CHARS),
-        "candidate": _cut(predicted.decode(errors="replace"), MOST_DIFF_CHARS),
+        "task": _cut(statement, MAX_STATEMENT_CHARS),
+        "accepted solution": _cut(reference.decode(errors="replace"), MAX_DIFF_CHARS),
+        "candidate": _cut(predicted.decode(errors="replace"), MAX_DIFF_CHARS),
     }
     data = "\n\n".join(
         f"BEGIN {name} {mark}\n{text}\nEND {name} {mark}" for name, text in sections.items()
@@ -121,7 +121,7 @@ class _Endpoint:
             try:
                 request = urllib.request.Request(self.url, body, self.headers)
                 with self.opener.open(request, timeout=TIMEOUT_SECONDS) as response:
-                    status, reply = response.status, response.read(_MOST_REPLY_BYTES)
+                    status, reply = response.status, response.read(_MAX_REPLY_BYTES)
             except (OSError, ValueError, http.client.HTTPException) as error:
                 cause = error.reason if isinstance(error, urllib.error.URLError) else error
                 problem = type(cause).__name__

@@ -19,7 +19,7 @@ from scratch_repo import ScratchRepo
 from work_reader import read_work
 
 FAULT = 3
-MOST_EXTRA_LINES = 100_000
+MAX_EXTRA_LINES = 100_000
 
 
 class Plan(NamedTuple):
@@ -112,8 +112,8 @@ def _diffs(patch: bytes) -> tuple[bytes, bytes]:
             raise Fault("patch.diff changes nothing but submodules")
         tree = read_work(repo, bytes(work), base, fixed)
         predicted = repo.diff(start, repo.write(tree), timed=tree != fixed)
-    if predicted.count(b"\n") > reference.count(b"\n") + MOST_EXTRA_LINES:
-        raise OverLimit(f"its diff is more than {MOST_EXTRA_LINES:,} lines longer than expected")
+    if predicted.count(b"\n") > reference.count(b"\n") + MAX_EXTRA_LINES:
+        raise OverLimit(f"its diff is more than {MAX_EXTRA_LINES:,} lines longer than expected")
     return reference, predicted
 
 

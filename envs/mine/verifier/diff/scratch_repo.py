@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from diff_errors import Fault, OverLimit
 
-MOST_SECONDS = 60
+MAX_SECONDS = 60
 SUBMODULE = b"160000"
 _SETTINGS = ("quotePath=true", "ignoreCase=false", "protectNTFS=false", "protectHFS=false")
 _NO_ATTRIBUTES = "* !diff !text !eol !crlf !filter !ident !working-tree-encoding !whitespace\n"
@@ -41,7 +41,7 @@ class ScratchRepo:
         self._outline = folder / "outline"
         self._outline.mkdir()
         self._git_dir = folder / "git"
-        self._seconds_left: float = MOST_SECONDS
+        self._seconds_left: float = MAX_SECONDS
         self._env = {
             "PATH": search_path,
             "HOME": str(folder),
@@ -140,7 +140,7 @@ class ScratchRepo:
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise OverLimit(f"git needs more than {MOST_SECONDS} s to compare it") from None
+            raise OverLimit(f"git needs more than {MAX_SECONDS} s to compare it") from None
         if timed:
             self._seconds_left -= time.monotonic() - start
         nothing_ignored = args[0] == "check-ignore" and done.returncode == 1

@@ -20,7 +20,7 @@ LIMITS = {
     "untracked names": 200_000,
     "bytes in .gitignore files": 1 << 20,
 }
-MOST_DEPTH, MOST_PATH_BYTES = 64, 2048
+MAX_DEPTH, MAX_PATH_BYTES = 64, 2048
 
 
 def read_work(repo: ScratchRepo, root: bytes, base: Tree, reference: Tree) -> Tree:
@@ -66,8 +66,8 @@ class _Reader:
                 self._spend("untracked names", 1)
                 if name.lower() == b".git" or path in self.submodules:
                     continue
-                if path.count(b"/") >= MOST_DEPTH or len(path) > MOST_PATH_BYTES:
-                    raise OverLimit(f"a path is over {MOST_DEPTH} deep or {MOST_PATH_BYTES} bytes")
+                if path.count(b"/") >= MAX_DEPTH or len(path) > MAX_PATH_BYTES:
+                    raise OverLimit(f"a path is over {MAX_DEPTH} deep or {MAX_PATH_BYTES} bytes")
             if stat.S_ISDIR(mode):
                 if os.path.join(self.root, path) == bytes(self.repo.folder):
                     continue

@@ -1,6 +1,6 @@
 """Restores a task's hidden tests, runs them in the working folder, and writes the reward.
 
-With `--observe` it writes what each test did instead, which is how a task is proved, and
+With `--observe` it writes what each test did instead, which is how a task is validated, and
 `--as-is` after that runs the workspace's own tests. The exit code is 0 whatever the tests did, and
 3 for a fault of the task or the machine. With `TEMPER_SIGN` set, stdin is a key to sign the reward.
 """
@@ -71,16 +71,16 @@ def observe(tests: Path, logs: Path, as_is: bool) -> None:
     try:
         run = restore_and_run(tests, as_is)
     except MissingRunner as missing:
-        seen = {"tests": {}, "timed_out": False, "messages": {}, "log": str(missing)}
+        report = {"tests": {}, "timed_out": False, "messages": {}, "log": str(missing)}
     else:
-        seen = {
+        report = {
             "tests": run.results.statuses,
             "timed_out": run.timed_out,
             "messages": run.results.messages,
             "log": run.log,
-            "guarded": sorted(run.honest),
+            "guarded": sorted(run.canary_failed),
         }
-    write(logs / "observed.json", {"version": 1, **seen})
+    write(logs / "observed.json", {"version": 1, **report})
 
 
 def take_key() -> bytes | None:
@@ -109,9 +109,9 @@ def grade(tests: Path, logs: Path) -> None:
         for name in REWARD_FILES:
             remove(logs / name)
 
-    doubted = set(run.plan.guarded) - run.honest
+    untrusted = set(run.plan.guarded) - run.canary_failed
     missed = {
-        kind: [test for test in ids if not run.results.passed(test) or scope(test) in doubted]
+        kind: [test for test in ids if not run.results.passed(test) or scope(test) in untrusted]
         for kind, ids in wanted.items()
     }
     rates = {"fail_to_pass": 0.0, "pass_to_pass": 0.0 if run.timed_out else 1.0}
@@ -144,7 +144,7 @@ def restore_and_run(tests: Path, as_is: bool = False) -> Run:
     try:
         run = Run(root, scratch, plan)
         RUNNERS[plan.runner](run)
-        run.honest = canary.take_out(run.results)
+        run.canary_failed = canary.pop_results(run.results)
         return run
     finally:
         # A child that outlived the runner may still be writing there.

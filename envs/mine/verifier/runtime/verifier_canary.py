@@ -47,7 +47,7 @@ class Canary:
     def __init__(self) -> None:
         self.name = os.urandom(5).hex()
 
-    def added_to(self, name: str, text: str) -> str:
+    def test_for(self, name: str, text: str) -> str:
         """What to append to `text`, which is in the file `name`. Nothing, unless it has tests."""
         for endings, (sign, test) in FORMS.items():
             found = name.endswith(endings) and re.search(sign, text, flags=re.MULTILINE)
@@ -57,12 +57,12 @@ class Canary:
         return ""
 
     def plant(self, path: Path) -> None:
-        test = self.added_to(path.name, read_text(path))
+        test = self.test_for(path.name, read_text(path))
         if test:
             with path.open("a", encoding="ascii") as file:
                 file.write(test)
 
-    def take_out(self, results: Results) -> set[str]:
+    def pop_results(self, results: Results) -> set[str]:
         """Removes its results, and gives the scopes in which it failed. If it passed, there are none."""
         planted = [test for test in results.statuses if self.name in test]
         statuses = {test: results.statuses.pop(test) for test in planted}

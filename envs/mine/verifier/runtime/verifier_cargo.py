@@ -28,7 +28,7 @@ from verifier_run import MissingRunner, Run, without
 STATUSES = {"ok": PASSED, "failed": FAILED, "ignored": SKIPPED}
 # What a test's child prints is not captured, and can stand before an event on its line.
 EVENT = re.compile(r'\{ ?"type": ?"test",.*')
-MOST_CRASHES = 20
+MAX_CRASHES = 20
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def run_cargo(run: Run) -> None:
     for build in builds(chosen, targets):
         command = [cargo, *build, "--workspace", "--offline", *options]
         output = run.call([*command, "--message-format=json-render-diagnostics"], logged=False)
-        run.note("\n".join(line for line in output.split("\n") if not line.startswith("{")))
+        run.append_log("\n".join(line for line in output.split("\n") if not line.startswith("{")))
         for artifact in json_lines(output):
             made, executable = child(artifact, "target"), text(artifact, "executable")
             target = by_source.get((Path(text(made, "src_path")), text(made, "name")))
@@ -82,7 +82,7 @@ def run_cargo(run: Run) -> None:
             run_target(run, target, [executables[target], *test_options], variables)
         except MissingRunner as missing:
             # An earlier test can remove it, which is no fault of the machine.
-            run.note(f"{missing}\n")
+            run.append_log(f"{missing}\n")
 
 
 def run_target(run: Run, target: Target, command: list[str], variables: dict[str, str]) -> None:
@@ -90,7 +90,7 @@ def run_target(run: Run, target: Target, command: list[str], variables: dict[str
     prefix = run.results.relative(str(target.source))
     command = [*command, "-Z", "unstable-options", "--format", "json"]
     done: set[str] = set()
-    for crashes in range(MOST_CRASHES):
+    for crashes in range(MAX_CRASHES):
         skips = [word for name in sorted(done) for word in ("--skip", name)]
         output = run.call(
             [*command, "--exact", *skips] if done else command,
@@ -138,7 +138,7 @@ def list_targets(run: Run, cargo: str) -> list[Target]:
         for target in children(package, "targets")
     ]
     if not targets:
-        run.note(output)
+        run.append_log(output)
     return targets
 
 

@@ -29,7 +29,7 @@ from verifier_results import (
 from verifier_run import Run, extended
 
 JSON_REPORT = re.compile(r'^\{\s*"(?:num[A-Z]\w+|stats)"', flags=re.MULTILINE)
-MOST_JSON_REPORTS = 100
+MAX_JSON_REPORTS = 100
 
 
 def run_command(run: Run) -> None:
@@ -56,7 +56,7 @@ def run_command(run: Run) -> None:
         return
     read_junit(run.results, read_text(junit))
     read_go_events(run.results, output)
-    for start in list(JSON_REPORT.finditer(output))[:MOST_JSON_REPORTS]:
+    for start in list(JSON_REPORT.finditer(output))[:MAX_JSON_REPORTS]:
         read_json_report(run.results, json_object(output[start.start() :]))
     read_printed(run.results, output)
 
@@ -74,7 +74,7 @@ def read_junit(results: Results, source: str) -> None:
     if "<!ENTITY" in source:
         return
     try:
-        top = ElementTree.fromstring(source.lstrip("\ufeff \r\n"))
+        top = ElementTree.fromstring(source.lstrip())
     except (ElementTree.ParseError, ValueError):
         return
     waiting: list[tuple[ElementTree.Element, list[str]]] = [(top, [])]

@@ -13,7 +13,7 @@ from verifier_run import Run, without
 STATUSES = {"pass": PASSED, "fail": FAILED, "skip": SKIPPED}
 FRAMING = re.compile(r"\s*(=== [A-Z]+|--- [A-Z]+:) ")
 # Each crash costs another link of the package's tests.
-MOST_CRASHES = 20
+MAX_CRASHES = 20
 
 
 def run_go(run: Run) -> None:
@@ -69,12 +69,12 @@ def test_packages(
     def attempt(words: list[str]) -> dict[str, set[str]]:
         command = [*go_test, "-json", "-vet=off", "-count=1", *words, *options]
         output = run.call(command, folder=module, logged=False)
-        run.note("".join(readable(line) for line in output.split("\n")[-200:]))
+        run.append_log("".join(readable(line) for line in output.split("\n")[-200:]))
         return read_go_events(run.results, output)
 
     # A panic ends its package's run, and the later tests would look broken by the same bug.
     for package, done in attempt(packages).items():
-        for _ in range(MOST_CRASHES):
+        for _ in range(MAX_CRASHES):
             more = attempt([f"-skip=^({'|'.join(sorted(done))})$", package]).get(package, set())
             if more <= done:
                 break

@@ -34,8 +34,8 @@ def run_pytest(run: Run) -> None:
     if attempt(run.plan.only if any(name.endswith(".py") for name in run.plan.only) else []):
         attempt([])
     if not run.results.statuses:
-        answer = run.call([python, "-c", FIND_PYTEST], folder=run.scratch, logged=False)
-        if answer.strip() == "absent":
+        printed = run.call([python, "-c", FIND_PYTEST], folder=run.scratch, logged=False)
+        if printed.strip() == "absent":
             raise MissingRunner(f"{python} has no pytest; install it in the task's environment")
 
 

@@ -36,7 +36,7 @@ def restore(root: Path, plan: Plan, archive: Path, canary: Canary) -> None:
         except (tarfile.TarError, zlib.error, EOFError) as error:
             raise Fault(f"cannot read {archive}: {error}") from error
     for name, text in plan.inline.items():
-        replace_inline_tests(root, name, text + canary.added_to(name, text))
+        replace_inline_tests(root, name, text + canary.test_for(name, text))
 
 
 def remove(path: Path) -> None:

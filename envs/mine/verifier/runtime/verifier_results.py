@@ -59,7 +59,7 @@ def read_text(path: Path) -> str:
         if not path.is_file():
             return ""
         with path.open("rb") as file:
-            return file.read(min(path.stat().st_size, READ_BYTES)).decode(errors="replace")
+            return file.read(min(path.stat().st_size, READ_BYTES)).decode("utf-8-sig", "replace")
     except OSError:
         return ""
 

@@ -28,8 +28,8 @@ class Run:
         self.plan = plan
         self.results = Results(root)
         self.timed_out = False
-        # The scopes in which the canary was seen to fail.
-        self.honest: set[str] = set()
+        # The scopes in which the canary failed.
+        self.canary_failed: set[str] = set()
         self.log = ""
         self._deadline = time.monotonic() + plan.seconds
         self._files = 0
@@ -45,7 +45,7 @@ class Run:
             raise MissingRunner(f"{name} {where}; install it in the task's environment")
         return os.path.abspath(found)
 
-    def note(self, output: str) -> None:
+    def append_log(self, output: str) -> None:
         recent = COLOUR.sub("", output[-4 * LOG_CHARACTERS :])
         self.log = (self.log + recent).encode(errors="replace").decode()[-LOG_CHARACTERS:]
 
@@ -81,7 +81,7 @@ class Run:
                 raise MissingRunner(f"cannot start {command[0]}: {error}") from error
             ending = self._wait(process, output.fileno())
         printed = read_text(path)
-        self.note((printed if logged else "") + ending)
+        self.append_log((printed if logged else "") + ending)
         return printed
 
     def _wait(self, process: subprocess.Popen[bytes], output: int) -> str:

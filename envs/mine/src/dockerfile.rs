@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use rlcore::{bad_input, ensure_input, text};
 
-use crate::bootstrap::Recipe;
 use crate::language::Language;
+use crate::recipe::Recipe;
 
 const FOLDERS: &str = "ENV DEPS=/opt/deps CACHE=/opt/cache\n";
 const FILES: &str = "WORKDIR /workspace\nCOPY workspace.tar.gz install.sh prepare.sh /opt/setup/\n";
@@ -21,7 +21,7 @@ pub(crate) struct Dockerfile {
     rest: String,
 }
 
-pub(super) fn ours(recipe: &Recipe) -> String {
+pub(crate) fn from_recipe(recipe: &Recipe) -> String {
     let image = match recipe.language {
         Some(Language::Python) => "python:3.11",
         Some(Language::Go) => "golang:1",
@@ -40,15 +40,17 @@ pub(super) fn ours(recipe: &Recipe) -> String {
 
 impl Dockerfile {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let (text, name) = (text::read(path)?, path.display());
+        let text = text::read(path)?;
+        let name = path.display();
         let lines = Vec::from_iter(text.lines());
-        let (mut last_from, mut goes_on) = (None, false);
+        let mut last_from = None;
+        let mut is_continued = false;
         for (index, line) in lines.iter().enumerate() {
             let word = line.split_whitespace().next().unwrap_or("#").to_uppercase();
             if word.starts_with('#') {
                 continue;
             }
-            let starts = !std::mem::replace(&mut goes_on, line.trim_end().ends_with('\\'));
+            let starts = !std::mem::replace(&mut is_continued, line.trim_end().ends_with('\\'));
             let is_own = ["--from=", "://", "<<"].iter().any(|mark| line.contains(mark));
             ensure_input!(
                 !starts || is_own || word != "COPY" && word != "ADD",
@@ -65,8 +67,9 @@ impl Dockerfile {
         Ok(Self { head: lines[..=from].join("\n"), rest: lines[from + 1..].join("\n") })
     }
 
-    pub(super) fn around(&self, recipe: &Recipe) -> String {
-        let (Self { head, rest }, variables) = (self, variables(recipe));
+    pub(crate) fn with_recipe(&self, recipe: &Recipe) -> String {
+        let Self { head, rest } = self;
+        let variables = variables(recipe);
         format!(
             "{head}\n{FOLDERS}{variables}{FILES}RUN {UNPACK}\n{rest}\n\
              USER root\nWORKDIR /workspace\n{TOOLS}RUN mkdir -p $CACHE && sh /opt/setup/prepare.sh\n"

@@ -6,10 +6,20 @@ use anyhow::Result;
 use rlcore::Json;
 use rlcore::text::shell_word;
 
-use super::Recipe;
 use crate::language::Language;
-use crate::paths::is_named;
+use crate::paths::{Names, file_name};
+use crate::recipe::Recipe;
 use crate::repository::{File, Git};
+
+/// The text of `scripts/NAME.sh` and of `scripts/NAME-prepare.sh`.
+macro_rules! scripts {
+    ($name:literal) => {
+        [
+            include_str!(concat!("scripts/", $name, ".sh")),
+            include_str!(concat!("scripts/", $name, "-prepare.sh")),
+        ]
+    };
+}
 
 const NODE_RUNNERS: [&str; 3] = ["jest", "vitest", "mocha"];
 /// The verifier chooses how results are reported.
@@ -39,17 +49,12 @@ impl Manifests {
             Some(Language::Rust) => &["Cargo.toml", "Cargo.lock"],
             None => &[],
         };
+        let names = Names::new(names);
         let is_listed = |path: &str| {
-            is_named(path, names)
+            names.matches(path)
                 || language == Some(Language::Python) && path.starts_with("requirements/")
         };
-        let files = Vec::from_iter(
-            tree.iter().filter(|file| file.is_regular() && is_listed(&file.path)).cloned(),
-        );
-        let text =
-            |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into();
-        let texts = git.blobs(&files).await?.into_iter().map(text);
-        Ok(Self { language, files: files.into_iter().map(|file| file.path).zip(texts).collect() })
+        Ok(Self { language, files: git.texts(tree, is_listed).await?.into_iter().collect() })
     }
 
     /// The same for commits that need the same packages. A release changes the project's own version,
@@ -57,15 +62,15 @@ impl Manifests {
     pub(super) fn hash(&self) -> String {
         let mut hasher = blake3::Hasher::new();
         for (path, text) in &self.files {
-            let kept = match (path.rsplit('/').next(), self.parsed(path)) {
-                (Some("package.json"), Some(Json::Object(mut all))) => {
+            let kept = match (file_name(path), self.parsed(path)) {
+                ("package.json", Some(Json::Object(mut all))) => {
                     all.retain(|key, _| {
                         key.ends_with("ependencies")
                             || ["scripts", "workspaces", "overrides"].contains(&&**key)
                     });
                     Json::from(all).to_string()
                 }
-                (Some("Cargo.toml" | "pyproject.toml"), Some(mut all)) => {
+                ("Cargo.toml" | "pyproject.toml", Some(mut all)) => {
                     for version in ["/package/version", "/project/version"] {
                         all.pointer_mut(version).map(Json::take);
                     }
@@ -80,7 +85,7 @@ impl Manifests {
 
     /// In the order in which to try them. There are none for a project with no manifest at its top.
     pub(super) fn recipes(&self) -> Vec<Recipe> {
-        let recipe = |runner: &str, env: &[(&str, &str)], install: &str, prepare: &str| Recipe {
+        let recipe = |runner: &str, env: &[(&str, &str)], [install, prepare]: [&str; 2]| Recipe {
             env: env.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
             install: install.into(),
             prepare: prepare.into(),
@@ -89,19 +94,11 @@ impl Manifests {
         };
         match self.language {
             Some(Language::Python) => {
+                let [install, prepare] = scripts!("python");
                 let with = |packages: Vec<String>| {
                     let words = Vec::from_iter(packages.iter().map(|word| shell_word(word)));
-                    let install = format!(
-                        "set -- {}\n{}",
-                        words.join(" "),
-                        include_str!("scripts/python.sh")
-                    );
-                    recipe(
-                        "pytest",
-                        &[("PATH", "$DEPS/venv/bin:$PATH")],
-                        &install,
-                        include_str!("scripts/python-prepare.sh"),
-                    )
+                    let install = format!("set -- {}\n{install}", words.join(" "));
+                    recipe("pytest", &[("PATH", "$DEPS/venv/bin:$PATH")], [&install, prepare])
                 };
                 let mut all = vec![
                     with(self.python_packages(&["test", "tests", "testing"])),
@@ -119,12 +116,7 @@ impl Manifests {
                     ("GOFLAGS", "-modcacherw -buildvcs=false"),
                     ("GOTOOLCHAIN", "local"),
                 ];
-                vec![recipe(
-                    "go",
-                    &env,
-                    include_str!("scripts/go.sh"),
-                    include_str!("scripts/go-prepare.sh"),
-                )]
+                vec![recipe("go", &env, scripts!("go"))]
             }
             Some(Language::Rust) if self.files.contains_key("Cargo.toml") => {
                 let env = [
@@ -135,21 +127,18 @@ impl Manifests {
                     // Old code that denies warnings meets a new compiler.
                     ("RUSTFLAGS", "--cap-lints=allow"),
                 ];
-                vec![recipe(
-                    "cargo",
-                    &env,
-                    include_str!("scripts/rust.sh"),
-                    include_str!("scripts/rust-prepare.sh"),
-                )]
+                vec![recipe("cargo", &env, scripts!("rust"))]
             }
             Some(Language::Javascript) if let Some(package) = self.parsed("package.json") => {
                 let (runner, arguments) =
                     node_runner(&package["scripts"], "test", 0).unwrap_or(("node", Vec::new()));
-                let (install, prepare) =
-                    (include_str!("scripts/node.sh"), include_str!("scripts/node-prepare.sh"));
-                let whole = Recipe { arguments, ..recipe(runner, &[], install, prepare) };
-                let install = format!("export npm_config_ignore_scripts=true\n{install}");
-                vec![Recipe { install, ..whole.clone() }, whole.clone(), whole.running("npm test")]
+                let whole = Recipe { arguments, ..recipe(runner, &[], scripts!("node")) };
+                let install = format!("export npm_config_ignore_scripts=true\n{}", whole.install);
+                vec![
+                    Recipe { install, ..whole.clone() },
+                    whole.clone(),
+                    whole.with_command("npm test"),
+                ]
             }
             _ => Vec::new(),
         }
@@ -201,7 +190,8 @@ fn node_runner(scripts: &Json, name: &str, depth: usize) -> Option<(&'static str
         }
         let (at, runner) =
             words.iter().enumerate().rev().find_map(|(at, word)| Some((at, named(word)?)))?;
-        let (mut rest, mut arguments) = (words[at + 1..].iter(), Vec::new());
+        let mut rest = words[at + 1..].iter();
+        let mut arguments = Vec::new();
         while let Some(word) = rest.next() {
             match word.split_once('=') {
                 None if DROPPED_OPTIONS.contains(word) => drop(rest.next()),
@@ -240,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_dependencies_tell_installations_apart() {
+    fn the_hash_depends_on_dependencies_and_not_on_the_version() {
         let hash = |own: u8, theirs: u8| {
             let text = format!("package.version = '{own}'\ndependencies.a.version = '{theirs}'");
             manifests(Language::Rust, &[("Cargo.toml", &text)]).hash()
@@ -250,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn python_gets_what_its_tests_name() {
+    fn pip_installs_the_test_extras_groups_and_requirements() {
         let project = "project.name = 'a'\ndependency-groups = { test = ['b>1'], docs = ['c'] }";
         let files = [
             ("pyproject.toml", project),

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use rlcore::text::tail;
+use rlcore::text::without_passwords;
 use serde::{Deserialize, Serialize};
 
 use crate::language::Language;
 
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
 /// In scripts and variables, `$DEPS` is a folder that only `install` may write, and `$CACHE` one that
 /// each workspace has to itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Recipe {
     pub version: u32,
     pub language: Option<Language>,
@@ -31,11 +31,10 @@ pub(crate) struct Recipe {
 impl Recipe {
     /// One that installs nothing.
     pub(crate) fn bare(language: Option<Language>) -> Self {
-        let (env, install, prepare, runner, arguments, command) = Default::default();
-        Self { version: VERSION, language, env, install, prepare, runner, arguments, command }
+        Self { version: VERSION, language, ..Self::default() }
     }
 
-    pub(super) fn running(self, command: &str) -> Self {
+    pub(crate) fn with_command(self, command: &str) -> Self {
         Self {
             runner: "command".into(),
             arguments: Vec::new(),
@@ -44,8 +43,9 @@ impl Recipe {
         }
     }
 
-    /// Refuses a password, and variables that would not stay one line of a Dockerfile.
-    pub(super) fn check(&self) -> Result<()> {
+    /// Refuses a password, which a registry's address may hold and no task is to get, and variables
+    /// that would not stay one line of a Dockerfile.
+    pub(crate) fn check(&self) -> Result<()> {
         for text in self.env.values().chain([&self.install, &self.prepare]) {
             ensure!(!without_passwords(text).contains("://***@"), "it holds a password");
         }
@@ -57,10 +57,4 @@ impl Recipe {
         }
         Ok(())
     }
-}
-
-/// Registries' addresses may hold them, and neither a model nor a task is to get them.
-pub(super) fn without_passwords(text: &str) -> String {
-    let mask = |line: &str| if line.contains('@') { tail(line.as_bytes()) } else { line.into() };
-    Vec::from_iter(text.lines().map(mask)).join("\n")
 }
