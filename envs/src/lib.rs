@@ -1,45 +1,49 @@
 //! Temper's task sources, environments and rewards.
 //!
-//! This crate never depends on burn or on a tokenizer. A binary links it with `use envs as _;`, and
-//! the config picks from it by name. [`convert`], [`split`], [`find_flaw`] and [`synth`] work on
-//! task files, [`task`] makes a task for a source of your own, and [`trial`] plays a shell task
-//! with no model.
+//! This crate never depends on burn or on a tokenizer, and holds no server. A binary links it with
+//! `use envs as _;`, and the config picks from it by name. [`convert`], [`split`], [`find_flaw`] and
+//! [`synth`] work on task files, and [`trial`] runs a shell task with no model. For plugins of your
+//! own, [`task`] makes a task, [`CodeSpec`] reads a code task, and [`CodeSpec::extract_code`] finds
+//! the code in a completion.
+//!
+//! Its folders depend one way: `shell` on `code`, and `code` on `data`.
 //!
 //! | Table | Plugins |
 //! |---|---|
 //! | `tasks` | `dataset`, `teacher`, `mix`, `bench` |
-//! | `env` | `single_turn`, `repair`, `bash`, `outside`, `planner`, `bench` |
+//! | `env` | `single_turn`, `repair`, `bash`, `planner`, `bench` |
 //! | `rewards` | `pass`, `compile`, `format`, `verifier`, `speed`, `memory`, `length`, `random`, `command` |
 
-mod agent;
-mod bench;
+mod check;
 mod code;
-mod curriculum;
-mod dataset;
-mod limits;
-mod mix;
-mod planner;
-mod prompt;
-mod proof;
-mod protocol;
-mod question;
-mod repair;
-mod rewards;
-mod serve;
-mod single_turn;
-mod teacher;
-mod world;
+mod data;
+mod shell;
 
-pub use dataset::{HeldOut, Manifest, Side, SplitOptions, convert, split, task};
-pub use proof::find_flaw;
-pub use teacher::{Stocked, Tally, synth};
-pub use world::{Baseline, Trial, trial};
+pub use check::find_flaw;
+pub use code::extract::completion::ExtractedCode;
+pub use code::teacher::stats::SynthStats as Tally;
+pub use code::teacher::synth::{SynthReport as Stocked, synth};
+pub use data::convert::convert;
+pub use data::source::reader::task;
+pub use data::spec::code::{Checker, CodeSpec};
+pub use data::split::{HeldOut, Manifest, SplitOptions, Subset, split};
+pub use shell::runner::{Trial, trial};
+pub use shell::workspace::agent::Baseline;
 // For Temper's own commands, and no part of the API.
 #[doc(hidden)]
 pub use {
-    dataset::Completions,
-    planner::write_plans,
-    protocol::{Protocol, as_whole_program},
-    serve::{Adapters, Server},
-    world::{harbor::Workbench, holds as is_in_workspace},
+    code::env::plans::write_plans, code::protocol::Protocol, data::completions::Completions,
+    data::spec::shell::is_shell_task as is_in_workspace,
+    shell::harbor::authoring::AuthoringWorkspace as Workbench,
 };
+
+/// What an agent's env in another of Temper's crates builds on. No part of the API.
+#[doc(hidden)]
+pub mod agent {
+    pub use crate::code::prompt::is_context_full;
+    pub use crate::code::rewards::{EXIT, SUBMITTED};
+    pub use crate::data::spec::limits::check_seconds;
+    pub use crate::data::text::reasoning::after_leading as after_reasoning;
+    pub use crate::shell::runner::ShellTaskRunner;
+    pub use crate::shell::workspace::agent::{Access, Actor, Agent, Step};
+}

@@ -2,7 +2,7 @@
 
 use rlcore::{Json, Sampling, Seed, TaskSource};
 
-use crate::fakes::{ADD, config, decode, play, refusal, runner, task};
+use crate::fakes::{ADD, config, decode, refusal, roll_out, runner, task};
 
 const BENCH: [&str; 3] = [
     "tasks.use=bench",
@@ -28,7 +28,7 @@ async fn twelve_windows_cycle_in_order_across_a_resume() {
     let (text, mut tasks) = (baseline_text(), source());
     for index in 0..14 {
         let task = tasks.next(Seed(0)).await.unwrap().unwrap();
-        let trace = play(&BENCH, &task, "x").await;
+        let trace = roll_out(&BENCH, &task, "x").await;
         assert_eq!(decode(&trace.segments[0].turns[0].context), text[index % 12 * 128..][..128]);
         assert_eq!(trace.verdict, None);
         let state = tasks.save().unwrap();
@@ -40,7 +40,7 @@ async fn twelve_windows_cycle_in_order_across_a_resume() {
 #[tokio::test]
 async fn long_windows_wrap_around_the_text() {
     let settings = [&BENCH[..], &["env.bench.prompt_tokens=2000"]].concat();
-    let trace = play(&settings, &source().known().nth(11).unwrap().unwrap(), "x").await;
+    let trace = roll_out(&settings, &source().known().nth(11).unwrap().unwrap(), "x").await;
     let expected = &baseline_text().repeat(5)[22_000..24_000];
     assert_eq!(decode(&trace.segments[0].turns[0].context), expected);
 }
@@ -69,7 +69,7 @@ async fn what_cannot_be_timed_is_refused() {
         config(&["env.use=bench", "env.bench.prompt_tokens=0"]).err().unwrap(),
     ];
     insta::assert_snapshot!(errors.map(refusal).join("\n"), @r"
-    task `add`: the `bench` env plays only its own tasks. Set `tasks.use` to `bench`
+    task `add`: the `bench` env runs only its own tasks. Set `tasks.use` to `bench`
     12 of 12 tasks are refused. The first: task `bench-0`: `env.bench.prompt_tokens` is 2048, but must be below the model's context of 2048
     in `env.bench`: `prompt_tokens` is 0, but must be from 1 to 1048576
     ");

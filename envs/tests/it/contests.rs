@@ -96,8 +96,9 @@ fn a_function_is_python_and_its_results_lose_their_wrapping() {
 }
 
 #[test]
-fn pitfall_36_huge_integers_keep_every_digit() {
-    let (big, huge) = ("18446744073709551617", "7".repeat(5000));
+fn huge_integers_keep_every_digit() {
+    let big = "18446744073709551617";
+    let huge = "7".repeat(5000);
     let columns =
         format!(r#"{{"fn_name":"f","inputs":[[{big}],[]],"outputs":[[{big}],[{huge}]]}}"#);
     let expected = calls(&[(&format!("[{big}]"), big), ("[]", &huge)]);
@@ -149,7 +150,7 @@ fn code_contests_prefers_python_3_and_then_cpp() {
 }
 
 #[test]
-fn pitfall_35_tests_read_the_same_as_an_array_a_string_or_a_pickle() {
+fn tests_read_the_same_as_an_array_a_string_or_a_pickle() {
     let list = json!([{"input": "1\n", "output": "2\n"}]);
     let plain = one(livecodebench(list.clone(), "[]"));
     assert_eq!(tests(&plain), stdio("1\n", "2\n"));
@@ -162,7 +163,7 @@ fn pitfall_35_tests_read_the_same_as_an_array_a_string_or_a_pickle() {
 }
 
 #[test]
-fn pitfall_35_undecodable_tests_are_an_error_that_names_the_row() {
+fn undecodable_tests_are_an_error_that_names_the_row() {
     let public = r#"[{"input": "1", "output": "2"}]"#;
     let broken = |private: Json| lines(&[apps(ONE_CASE), livecodebench(public, private)]);
     insta::assert_snapshot!(refusals(&[

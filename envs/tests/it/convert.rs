@@ -32,7 +32,8 @@ fn what_is_written_reads_back_as_the_same_tasks() {
             .to_string(),
     ];
     let folder = tempfile::tempdir().unwrap();
-    let (input, out) = (folder.path().join("in"), folder.path().join("new/out.jsonl"));
+    let input = folder.path().join("in");
+    let out = folder.path().join("new/out.jsonl");
     fs::write(&input, rows.join("\n")).unwrap();
     assert_eq!(envs::convert(input.to_str().unwrap(), &out).unwrap(), rows.len());
     assert_eq!(load(&out).unwrap(), load(&input).unwrap());

@@ -47,8 +47,8 @@ async fn train(
             let passes = seed.child("answer", index).uniform() < chance(&task);
             let mut trace = Trace::default();
             let status = if passes { Status::Ok } else { Status::WrongAnswer };
-            (trace.verdict, trace.reward) =
-                (Some(Verdict::new(status, passes.into(), 1)), Some(passes.into()));
+            trace.verdict = Some(Verdict::new(status, passes.into(), 1));
+            trace.reward = Some(passes.into());
             Ok(Episode::new(vec![trace]))
         };
         let episodes = (0..8).map(episode).collect();
@@ -97,7 +97,7 @@ async fn a_hard_task_comes_back_later_and_then_later_still() {
 }
 
 #[tokio::test]
-async fn faults_teach_the_curriculum_nothing() {
+async fn the_curriculum_ignores_faults() {
     let mut source = dataset(pool(3, "difficulty"), &[STEERED]).unwrap();
     let task = source.next(Seed(0)).await.unwrap().unwrap();
     let before = source.save().unwrap();

@@ -39,7 +39,7 @@ async fn without_shuffling_the_file_repeats_in_order() {
 }
 
 #[tokio::test]
-async fn pitfall_12_a_resume_on_or_off_an_epoch_boundary_draws_the_same_tasks() {
+async fn a_resume_on_or_off_an_epoch_boundary_draws_the_same_tasks() {
     let fresh = || dataset(rows(4), &[]).unwrap();
     let unbroken = draw(&mut fresh(), 14).await;
     for stop in 0..=9 {

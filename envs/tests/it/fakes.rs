@@ -58,7 +58,7 @@ pub fn runner(assignments: &[&str], reply: &str) -> Runner {
 }
 
 /// The scored trace of an episode in which the model gives `reply`.
-pub async fn play(assignments: &[&str], task: &Task, reply: &str) -> Trace {
+pub async fn roll_out(assignments: &[&str], task: &Task, reply: &str) -> Trace {
     let runner = runner(assignments, reply);
     let episode = runner.episode(task, &Sampling::default(), Seed(0)).await;
     episode.unwrap().unwrap().traces.remove(0)
@@ -166,7 +166,8 @@ impl Executor for Language {
             bail!("the sandbox is down");
         }
         COUNTED.fetch_add(usize::from(code.contains("counted")), Ordering::Relaxed);
-        let (passed, total) = (code.matches("right").count(), tests.count());
+        let passed = code.matches("right").count();
+        let total = tests.count();
         let status = if passed == total { Status::Ok } else { Status::WrongAnswer };
         let mut verdict = Verdict::new(status, passed, total);
         verdict.compiled = !code.contains("broken");

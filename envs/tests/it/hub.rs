@@ -89,7 +89,8 @@ fn answer(mut stream: TcpStream) {
         Some((Ok(start), Ok(end))) => (206, body[start..=end].to_vec()),
         _ => (status, body),
     };
-    let (etag, length) = (blake3::hash(&body), body.len());
+    let etag = blake3::hash(&body);
+    let length = body.len();
     let head = format!(
         "HTTP/1.1 {status} X\r\nETag: \"{etag}\"\r\nX-Repo-Commit: {COMMIT}\r\n\
          Content-Length: {length}\r\nConnection: close\r\n\r\n"
@@ -190,7 +191,8 @@ async fn a_dataset_is_fetched_once_and_then_needs_no_network() {
     }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let (requests, home) = (Arc::new(AtomicUsize::new(0)), tempfile::tempdir().unwrap());
+    let requests = Arc::new(AtomicUsize::new(0));
+    let home = tempfile::tempdir().unwrap();
     let counter = requests.clone();
     std::thread::spawn(move || {
         for stream in listener.incoming() {

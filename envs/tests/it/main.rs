@@ -17,7 +17,7 @@ mod questions;
 mod repair;
 mod rewards;
 mod rows;
-mod serve;
+
 mod single_turn;
 mod split;
 mod tables;

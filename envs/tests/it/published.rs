@@ -130,7 +130,8 @@ fn each_set_carries_its_harnesss_rules_through_a_conversion() {
         opencodeinstruct(),
     ];
     let folder = tempfile::tempdir().unwrap();
-    let (input, out) = (folder.path().join("in"), folder.path().join("out.jsonl"));
+    let input = folder.path().join("in");
+    let out = folder.path().join("out.jsonl");
     std::fs::write(&input, lines(&rows)).unwrap();
     envs::convert(input.to_str().unwrap(), &out).unwrap();
     let tasks = load(&out).unwrap();

@@ -3,7 +3,7 @@
 use rlcore::{Json, Status, Task};
 use serde_json::json;
 
-use crate::fakes::{dataset, play, refusal, runner, task};
+use crate::fakes::{dataset, refusal, roll_out, runner, task};
 
 fn asking(prompt: &str, answer: impl Into<Json>) -> Task {
     task(&json!({ "id": "a", "prompt": prompt, "answer": answer.into() }).to_string())
@@ -12,7 +12,7 @@ fn asking(prompt: &str, answer: impl Into<Json>) -> Task {
 async fn check(passes: bool, rows: &[(&str, &str)]) {
     for (answer, reply) in rows {
         let verdict =
-            play(&[], &asking("Expand $(x+1)^2$.", *answer), reply).await.verdict.unwrap();
+            roll_out(&[], &asking("Expand $(x+1)^2$.", *answer), reply).await.verdict.unwrap();
         assert_eq!(verdict.status == Status::Ok, passes, "{answer} | {reply} | {verdict:?}");
     }
 }
@@ -88,18 +88,18 @@ async fn guesses_near_misses_and_restated_questions_fail() {
     ];
     check(false, &rows).await;
     let sorted = asking("List 2, 3 and 1 in increasing order.", "1, 2, 3");
-    assert_eq!(play(&[], &sorted, "\\boxed{2, 3, 1}").await.passed(), Some(false));
+    assert_eq!(roll_out(&[], &sorted, "\\boxed{2, 3, 1}").await.passed(), Some(false));
 }
 
 #[tokio::test]
 async fn the_defaults_for_code_do_not_apply() {
-    let trace = play(&[], &asking("Double 9.", 18), "\\boxed{18}").await;
+    let trace = roll_out(&[], &asking("Double 9.", 18), "\\boxed{18}").await;
     let asked = "Double 9.\n\nReason step by step, and put the final answer in \\boxed{}.";
     assert_eq!(trace.messages[0].content, asked);
     assert_eq!(json!(trace.scores), json!({ "format": 1.0, "pass": 1.0 }));
-    let code = play(&[], &asking("Double 9.", 18), "```python\nprint(9 * 2)\n```").await;
+    let code = roll_out(&[], &asking("Double 9.", 18), "```python\nprint(9 * 2)\n```").await;
     assert_eq!(code.reward, Some(0.0));
-    let own = play(&["prompt.template=Q: {prompt}"], &asking("Double 9.", 18), "").await;
+    let own = roll_out(&["prompt.template=Q: {prompt}"], &asking("Double 9.", 18), "").await;
     assert_eq!(own.messages[0].content, "Q: Double 9.");
 }
 
@@ -110,7 +110,7 @@ async fn a_task_with_no_answer_needs_a_reward_of_the_users() {
     assert!(error.contains("task `a`") && error.contains("`rewards.command`"), "{error}");
     let settings = ["rewards.length.weight=2", "rewards.length.correct_only=false"];
     runner(&settings, "").check_task(&poem).unwrap();
-    let trace = play(&settings, &poem, "").await;
+    let trace = roll_out(&settings, &poem, "").await;
     assert_eq!((&*trace.messages[0].content, &trace.verdict), ("Write a poem.", &None));
     assert_eq!((trace.scores.len(), trace.reward), (1, Some(2.0)));
 }

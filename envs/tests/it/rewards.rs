@@ -3,7 +3,7 @@
 use rlcore::Task;
 use serde_json::json;
 
-use crate::fakes::{ADD, play, task};
+use crate::fakes::{ADD, roll_out, task};
 
 #[tokio::test]
 async fn each_reply_earns_what_it_should() {
@@ -23,7 +23,7 @@ async fn each_reply_earns_what_it_should() {
         ("```python\n \n```", 0.0, 0.0, 0.0),
         ("", 0.0, 0.0, 0.0),
     ] {
-        let trace = play(&[], &task(ADD), reply).await;
+        let trace = roll_out(&[], &task(ADD), reply).await;
         let scores = ["pass", "compile", "format"].map(|name| trace.scores[name]);
         assert_eq!(scores, [pass, compile, format], "for {reply:?}");
         assert!((trace.reward.unwrap() - (pass + 0.3 * compile + 0.1 * format)).abs() < 1e-6);
@@ -33,7 +33,7 @@ async fn each_reply_earns_what_it_should() {
 #[tokio::test]
 async fn pass_can_be_all_or_nothing() {
     for (reply, score) in [("right", 0.0), ("right right", 1.0)] {
-        let trace = play(&["rewards.pass.partial=false"], &task(ADD), reply).await;
+        let trace = roll_out(&["rewards.pass.partial=false"], &task(ADD), reply).await;
         assert_eq!(trace.scores["pass"], score);
     }
 }
@@ -41,13 +41,13 @@ async fn pass_can_be_all_or_nothing() {
 #[tokio::test]
 async fn a_trace_without_a_verdict_is_unscored() {
     let task = Task::new("a", "bench", "", json!({"window": 0}));
-    let trace = play(&["env.use=bench"], &task, "```go\nx\n```").await;
+    let trace = roll_out(&["env.use=bench"], &task, "```go\nx\n```").await;
     assert_eq!(trace.scores, [("format".into(), 1.0)].into());
     assert_eq!(trace.reward, None);
 }
 
 #[tokio::test]
-async fn only_right_answers_earn_for_using_little() {
+async fn only_correct_completions_earn_efficiency_rewards() {
     let settings =
         ["rewards.speed.weight=1", "rewards.memory.weight=1", "rewards.length.half_tokens=11"];
     for (reply, expected) in [
@@ -55,9 +55,9 @@ async fn only_right_answers_earn_for_using_little() {
         ("right right twice twice twice    ", [1.0 / 3.0, 0.25, 0.25]),
         ("right", [0.0; 3]),
     ] {
-        let trace = play(&settings, &task(ADD), reply).await;
+        let trace = roll_out(&settings, &task(ADD), reply).await;
         assert_eq!(["speed", "memory", "length"].map(|name| trace.scores[name]), expected);
     }
     let any = [settings[2], "rewards.length.correct_only=false"];
-    assert_eq!(play(&any, &task(ADD), "right wrong").await.scores["length"], 0.5);
+    assert_eq!(roll_out(&any, &task(ADD), "right wrong").await.scores["length"], 0.5);
 }

@@ -3,18 +3,18 @@
 use rlcore::{Json, Message, Sampling, Seed, Status, Task};
 use serde_json::json;
 
-use crate::fakes::{ADD, SUM, config, play, refusal, runner, task};
+use crate::fakes::{ADD, SUM, config, refusal, roll_out, runner, task};
 
 /// The language that `reply` ran as, and its code.
 async fn graded(task: &Task, reply: &str) -> (String, String) {
-    let verdict = play(&[], task, reply).await.verdict.unwrap();
+    let verdict = roll_out(&[], task, reply).await.verdict.unwrap();
     let program: Json = serde_json::from_str(&verdict.detail).unwrap();
     (verdict.language.unwrap(), program["code"].as_str().unwrap().into())
 }
 
 #[tokio::test]
 async fn the_default_prompt_is_the_baselines() {
-    let trace = play(&[], &task(ADD), "x").await;
+    let trace = roll_out(&[], &task(ADD), "x").await;
     let asked = Message::user("Write add. Reply with only the code.");
     assert_eq!(trace.messages, [asked, Message::assistant("x")]);
     assert_eq!((trace.role.as_str(), trace.turns().count()), ("solver", 1));
@@ -27,29 +27,30 @@ async fn the_prompt_settings_apply_and_task_text_stays_text() {
     task.prompt = "Print {language} and {prompt}.".into();
     let asked = Message::user("python or go: Print {language} and {prompt}. {other}");
     let system = Message::new("system", "Be brief.");
-    assert_eq!(play(&settings, &task, "").await.messages[..2], [system, asked]);
+    assert_eq!(roll_out(&settings, &task, "").await.messages[..2], [system, asked]);
     task.spec["language"] = "golang".into();
-    assert!(play(&settings, &task, "").await.messages[1].content.starts_with("go: "));
+    assert!(roll_out(&settings, &task, "").await.messages[1].content.starts_with("go: "));
 }
 
 #[tokio::test]
 async fn ready_messages_are_sent_as_they_are_with_one_system_message() {
-    let (settings, mut task) = (["prompt.system=Ours"], task(SUM));
+    let settings = ["prompt.system=Ours"];
+    let mut task = task(SUM);
     task.messages = vec![Message::user("Hi")];
-    let sent = play(&settings, &task, "").await.messages;
+    let sent = roll_out(&settings, &task, "").await.messages;
     assert_eq!(sent[..2], [Message::new("system", "Ours"), Message::user("Hi")]);
     task.messages.insert(0, Message::new("system", "Theirs"));
-    assert_eq!(play(&settings, &task, "").await.messages[..2], task.messages);
+    assert_eq!(roll_out(&settings, &task, "").await.messages[..2], task.messages);
 }
 
 #[tokio::test]
-async fn pitfall_27_a_draft_is_not_graded() {
+async fn a_draft_is_not_graded() {
     let reply = "```python\nprint(1)\n```\nNo, rather:\n```python\nprint(2)\n```";
     assert_eq!(graded(&task(SUM), reply).await.1, "print(2)\n");
 }
 
 #[tokio::test]
-async fn pitfall_28_a_summary_is_not_graded() {
+async fn a_summary_is_not_graded() {
     for tag in ["text", ""] {
         let reply = format!("```python\nprint(2)\n```\nThis gives:\n```{tag}\nOutput: 2\n```");
         assert_eq!(graded(&task(SUM), &reply).await.1, "print(2)\n");
@@ -79,7 +80,7 @@ async fn the_tag_picks_the_language_unless_the_task_does() {
 #[tokio::test]
 async fn a_reply_without_code_fails_every_test() {
     for reply in ["", "```python\n```", "```go\nright right\n```", "<think>right right"] {
-        let verdict = play(&[], &task(ADD), reply).await.verdict.unwrap();
+        let verdict = roll_out(&[], &task(ADD), reply).await.verdict.unwrap();
         assert_eq!((verdict.status, verdict.passed, verdict.total), (Status::NoCode, 0, 2));
     }
 }
@@ -87,7 +88,7 @@ async fn a_reply_without_code_fails_every_test() {
 #[tokio::test]
 async fn limits_and_tolerance_reach_the_executor() {
     let settings = ["limits.seconds=7", "env.single_turn.float_tolerance=0.01"];
-    let detail = play(&settings, &task(ADD), "x").await.verdict.unwrap().detail;
+    let detail = roll_out(&settings, &task(ADD), "x").await.verdict.unwrap().detail;
     assert_eq!(detail, json!({"code": "x\n", "seconds": 7.0, "tolerance": 0.01}).to_string());
     let error = config(&["env.single_turn.float_tolerance=-1"]).err().unwrap();
     insta::assert_snapshot!(refusal(error), @"in `env.single_turn`: `float_tolerance` is -1, but must be at least 0 and below 1");
@@ -100,7 +101,7 @@ async fn an_outage_is_a_fault_and_not_a_verdict() {
 }
 
 #[tokio::test]
-async fn tasks_that_cannot_be_played_are_refused_ahead() {
+async fn tasks_that_cannot_be_run_are_refused_ahead() {
     runner(&[], "").check(&[task(ADD), task(SUM)]).await.unwrap();
     let mut messages = String::new();
     for (settings, task) in [
@@ -149,8 +150,10 @@ async fn each_group_draws_one_language_by_weight() {
 #[tokio::test]
 async fn a_task_may_name_a_language_that_is_not_enabled_and_bring_its_own_limits() {
     let mut task = task(ADD);
-    (task.spec["seconds"], task.spec["starter"]) = (7.into(), "def add(a, b):".into());
-    let verdict = play(&["executors.use=['go']"], &task, "    body\ntop").await.verdict.unwrap();
+    task.spec["seconds"] = 7.into();
+    task.spec["starter"] = "def add(a, b):".into();
+    let verdict =
+        roll_out(&["executors.use=['go']"], &task, "    body\ntop").await.verdict.unwrap();
     let program: Json = serde_json::from_str(&verdict.detail).unwrap();
     assert!(program["seconds"] == 7.0 && program["code"] == "    body\ntop\n", "{program}");
 }

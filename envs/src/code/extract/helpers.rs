@@ -1,27 +1,27 @@
-//! Completing an answer with the imports and helpers that other blocks of its reply hold.
+//! Completing the chosen block with the imports and helpers that other blocks of its reply hold.
 //!
-//! Only what the answer uses and lacks is taken, so drafts, examples and tests stay out.
+//! Only what that block uses and lacks is taken, so drafts, examples and tests stay out.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::names::{assigned, defined_by, words};
+use super::names::{assigned, defined_by};
 use super::outline::{Kind, Statement};
-use crate::code::is_name_char;
+use crate::data::text::names::{identifiers, is_name_char};
 
 /// A statement's block, and its number there.
 type Place = (usize, usize);
 
-/// The lines of `blocks[answer]`, with what it needs from the others after its own imports.
+/// The lines of `blocks[chosen]`, with what it needs from the others after its own imports.
 ///
 /// `tested_names` are needed too, if a block defines them.
 pub(super) fn completed<'a>(
     blocks: &[Vec<Statement<'a>>],
-    answer: usize,
+    chosen: usize,
     tested_names: &HashSet<&str>,
 ) -> Vec<&'a str> {
-    let own = &blocks[answer];
+    let own = &blocks[chosen];
     let at = |(block, number): Place| &blocks[block][number];
-    let taken = needed(blocks, answer, tested_names);
+    let taken = needed(blocks, chosen, tested_names);
     let is_import = |statement: &&Statement| statement.kind() == Kind::Import;
     let (imports, helpers): (Vec<_>, Vec<_>) = taken.into_iter().map(at).partition(is_import);
     let (header, body) = own.split_at(own.iter().take_while(is_import).count());
@@ -31,9 +31,9 @@ pub(super) fn completed<'a>(
     statements.flat_map(|statement| statement.lines.iter().copied()).collect()
 }
 
-fn needed(blocks: &[Vec<Statement>], answer: usize, tested: &HashSet<&str>) -> BTreeSet<Place> {
-    let own = &blocks[answer];
-    let providers = providers(blocks, answer, tested);
+fn needed(blocks: &[Vec<Statement>], chosen: usize, tested: &HashSet<&str>) -> BTreeSet<Place> {
+    let own = &blocks[chosen];
+    let providers = providers(blocks, chosen, tested);
     let own_names = HashSet::<_>::from_iter(own.iter().flat_map(bound));
     let is_defined = |name: &&str| {
         let kind = |(block, number): &Place| blocks[*block][*number].kind();
@@ -42,7 +42,7 @@ fn needed(blocks: &[Vec<Statement>], answer: usize, tested: &HashSet<&str>) -> B
     let mut wanted = Vec::from_iter(own.iter().flat_map(used));
     wanted.extend(tested.iter().copied().filter(is_defined));
     wanted.retain(|name| !own_names.contains(name));
-    // What is bound inside the answer's functions hides nothing from a helper.
+    // What is bound inside the chosen block's functions hides nothing from a helper.
     let mut settled = HashSet::<_>::from_iter(own.iter().flat_map(provided));
     let mut taken = BTreeSet::new();
     while let Some(name) = wanted.pop() {
@@ -56,7 +56,7 @@ fn needed(blocks: &[Vec<Statement>], answer: usize, tested: &HashSet<&str>) -> B
         }
     }
     // These imports do not say which names they bring.
-    for (index, block) in blocks.iter().enumerate().filter(|(index, _)| *index != answer) {
+    for (index, block) in blocks.iter().enumerate().filter(|(index, _)| *index != chosen) {
         let is_used = taken.range((index, 0)..(index + 1, 0)).next().is_some();
         if is_used || block.iter().all(|statement| statement.kind() == Kind::Import) {
             let wholesale = block.iter().enumerate().filter(|(_, it)| is_wholesale(it));
@@ -70,14 +70,14 @@ fn needed(blocks: &[Vec<Statement>], answer: usize, tested: &HashSet<&str>) -> B
 /// before an import of that name, which an example may have.
 fn providers<'s>(
     blocks: &'s [Vec<Statement>],
-    answer: usize,
+    chosen: usize,
     tested: &HashSet<&str>,
 ) -> HashMap<&'s str, Vec<Place>> {
-    let own_names = HashSet::<_>::from_iter(blocks[answer].iter().filter_map(defined));
+    let own_names = HashSet::<_>::from_iter(blocks[chosen].iter().filter_map(defined));
     let mut providers: HashMap<&str, Vec<Place>> = HashMap::new();
-    for (index, block) in blocks.iter().enumerate().filter(|(index, _)| *index != answer) {
+    for (index, block) in blocks.iter().enumerate().filter(|(index, _)| *index != chosen) {
         for (number, statement) in block.iter().enumerate() {
-            // An example's variables come from calling the answer, or from the keyboard.
+            // An example's variables come from calling the chosen code, or from the keyboard.
             let is_example = matches!(statement.kind(), Kind::Assignment(_))
                 && used(statement)
                     .any(|name| own_names.contains(name) || name == "input" && !tested.is_empty());
@@ -114,7 +114,8 @@ fn provided<'s>(statement: &'s Statement) -> Vec<&'s str> {
             // Go names its packages in strings, and JavaScript ends with where they are from.
             let quoted = statement.lines.iter().filter_map(|line| line.split('"').nth(1));
             let packages = quoted.filter_map(|path| path.rsplit('/').next());
-            let named = words(&statement.code).skip_while(|word| !["import", "use"].contains(word));
+            let named =
+                identifiers(&statement.code).skip_while(|word| !["import", "use"].contains(word));
             named.skip(1).filter(|word| !["as", "from"].contains(word)).chain(packages).collect()
         }
         Kind::Other => Vec::new(),
@@ -135,22 +136,25 @@ fn bound<'s>(statement: &'s Statement) -> Vec<&'s str> {
     let mut names = provided(statement);
     for line in statement.code.lines().map(str::trim) {
         names.extend(
-            assigned(line).filter(|it| !it.contains(['[', '.'])).into_iter().flat_map(words),
+            assigned(line).filter(|it| !it.contains(['[', '.'])).into_iter().flat_map(identifiers),
         );
         names.extend(defined_by(line));
         if line.starts_with("import ") || line.starts_with("from ") {
-            names.extend(words(line));
+            names.extend(identifiers(line));
         }
         if defined_by(line).is_some() && !line.starts_with("class ") {
             // A parameter's name comes first, and its type or default may need a helper.
             let parameters = line.split(['(', ',']).skip(1);
             names.extend(
-                parameters.filter_map(|it| words(it.split([':', '=', ')']).next()?).next_back()),
+                parameters
+                    .filter_map(|it| identifiers(it.split([':', '=', ')']).next()?).next_back()),
             );
         }
         let precedes_loop = |word: &&str| *word != "for";
         let is_target = |word: &&str| !["in", "of", "range"].contains(word);
-        names.extend(words(line).skip_while(precedes_loop).skip(1).take_while(is_target).take(3));
+        names.extend(
+            identifiers(line).skip_while(precedes_loop).skip(1).take_while(is_target).take(3),
+        );
     }
     names
 }

@@ -1,13 +1,15 @@
-//! Which code of a reply is the answer.
+//! Code extraction: which block of a completion is graded.
 
+pub(crate) mod completion;
 mod helpers;
 mod names;
 mod outline;
 
 use std::collections::HashSet;
 
-use self::names::{defined_by, words};
-use super::fences::{self, Block};
+use self::names::defined_by;
+use crate::data::text::fences::{self, Block};
+use crate::data::text::names::identifiers;
 
 /// How many of a reply's last blocks may complete each other. It bounds the work.
 const JOINED_BLOCKS: usize = 16;
@@ -27,15 +29,15 @@ const PRINTS: [&str; 13] = [
 /// may be empty, if it is one that can run.
 ///
 /// Defining one of `tested_names` counts most, since example calls often follow in a block of
-/// their own. With no such names the answer is a program, and reading and printing count instead.
+/// their own. With no such names the task wants a program, and reading and printing count instead.
 /// Then a tag counts, since untagged blocks often show output. Then the last block wins, since
 /// earlier ones are drafts.
-pub(super) fn answer<'a, 'l>(
-    reply: &'a str,
+pub(crate) fn best_block<'a, 'l>(
+    completion: &'a str,
     language: impl Fn(&str) -> Option<&'l str>,
     tested_names: &HashSet<&str>,
 ) -> Option<Block<'a>> {
-    let mut blocks = fences::blocks(reply);
+    let mut blocks = fences::blocks(completion);
     blocks.retain(|block| !block.is_blank() && language(block.tag).is_some());
     let first_joined = blocks.len().saturating_sub(JOINED_BLOCKS);
     let outline = |block: &Block<'a>| {
@@ -71,14 +73,14 @@ pub(super) fn answer<'a, 'l>(
     Some(Block { lines: lines.unwrap_or(block.lines), ..block })
 }
 
-pub(super) fn defines(block: &Block, names: &HashSet<&str>) -> bool {
+pub(crate) fn defines(block: &Block, names: &HashSet<&str>) -> bool {
     defines_any(block, &plain_names(names))
 }
 
 /// The names in assertions that they do not define themselves, as they do their test functions.
-pub(super) fn names_in_tests(asserts: &str) -> HashSet<&str> {
+pub(crate) fn names_in_tests(asserts: &str) -> HashSet<&str> {
     let own = HashSet::<_>::from_iter(asserts.lines().filter_map(defined_by));
-    words(asserts).filter(|word| !own.contains(word)).collect()
+    identifiers(asserts).filter(|word| !own.contains(word)).collect()
 }
 
 fn defines_any(block: &Block, plain_names: &HashSet<String>) -> bool {
@@ -99,7 +101,7 @@ fn plain(name: &str) -> String {
 /// How many of reading and printing `lines` do.
 fn program_signs(lines: &[&str]) -> usize {
     let has_any = |signs: &&[&str]| {
-        lines.iter().flat_map(|line| words(line)).any(|word| signs.contains(&word))
+        lines.iter().flat_map(|line| identifiers(line)).any(|word| signs.contains(&word))
     };
     [&READS[..], &PRINTS].into_iter().filter(has_any).count()
 }

@@ -1,6 +1,6 @@
 //! The names that a line of code defines, in any of our languages, told without parsing it.
 
-use crate::code::is_name_char;
+use crate::data::text::names::is_name_char;
 
 const MODIFIERS: [&str; 8] = ["async", "const", "default", "export", "let", "pub", "static", "var"];
 const DEFINERS: [&str; 6] = ["class", "def", "fn", "func", "function", "struct"];
@@ -14,11 +14,6 @@ const FUNCTION_VALUES: [&str; 3] = ["lambda", "function", "=>"];
 /// The function or type that `line` starts to define.
 pub(super) fn defined_by(line: &str) -> Option<&str> {
     defined_name(line).or_else(|| typed_name(line))
-}
-
-/// The words of `code`, in order.
-pub(super) fn words(code: &str) -> impl DoubleEndedIterator<Item = &str> {
-    code.split(|c| !is_name_char(c)).filter(|word| !word.is_empty())
 }
 
 /// What stands before the `=` of an assignment in `line`.

@@ -1,6 +1,7 @@
 //! A block of code as its top-level statements, told by brackets and margins.
 
-use super::names::{assigned, defined_by, words};
+use super::names::{assigned, defined_by};
+use crate::data::text::names::identifiers;
 
 const IMPORTS: [&str; 8] =
     ["import", "from", "package", "using", "use", "typedef", "#include", "#define"];
@@ -69,14 +70,17 @@ impl Statement<'_> {
             return Kind::Import;
         }
         let (before_bracket, _) = head.split_once(['(', '{']).unwrap_or((head, ""));
-        let type_name = || words(before_bracket).skip_while(|word| !TYPES.contains(word)).nth(1);
-        let receiver = || words(head.strip_prefix("func (")?.split(')').next()?).next_back();
+        let type_name =
+            || identifiers(before_bracket).skip_while(|word| !TYPES.contains(word)).nth(1);
+        let receiver = || identifiers(head.strip_prefix("func (")?.split(')').next()?).next_back();
         if let Some(name) = receiver().or_else(type_name).or_else(|| defined_by(head)) {
             return Kind::Definition(name);
         }
         // As in `X: int = 1` and `int x[2] = ...`.
         let target = assigned(head).and_then(|target| target.split([':', '[', '.']).next());
-        target.and_then(|target| words(target).next_back()).map_or(Kind::Other, Kind::Assignment)
+        target
+            .and_then(|target| identifiers(target).next_back())
+            .map_or(Kind::Other, Kind::Assignment)
     }
 }
 
@@ -90,7 +94,8 @@ impl Lexer<'_> {
             "rust" => &[("/*", "*/"), ("\"", "\"")],
             _ => &[("/*", "*/"), ("`", "`"), ("\"", "\""), ("'", "'")],
         };
-        let (mut code, mut rest) = (String::new(), line);
+        let mut code = String::new();
+        let mut rest = line;
         while let Some(c) = rest.chars().next() {
             let mut length = c.len_utf8();
             if let Some(closer) = self.closer {

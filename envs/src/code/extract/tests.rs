@@ -10,7 +10,7 @@ fn code(reply: &str) -> Option<String> {
 
 fn code_for(reply: &str, language: &str, names: &[&str]) -> Option<String> {
     let speaks = |tag: &str| language.starts_with(&tag.to_lowercase()).then_some(language);
-    answer(reply, speaks, &HashSet::from_iter(names.iter().copied())).map(|block| block.code())
+    best_block(reply, speaks, &HashSet::from_iter(names.iter().copied())).map(|block| block.code())
 }
 
 /// A reply with each of `blocks` in a fence.

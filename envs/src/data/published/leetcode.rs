@@ -1,0 +1,34 @@
+//! LeetCodeDataset: a method of `class Solution`, under a preamble of imports and node classes.
+
+use anyhow::{Result, ensure};
+
+use super::{NO_TESTS, Problem, optional, python_asserts, required, statement};
+use crate::data::fields::{Fields, row};
+use crate::data::spec::code::CodeSpec;
+use crate::data::text::names::identifiers;
+
+const KEYS: &[&str] = &["task_id", "query", "prompt", "completion", "entry_point", "test"];
+const KEPT: &[&str] = &["question_id", "difficulty", "tags", "estimated_date"];
+
+/// The default of its `evaluate_functional_correctness` command.
+const SECONDS: f64 = 10.0;
+
+pub(super) fn read(row: Fields) -> Result<Problem> {
+    let mut row = row.with_keys(KEYS)?;
+    let id = row::id(&mut row, "task_id")?;
+    let prompt = required(&mut row, "query")?;
+    let test = optional(&mut row, "test")?;
+    ensure!(!test.trim().is_empty(), NO_TESTS);
+    // An expression, such as `Solution().twoSum`.
+    let candidate = required(&mut row, "entry_point")?;
+    let spec = CodeSpec {
+        entry_point: identifiers(&candidate).next().map(String::from),
+        preamble: row.filled("prompt")?,
+        solution: row.filled("completion")?,
+        several_answers: statement::allows_several_answers(&prompt),
+        seconds: Some(SECONDS),
+        extra: row.only(KEPT),
+        ..python_asserts("leetcode", format!("{test}\ncheck({candidate})\n"))
+    };
+    Ok(Problem::new(id, prompt, spec))
+}

@@ -1,0 +1,6 @@
+//! The endpoint, as a client sees it.
+
+use executors as _;
+
+mod chat;
+mod fakes;
