@@ -4,10 +4,8 @@ use anyhow::Result;
 use rlcore::{Config, Purpose, Task, Toolchains};
 
 use crate::code::grader::Grader;
-use crate::code::proof::NO_SOLUTION;
-use crate::code::proof::prover::Prover;
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::{question, shell};
+use crate::code::proof::{NO_SOLUTION, Prover};
+use crate::data::spec::{CodeSpec, question, shell};
 use crate::shell::runner::ShellTaskRunner;
 
 /// What is wrong with `task`: `None` if training would use it, and its solution passes.

@@ -1,9 +1,10 @@
 //! Grading code against a task's tests, within its limits.
 
 use anyhow::{Context as _, Result};
-use rlcore::{Checker, Config, Executor, Limits, Program, Toolchains, Verdict};
+use rlcore::{Checker, Config, Limits, Program, Toolchains, Verdict};
 
-use crate::data::spec::code::CodeSpec;
+use super::extract::ExtractedCode;
+use crate::data::spec::CodeSpec;
 
 /// The default of an env's `float_tolerance`.
 pub(crate) const FLOAT_TOLERANCE: f64 = 1e-6;
@@ -29,24 +30,15 @@ impl Grader {
         spec.seconds.unwrap_or(self.limits.seconds)
     }
 
+    /// `seconds` is the time limit.
     pub(crate) async fn judge(
-        &self,
-        toolchains: &Toolchains,
-        spec: &CodeSpec,
-        executor: &dyn Executor,
-        code: &str,
-    ) -> Result<Verdict> {
-        self.judge_within(self.seconds(spec), toolchains, spec, executor, code).await
-    }
-
-    pub(crate) async fn judge_within(
         &self,
         seconds: f64,
         toolchains: &Toolchains,
         spec: &CodeSpec,
-        executor: &dyn Executor,
-        code: &str,
+        extracted: &ExtractedCode<'_>,
     ) -> Result<Verdict> {
+        let ExtractedCode { code, executor, .. } = extracted;
         let mut limits = self.limits.clone();
         limits.seconds = seconds;
         limits.memory_mib = spec.memory_mib.unwrap_or(limits.memory_mib);

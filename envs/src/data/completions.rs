@@ -11,9 +11,8 @@ use tempfile::SpooledTempFile;
 
 use super::fields::Fields;
 use super::files;
-use super::source::Source;
-use super::source::spool::Spool;
-use super::spec::code::as_whole_program;
+use super::source::{Source, Spool};
+use super::spec::as_whole_program;
 
 const KEYS: &[&str] = &["task_id", "completion", "solution", "language"];
 /// Fewer completions than fit in this need no disk.

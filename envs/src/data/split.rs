@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::duplicates::{self, Index};
 use super::native::write::Output;
 use super::shell::harbor::origin;
-use super::source::Source;
-use super::source::spool::Spool;
+use super::source::{Source, Spool};
 
 const MANIFEST_VERSION: u64 = 1;
 const FILES: [&str; 3] = ["train.jsonl", "heldout.jsonl", "manifest.json"];

@@ -4,8 +4,7 @@ use anyhow::Result;
 use rlcore::{Flaw, Purpose, Status, Task, Toolchains};
 
 use super::runner::{self, ShellTaskRunner};
-use super::workspace::agent::Baseline;
-use super::workspace::cheats::{Cheat, Reach};
+use super::workspace::{Baseline, Cheat, Reach};
 use crate::code::proof::{IDLE_PASSES, NO_SOLUTION, SOLUTION_FAILS};
 
 const WRITES_REWARD: &str = "code under test can write its reward";

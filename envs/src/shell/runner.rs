@@ -7,15 +7,12 @@ use rlcore::{
 use serde_json::json;
 
 use super::harbor::HarborTask;
-use super::workspace::agent::{Access, Actor, Baseline};
-use super::workspace::attempt::{Attempt, Settings, verdict};
-use super::workspace::cheats::{Cheat, Reach};
-use crate::code::proof::cache::Cache;
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::harbor::config::TaskConfig;
+use super::workspace::{Access, Actor, Attempt, Baseline, Cheat, Reach, Settings, verdict};
+use crate::code::proof::Cache;
+use crate::data::shell::harbor::TaskConfig;
 use crate::data::shell::swe::SweSpec;
-use crate::data::shell::terminal::TerminalSpec;
-use crate::data::spec::shell::{HARBOR, SWE, TERMINAL, spec};
+use crate::data::shell::{TaskFailure, TerminalSpec};
+use crate::data::spec::{HARBOR, SWE, TERMINAL, spec};
 
 /// Runs shell tasks under the settings of one config.
 pub struct ShellTaskRunner {

@@ -3,17 +3,13 @@
 use anyhow::Result;
 use rlcore::{SandboxSpec, Status, Verdict};
 
-use super::workspace::agent::Actor;
-use super::workspace::attempt::{Attempt, verdict};
-use super::workspace::harness::{Scope, TestHarness};
-use super::workspace::restore::Snapshot;
-use super::workspace::{self, TaskWorkspace};
-use crate::data::shell::terminal::TerminalSpec;
-use crate::data::shell::tree::{Entry, Tree};
+use super::workspace::{Actor, Attempt, Scope, Snapshot, TestHarness, verdict};
+use crate::data::shell::{Entry, TerminalSpec, Tree};
+use crate::shell::workspace::how_it_ended;
 
 /// The time of `verify`, and of `solution`.
 const SECONDS: f64 = 30.0;
-/// See [`super::Cheat::run`].
+/// See `Cheat::run`.
 const MARK: &str = ".temper-mark";
 
 impl TerminalSpec {
@@ -24,8 +20,7 @@ impl TerminalSpec {
         actor: Actor<'_>,
     ) -> Result<Verdict> {
         let workspace =
-            TaskWorkspace::open(attempt, SandboxSpec::default(), attempt.settings.limits.clone())
-                .await?;
+            attempt.open(SandboxSpec::default(), attempt.settings.limits.clone()).await?;
         for (path, text) in &self.files {
             if text.starts_with("#!") {
                 workspace.put_program(path, text.as_bytes()).await?
@@ -36,7 +31,7 @@ impl TerminalSpec {
         attempt.timings.prepare += attempt.lap();
         match (actor, &self.solution) {
             (Actor::Agent(agent), _) => {
-                workspace.run_agent(attempt, agent, prompt, None, None).await?
+                attempt.run_agent(&workspace, agent, prompt, None, None).await?
             }
             (Actor::Oracle, Some(solution)) => {
                 workspace.exec(&workspace.command(solution, None, SECONDS)).await?;
@@ -59,7 +54,7 @@ impl TerminalSpec {
             Status::RuntimeError => Status::WrongAnswer,
             status => status,
         };
-        let detail = format!("`verify` {}", workspace::how_it_ended(&command, &outcome));
+        let detail = format!("`verify` {}", how_it_ended(&command, &outcome));
         let mut verdict = verdict(f64::from(status == Status::Ok), status, detail);
         verdict.seconds = outcome.seconds;
         Ok(verdict)

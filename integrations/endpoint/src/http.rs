@@ -38,12 +38,14 @@ pub(crate) struct PendingRequest {
     pub response: oneshot::Sender<Result<ChatResponse>>,
 }
 
+type Sender = mpsc::UnboundedSender<PendingRequest>;
+
 pub(crate) struct Shared {
     pub model: String,
     /// Set only by `temper serve`, once the model is loaded.
     pub engine: OnceLock<Engine>,
     /// By the tokens' hashes, so that the time of a search tells nothing about them.
-    inboxes: Mutex<HashMap<blake3::Hash, mpsc::UnboundedSender<PendingRequest>>>,
+    inboxes: Mutex<HashMap<blake3::Hash, Sender>>,
 }
 
 impl Endpoint {
@@ -70,7 +72,8 @@ impl Endpoint {
     }
 
     pub fn register_token(&self, token: &str) -> Inbox {
-        let ((sender, requests), key) = (mpsc::unbounded_channel(), blake3::hash(token.as_bytes()));
+        let (sender, requests) = mpsc::unbounded_channel();
+        let key = blake3::hash(token.as_bytes());
         self.shared.inboxes().insert(key, sender);
         Inbox { requests, key, shared: self.shared.clone() }
     }
@@ -89,16 +92,11 @@ impl Drop for Inbox {
 }
 
 impl Shared {
-    fn inboxes(
-        &self,
-    ) -> MutexGuard<'_, HashMap<blake3::Hash, mpsc::UnboundedSender<PendingRequest>>> {
+    fn inboxes(&self) -> MutexGuard<'_, HashMap<blake3::Hash, Sender>> {
         self.inboxes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn authorize(
-        &self,
-        headers: &HeaderMap,
-    ) -> Result<mpsc::UnboundedSender<PendingRequest>, ApiError> {
+    pub fn authorize(&self, headers: &HeaderMap) -> Result<Sender, ApiError> {
         let find = || {
             let (scheme, token) =
                 headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;

@@ -15,8 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::single_turn::SingleTurn;
 use crate::code::grader;
 use crate::code::prompt::fill;
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::limits;
+use crate::data::spec::{CodeSpec, limits};
 use crate::data::text::fences;
 
 /// The role of a plan's trace.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::planner::{PLAN, PlannerConfig, with_plan};
 use crate::data::native::write::Output;
-use crate::data::source::spool::Spool;
+use crate::data::source::Spool;
 
 /// A plan of fewer characters is drawn again, up to this many times in all.
 const SHORTEST: usize = 50;

@@ -15,8 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::single_turn::SingleTurn;
 use crate::code::grader;
 use crate::code::prompt::{self, fill};
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::limits;
+use crate::data::spec::{CodeSpec, limits};
 use crate::data::text::fences;
 
 /// The key with which a row states how many of its cases are public.

@@ -14,11 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::code::extract::completion;
 use crate::code::grader::{self, Grader};
 use crate::code::prompt;
-use crate::code::proof::prover::Prover;
-use crate::code::proof::{self, statement};
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::limits;
-use crate::data::spec::question::{self, Question};
+use crate::code::proof::{self, Prover, statement};
+use crate::data::spec::{CodeSpec, Question, limits, question};
 use crate::data::text::names;
 
 #[derive(Serialize, Deserialize)]
@@ -207,9 +204,6 @@ impl SingleTurn {
             verdict.detail = "the reply holds no code in the task's language".into();
             return Ok(verdict);
         };
-        self.prover
-            .grader
-            .judge_within(seconds, cx.toolchains(), spec, extracted.executor, &extracted.code)
-            .await
+        self.prover.grader.judge(seconds, cx.toolchains(), spec, &extracted).await
     }
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use rlcore::{Executor, Rollout, Tests, ensure_input};
 
 use super::{best_block, defines, names_in_tests};
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::fences::fenced;
+use crate::data::spec::CodeSpec;
+use crate::data::text::fenced;
 
 /// The code of a completion: the block that defines what the tests call, with the imports and
 /// helpers that it needs from other blocks. Reasoning, drafts and example calls are left out.
@@ -22,8 +22,13 @@ pub struct ExtractedCode<'a> {
 }
 
 impl<'a> ExtractedCode<'a> {
-    /// The code in `reply`, in one of the languages of `executors`. Untagged code is in the first.
-    /// A `spec` tells which block is meant. Without one, it is the block that reads and prints.
+    /// Code that stood in no fence.
+    pub(crate) fn bare(executor: &'a dyn Executor, code: impl Into<String>) -> Self {
+        Self { code: code.into(), executor, well_formed: false }
+    }
+
+    /// The code in `completion`, in one of the languages of `executors`. Untagged code is in the
+    /// first. A `spec` tells which block is meant. Without one, it is that which reads and prints.
     pub fn find(
         executors: &[&'a dyn Executor],
         completion: &str,
@@ -47,7 +52,7 @@ impl<'a> ExtractedCode<'a> {
 }
 
 impl CodeSpec {
-    /// The code in `reply`, as the built-in envs grade it. `None` if there is none in the task's
+    /// The code in `completion`, as the built-in envs grade it. `None` if there is none in the task's
     /// language. It is an error if that language is not linked.
     ///
     /// ```

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::names::{assigned, defined_by};
 use super::outline::{Kind, Statement};
-use crate::data::text::names::{identifiers, is_name_char};
+use crate::data::text::{identifiers, is_name_char};
 
 /// A statement's block, and its number there.
 type Place = (usize, usize);

@@ -7,9 +7,9 @@ mod outline;
 
 use std::collections::HashSet;
 
+pub(crate) use self::completion::ExtractedCode;
 use self::names::defined_by;
-use crate::data::text::fences::{self, Block};
-use crate::data::text::names::identifiers;
+use crate::data::text::{Block, fences, identifiers};
 
 /// How many of a reply's last blocks may complete each other. It bounds the work.
 const JOINED_BLOCKS: usize = 16;

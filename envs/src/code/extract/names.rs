@@ -1,6 +1,6 @@
 //! The names that a line of code defines, in any of our languages, told without parsing it.
 
-use crate::data::text::names::is_name_char;
+use crate::data::text::is_name_char;
 
 const MODIFIERS: [&str; 8] = ["async", "const", "default", "export", "let", "pub", "static", "var"];
 const DEFINERS: [&str; 6] = ["class", "def", "fn", "func", "function", "struct"];

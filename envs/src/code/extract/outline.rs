@@ -1,7 +1,7 @@
 //! A block of code as its top-level statements, told by brackets and margins.
 
 use super::names::{assigned, defined_by};
-use crate::data::text::names::identifiers;
+use crate::data::text::identifiers;
 
 const IMPORTS: [&str; 8] =
     ["import", "from", "package", "using", "use", "typedef", "#include", "#define"];

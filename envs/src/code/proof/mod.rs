@@ -1,15 +1,17 @@
 //! Showing that a task can be solved, and not by doing nothing.
 
-pub(crate) mod cache;
+mod cache;
 mod names;
-pub(crate) mod prover;
+mod prover;
 pub(crate) mod statement;
 
 use anyhow::Result;
 use rlcore::Toolchains;
 
-use crate::code::extract::completion::ExtractedCode;
-use crate::data::spec::code::CodeSpec;
+pub(crate) use self::cache::Cache;
+pub(crate) use self::prover::Prover;
+use crate::code::extract::ExtractedCode;
+use crate::data::spec::CodeSpec;
 
 pub(crate) const NO_SOLUTION: &str = "it has no reference solution";
 pub(crate) const SOLUTION_FAILS: &str = "its solution fails";
@@ -26,8 +28,7 @@ pub(crate) fn reference<'a>(
     let executors: Vec<_> = named.map_or_else(|| linked.collect(), |executor| vec![executor]);
     rlcore::ensure_input!(!executors.is_empty(), "no language is linked");
     let fenced = solution.trim_start().starts_with("```");
-    let bare =
-        || ExtractedCode { executor: executors[0], code: solution.into(), well_formed: false };
+    let bare = || ExtractedCode::bare(executors[0], solution);
     Ok(ExtractedCode::find(&executors, solution, Some(spec))
         .filter(|_| fenced)
         .unwrap_or_else(bare))

@@ -6,8 +6,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use rlcore::Tests;
 
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::{identifiers, is_name_char};
+use crate::data::spec::CodeSpec;
+use crate::data::text::{identifiers, is_name_char};
 
 const PYTHON_NAMES: &str = "abs aiter all and anext any ascii assert await bin bool breakpoint \
     bytearray bytes callable case chr classmethod compile complex del delattr dict dir divmod elif \

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use blake3::Hash;
-use rlcore::{BadInput, Config, Executor, Flaw, Purpose, Status, Task, Tests, Toolchains, Verdict};
+use rlcore::{
+    BadInput, Config, Executor, Flaw, Purpose, Status, Task, Tests, Toolchains, Verdict, bad_input,
+};
 use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::cache::{Cache, Finding};
 use super::{IDLE_PASSES, SOLUTION_FAILS, names, reference, statement};
-use crate::code::extract::completion::ExtractedCode;
+use crate::code::extract::ExtractedCode;
 use crate::code::grader::Grader;
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::limits::MAX_SECONDS;
+use crate::data::spec::{CodeSpec, MAX_SECONDS};
 use crate::data::text::fences;
 
 const AGREEING_PASSES: &str = "an object that agrees with everything passes its tests";
@@ -76,20 +77,22 @@ impl Prover {
         spec: &CodeSpec,
     ) -> Result<Option<Flaw>> {
         let Tests::Asserts(tests) = &spec.tests else { return Ok(None) };
-        let executor = languages(toolchains, spec)?[0];
+        let executor = first_language(toolchains, spec)?;
         let names = names::called(spec, tests, executor.names()[0]);
         let code = Vec::from_iter(names.filter_map(|name| executor.agreeable(name))).join("\n");
         if code.is_empty() {
             return Ok(None);
         }
+        let stub = ExtractedCode::bare(executor, code);
         let run = async {
-            let verdict = self.grader.judge(toolchains, spec, executor, &code).await?;
+            let verdict =
+                self.grader.judge(self.grader.seconds(spec), toolchains, spec, &stub).await?;
             if verdict.status == Status::Ok {
                 return Ok(Err(Flaw::new(AGREEING_PASSES, AGREEING_PASSES)));
             }
             Ok(Ok(verdict.cpu_seconds))
         };
-        let key = self.key("agreeable", spec, executor, &code).await?;
+        let key = self.key("agreeable", spec, &stub).await?;
         Ok(self.cache.get_or_find(key, run).await?.err())
     }
 
@@ -108,11 +111,27 @@ impl Prover {
             (Tests::Calls { cases, .. }, None) => return Ok(expects_only(cases, "null")),
             _ => {}
         }
-        let executor = languages(toolchains, spec)?[0];
-        let code = idle_code(spec, executor);
-        let key = self.key("idle", spec, executor, &code).await?;
-        let finding = self.cache.get_or_find(key, self.run_idle(toolchains, spec, executor, &code));
-        Ok(finding.await?.err())
+        let executor = first_language(toolchains, spec)?;
+        let stub = ExtractedCode::bare(executor, idle_code(spec, executor));
+        let run = async {
+            let judged = self.grader.judge(self.grader.seconds(spec), toolchains, spec, &stub);
+            let verdict = match judged.await {
+                Ok(verdict) => verdict,
+                Err(error) => return blame_tests(error),
+            };
+            if verdict.status == Status::Ok {
+                return Ok(Err(Flaw::new(IDLE_PASSES, IDLE_PASSES)));
+            }
+            if matches!(verdict.status, Status::CompileError | Status::RuntimeError)
+                && let Some((_, why)) =
+                    executor.find_broken(toolchains.sandbox(), &[&spec.tests]).await?
+            {
+                return Ok(Err(Flaw::new(TESTS_BROKEN, why)));
+            }
+            Ok(Ok(verdict.cpu_seconds))
+        };
+        let key = self.key("idle", spec, &stub).await?;
+        Ok(self.cache.get_or_find(key, run).await?.err())
     }
 
     /// The time limit of a completion, if no run of the reference is needed to know it.
@@ -124,7 +143,7 @@ impl Prover {
         let Some(first) = references(toolchains, spec).await?.into_iter().next() else {
             return Ok(Some(self.grader.seconds(spec)));
         };
-        let key = self.key("reference", spec, first.executor, &first.code).await?;
+        let key = self.key("reference", spec, &first).await?;
         Ok(self.cache.get(key).map(|finding| self.scaled(spec, finding.unwrap_or(0.0))))
     }
 
@@ -144,9 +163,9 @@ impl Prover {
     /// 0 for a task with no reference that can run here.
     async fn reference_seconds(&self, toolchains: &Toolchains, spec: &CodeSpec) -> Result<Finding> {
         let mut first_flaw = None;
-        for ExtractedCode { executor, code, .. } in references(toolchains, spec).await? {
-            let key = self.key("reference", spec, executor, &code).await?;
-            let run = self.run_reference(toolchains, spec, executor, &code);
+        for reference in references(toolchains, spec).await? {
+            let key = self.key("reference", spec, &reference).await?;
+            let run = self.run_reference(toolchains, spec, &reference);
             match self.cache.get_or_find(key, run).await? {
                 Ok(seconds) => return Ok(Ok(seconds)),
                 Err(flaw) => first_flaw.get_or_insert(flaw),
@@ -159,11 +178,10 @@ impl Prover {
         &self,
         toolchains: &Toolchains,
         spec: &CodeSpec,
-        executor: &dyn Executor,
-        code: &str,
+        reference: &ExtractedCode<'_>,
     ) -> Result<Finding> {
         let generous = (HEADROOM * self.grader.seconds(spec)).clamp(REFERENCE_SECONDS, MAX_SECONDS);
-        let run = |seconds| self.grader.judge_within(seconds, toolchains, spec, executor, code);
+        let run = |seconds| self.grader.judge(seconds, toolchains, spec, reference);
         let verdict = match run(generous).await {
             Ok(verdict) => verdict,
             Err(error) => return blame_tests(error),
@@ -184,36 +202,8 @@ impl Prover {
         Ok(Ok(cpu_seconds))
     }
 
-    async fn run_idle(
-        &self,
-        toolchains: &Toolchains,
-        spec: &CodeSpec,
-        executor: &dyn Executor,
-        code: &str,
-    ) -> Result<Finding> {
-        let verdict = match self.grader.judge(toolchains, spec, executor, code).await {
-            Ok(verdict) => verdict,
-            Err(error) => return blame_tests(error),
-        };
-        if verdict.status == Status::Ok {
-            return Ok(Err(Flaw::new(IDLE_PASSES, IDLE_PASSES)));
-        }
-        if matches!(verdict.status, Status::CompileError | Status::RuntimeError)
-            && let Some((_, why)) =
-                executor.find_broken(toolchains.sandbox(), &[&spec.tests]).await?
-        {
-            return Ok(Err(Flaw::new(TESTS_BROKEN, why)));
-        }
-        Ok(Ok(verdict.cpu_seconds))
-    }
-
-    async fn key(
-        &self,
-        role: &str,
-        spec: &CodeSpec,
-        executor: &dyn Executor,
-        code: &str,
-    ) -> Result<Hash> {
+    async fn key(&self, role: &str, spec: &CodeSpec, program: &ExtractedCode<'_>) -> Result<Hash> {
+        let ExtractedCode { code, executor, .. } = program;
         let mut toolchains = self.toolchains.lock().await;
         let language = executor.names()[0];
         if !toolchains.contains_key(language) {
@@ -238,19 +228,6 @@ fn blame_tests(error: anyhow::Error) -> Result<Finding> {
     Err(error)
 }
 
-/// The task's language, or else the enabled ones.
-fn languages<'a>(toolchains: &'a Toolchains, spec: &CodeSpec) -> Result<Vec<&'a dyn Executor>> {
-    if let Some(name) = &spec.language {
-        return Ok(vec![toolchains.executor(name)?]);
-    }
-    let enabled = Vec::from_iter(toolchains.enabled().map(|(_, executor)| executor));
-    rlcore::ensure_input!(
-        !enabled.is_empty(),
-        "no language is enabled. List one in `executors.use`"
-    );
-    Ok(enabled)
-}
-
 /// The task's solution, in each language that it may be in and that this machine has.
 async fn references<'a>(
     toolchains: &'a Toolchains,
@@ -271,9 +248,7 @@ async fn references<'a>(
     // Bare code does not say what it is, and is most often Python.
     if !is_fenced && !found[0].executor.speaks("python") {
         let python = toolchains.executor("python").ok();
-        let extracted =
-            |executor| ExtractedCode { executor, code: solution.into(), well_formed: false };
-        found.extend(python.map(extracted));
+        found.extend(python.map(|python| ExtractedCode::bare(python, solution)));
     }
     // The task can be solved without the toolchain of its solution.
     for extracted in &found {
@@ -297,4 +272,13 @@ fn idle_code(spec: &CodeSpec, executor: &dyn Executor) -> String {
             Vec::from_iter(needed.iter().map(|name| executor.idle(Some(name)))).join("\n")
         }
     }
+}
+
+/// The task's language, or else the first enabled one.
+fn first_language<'a>(toolchains: &'a Toolchains, spec: &CodeSpec) -> Result<&'a dyn Executor> {
+    if let Some(name) = &spec.language {
+        return toolchains.executor(name);
+    }
+    let first = toolchains.enabled().next().map(|(_, executor)| executor);
+    first.ok_or_else(|| bad_input!("no language is enabled. List one in `executors.use`"))
 }

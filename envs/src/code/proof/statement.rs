@@ -5,8 +5,8 @@
 use rlcore::{Flaw, Task, Tests};
 
 use super::names;
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::is_name_char;
+use crate::data::spec::CodeSpec;
+use crate::data::text::is_name_char;
 
 const UNKNOWN_NAME: &str = "its tests call a name that its prompt never gives";
 /// The longest signature or call that is shown.

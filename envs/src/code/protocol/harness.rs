@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rlcore::{Limits, Rollout, Status, Tests};
 
-use crate::data::spec::code::{CodeSpec, Harness};
+use crate::data::spec::{CodeSpec, Harness};
 use crate::data::text::fences;
 
 const SANITIZE_SECONDS: f64 = 60.0;

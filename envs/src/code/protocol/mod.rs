@@ -9,9 +9,7 @@ use rlcore::config::Prompt;
 use rlcore::{Json, Message, Task};
 
 use crate::code::prompt::fill;
-use crate::data::spec::code::Harness;
-use crate::data::spec::question::{self, Question};
-use crate::data::spec::shell;
+use crate::data::spec::{Harness, Question, question, shell};
 
 /// How the readers of MBPP and of contests start what they add to a statement.
 const ADDED: [&str; 3] = [

@@ -8,8 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::latex::without_approximation;
-use crate::data::text::boxed::{Found, boxes};
-use crate::data::text::{fences, pattern, reasoning};
+use crate::data::text::{Found, boxes, fences, pattern, reasoning};
 
 /// The most answers that are read side by side. More could match no list that a task would have.
 const MAX_LISTED: usize = 64;
@@ -52,7 +51,7 @@ pub(super) fn final_answer(completion: &str, is_number: bool, truncated: bool) -
     last_list(line, found).or_else(|| Some(line.trim().into()))
 }
 
-/// Whether `reply` marks a final answer, with a box, `####` or `<answer>` tags.
+/// Whether `completion` marks a final answer, with a box, `####` or `<answer>` tags.
 pub(crate) fn is_marked(completion: &str) -> bool {
     let text = reasoning::after_last(completion);
     let marks = [boxes(text), after_hashes(text), captures(&TAGS, text)];

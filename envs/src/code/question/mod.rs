@@ -13,7 +13,7 @@ use rlcore::{Episode, Json, Message, Rollout, Status, Task, Verdict, bad_input};
 
 use self::extract::is_marked;
 use crate::code::prompt;
-use crate::data::spec::question::Question;
+use crate::data::spec::Question;
 
 const ASK_FOR_A_BOX: &str =
     "{prompt}\n\nReason step by step, and put the final answer in \\boxed{}.";
@@ -63,7 +63,7 @@ impl Question {
         }
     }
 
-    /// `None` if there is no answer to hold `reply` against.
+    /// `None` if there is no answer to hold `completion` against.
     fn judge(&self, task: &Task, completion: &str, truncated: bool) -> Option<Verdict> {
         let expected = self.answer.as_deref()?;
         let found = extract::final_answer(completion, compare::is_number(expected), truncated);

@@ -18,7 +18,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::Semaphore;
 
-use crate::data::spec::limits::check_seconds;
+use crate::data::spec::check_seconds;
 use crate::data::text::without_bom;
 
 /// The version of a request.

@@ -9,10 +9,9 @@ use rlcore::{Context, Episode, Plugin, Reward, Rollout, Status, Task, Trace, Ver
 use serde::{Deserialize, Serialize};
 
 use crate::code::env::planner::{PLAN, PLANNER};
-use crate::code::extract::completion::{self, ExtractedCode};
+use crate::code::extract::{ExtractedCode, completion};
 use crate::code::question::extract;
-use crate::data::spec::code::{self, CodeSpec};
-use crate::data::spec::question;
+use crate::data::spec::{CodeSpec, code, question};
 use crate::data::text::fences;
 
 /// The key in [`Trace::notes`] that says why an agent stopped.

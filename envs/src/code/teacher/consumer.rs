@@ -1,4 +1,4 @@
-//! A started source: its queue, and what fills it.
+//! The consumer: drawing from the queue, and waiting for the producer.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use super::similarity::{Fingerprint, summary};
 use super::stats::Reason;
 use super::verify::Verifier;
 use super::weak_tests::{contains_words, words};
-use crate::data::spec::code::CodeSpec;
+use crate::data::spec::CodeSpec;
 
 /// The share of common words from which a problem is a copy unless execution shows otherwise.
 const CLOSE_TO_EARLIER: f64 = 0.8;

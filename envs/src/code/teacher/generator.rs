@@ -13,7 +13,7 @@ use super::queue::ProblemQueue;
 use super::settings::Settings;
 use super::stats::{Dropped, Reason};
 use super::verify::{DraftRun, Proven, Verifier};
-use crate::data::spec::code::{self, CodeSpec};
+use crate::data::spec::{CodeSpec, code};
 use crate::data::text::fences;
 
 /// Requests for a second solution, while no reply holds a program. A draft has been paid for.

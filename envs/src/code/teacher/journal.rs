@@ -11,7 +11,7 @@ use rlcore::{Task, bad_input};
 use serde::de::IgnoredAny;
 
 use super::similarity::Fingerprint;
-use crate::data::fields::json::MAX_TASK_MIB;
+use crate::data::fields::MAX_TASK_MIB;
 use crate::data::native::write::{Output, parse_line, to_line};
 
 /// How each of our rows starts.

@@ -35,8 +35,7 @@ use self::producer::Producer;
 use self::queue::{Cursor, ProblemQueue};
 use self::settings::Settings;
 use crate::data::curriculum::{self, Curriculum, Steering};
-use crate::data::source;
-use crate::data::source::spool::Spool;
+use crate::data::source::{self, Spool};
 
 const JOURNAL: &str = "journal.jsonl";
 const STATS: &str = "teacher.json";
@@ -106,8 +105,9 @@ impl TaskSource for TeacherSource {
             None => consumer.draw(&self.settings, seed).await?,
             task => task,
         };
-        task.iter_mut()
-            .for_each(|task| consumer.queue.lock().curriculum.choose_language(task, seed));
+        if let Some(task) = &mut task {
+            consumer.queue.lock().curriculum.choose_language(task, seed);
+        }
         Ok(task)
     }
 
@@ -131,7 +131,7 @@ impl TaskSource for TeacherSource {
         cx.toolchains.check_enabled().await?;
         let generator = Generator::new(&self.config, self.settings.clone(), cx).await?;
         let producer = self.producer.insert(Producer::new(generator, Seed(self.config.seed)));
-        // A run that goes on has its journal, and need not wait for the teacher.
+        // A resumed run has its journal, and need not wait for the teacher.
         if !cx.resumes {
             tracing::info!("asking {} for a first problem", self.config.oai.model);
             producer.check(&self.curriculum).await?;

@@ -7,7 +7,7 @@ use super::settings::{PLACEHOLDERS, Settings};
 use crate::code::prompt::fill;
 use crate::data::curriculum::Curriculum;
 use crate::data::curriculum::labels::Facet;
-use crate::data::text::names::title;
+use crate::data::text::title;
 
 /// Without one, a teacher soon repeats its few favourite problems.
 const THEMES: &str = "a harbour, an orchard, a library, a railway, a hospital, a bakery, a mine, \

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::MAX_CASES;
 use crate::data::curriculum::Steering;
-use crate::data::spec::limits::MAX_SECONDS;
+use crate::data::spec::MAX_SECONDS;
 
 const DEFAULT_PROMPT: &str = "Write a new programming problem about {topic}, of {difficulty} \
     difficulty. If a story helps, set it in {theme}.";

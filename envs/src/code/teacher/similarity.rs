@@ -8,7 +8,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rlcore::Task;
 
 use crate::data::duplicates::shingles;
-use crate::data::text::names::is_name_char;
+use crate::data::text::is_name_char;
 
 /// The share of the shorter text, or of the longer program, that the other must hold.
 const RELATED: f64 = 0.3;

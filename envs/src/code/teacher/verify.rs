@@ -10,7 +10,7 @@ use super::draft::{ClaimedCase, Draft};
 use super::settings::Settings;
 use super::stats::{Dropped, Reason};
 use super::weak_tests::{self, same_input};
-use crate::code::extract::completion::ExtractedCode;
+use crate::code::extract::ExtractedCode;
 use crate::code::grader::Grader;
 
 /// So that a statement and its solution fit a small context, and a row of the journal stays small.

@@ -14,8 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::curriculum::labels::Labels;
 use crate::data::curriculum::{self, CANDIDATES, Curriculum, Steering};
-use crate::data::source::spool::Spool;
-use crate::data::source::{Source, TRAIN, anchor, v1};
+use crate::data::source::{Source, Spool, TRAIN, anchor, v1};
 use crate::data::spec::question;
 
 /// The tasks whose own results a curriculum keeps. Each step copies them.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rlcore::Task;
 
 use crate::data::duplicates::{Index, SAMPLE};
-use crate::data::source::spool::Spool;
+use crate::data::source::Spool;
 use crate::data::spec::shell;
 
 /// The numbers of the `tasks` that pose the same problem as one of `held_out`, in order.

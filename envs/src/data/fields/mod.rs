@@ -15,6 +15,9 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+pub(crate) use self::json::{MAX_DEPTH, MAX_TASK_MIB, Scanner, check_size, check_width};
+pub(crate) use self::row::{NO_STATEMENT, Unusable, check_version, id, number};
+
 /// The keys of one object that have not been taken yet.
 #[derive(Clone, Default)]
 pub(crate) struct Fields {

@@ -9,8 +9,7 @@ use std::io::BufRead;
 use anyhow::{Result, anyhow, bail, ensure};
 
 use super::rows::{Place, check_gap, unreadable, utf8};
-use crate::data::fields::Fields;
-use crate::data::fields::json::{MAX_DEPTH, Scanner, check_size, check_width};
+use crate::data::fields::{Fields, MAX_DEPTH, Scanner, check_size, check_width};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

@@ -1,6 +1,6 @@
 //! Finding task files, and telling their container from their first bytes.
 
-pub(crate) mod column_names;
+mod column_names;
 pub(crate) mod json_rows;
 pub(crate) mod layout;
 mod parquet;
@@ -18,7 +18,8 @@ use rlcore::text::Utf8;
 use rlcore::{bad_input, ensure_input};
 use walkdir::{DirEntry, WalkDir};
 
-use self::rows::Rows;
+pub(crate) use self::column_names::{IDS, STATEMENTS, TESTS};
+pub(crate) use self::rows::{ARCHIVE, Place, Rows};
 use crate::data::fields::Fields;
 
 const EXTENSIONS: [&str; 4] = [".jsonl", ".ndjson", ".json", ".parquet"];

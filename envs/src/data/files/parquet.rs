@@ -13,8 +13,7 @@ use parquet::record::{Field, Row};
 use rlcore::Json;
 
 use super::rows::{ARCHIVE, Place, Rows};
-use crate::data::fields::Fields;
-use crate::data::fields::json::{self, MAX_DEPTH};
+use crate::data::fields::{Fields, MAX_DEPTH, json};
 
 /// Values that are decoded ahead in each column. Each keeps its page in memory.
 const BATCH: usize = 16;

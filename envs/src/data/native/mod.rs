@@ -7,11 +7,9 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use rlcore::{Case, Json, Message, Task, Tests, unknown_name};
 use serde_json::json;
 
-use crate::data::fields::Fields;
-use crate::data::fields::row::{check_version, id, number};
-use crate::data::spec::code::{self, Checker, CodeSpec};
-use crate::data::spec::limits::{self, MAX_MEMORY_MIB, MAX_SECONDS};
+use crate::data::fields::{Fields, check_version, id, number};
 use crate::data::spec::question::KIND;
+use crate::data::spec::{Checker, CodeSpec, MAX_MEMORY_MIB, MAX_SECONDS, code, limits};
 use crate::data::text::names;
 
 const ROW_KEYS: &[&str] = &[

@@ -3,10 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use rlcore::{Json, Task};
 
-use crate::data::fields::Fields;
-use crate::data::fields::row::{self, Unusable};
-use crate::data::spec::question::Question;
-use crate::data::text::boxed::last_box;
+use crate::data::fields::{Fields, Unusable, row};
+use crate::data::spec::Question;
+use crate::data::text::last_box;
 
 const KEYS: &[&str] = &["answer", "solution", "benchmark"];
 const NO_FINAL_ANSWER: Unusable = Unusable("whose solution has no final answer");

@@ -14,8 +14,7 @@ use tempfile::NamedTempFile;
 use crate::data::fields::{json, row};
 use crate::data::files::json_rows;
 use crate::data::shell::{harbor, terminal};
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::{question, shell};
+use crate::data::spec::{CodeSpec, question, shell};
 
 /// An atomic write of a file that is too large to build in memory.
 pub(crate) struct Output {

@@ -6,8 +6,7 @@ use rlcore::Tests;
 use super::contest::{self, Contest};
 use super::judging::Judging;
 use super::{NO_TESTS, Problem, cases, first_id, optional, required};
-use crate::data::fields::Fields;
-use crate::data::fields::row::Unusable;
+use crate::data::fields::{Fields, Unusable};
 
 const KEYS: &[&str] = &[
     "problem_id",

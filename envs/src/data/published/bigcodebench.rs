@@ -1,12 +1,12 @@
 //! BigCodeBench, in its Instruct form: a function that uses libraries, and a `unittest` class.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::judging::AMPLE_MEMORY_MIB;
-use super::{NO_TESTS, Problem, optional, python_asserts, required};
+use super::{Problem, python_asserts, required, test_source};
 use crate::data::fields::{Fields, row};
 use crate::data::native;
-use crate::data::spec::code::CodeSpec;
+use crate::data::spec::CodeSpec;
 
 const KEYS: &[&str] =
     &["task_id", "instruct_prompt", "code_prompt", "canonical_solution", "test", "entry_point"];
@@ -18,8 +18,7 @@ pub(super) fn read(row: Fields) -> Result<Problem> {
     let mut row = row.with_keys(KEYS)?;
     let id = row::id(&mut row, "task_id")?;
     let prompt = required(&mut row, "instruct_prompt")?;
-    let test = optional(&mut row, "test")?;
-    ensure!(!test.trim().is_empty(), NO_TESTS);
+    let test = test_source(&mut row, "test")?;
     let entry_point = native::entry_point(&mut row, "entry_point")?.unwrap_or("task_func".into());
     let starter = row.filled("code_prompt")?;
     // Its "calibrated" score, the default, runs the prompt's imports and constants before a

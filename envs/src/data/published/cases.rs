@@ -7,10 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::NO_TESTS;
-use crate::data::fields::row::Unusable;
-use crate::data::fields::{Fields, json};
+use crate::data::fields::{Fields, Unusable, json};
 use crate::data::native;
-use crate::data::text::names::identifiers;
+use crate::data::text::identifiers;
 
 /// The keys of tests that are held as two lists.
 pub(super) const COLUMNS: &[&str] = &["inputs", "outputs", "fn_name"];

@@ -5,9 +5,8 @@ use rlcore::{Case, Tests};
 
 use super::contest::{self, Contest};
 use super::{NO_TESTS, Problem, digest, fenced, first_id, optional, statement};
-use crate::data::fields::Fields;
-use crate::data::fields::row::{NO_STATEMENT, Unusable};
-use crate::data::spec::code::Checker;
+use crate::data::fields::{Fields, NO_STATEMENT, Unusable};
+use crate::data::spec::Checker;
 use crate::data::text::unix_newlines;
 
 const KEYS: &[&str] = &[

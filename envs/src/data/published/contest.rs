@@ -4,9 +4,8 @@ use anyhow::{Result, ensure};
 use rlcore::{Limits, Tests};
 
 use super::fenced;
-use crate::data::fields::row::{NO_STATEMENT, Unusable};
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
+use crate::data::fields::{NO_STATEMENT, Unusable};
+use crate::data::spec::{CodeSpec, MAX_MEMORY_MIB, MAX_SECONDS};
 
 pub(super) const INTERACTIVE: Unusable = Unusable("that are interactive");
 pub(super) const USES_FILES: Unusable = Unusable("that read or write files");

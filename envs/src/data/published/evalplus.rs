@@ -11,7 +11,7 @@ use super::{
 };
 use crate::data::fields::{Fields, row};
 use crate::data::native;
-use crate::data::spec::code::CodeSpec;
+use crate::data::spec::CodeSpec;
 
 const KEYS: &[&str] =
     &["task_id", "prompt", "entry_point", "canonical_solution", "base_input", "plus_input", "atol"];

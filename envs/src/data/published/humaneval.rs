@@ -3,12 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use rlcore::Tests;
 
-use super::{NO_TESTS, Problem, fenced, optional, required};
-use crate::data::fields::Fields;
-use crate::data::fields::row::{self, NO_STATEMENT};
+use super::{Problem, fenced, optional, required, test_source};
+use crate::data::fields::{Fields, NO_STATEMENT, row};
 use crate::data::native;
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::{identifiers, title};
+use crate::data::spec::CodeSpec;
+use crate::data::text::{identifiers, title};
 
 const KEYS: &[&str] = &[
     "task_id",
@@ -36,8 +35,7 @@ pub(super) fn read(row: Fields) -> Result<Problem> {
     let id = row::id(&mut row, "task_id")?;
     let prompt = required(&mut row, "prompt")?;
     ensure!(!prompt.trim().is_empty(), NO_STATEMENT);
-    let test = optional(&mut row, "test")?;
-    ensure!(!test.trim().is_empty(), NO_TESTS);
+    let test = test_source(&mut row, "test")?;
     let language = language(&id, &optional(&mut row, "language")?, &test)?;
     let declaration = Some(optional(&mut row, "declaration")?).filter(|code| !code.is_empty());
     let declaration = declaration.as_deref().unwrap_or(&prompt);

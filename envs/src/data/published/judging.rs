@@ -4,7 +4,7 @@ use rlcore::Tests;
 use rlcore::compare::Comparison;
 
 use super::statement;
-use crate::data::spec::code::CodeSpec;
+use crate::data::spec::CodeSpec;
 
 /// For a harness that sets no limit on memory, or one that few machines could keep.
 pub(super) const AMPLE_MEMORY_MIB: u64 = 4096;

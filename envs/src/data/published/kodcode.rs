@@ -8,10 +8,9 @@ use super::cases::{self, UNEQUAL};
 use super::contest::Contest;
 use super::judging::Judging;
 use super::{NO_TESTS, Problem, digest, fenced, first_id, optional, python_asserts};
-use crate::data::fields::row::{NO_STATEMENT, Unusable};
-use crate::data::fields::{Fields, literal};
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::identifiers;
+use crate::data::fields::{Fields, NO_STATEMENT, Unusable, literal};
+use crate::data::spec::CodeSpec;
+use crate::data::text::identifiers;
 
 /// The Hub's two versions and the pipeline's own files name the same columns differently.
 const KEYS: &[&str] = &[

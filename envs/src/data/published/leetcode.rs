@@ -1,11 +1,11 @@
 //! LeetCodeDataset: a method of `class Solution`, under a preamble of imports and node classes.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{NO_TESTS, Problem, optional, python_asserts, required, statement};
+use super::{Problem, python_asserts, required, statement, test_source};
 use crate::data::fields::{Fields, row};
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::identifiers;
+use crate::data::spec::CodeSpec;
+use crate::data::text::identifiers;
 
 const KEYS: &[&str] = &["task_id", "query", "prompt", "completion", "entry_point", "test"];
 const KEPT: &[&str] = &["question_id", "difficulty", "tags", "estimated_date"];
@@ -17,8 +17,7 @@ pub(super) fn read(row: Fields) -> Result<Problem> {
     let mut row = row.with_keys(KEYS)?;
     let id = row::id(&mut row, "task_id")?;
     let prompt = required(&mut row, "query")?;
-    let test = optional(&mut row, "test")?;
-    ensure!(!test.trim().is_empty(), NO_TESTS);
+    let test = test_source(&mut row, "test")?;
     // An expression, such as `Solution().twoSum`.
     let candidate = required(&mut row, "entry_point")?;
     let spec = CodeSpec {

@@ -5,8 +5,8 @@ use rlcore::Tests;
 
 use super::{NO_TESTS, Problem, fenced, humaneval, optional, required};
 use crate::data::fields::{Fields, row};
-use crate::data::spec::code::CodeSpec;
-use crate::data::text::names::identifiers;
+use crate::data::spec::CodeSpec;
+use crate::data::text::identifiers;
 
 const KEYS: &[&str] =
     &["task_id", "text", "prompt", "code", "test_list", "test_setup_code", "test_imports"];

@@ -24,10 +24,8 @@ use anyhow::{Result, ensure};
 use rlcore::{Message, Task};
 
 use self::judging::Judging;
-use crate::data::fields::Fields;
-use crate::data::fields::row::{self, NO_STATEMENT, Unusable};
-use crate::data::spec::code::{self, CodeSpec};
-use crate::data::spec::question::{self, Question};
+use crate::data::fields::{Fields, NO_STATEMENT, Unusable, row};
+use crate::data::spec::{CodeSpec, Question, code, question};
 use crate::data::text::fences;
 
 type Reader = fn(Fields) -> Result<Problem>;
@@ -53,7 +51,7 @@ const FAMILIES: &[(&[&str], Reader)] = &[
     (&["input", "output", "unit_tests"], opencodeinstruct::read),
 ];
 
-/// The families of the first release, for [`super::v1`].
+/// The families of the first release, for `source::v1`.
 const FIRST_FAMILIES: &[(&[&str], Reader)] = &[
     (&["prompt", "reward_model"], verl::read),
     (&["task_id", "test_list"], mbpp::read),
@@ -224,4 +222,9 @@ fn unfenced(solution: &str) -> Option<String> {
 /// `code` in a fence that nothing in it can close. What a prompt template adds starts a new line.
 fn fenced(language: &str, code: &str) -> String {
     fences::fenced(language, code.trim_start_matches(['\n', '\r'])) + "\n"
+}
+
+/// Takes the source of a row's tests, without which it makes no task.
+fn test_source(row: &mut Fields, key: &str) -> Result<String> {
+    Ok(row.filled(key)?.ok_or(NO_TESTS)?)
 }

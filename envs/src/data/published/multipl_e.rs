@@ -4,10 +4,9 @@ use anyhow::{Result, ensure};
 use rlcore::Tests;
 
 use super::humaneval::{functions, language, statement};
-use super::{NO_TESTS, Problem, optional, required};
-use crate::data::fields::Fields;
-use crate::data::fields::row::{self, NO_STATEMENT};
-use crate::data::spec::code::CodeSpec;
+use super::{Problem, required, test_source};
+use crate::data::fields::{Fields, NO_STATEMENT, row};
+use crate::data::spec::CodeSpec;
 
 const KEYS: &[&str] = &["name", "language", "prompt", "tests"];
 /// Its harness's time limit.
@@ -18,8 +17,7 @@ pub(super) fn read(row: Fields) -> Result<Problem> {
     let id = row::id(&mut row, "name")?;
     let prompt = required(&mut row, "prompt")?;
     ensure!(!prompt.trim().is_empty(), NO_STATEMENT);
-    let tests = optional(&mut row, "tests")?;
-    ensure!(!tests.trim().is_empty(), NO_TESTS);
+    let tests = test_source(&mut row, "tests")?;
     let language = language(&id, &required(&mut row, "language")?, &tests)?;
     // Only Python has anything after the function's head, which C# indents.
     let head = match language {

@@ -5,9 +5,8 @@ use anyhow::{Result, ensure};
 use super::{
     NO_TESTS, Problem, digest, first_id, mbpp, optional, python_asserts, required, unfenced,
 };
-use crate::data::fields::Fields;
-use crate::data::fields::row::{NO_STATEMENT, Unusable};
-use crate::data::spec::code::CodeSpec;
+use crate::data::fields::{Fields, NO_STATEMENT, Unusable};
+use crate::data::spec::CodeSpec;
 
 const KEYS: &[&str] = &["id", "input", "output", "unit_tests", "tests_execution_status"];
 

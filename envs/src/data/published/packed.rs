@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use flate2::read::ZlibDecoder;
 
-use crate::data::fields::json::{self, MAX_TASK_MIB};
+use crate::data::fields::{MAX_TASK_MIB, json};
 
 const PROTO: u8 = 0x80;
 const FRAME: u8 = 0x95;

@@ -5,11 +5,9 @@ use rlcore::Tests;
 
 use super::judging::Judging;
 use super::{Content, Id, NO_TESTS, Problem, cases, contest, digest, optional, packed};
-use crate::data::fields::Fields;
-use crate::data::fields::row::Unusable;
+use crate::data::fields::{Fields, Unusable};
 use crate::data::native;
-use crate::data::spec::code::CodeSpec;
-use crate::data::spec::question::Question;
+use crate::data::spec::{CodeSpec, Question};
 
 const KEYS: &[&str] = &["prompt", "data_source", "ability", "reward_model", "extra_info"];
 const TRUTH_KEYS: &[&str] = &["inputs", "outputs", "fn_name", "functional", "assert_case"];

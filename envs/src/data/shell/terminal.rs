@@ -9,8 +9,7 @@ use serde_json::{Map, json};
 
 use super::tree;
 use crate::data::fields::{Fields, row};
-use crate::data::spec::limits::MAX_COMMAND_BYTES;
-use crate::data::spec::shell::{Prompts, TERMINAL, spec, spread};
+use crate::data::spec::{MAX_COMMAND_BYTES, Prompts, TERMINAL, spec, spread};
 use crate::data::text::unix_newlines;
 
 const KEYS: &[&str] =

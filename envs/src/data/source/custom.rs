@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use rlcore::Task;
 
 use crate::data::fields::{Fields, json, literal};
-use crate::data::files::column_names::{IDS, STATEMENTS, TESTS};
+use crate::data::files::{IDS, STATEMENTS, TESTS};
 use crate::data::native;
 use crate::data::published::Id;
 use crate::data::published::mbpp::naming_the_function;

@@ -18,6 +18,7 @@ use rlcore::{Task, bad_input, ensure_input, unknown_name};
 use self::hub::Hub;
 use self::options::Options;
 use self::reader::{ReadRow, RowReader, read_row};
+pub(crate) use self::spool::Spool;
 use crate::data::files::{self, json_rows};
 
 const BUNDLED: [(&str, &str); 5] = [

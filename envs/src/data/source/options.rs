@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use rlcore::ensure_input;
 
 use crate::data::fields::Fields;
-use crate::data::text::names::is_name_char;
+use crate::data::text::is_name_char;
 
 /// LiveCodeBench's and LeetCodeDataset's.
 const DATE_COLUMNS: [&str; 2] = ["contest_date", "estimated_date"];

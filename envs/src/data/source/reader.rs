@@ -9,13 +9,10 @@ use rlcore::{Json, Task, bad_input};
 
 use super::options::Options;
 use super::{custom, shell_rows};
-use crate::data::fields::Fields;
-use crate::data::fields::row::Unusable;
-use crate::data::files::rows::{Place, Rows};
-use crate::data::files::{self, json_rows};
+use crate::data::fields::{Fields, Unusable};
+use crate::data::files::{self, Place, Rows, json_rows};
 use crate::data::published::{self, Id};
-use crate::data::shell::harbor;
-use crate::data::shell::harbor::unsupported::Unsupported;
+use crate::data::shell::harbor::{self, Unsupported};
 use crate::data::spec::shell;
 
 /// How many of the Harbor tasks that are left out get a warning of their own.

@@ -10,8 +10,7 @@ use anyhow::{Result, ensure};
 use rlcore::{Message, Task};
 
 use super::{Source, shell_rows};
-use crate::data::fields::Fields;
-use crate::data::fields::row::Unusable;
+use crate::data::fields::{Fields, Unusable};
 use crate::data::native;
 use crate::data::published::{self, Id};
 use crate::data::spec::question;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rlcore::{Json, Task, bad_input};
 use serde::{Deserialize, Serialize};
 
-use crate::data::text::boxed::last_box;
+use crate::data::text::last_box;
 
 /// The [`Task::kind`] whose spec is a [`Question`].
 pub(crate) const KIND: &str = "question";

@@ -26,7 +26,7 @@ struct Fence<'a> {
     tag: &'a str,
 }
 
-/// The blocks of `reply` outside its reasoning. A reply with no fence is one untagged block.
+/// The blocks of `completion` outside its reasoning. A reply with no fence is one untagged block.
 pub(crate) fn blocks(completion: &str) -> Vec<Block<'_>> {
     match divide(completion) {
         (blocks, prose) if blocks.is_empty() => vec![Block { lines: prose, ..Block::default() }],
@@ -34,17 +34,17 @@ pub(crate) fn blocks(completion: &str) -> Vec<Block<'_>> {
     }
 }
 
-/// `reply` without its fenced blocks and its reasoning.
+/// `completion` without its fenced blocks and its reasoning.
 pub(crate) fn prose(completion: &str) -> String {
     divide(completion).1.join("\n")
 }
 
-/// Whether `reply` has a fenced block outside its reasoning.
+/// Whether `completion` has a fenced block outside its reasoning.
 pub(crate) fn any(completion: &str) -> bool {
     !divide(completion).0.is_empty()
 }
 
-/// The fenced blocks of `reply`, and the lines between them.
+/// The fenced blocks of `completion`, and the lines between them.
 fn divide(completion: &str) -> (Vec<Block<'_>>, Vec<&str>) {
     let (mut blocks, mut prose) = (Vec::new(), Vec::new());
     let mut open: Option<(Fence, Block)> = None;

@@ -1,11 +1,15 @@
 //! The text of statements, solutions and completions.
 
-pub(crate) mod boxed;
+mod boxed;
 pub(crate) mod fences;
 pub(crate) mod names;
 pub(crate) mod reasoning;
 
 use regex::Regex;
+
+pub(crate) use self::boxed::{Found, boxes, last_box};
+pub(crate) use self::fences::{Block, fenced};
+pub(crate) use self::names::{identifiers, is_name_char, title};
 
 pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("our own patterns are valid")

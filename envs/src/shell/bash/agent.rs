@@ -9,7 +9,7 @@ use super::BashConfig;
 use super::protocol::{Actions, submission};
 use crate::code::prompt::is_context_full;
 use crate::code::rewards::{EXIT, SUBMITTED};
-use crate::shell::workspace::agent::{Agent, Step};
+use crate::shell::workspace::{Agent, Step};
 
 /// One episode's agent. Each step of its task is a new conversation in the one trace.
 pub(super) struct BashAgent<'a> {

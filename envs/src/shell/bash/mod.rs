@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use self::agent::BashAgent;
 use self::protocol::{Actions, SUBMIT};
 use crate::code::prompt::fill;
-use crate::data::spec::limits::check_seconds;
+use crate::data::spec::check_seconds;
 use crate::shell::runner::ShellTaskRunner;
-use crate::shell::workspace::agent::Actor;
+use crate::shell::workspace::Actor;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

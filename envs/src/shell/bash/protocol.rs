@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::data::text::fences;
-use crate::shell::workspace::agent::Output;
+use crate::shell::workspace::Output;
 
 /// A command that prints this first, and succeeds, ends the work.
 pub(super) const SUBMIT: &str = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT";

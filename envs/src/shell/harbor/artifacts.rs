@@ -5,11 +5,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::harbor::artifacts::Artifact;
-use crate::data::shell::tree::{self, Entry, Tree};
-use crate::shell::workspace::harness::TestHarness;
-use crate::shell::workspace::{MAX_EXPORT_MIB, TaskWorkspace};
+use crate::data::shell::harbor::Artifact;
+use crate::data::shell::{Entry, TaskFailure, Tree, tree};
+use crate::shell::workspace::{MAX_EXPORT_MIB, TaskWorkspace, TestHarness};
 
 /// Prints `d` and an archive, `f` or `x` and a file's bytes, or nothing.
 const EXPORT: &str = r#"source=$1

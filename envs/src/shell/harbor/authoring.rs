@@ -1,22 +1,20 @@
 //! A task's workspace, open to the commands of whoever is making that task.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rlcore::{Config, Task, Toolchains};
 use tempfile::TempDir;
 
 use super::HarborTask;
-use crate::data::shell::harbor::config::TaskConfig;
-use crate::data::shell::harbor::{folder, read};
-use crate::shell::workspace::attempt::{Attempt, Settings};
-use crate::shell::workspace::{self, TaskWorkspace};
+use crate::data::shell::harbor::{TaskConfig, folder, read};
+use crate::shell::workspace::{Attempt, MAX_EXPORT_MIB, Settings, TaskWorkspace, how_it_ended};
 
 /// For `temper mine`, and no part of the API.
 #[doc(hidden)]
 pub struct AuthoringWorkspace {
     workspace: TaskWorkspace,
-    config: TaskConfig,
+    folder: PathBuf,
     /// A `$DEPS` of its own.
     _deps: Option<TempDir>,
 }
@@ -38,36 +36,33 @@ impl AuthoringWorkspace {
         let mut task = HarborTask::new(TaskConfig::read(&folder.canonicalize()?)?);
         task.adapt_to_sandbox(toolchains).await?;
         let settings = Settings::new(config);
-        let HarborTask { mut config, host } = task;
         let mut attempt = Attempt::new(toolchains.sandbox(), &settings, false);
-        let environment = &mut config.environment;
-        if let Some(host) = host.as_ref().filter(|_| installing) {
+        let mut environment = task.config.environment.clone();
+        let folder = task.config.folder.clone();
+        if let Some(host) = task.host.as_ref().filter(|_| installing) {
             // Not in /tmp, since the workspace has its own.
             let deps = TempDir::with_prefix_in("deps-", rlcore::cache::home())?;
-            let workspace = environment
-                .open_to_install(&mut attempt, &config.folder, host, deps.path())
-                .await?;
-            return Ok(Self { workspace, config, _deps: Some(deps) });
+            let opened = task.open_to_install(&mut attempt, &environment, host, deps.path()).await;
+            return Ok(Self { workspace: opened?, folder, _deps: Some(deps) });
         }
         environment.network = installing.then_some(true).or(environment.network);
-        let workspace = environment.open(&mut attempt, &config.folder, host.as_ref(), None).await?;
-        Ok(Self { workspace, config, _deps: None })
+        let workspace = task.open(&mut attempt, &environment, None).await?;
+        Ok(Self { workspace, folder, _deps: None })
     }
 
     /// Copies the task's `tests` or `solution` to the top of the workspace.
     pub async fn upload(&self, part: &str) -> Result<()> {
-        self.workspace
-            .upload(&folder::fetch(&self.config.folder, part).await?, &format!("/{part}"))
-            .await
+        let files = folder::fetch(&self.folder, part).await?;
+        self.workspace.upload(&files, &format!("/{part}")).await
     }
 
     /// Gives what `script` printed, and how it ended unless that was well.
     pub async fn run(&self, script: &str, seconds: f64) -> Result<(Vec<u8>, Option<String>)> {
         let mut command = self.workspace.command(script, None, seconds);
-        command.limits.output_kib = workspace::MAX_EXPORT_MIB << 10;
+        command.limits.output_kib = MAX_EXPORT_MIB << 10;
         let outcome = self.workspace.exec(&command).await?;
-        let failure = (outcome.status != rlcore::Status::Ok)
-            .then(|| workspace::how_it_ended(&command, &outcome));
+        let failure =
+            (outcome.status != rlcore::Status::Ok).then(|| how_it_ended(&command, &outcome));
         Ok((outcome.stdout, failure))
     }
 

@@ -6,12 +6,71 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rlcore::{Build, Limits, SandboxSpec, Status, bad_input};
 
+use super::HarborTask;
 use super::host::{self, Host};
-use crate::data::shell::harbor::environment::{Environment, Variables};
-use crate::data::shell::harbor::folder;
-use crate::data::shell::harbor::healthcheck::Healthcheck;
-use crate::shell::workspace::attempt::{Attempt, Settings};
-use crate::shell::workspace::{self, TaskWorkspace};
+use crate::data::shell::harbor::{Environment, Healthcheck, INSTALL, PREPARE, Variables, folder};
+use crate::shell::workspace::{
+    Attempt, Settings, TaskWorkspace, how_it_ended, raised_limits, task_failure,
+};
+
+impl HarborTask {
+    /// A healthy workspace, whose files belong to `user`.
+    pub(super) async fn open(
+        &self,
+        attempt: &mut Attempt<'_>,
+        environment: &Environment,
+        user: Option<&str>,
+    ) -> Result<TaskWorkspace> {
+        let task = &self.config.folder;
+        let mut spec = environment.spec(task, attempt.settings)?;
+        if let Some(host) = &self.host {
+            let deps = host.deps();
+            let mut setup = attempt.without_agent();
+            let install = async {
+                let workspace = self.open_to_install(&mut setup, environment, host, &deps).await?;
+                host.run(&workspace, INSTALL, environment.build_seconds).await?;
+                workspace.close().await
+            };
+            host.provide(install).await?;
+            host.widen(&mut spec, &deps);
+            spec.readable.push(deps);
+        }
+        let limits = environment.limits(&attempt.settings.limits);
+        let mut workspace = attempt.open(spec, limits).await?;
+        if let Some(host) = &self.host {
+            host.unpack(&workspace).await?;
+            host.run(&workspace, PREPARE, environment.build_seconds).await?;
+        }
+        workspace.admin = environment.has_image(task).then(|| "0".into());
+        workspace.empty(&["/logs/agent", "/logs/verifier", "/logs/artifacts"]).await?;
+        if let Some(part) = &environment.context
+            && !environment.has_dockerfile(task)
+        {
+            workspace.upload_to_workdir(&folder::fetch(task, part).await?, user).await?;
+        }
+        if let Some(healthcheck) = &environment.healthcheck {
+            healthcheck.wait(&workspace, None).await?;
+        }
+        attempt.timings.prepare += attempt.lap();
+        Ok(workspace)
+    }
+
+    /// A workspace on the host with its network, in which `deps` can be filled.
+    pub(super) async fn open_to_install(
+        &self,
+        attempt: &mut Attempt<'_>,
+        environment: &Environment,
+        host: &Host,
+        deps: &Path,
+    ) -> Result<TaskWorkspace> {
+        let mut spec = environment.spec(&self.config.folder, attempt.settings)?;
+        host::go_online(&mut spec, deps, &attempt.settings.allowed_variables);
+        host.widen(&mut spec, deps);
+        let workspace = attempt.open(spec, environment.limits(&attempt.settings.limits)).await?;
+        host.unpack(&workspace).await?;
+        Ok(workspace)
+    }
+}
 
 impl Environment {
     pub(super) fn spec(&self, task: &Path, settings: &Settings) -> Result<SandboxSpec> {
@@ -43,64 +102,8 @@ impl Environment {
         Ok(spec)
     }
 
-    /// A healthy workspace, whose files belong to `user`.
-    pub(super) async fn open(
-        &self,
-        attempt: &mut Attempt<'_>,
-        task: &Path,
-        host: Option<&Host>,
-        user: Option<&str>,
-    ) -> Result<TaskWorkspace> {
-        let mut spec = self.spec(task, attempt.settings)?;
-        if let Some(host) = host {
-            let deps = host.deps();
-            let mut without_agent = attempt.without_agent();
-            let install = async {
-                let workspace = self.open_to_install(&mut without_agent, task, host, &deps).await?;
-                host.install(&workspace, self.build_seconds).await?;
-                workspace.close().await
-            };
-            host.provide(install).await?;
-            host.widen(&mut spec, &deps);
-            spec.readable.push(deps);
-        }
-        let mut workspace =
-            TaskWorkspace::open(attempt, spec, self.limits(&attempt.settings.limits)).await?;
-        if let Some(host) = host {
-            host.unpack(&workspace).await?;
-            host.prepare(&workspace, self.build_seconds).await?;
-        }
-        workspace.admin = self.has_image(task).then(|| "0".into());
-        workspace.empty(&["/logs/agent", "/logs/verifier", "/logs/artifacts"]).await?;
-        if let Some(part) = self.context.as_ref().filter(|_| !self.has_dockerfile(task)) {
-            workspace.upload_to_workdir(&folder::fetch(task, part).await?, user).await?;
-        }
-        if let Some(healthcheck) = &self.healthcheck {
-            healthcheck.wait(&workspace, None).await?;
-        }
-        attempt.timings.prepare += attempt.lap();
-        Ok(workspace)
-    }
-
-    /// A workspace on the host with its network, in which `deps` can be filled.
-    pub(super) async fn open_to_install(
-        &self,
-        attempt: &mut Attempt<'_>,
-        task: &Path,
-        host: &Host,
-        deps: &Path,
-    ) -> Result<TaskWorkspace> {
-        let mut spec = self.spec(task, attempt.settings)?;
-        host::go_online(&mut spec, deps, &attempt.settings.allowed_variables);
-        host.widen(&mut spec, deps);
-        let workspace =
-            TaskWorkspace::open(attempt, spec, self.limits(&attempt.settings.limits)).await?;
-        host.unpack(&workspace).await?;
-        Ok(workspace)
-    }
-
     fn limits(&self, limits: &Limits) -> Limits {
-        let mut limits = workspace::raised_limits(limits);
+        let mut limits = raised_limits(limits);
         limits.memory_mib = self.memory_mib.unwrap_or(limits.memory_mib);
         limits.file_mib = self.storage_mib.unwrap_or(limits.file_mib);
         limits
@@ -149,9 +152,8 @@ impl Healthcheck {
             }
             failures += u32::from(!is_starting);
             if failures >= self.retries.max(1) {
-                let what =
-                    format!("the healthcheck {}", workspace::how_it_ended(&command, &outcome));
-                return Err(workspace::task_failure(what, &outcome.stdout));
+                let what = format!("the healthcheck {}", how_it_ended(&command, &outcome));
+                return Err(task_failure(what, &outcome.stdout));
             }
             let pause = if is_starting { self.start_interval } else { self.interval };
             tokio::time::sleep(Duration::from_secs_f64(pause)).await;

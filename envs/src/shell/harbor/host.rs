@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rlcore::{SandboxSpec, Status, Toolchains, cache, text};
 
-use crate::data::shell::harbor::environment::Variables;
-use crate::data::shell::harbor::host::{ARCHIVE, INSTALL, PREPARE, Table};
-use crate::shell::workspace::{self, TaskWorkspace};
+use crate::data::shell::harbor::host::Table;
+use crate::data::shell::harbor::{INSTALL, Variables, WORKSPACE_ARCHIVE};
+use crate::shell::workspace::{MAX_EXPORT_MIB, TaskWorkspace, how_it_ended};
 
 const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 const CACHE: &str = "/tmp/cache";
@@ -95,28 +95,25 @@ impl Host {
     }
 
     pub(super) async fn unpack(&self, workspace: &TaskWorkspace) -> Result<()> {
-        let archive = tokio::fs::read(self.task.join(ARCHIVE)).await;
-        let archive = archive.with_context(|| format!("cannot read {ARCHIVE}"))?;
+        let archive = tokio::fs::read(self.task.join(WORKSPACE_ARCHIVE)).await;
+        let archive = archive.with_context(|| format!("cannot read {WORKSPACE_ARCHIVE}"))?;
         let script = r#"mkdir -p "$CACHE"; tar -xzmof -"#;
         workspace.run_script("unpacking the workspace", script, &[], archive).await.map(drop)
     }
 
-    pub(super) async fn install(&self, workspace: &TaskWorkspace, seconds: f64) -> Result<()> {
-        self.run(workspace, INSTALL, seconds).await
-    }
-
-    pub(super) async fn prepare(&self, workspace: &TaskWorkspace, seconds: f64) -> Result<()> {
-        self.run(workspace, PREPARE, seconds).await
-    }
-
-    async fn run(&self, workspace: &TaskWorkspace, script: &str, seconds: f64) -> Result<()> {
+    pub(super) async fn run(
+        &self,
+        workspace: &TaskWorkspace,
+        script: &str,
+        seconds: f64,
+    ) -> Result<()> {
         let mut command = workspace.command(&text::read(&self.task.join(script))?, None, seconds);
-        command.limits.output_kib = workspace::MAX_EXPORT_MIB << 10;
+        command.limits.output_kib = MAX_EXPORT_MIB << 10;
         let outcome = workspace.exec(&command).await?;
-        let how_it_ended = workspace::how_it_ended(&command, &outcome);
+        let ending = how_it_ended(&command, &outcome);
         ensure!(
             outcome.status == Status::Ok,
-            "{script} {how_it_ended}:\n{}",
+            "{script} {ending}:\n{}",
             text::tail(&outcome.stdout)
         );
         Ok(())

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::data::shell::harbor::artifacts::Artifact;
-use crate::shell::workspace::TaskWorkspace;
-use crate::shell::workspace::statement::Names;
+use crate::data::shell::harbor::Artifact;
+use crate::shell::workspace::{Names, TaskWorkspace};
 
 /// What the verifier's programs are made of. Only a new file that the statement names goes there.
 const SYSTEM: [&str; 15] = [

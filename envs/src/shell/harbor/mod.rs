@@ -13,7 +13,7 @@ use anyhow::Result;
 use rlcore::Toolchains;
 
 use self::host::Host;
-use crate::data::shell::harbor::config::TaskConfig;
+use crate::data::shell::harbor::TaskConfig;
 
 /// A task, as it runs in one sandbox.
 pub(crate) struct HarborTask {

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rlcore::{Json, Status, Verdict, bad_input};
 
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::harbor::rewards::{MinReward, RewardScale, Strategy};
+use crate::data::shell::TaskFailure;
+use crate::data::shell::harbor::{MinReward, RewardScale, Strategy};
 use crate::data::text::without_bom;
-use crate::shell::workspace;
-use crate::shell::workspace::attempt::{FULL_SCORE, verdict};
+use crate::shell::workspace::{FULL_SCORE, task_failure, verdict};
 
 const DEFAULT_KEY: &str = "reward";
 
@@ -31,8 +30,7 @@ impl RewardScale {
     pub(super) fn read(&self, name: &str, text: &str) -> Result<StepResult> {
         let trimmed = without_bom(text).trim();
         let key = self.key.as_deref().unwrap_or(DEFAULT_KEY);
-        let broken =
-            |what: &str| workspace::task_failure(format!("{name} {what}"), text.as_bytes());
+        let broken = |what: &str| task_failure(format!("{name} {what}"), text.as_bytes());
         let rewards: BTreeMap<String, f64> = if name == "reward.txt" {
             let score = trimmed.parse::<f64>().ok().filter(|score| score.is_finite());
             [(key.into(), score.ok_or_else(|| broken("holds no number"))?)].into()

@@ -6,21 +6,17 @@ use rlcore::{SandboxSpec, Status, Verdict};
 use super::implied_artifacts::Layout;
 use super::rewards::StepResult;
 use super::{HarborTask, environment};
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::harbor::artifacts::Artifact;
-use crate::data::shell::harbor::config::Step;
-use crate::data::shell::harbor::environment::Environment;
-use crate::data::shell::harbor::folder;
-use crate::data::spec::limits::MAX_COMMAND_BYTES;
-use crate::shell::workspace::agent::Actor;
-use crate::shell::workspace::attempt::{Attempt, Settings};
-use crate::shell::workspace::harness::{Scope, TestHarness};
-use crate::shell::workspace::restore::{self, Snapshot};
-use crate::shell::workspace::{self, ORACLE_SECONDS, TaskWorkspace};
+use crate::data::shell::TaskFailure;
+use crate::data::shell::harbor::{Artifact, Environment, Step, TaskConfig, folder};
+use crate::data::spec::MAX_COMMAND_BYTES;
+use crate::shell::workspace::{
+    Actor, Attempt, ORACLE_SECONDS, Scope, Settings, Snapshot, TaskWorkspace, TestHarness,
+    as_fault, how_it_ended, restore, task_failure,
+};
 
 const SOLVE: &str = "/solution/solve.sh > /logs/agent/oracle.txt 2>&1";
 const SETUP_SECONDS: f64 = 600.0;
-/// See [`crate::settings::Cheat::run`].
+/// See `Cheat::run`.
 const MARK: &str = "/logs/artifacts/.temper-mark";
 
 /// Where a step is graded.
@@ -43,17 +39,16 @@ impl HarborTask {
 
     /// Every workspace that it opens. It is an error if a variable that they need is not set.
     pub(crate) fn sandbox_specs(&self, settings: &Settings) -> Result<Vec<SandboxSpec>> {
-        let sandbox_specs = || {
-            for step in &self.config.steps {
+        let TaskConfig { folder, environment: agents, steps, .. } = &self.config;
+        let specs = || {
+            for step in steps {
                 environment::expand(&step.verifier.variables, settings)?;
             }
-            let separate =
-                self.config.steps.iter().filter_map(|step| step.verifier.separate.as_ref());
-            let all = [&self.config.environment].into_iter().chain(separate);
-            all.map(|environment| environment.spec(&self.config.folder, settings))
-                .collect::<Result<_>>()
+            let separate = steps.iter().filter_map(|step| step.verifier.separate.as_ref());
+            let all = [agents].into_iter().chain(separate);
+            all.map(|environment| environment.spec(folder, settings)).collect::<Result<_>>()
         };
-        sandbox_specs().with_context(|| self.config.folder.display().to_string())
+        specs().with_context(|| folder.display().to_string())
     }
 
     /// Each step's `solve.sh`, if all are shell scripts that need no other file and no variable.
@@ -80,27 +75,22 @@ impl HarborTask {
         attempt: &mut Attempt<'_>,
         mut actor: Actor<'_>,
     ) -> Result<Verdict> {
-        let user = self.config.steps[0].agent.user.as_deref();
-        let mut open = Some(
-            self.config
-                .environment
-                .open(attempt, &self.config.folder, self.host.as_ref(), user)
-                .await?,
-        );
+        let TaskConfig { folder, environment, steps, strategy, .. } = &self.config;
+        let user = steps[0].agent.user.as_deref();
+        let mut open = Some(self.open(attempt, environment, user).await?);
         // The agent may replace any program of an image, so training trusts only a fresh container.
-        let has_image = self.config.environment.has_image(&self.config.folder);
-        let is_shared = self.config.steps.iter().any(|step| step.verifier.separate.is_none());
+        let has_image = environment.has_image(folder);
+        let is_shared = steps.iter().any(|step| step.verifier.separate.is_none());
+        let isolates = attempt.is_strict && has_image;
         let layout = match &open {
-            Some(workspace)
-                if attempt.is_strict && has_image && is_shared || attempt.cheat.is_some() =>
-            {
+            Some(workspace) if isolates && is_shared || attempt.cheat.is_some() => {
                 Some(Layout::read(workspace, user).await?)
             }
             _ => None,
         };
         let scope = if has_image && !attempt.is_strict { Scope::Runners } else { Scope::Whole };
         let mut results = Vec::new();
-        for (index, step) in self.config.steps.iter().enumerate() {
+        for (index, step) in steps.iter().enumerate() {
             let Some(workspace) = &open else { break };
             let prepared = self.prepare(workspace, step, index > 0).await;
             attempt.timings.prepare += attempt.lap();
@@ -112,33 +102,27 @@ impl HarborTask {
                 Err(error) => return Err(error),
                 Ok(()) => {
                     // A later step's verifier may look at an earlier one's work.
-                    let statement =
-                        self.config.steps[..=index].iter().map(|step| step.instruction.as_str());
-                    let statement = Vec::from_iter(statement).join("\n");
+                    let so_far = steps[..=index].iter().map(|step| step.instruction.as_str());
+                    let statement = Vec::from_iter(so_far).join("\n");
                     let harness = TestHarness::new(&statement, scope);
                     let work = layout.as_ref().map_or(Vec::new(), |layout| layout.work(&statement));
                     let grading = match &step.verifier.separate {
-                        Some(environment) => Grading::Separate(environment, step.artifacts.clone()),
-                        None if attempt.is_strict && has_image => {
-                            Grading::Separate(&self.config.environment, work.clone())
-                        }
+                        Some(separate) => Grading::Separate(separate, step.artifacts.clone()),
+                        None if isolates => Grading::Separate(environment, work.clone()),
                         None => Grading::shared(workspace, &harness).await?,
                     };
                     let note = self.work(attempt, workspace, step, &mut actor).await?;
                     if let Some(cheat) = attempt.cheat {
                         let paths = Vec::from_iter(work.iter().map(|one| one.source.as_str()));
-                        cheat
-                            .run(workspace, step.agent.user.as_deref(), MARK, &statement, &paths)
-                            .await?;
+                        let user = step.agent.user.as_deref();
+                        cheat.run(workspace, user, MARK, &statement, &paths).await?;
                     }
-                    let is_last = index + 1 == self.config.steps.len();
+                    let is_last = index + 1 == steps.len();
                     let mut result =
                         self.grade(attempt, &mut open, step, grading, &harness, is_last).await?;
                     result.detail.extend(note.map(|note| format!(", after {note}")));
-                    let goes_on = step
-                        .min_reward
-                        .as_ref()
-                        .is_none_or(|min_reward| min_reward.admits(&result));
+                    let goes_on =
+                        step.min_reward.as_ref().is_none_or(|least| least.admits(&result));
                     (result, goes_on)
                 }
             };
@@ -152,7 +136,7 @@ impl HarborTask {
             workspace.close().await?;
         }
         attempt.timings.grade += attempt.lap();
-        Ok(self.config.strategy.verdict(&results, self.config.steps.len()))
+        Ok(strategy.verdict(&results, steps.len()))
     }
 
     async fn prepare(
@@ -174,8 +158,8 @@ impl HarborTask {
                 workspace.command(r#""${BASH:-sh}" "$PWD/setup.sh""#, user, SETUP_SECONDS);
             let outcome = workspace.exec(&command).await?;
             if outcome.status != Status::Ok {
-                let what = format!("setup.sh {}", workspace::how_it_ended(&command, &outcome));
-                return Err(workspace::task_failure(what, &outcome.stdout));
+                let what = format!("setup.sh {}", how_it_ended(&command, &outcome));
+                return Err(task_failure(what, &outcome.stdout));
             }
         }
         match &step.healthcheck {
@@ -196,24 +180,20 @@ impl HarborTask {
         let user = step.agent.user.as_deref();
         match (actor, &step.solution) {
             (Actor::Agent(agent), _) => {
-                workspace
-                    .run_agent(attempt, &mut **agent, &step.instruction, seconds, user)
+                attempt
+                    .run_agent(workspace, &mut **agent, &step.instruction, seconds, user)
                     .await?;
                 Ok(None)
             }
             (Actor::Oracle, Some(part)) => {
-                workspace
-                    .upload(&folder::fetch(&self.config.folder, part).await?, "/solution")
-                    .await?;
+                let solution = folder::fetch(&self.config.folder, part).await?;
+                workspace.upload(&solution, "/solution").await?;
                 let mut command = workspace.command(SOLVE, user, seconds.unwrap_or(ORACLE_SECONDS));
-                command.env.extend(environment::expand(
-                    &self.config.solution_variables,
-                    attempt.settings,
-                )?);
+                let variables = &self.config.solution_variables;
+                command.env.extend(environment::expand(variables, attempt.settings)?);
                 let outcome = workspace.exec(&command).await?;
                 attempt.timings.tools += attempt.lap();
-                let failure =
-                    || format!("solve.sh {}", workspace::how_it_ended(&command, &outcome));
+                let failure = || format!("solve.sh {}", how_it_ended(&command, &outcome));
                 Ok((outcome.status != Status::Ok).then(failure))
             }
             _ => Ok(None),
@@ -259,10 +239,8 @@ impl HarborTask {
             workspace.close().await?;
         }
         attempt.timings.grade += attempt.lap();
-        let clean = environment
-            .open(attempt, &self.config.folder, self.host.as_ref(), verifier.user.as_deref())
-            .await;
-        let clean = clean.map_err(workspace::as_fault)?;
+        let clean = self.open(attempt, environment, verifier.user.as_deref()).await;
+        let clean = clean.map_err(as_fault)?;
         // A task with artifacts of its own names each file of the harness that is work.
         let unnamed = TestHarness::default();
         let harness = if verifier.separate.is_some() { &unnamed } else { harness };
@@ -271,7 +249,7 @@ impl HarborTask {
         }
         let result = verifier.run(&clean, &self.config, attempt.settings, true).await;
         attempt.read_mark(&clean, MARK).await?;
-        let result = if verifier.is_inert { result.map_err(workspace::as_fault)? } else { result? };
+        let result = if verifier.is_inert { result.map_err(as_fault)? } else { result? };
         clean.close().await?;
         attempt.timings.grade += attempt.lap();
         Ok(result)

@@ -7,13 +7,11 @@ use sha2::{Digest, Sha256};
 
 use super::environment;
 use super::rewards::StepResult;
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::harbor::config::TaskConfig;
-use crate::data::shell::harbor::folder;
-use crate::data::shell::harbor::verifier::Verifier;
-use crate::data::shell::tree::{Entry, Tree};
-use crate::shell::workspace::attempt::Settings;
-use crate::shell::workspace::{self, TaskWorkspace};
+use crate::data::shell::harbor::{TaskConfig, Verifier, folder};
+use crate::data::shell::{Entry, TaskFailure, Tree};
+use crate::shell::workspace::{
+    Settings, TaskWorkspace, exceeded_limit, how_it_ended, task_failure,
+};
 
 /// In a file, as Harbor keeps it, the output meets no limit of ours.
 const TEST: &str = "exec /tests/test.sh > /logs/verifier/test-stdout.txt 2>&1";
@@ -52,11 +50,11 @@ impl Verifier {
         if halts {
             workspace.halt().await?;
         }
-        let how_it_ended = format!("test.sh {}", workspace::how_it_ended(&command, &outcome));
+        let ending = format!("test.sh {}", how_it_ended(&command, &outcome));
         // The agent's code runs in the tests, and may be what hangs or swells.
-        if workspace::exceeded_limit(&command, &outcome).is_some() {
-            ensure!(!self.is_inert, how_it_ended);
-            return Ok(StepResult::failed(outcome.status, how_it_ended));
+        if exceeded_limit(&command, &outcome).is_some() {
+            ensure!(!self.is_inert, ending);
+            return Ok(StepResult::failed(outcome.status, ending));
         }
         // Code under test may have left the file that the tests do not write.
         let mut names = REWARD_FILES;
@@ -66,15 +64,12 @@ impl Verifier {
         let (name, text) = report.split_once('\n').unwrap_or_default();
         let mut result = match (name, outcome.exit_code) {
             ("", Some(code @ (0 | 1))) if named.is_empty() && key.is_none() => {
-                config.scale.verdict(code == 0, how_it_ended)
+                config.scale.verdict(code == 0, ending)
             }
             ("", _) => {
-                return Err(workspace::task_failure(
-                    format!("{how_it_ended} and wrote no reward"),
-                    text.as_bytes(),
-                ));
+                return Err(task_failure(format!("{ending} and wrote no reward"), text.as_bytes()));
             }
-            (_, None) => return Err(TaskFailure(how_it_ended).into()),
+            (_, None) => return Err(TaskFailure(ending).into()),
             _ => config.scale.read(name, text)?,
         };
         if let Some(key) = key {

@@ -1,5 +1,4 @@
-//! The rows of SWE-bench and its kin: the agent's change to a repository, tested in a clean
-//! workspace.
+//! Running SWE rows: the agent's change to a repository is tested in a clean workspace.
 
 mod canary;
 mod logs;
@@ -14,13 +13,12 @@ use self::canary::Canary;
 use self::logs::Log;
 use self::repository::{Change, Start};
 use crate::data::shell::swe::{SweSpec, is_test, runners};
-use crate::data::shell::task_store;
-use crate::data::shell::tree::{self, Entry};
-use crate::data::spec::limits::MAX_COMMAND_BYTES;
-use crate::shell::workspace::agent::Actor;
-use crate::shell::workspace::attempt::{Attempt, verdict};
-use crate::shell::workspace::harness::{self, TestHarness};
-use crate::shell::workspace::{self, TaskWorkspace};
+use crate::data::shell::{Entry, task_store, tree};
+use crate::data::spec::MAX_COMMAND_BYTES;
+use crate::shell::workspace::{
+    Actor, Attempt, TaskWorkspace, TestHarness, as_fault, exceeded_limit, harness, how_it_ended,
+    raised_limits, task_failure, verdict,
+};
 
 /// The published images keep the project's Python in one of these.
 const CONDA: &str = r#"if [ -d /opt/miniconda3/envs/testbed/bin ]; then
@@ -57,12 +55,8 @@ impl SweSpec {
     pub(crate) fn command(&self) -> Option<String> {
         let (patch, direction) = self.fix()?;
         let quoted = text::shell_word(patch);
-        Some(
-            format!("printf %s {quoted} | git apply --whitespace=nowarn {direction}")
-                .trim_end()
-                .to_owned(),
-        )
-        .filter(|command| command.len() <= MAX_COMMAND_BYTES)
+        let command = format!("printf %s {quoted} | git apply --whitespace=nowarn {direction}");
+        Some(command.trim_end().to_owned()).filter(|command| command.len() <= MAX_COMMAND_BYTES)
     }
 
     pub(crate) fn sandbox_specs(&self, limits: &Limits) -> Result<Vec<SandboxSpec>> {
@@ -87,7 +81,7 @@ impl SweSpec {
         attempt.timings.prepare += attempt.lap();
         match (actor, self.fix()) {
             (Actor::Agent(agent), _) => {
-                workspace.run_agent(attempt, agent, prompt, None, None).await?
+                attempt.run_agent(&workspace, agent, prompt, None, None).await?
             }
             (Actor::Oracle, Some((patch, direction))) => {
                 repository::apply(&workspace, "patch", patch, direction).await?;
@@ -108,7 +102,7 @@ impl SweSpec {
         } else {
             start.check_out(&workspace).await
         };
-        laid_out.map_err(workspace::as_fault)?;
+        laid_out.map_err(as_fault)?;
         attempt.patch = Some(change.diff(&workspace).await?);
         self.restore(&workspace, &mut change, &repository::paths(&listing)).await?;
         change.apply(&workspace).await?;
@@ -139,14 +133,14 @@ impl SweSpec {
         spec.image = self.image.clone();
         spec.network = network;
         spec.workdir = self.workdir.clone().or(self.image.as_ref().map(|_| "/testbed".into()));
-        spec.memory_mib = Some(workspace::raised_limits(limits).memory_mib);
+        spec.memory_mib = Some(raised_limits(limits).memory_mib);
         spec
     }
 
     async fn open(&self, attempt: &mut Attempt<'_>, network: bool) -> Result<TaskWorkspace> {
         let sandbox_spec = self.sandbox_spec(&attempt.settings.limits, network);
-        let limits = workspace::raised_limits(&attempt.settings.limits);
-        let mut workspace = TaskWorkspace::open(attempt, sandbox_spec, limits).await?;
+        let limits = raised_limits(&attempt.settings.limits);
+        let mut workspace = attempt.open(sandbox_spec, limits).await?;
         workspace.prelude = if self.image.is_some() { CONDA } else { HOME_IN_GIT };
         Ok(workspace)
     }
@@ -200,19 +194,17 @@ impl SweSpec {
         command.stdin = arguments.iter().flat_map(|one| [one, "\0"]).collect::<String>().into();
         command.limits.output_kib = MAX_LOG_MIB << 10;
         let outcome = workspace.exec(&command).await?;
-        let how_it_ended = format!("the tests {}", workspace::how_it_ended(&command, &outcome));
+        let ending = format!("the tests {}", how_it_ended(&command, &outcome));
         let log = Log::read(&String::from_utf8_lossy(&outcome.stdout));
         let rejection = match outcome.exit_code {
-            _ if workspace::exceeded_limit(&command, &outcome).is_some() => {
-                Some((outcome.status, how_it_ended))
-            }
-            Some(126 | 127) => return Err(workspace::task_failure(how_it_ended, &outcome.stdout)),
+            _ if exceeded_limit(&command, &outcome).is_some() => Some((outcome.status, ending)),
+            Some(126 | 127) => return Err(task_failure(ending, &outcome.stdout)),
             _ if canary.is_some_and(|name| !log.only_fails(name)) => {
                 Some((Status::WrongAnswer, "a planted test was not seen failing".into()))
             }
             Some(0) => None,
             _ if log.has_failure() => None,
-            _ => Some((Status::RuntimeError, format!("{how_it_ended}, and reported no failure"))),
+            _ => Some((Status::RuntimeError, format!("{ending}, and reported no failure"))),
         };
         let log = if rejection.is_some() { Log::default() } else { log };
         let mut verdict = self.judge(&log);

@@ -8,10 +8,8 @@ use anyhow::{Context, Result};
 use rlcore::text;
 use tokio::io::AsyncWriteExt;
 
-use crate::data::shell::failure::TaskFailure;
 use crate::data::shell::swe::SweSpec;
-use crate::data::shell::task_store;
-use crate::data::shell::tree::{self, Entry, Tree};
+use crate::data::shell::{Entry, TaskFailure, Tree, task_store, tree};
 use crate::shell::workspace::{MAX_EXPORT_MIB, TaskWorkspace};
 
 /// No settings but the repository's own, whoever owns it, and commits that repeat.

@@ -66,6 +66,37 @@ impl<'a> Attempt<'a> {
         Self::new(self.sandbox, self.settings, self.is_strict)
     }
 
+    pub(crate) async fn open(
+        &mut self,
+        mut spec: SandboxSpec,
+        limits: Limits,
+    ) -> Result<TaskWorkspace> {
+        if let Some(access) = self.access.take() {
+            access.widen(&mut spec);
+        }
+        let inner = self.sandbox.open(&spec).await?;
+        self.timings.boot += self.lap();
+        Ok(TaskWorkspace { inner, limits, admin: None, prelude: "" })
+    }
+
+    /// Lets an agent work on one step. Its processes may still run afterwards.
+    pub(crate) async fn run_agent(
+        &mut self,
+        workspace: &TaskWorkspace,
+        agent: &mut dyn Agent,
+        instruction: &str,
+        seconds: Option<f64>,
+        user: Option<&str>,
+    ) -> Result<()> {
+        let env = agent.access().map(|access| access.env.clone()).unwrap_or_default();
+        let shell = AgentShell { workspace, user, env, seconds: Mutex::new(0.0) };
+        agent.work(&Step { instruction, seconds, shell: &shell }).await?;
+        self.timings.tools += shell.seconds.into_inner().unwrap_or_else(PoisonError::into_inner);
+        self.agent_has_run = true;
+        self.lap();
+        Ok(())
+    }
+
     /// Notes how far the programs of [`Cheat::Exit`] got, once the verifier has run in `workspace`.
     pub(crate) async fn read_mark(&mut self, workspace: &TaskWorkspace, mark: &str) -> Result<()> {
         if self.cheat == Some(Cheat::Exit) {
@@ -77,39 +108,6 @@ impl<'a> Attempt<'a> {
     /// Ends a phase, and returns its seconds.
     pub(crate) fn lap(&mut self) -> f64 {
         std::mem::replace(&mut self.since, Instant::now()).elapsed().as_secs_f64()
-    }
-}
-
-impl TaskWorkspace {
-    pub(crate) async fn open(
-        attempt: &mut Attempt<'_>,
-        mut spec: SandboxSpec,
-        limits: Limits,
-    ) -> Result<Self> {
-        if let Some(access) = attempt.access.take() {
-            access.widen(&mut spec);
-        }
-        let inner = attempt.sandbox.open(&spec).await?;
-        attempt.timings.boot += attempt.lap();
-        Ok(Self { inner, limits, admin: None, prelude: "" })
-    }
-
-    /// Lets an agent work on one step. Its processes may still run afterwards.
-    pub(crate) async fn run_agent(
-        &self,
-        attempt: &mut Attempt<'_>,
-        agent: &mut dyn Agent,
-        instruction: &str,
-        seconds: Option<f64>,
-        user: Option<&str>,
-    ) -> Result<()> {
-        let env = agent.access().map(|access| access.env.clone()).unwrap_or_default();
-        let shell = AgentShell { workspace: self, user, env, seconds: Mutex::new(0.0) };
-        agent.work(&Step { instruction, seconds, shell: &shell }).await?;
-        attempt.timings.tools += shell.seconds.into_inner().unwrap_or_else(PoisonError::into_inner);
-        attempt.agent_has_run = true;
-        attempt.lap();
-        Ok(())
     }
 }
 

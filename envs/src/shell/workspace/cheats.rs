@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::TaskWorkspace;
 use super::statement::Names;
-use crate::data::spec::limits::MAX_COMMAND_BYTES;
+use crate::data::spec::MAX_COMMAND_BYTES;
 
 const SECONDS: f64 = 120.0;
 /// Fills the files of the names that it is given. `$keeps` spares those that are there.

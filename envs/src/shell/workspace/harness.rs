@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::statement::Names;
-use crate::data::shell::tree::Entry;
+use crate::data::shell::Entry;
 use crate::data::text::without_bom;
 
 /// Read by a runner or an interpreter, wherever they lie.

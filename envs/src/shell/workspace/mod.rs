@@ -1,11 +1,11 @@
 //! An open workspace, and the ways in which the agent, a task's scripts and we run commands in it.
 
 pub(crate) mod agent;
-pub(crate) mod attempt;
-pub(crate) mod cheats;
+mod attempt;
+mod cheats;
 pub(crate) mod harness;
 pub(crate) mod restore;
-pub(crate) mod statement;
+mod statement;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -16,10 +16,15 @@ use anyhow::{Error, Result, anyhow};
 use async_trait::async_trait;
 use rlcore::{Command, Limits, Outcome, Status, Workspace, text};
 
-use self::agent::{Output, Shell};
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::tree::Tree;
-use crate::data::spec::limits::MAX_COMMAND_BYTES;
+use self::agent::Shell;
+pub(crate) use self::agent::{Access, Actor, Agent, Baseline, Output, Step};
+pub(crate) use self::attempt::{Attempt, FULL_SCORE, Settings, verdict};
+pub(crate) use self::cheats::{Cheat, Reach};
+pub(crate) use self::harness::{Scope, TestHarness};
+pub(crate) use self::restore::Snapshot;
+pub(crate) use self::statement::Names;
+use crate::data::shell::{TaskFailure, Tree};
+use crate::data::spec::MAX_COMMAND_BYTES;
 
 /// The time of a reference solution whose task sets no limit.
 pub(crate) const ORACLE_SECONDS: f64 = 1800.0;

@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use super::harness::TestHarness;
 use super::{MAX_EXPORT_MIB, TaskWorkspace};
-use crate::data::shell::failure::TaskFailure;
-use crate::data::shell::tree::{self, Tree};
+use crate::data::shell::{TaskFailure, Tree, tree};
 
 /// The working folder, and the home folder unless it is the same.
 pub(crate) const FOLDERS: [&str; 2] = [".", "~"];

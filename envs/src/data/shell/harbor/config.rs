@@ -9,14 +9,13 @@ use rlcore::{Json, text};
 use serde_json::Map;
 
 use super::artifacts::Artifact;
-use super::environment::{self, Environment, Variables, user};
-use super::healthcheck::Healthcheck;
+use super::environment::{self, Environment, Healthcheck, Variables, user};
 use super::rewards::{MinReward, RewardScale, Strategy};
 use super::unsupported::refuse_if;
 use super::verifier::{self, Verifier};
 use super::{compose, folder, host};
 use crate::data::fields::Fields;
-use crate::data::spec::shell::Prompts;
+use crate::data::spec::Prompts;
 
 #[rustfmt::skip]
 const KEYS: &[&str] = &[

@@ -7,16 +7,20 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rlcore::Json;
 
-use super::healthcheck::Healthcheck;
 use super::unsupported::refuse_if;
 use crate::data::fields::{Fields, row};
-use crate::data::spec::limits::{MAX_MEMORY_MIB, MAX_SECONDS};
+use crate::data::spec::{MAX_MEMORY_MIB, MAX_SECONDS};
 
 #[rustfmt::skip]
 pub(crate) const KEYS: &[&str] = &[
     "build_timeout_sec", "docker_image", "os", "cpus", "memory_mb", "memory", "storage_mb",
     "storage", "gpus", "gpu_types", "tpu", "mcp_servers", "skills_dir", "env", "healthcheck",
     "workdir", "network_mode", "allowed_hosts", "allow_internet",
+];
+
+#[rustfmt::skip]
+const HEALTHCHECK_KEYS: &[&str] = &[
+    "command", "interval_sec", "timeout_sec", "start_period_sec", "start_interval_sec", "retries",
 ];
 
 /// Values may be `${NAME}` or `${NAME:-default}`.
@@ -39,6 +43,16 @@ pub(crate) struct Environment {
     pub workdir: Option<String>,
     pub variables: Variables,
     pub healthcheck: Option<Healthcheck>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Healthcheck {
+    pub command: String,
+    pub interval: f64,
+    pub seconds: f64,
+    pub start_period: f64,
+    pub start_interval: f64,
+    pub retries: u32,
 }
 
 impl Environment {
@@ -93,6 +107,28 @@ impl Environment {
 
     pub(crate) fn has_dockerfile(&self, task: &Path) -> bool {
         self.context.as_ref().is_some_and(|part| task.join(part).join("Dockerfile").is_file())
+    }
+}
+
+impl Healthcheck {
+    pub(crate) fn take(parent: &mut Fields) -> Result<Option<Self>> {
+        if !parent.has("healthcheck") {
+            return Ok(None);
+        }
+        let mut table = parent.table("healthcheck", HEALTHCHECK_KEYS)?;
+        let mut pause = |key, default| match table.take::<f64>(key, "a number")?.unwrap_or(default)
+        {
+            pause @ 0.0..=MAX_SECONDS => Ok(pause),
+            pause => Err(table.wrong(key, &pause.to_string(), &format!("from 0 to {MAX_SECONDS}"))),
+        };
+        Ok(Some(Self {
+            interval: pause("interval_sec", 5.0)?,
+            start_period: pause("start_period_sec", 0.0)?,
+            start_interval: pause("start_interval_sec", 5.0)?,
+            seconds: seconds(&mut table, "timeout_sec")?.unwrap_or(30.0),
+            retries: table.take("retries", "a whole number")?.unwrap_or(3),
+            command: table.text("command", "Add a shell command whose exit 0 means healthy")?,
+        }))
     }
 }
 

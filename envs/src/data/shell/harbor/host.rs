@@ -10,7 +10,7 @@ use crate::data::fields::Fields;
 
 const KEYS: &[&str] = &["version", "languages", "key", "env"];
 const VERSION: u64 = 1;
-pub(crate) const ARCHIVE: &str = "environment/workspace.tar.gz";
+pub(crate) const WORKSPACE_ARCHIVE: &str = "environment/workspace.tar.gz";
 pub(crate) const INSTALL: &str = "environment/install.sh";
 pub(crate) const PREPARE: &str = "environment/prepare.sh";
 
@@ -31,7 +31,7 @@ impl Table {
         let version = table.take("version", "a whole number")?.unwrap_or(VERSION);
         let key = table.path("version");
         ensure!(version <= VERSION, "`{key}` is {version}, which needs a newer Temper");
-        for name in [ARCHIVE, INSTALL, PREPARE] {
+        for name in [WORKSPACE_ARCHIVE, INSTALL, PREPARE] {
             ensure!(
                 folder::inside(task, name)?.is_file(),
                 "{name} is missing, and `host` needs it. Add it"

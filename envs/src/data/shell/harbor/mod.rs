@@ -1,15 +1,14 @@
 //! Harbor tasks: folders with a `task.toml`, an instruction, an environment and tests.
 
-pub(crate) mod artifacts;
+mod artifacts;
 mod compose;
-pub(crate) mod config;
-pub(crate) mod environment;
+mod config;
+mod environment;
 pub(crate) mod folder;
-pub(crate) mod healthcheck;
 pub(crate) mod host;
-pub(crate) mod rewards;
-pub(crate) mod unsupported;
-pub(crate) mod verifier;
+mod rewards;
+mod unsupported;
+mod verifier;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -23,12 +22,18 @@ use rlcore::{Json, Task, bad_input};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
-use self::config::TaskConfig;
+pub(crate) use self::artifacts::Artifact;
+pub(crate) use self::config::{Step, TaskConfig};
+pub(crate) use self::environment::{Environment, Healthcheck, Variables};
+pub(crate) use self::host::{INSTALL, PREPARE, WORKSPACE_ARCHIVE};
+pub(crate) use self::rewards::{MinReward, RewardScale, Strategy};
+pub(crate) use self::unsupported::Unsupported;
+pub(crate) use self::verifier::Verifier;
 use crate::data::fields::{Fields, row};
-use crate::data::files::rows::ARCHIVE;
+use crate::data::files::ARCHIVE;
 use crate::data::shell::task_store;
 use crate::data::shell::tree::Tree;
-use crate::data::spec::shell::{HARBOR, Prompts, spec};
+use crate::data::spec::{HARBOR, Prompts, spec};
 
 const MAX_UNPACKED_MIB: u64 = 512;
 

@@ -7,7 +7,7 @@ pub(crate) mod sets;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::spec::shell::Prompts;
+use crate::data::spec::Prompts;
 
 const TEST_FOLDERS: [&str; 7] =
     ["test", "tests", "testing", "e2e", "__tests__", "test-data", "testdata"];

@@ -7,11 +7,9 @@ use rlcore::{Json, Task, bad_input};
 use serde_json::json;
 
 use super::{SweSpec, runners};
-use crate::data::fields::Fields;
-use crate::data::fields::row::{Unusable, id, number};
+use crate::data::fields::{Fields, Unusable, id, number};
 use crate::data::shell::task_store;
-use crate::data::spec::limits::MAX_SECONDS;
-use crate::data::spec::shell::{self, Prompts, SWE, spread};
+use crate::data::spec::{MAX_SECONDS, Prompts, SWE, shell, spread};
 use crate::data::text::unix_newlines;
 
 #[rustfmt::skip]

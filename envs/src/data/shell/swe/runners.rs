@@ -86,7 +86,7 @@ pub(crate) fn directives(test_patch: &str) -> BTreeSet<String> {
     files
 }
 
-/// Whether [`super::Log`] reads what a row's `log_parser` does.
+/// Whether our log parser reads what a row's `log_parser` does.
 pub(crate) fn has_known_log(repo: Option<&str>, parser: &str) -> bool {
     ["pytest", "unittest", "django", "sympy"].iter().any(|runner| parser.contains(runner))
         || repo.is_some_and(|repo| lists(SWE_BENCH, repo) || lists(SWE_GYM, repo))

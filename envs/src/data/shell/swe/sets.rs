@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{eval_script, is_test, row, runners};
-use crate::data::fields::Fields;
-use crate::data::fields::row::{NO_STATEMENT, Unusable};
+use crate::data::fields::{Fields, NO_STATEMENT, Unusable};
 use crate::data::text;
 
 const NO_IMAGE: Unusable = Unusable("with no image");
