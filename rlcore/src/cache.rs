@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
-/// Written last.
-const WHOLE: &str = ".whole";
+/// The marker file, which is written last.
+const COMPLETE: &str = ".whole";
 
 /// Temper's folder in the user's cache.
 pub fn home() -> PathBuf {
     dirs::cache_dir().unwrap_or_else(|| "/nonexistent".into()).join("temper")
 }
 
-/// Awaits `work` to fill an empty `folder`, unless it is whole. Other tasks and processes wait.
+/// Awaits `work` to fill an empty `folder`, unless it is complete. Other tasks and processes wait.
 pub async fn fill(folder: &Path, work: impl Future<Output = Result<()>>) -> Result<()> {
-    if is_whole(folder) {
+    if is_complete(folder) {
         return Ok(());
     }
     let advice = || {
@@ -32,17 +32,17 @@ pub async fn fill(folder: &Path, work: impl Future<Output = Result<()>>) -> Resu
             TryLockError::Error(error) => return Err(error).with_context(advice),
         }
     }
-    if !is_whole(folder) {
+    if !is_complete(folder) {
         if folder.exists() {
             fs::remove_dir_all(folder).with_context(advice)?;
         }
         fs::create_dir(folder).with_context(advice)?;
         work.await?;
-        fs::write(folder.join(WHOLE), "").with_context(advice)?;
+        fs::write(folder.join(COMPLETE), "").with_context(advice)?;
     }
     Ok(())
 }
 
-fn is_whole(folder: &Path) -> bool {
-    folder.join(WHOLE).exists()
+fn is_complete(folder: &Path) -> bool {
+    folder.join(COMPLETE).exists()
 }

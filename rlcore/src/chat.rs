@@ -53,20 +53,19 @@ impl<'a> Chat<'a> {
         script: Option<Script>,
         stopwatch: Stopwatch,
     ) -> Self {
-        let (tools, stream, group, history, conversation_cache) = Default::default();
         Self {
             sampling,
-            tools,
+            tools: Vec::new(),
             chat_template_kwargs: BTreeMap::new(),
-            stream,
-            group,
+            stream: None,
+            group: None,
             sampler,
             template,
             seed,
             trace,
-            history,
+            history: Vec::new(),
             script,
-            conversation_cache,
+            conversation_cache: ConversationCache::default(),
             stopwatch,
         }
     }
@@ -81,7 +80,7 @@ impl<'a> Chat<'a> {
         Self::new(sampler, template, sampling, seed, Trace::default(), None, Stopwatch::default())
     }
 
-    /// Has the reference weights answer, and keeps the trace out of training.
+    /// Has the reference weights sample, and keeps the trace out of training.
     pub fn frozen(mut self) -> Self {
         self.trace.frozen = true;
         self
@@ -108,28 +107,28 @@ impl<'a> Chat<'a> {
         let last = self.open_segment().and_then(|segment| segment.turns.last());
         let has_tools = !self.tools.is_empty();
         let is_of_tool = |one: &Message| !one.tool_calls.is_empty() || one.tool_call_id.is_some();
-        let is_spelled = (has_tools || new.iter().any(is_of_tool)) && !template.knows_tools();
+        let tools_as_text = (has_tools || new.iter().any(is_of_tool)) && !template.knows_tools();
         let mut context = match last {
-            Some(turn) if is_spelled => {
-                let (history, new) =
-                    (tools::spelled_out(&self.history, &[]), tools::spelled_out(new, &[]));
+            Some(turn) if tools_as_text => {
+                let history = tools::as_plain_text(&self.history, &[]);
+                let new = tools::as_plain_text(new, &[]);
                 template.extend(&history, &turn.sampled, &new)?
             }
             Some(turn) => template.extend(&self.history, &turn.sampled, new)?,
-            None if is_spelled => template.render(&tools::spelled_out(new, &self.tools))?,
+            None if tools_as_text => template.render(&tools::as_plain_text(new, &self.tools))?,
             None if has_tools => template.render_with_tools(new, &self.tools)?,
             None => template.render(new)?,
         };
         let mut start = String::new();
         if must_call {
-            start = tools::opening(&self.tools);
+            start = tools::forced_call_prefix(&self.tools);
             let reasoning = template.opened_reasoning(&context)?.map_or("", |_| "\n</think>\n\n");
             context.extend(template.encode_reply(&format!("{reasoning}{start}"))?);
         }
         let mut reply = self.turn(context, new).await?;
         if must_call {
             self.prefix_reply(&mut reply, &start);
-            tools::close(&mut reply.content);
+            tools::close_forced_call(&mut reply.content);
         }
         if has_tools {
             let turns = self.trace.turns().count() as u64;
@@ -184,7 +183,12 @@ impl<'a> Chat<'a> {
 
     /// The script's next reply, with the template's end marker, after `seen` tokens. It
     /// first closes reasoning that was `opened` for it.
-    fn recite(&self, script: &Script, seen: usize, opened: Option<&str>) -> Result<Completion> {
+    fn scripted_completion(
+        &self,
+        script: &Script,
+        seen: usize,
+        opened: Option<&str>,
+    ) -> Result<Completion> {
         let reply = script.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
         let reply = reply.context("the env took more turns than its demonstration has")?;
         let reply = match (opened, reply.strip_prefix("<think>")) {
@@ -220,17 +224,18 @@ impl<'a> Chat<'a> {
         }
         let seed = self.seed.child("turn", self.trace.turns().count() as u64);
         let mut request = Request::new(ids, self.sampling.clone(), seed);
-        (request.conversation, request.conversation_cache) =
-            (Some(self.seed.0), Some(self.conversation_cache.clone()));
+        request.conversation = Some(self.seed.0);
+        request.conversation_cache = Some(self.conversation_cache.clone());
         request.sampled_before = self.trace.segments.iter().map(Segment::sampled_len).sum();
-        (request.group, request.stream) = (self.group, self.stream.take());
+        request.group = self.group;
+        request.stream = self.stream.take();
         if self.trace.frozen {
             request.weights = Weights::Reference;
         }
         let start = Instant::now();
         let completion = match &self.script {
             Some(script) if !self.trace.frozen => {
-                self.recite(script, request.ids.len(), opened.as_deref())?
+                self.scripted_completion(script, request.ids.len(), opened.as_deref())?
             }
             _ => self.sampler.sample(request).await?,
         };

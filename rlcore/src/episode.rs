@@ -1,6 +1,6 @@
 //! The token-exact record of what happened.
 //!
-//! A single answer is one trace of one turn. An agent is one trace of many turns. A planner with
+//! A single completion is one trace of one turn. An agent is one trace of many turns. A planner with
 //! its coders is one trace with children.
 
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ pub struct Trace {
     pub segments: Vec<Segment>,
     /// The conversation as text, for rewards and people. Training never reads it.
     pub messages: Vec<Message>,
-    /// What running the answer showed.
+    /// What running the completion showed.
     pub verdict: Option<Verdict>,
     /// Whatever else the env has to tell rewards and people, such as why an agent stopped.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -153,7 +153,7 @@ impl Trace {
         self.verdict.as_ref().map(|verdict| verdict.status == Status::Ok)
     }
 
-    /// Whether the last turn was cut, at a token limit or for repeating itself.
+    /// Whether the last turn was truncated, at a token limit or for repeating itself.
     pub fn truncated(&self) -> bool {
         self.turns().last().is_some_and(|turn| turn.stop.is_cut())
     }
@@ -212,7 +212,7 @@ impl Group {
         sets.into_values().collect()
     }
 
-    /// Whether no trace did better than a peer, so that the group teaches nothing.
+    /// Whether the group has zero variance: no trace did better than a peer, so it teaches nothing.
     pub fn is_flat(&self) -> bool {
         self.peers().iter().all(|set| set.iter().all(|(_, reward)| *reward == set[0].1))
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Valid names that a message lists.
-const MOST_LISTED: usize = 30;
+const MAX_LISTED: usize = 30;
 
 /// A fault in what the user gave us: usage, config or an input file. Commands exit with 2.
 #[derive(Debug)]
@@ -51,9 +51,9 @@ pub fn unknown_name<S: AsRef<str>>(
     let choices = if valid.is_empty() {
         "none".into()
     } else {
-        valid[..valid.len().min(MOST_LISTED)].join(", ")
+        valid[..valid.len().min(MAX_LISTED)].join(", ")
     };
-    let more = if valid.len() > MOST_LISTED { ", ..." } else { "" };
+    let more = if valid.len() > MAX_LISTED { ", ..." } else { "" };
     format!("unknown {what} `{found}`. {hint}Valid: {choices}{more}")
 }
 

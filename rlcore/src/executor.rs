@@ -1,4 +1,4 @@
-//! Running answers, and what that shows.
+//! Running completions, and what that shows.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::compare::Comparison;
 use crate::{Limits, Outcome, Sandbox};
 
-/// How an answer fared. A failure of ours is an error, never a status.
+/// How a completion fared. A failure of ours is an error, never a status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -23,7 +23,7 @@ pub enum Status {
     NoCode,
     /// It does not compile or parse.
     CompileError,
-    /// It crashed, or left before it had answered.
+    /// It crashed, or left before it had given a result.
     RuntimeError,
     /// It ran out of time.
     Timeout,
@@ -33,7 +33,7 @@ pub enum Status {
     OutputLimit,
 }
 
-/// The result of testing an answer.
+/// The result of testing a completion.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
@@ -49,7 +49,7 @@ pub struct Verdict {
     /// Every number that the verifier gave, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rewards: BTreeMap<String, f64>,
-    /// Whether the answer compiles or parses.
+    /// Whether the completion compiles or parses.
     pub compiled: bool,
     /// Whether it makes no attempt: nothing but comments, imports, stubs or constants.
     pub trivial: bool,
@@ -76,7 +76,7 @@ pub struct Verdict {
     pub peak_mib: f64,
 }
 
-/// An answer with its tests.
+/// A completion with its tests.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Program<'a> {
@@ -92,9 +92,9 @@ pub struct Program<'a> {
     pub ignore_case: bool,
     /// How what it prints is held against a case's output.
     pub comparison: Comparison,
-    /// Python that a dataset's own harness runs before every answer, such as its imports.
+    /// Python that a dataset's own harness runs before every completion, such as its imports.
     pub preamble: Option<&'a str>,
-    /// Code that the task gives, up to where a function's body starts. The answer may go on from
+    /// Code that the task gives, up to where a function's body starts. The completion may go on from
     /// there, or write that function whole.
     pub starter: Option<&'a str>,
     /// The function that the tests are about, if it is known.
@@ -109,7 +109,7 @@ pub struct Program<'a> {
 }
 
 /// A task's own judge: a function `check(input, expected, output)` of three strings, which returns
-/// true for a right result. It runs apart from the answer.
+/// true for a right result. It runs apart from the completion.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Checker<'a> {
@@ -133,7 +133,7 @@ pub enum Tests {
         /// Kept as JSON text, so that numbers keep every digit.
         cases: Vec<Case>,
     },
-    /// Assertions in the answer's language, which count as one test.
+    /// Assertions in the completion's language, which count as one test.
     Asserts(String),
 }
 
@@ -141,9 +141,9 @@ pub enum Tests {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Case {
-    /// Given to the answer.
+    /// Given to the completion.
     pub input: String,
-    /// Never given to the answer.
+    /// Never given to the completion.
     pub output: String,
 }
 
@@ -179,7 +179,7 @@ pub struct Installation {
 
 /// Knows a language, and not where it runs. Building one must be quick, and need no toolchain.
 ///
-/// Nothing that an answer does is an error, and no failure of ours is a [`Verdict`].
+/// Nothing that a completion does is an error, and no failure of ours is a [`Verdict`].
 ///
 /// ```
 /// use anyhow::Result;
@@ -248,7 +248,7 @@ pub trait Executor: Send + Sync {
     /// Fails, with advice, unless the toolchain works in `sandbox`.
     async fn check(&self, sandbox: &dyn Sandbox) -> Result<()>;
 
-    /// Looks over tasks' tests before any answer meets them. Returns the index of the first that
+    /// Looks over tasks' tests before any completion meets them. Returns the index of the first that
     /// could never run, with the reason.
     async fn find_broken(
         &self,
@@ -258,7 +258,7 @@ pub trait Executor: Send + Sync {
         Ok(None)
     }
 
-    /// Why these assertions would share a process with the answer, which could then cheat. `None`
+    /// Why these assertions would share a process with the completion, which could then cheat. `None`
     /// if they are kept from it. It needs no toolchain.
     fn exposure(&self, _tests: &str, _starter: Option<&str>) -> Option<String> {
         None
@@ -276,13 +276,13 @@ pub trait Executor: Send + Sync {
         None
     }
 
-    /// The answer as one source file, with what its starter and preamble add. Where those are
-    /// files of their own, it is the answer alone.
+    /// The completion as one source file, with what its starter and preamble add. Where those are
+    /// files of their own, it is the completion alone.
     fn whole_program(&self, program: &Program<'_>) -> String {
         program.code.into()
     }
 
-    /// Tests an answer. Results are compared where the answer cannot reach.
+    /// Tests a completion. Results are compared where the completion cannot reach.
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict>;
 
     /// Runs a whole program once.
@@ -296,26 +296,24 @@ pub trait Executor: Send + Sync {
 }
 
 impl Verdict {
-    /// A verdict on an answer that did not compile, until its other fields say otherwise.
+    /// A verdict on a completion that did not compile, until its other fields say otherwise.
     pub fn new(status: Status, passed: usize, total: usize) -> Self {
-        let (compiled, trivial, language, detail) = (false, false, None, String::new());
-        let (seconds, cpu_seconds, peak_mib) = (0.0, 0.0, 0.0);
         Self {
             status,
             passed,
             total,
             score: None,
             rewards: BTreeMap::new(),
-            compiled,
-            trivial,
+            compiled: false,
+            trivial: false,
             shared_process: false,
-            language,
-            detail,
+            language: None,
+            detail: String::new(),
             diagnostics: String::new(),
             source: String::new(),
-            seconds,
-            cpu_seconds,
-            peak_mib,
+            seconds: 0.0,
+            cpu_seconds: 0.0,
+            peak_mib: 0.0,
         }
     }
 }

@@ -3,7 +3,7 @@
 //! This crate never depends on burn or on a tokenizer, so that environments and sandboxes build
 //! without them.
 //!
-//! A [`TaskSource`] yields a [`Task`]. An [`Env`] plays it as an [`Episode`], talking to a
+//! A [`TaskSource`] yields a [`Task`]. An [`Env`] rolls it out as an [`Episode`], talking to a
 //! [`Sampler`] through a [`Chat`] and running code through an [`Executor`] in a [`Sandbox`]. Each
 //! [`Reward`] scores the episode, and the episodes of one task form a [`Group`].
 
@@ -24,6 +24,7 @@ mod proof;
 pub mod registry;
 mod repetition;
 mod rollout;
+pub mod run;
 mod sampler;
 mod sandbox;
 mod seed;

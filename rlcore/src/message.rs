@@ -20,7 +20,7 @@ pub struct Message {
     /// The tools that the assistant asks to run.
     #[serde(default, deserialize_with = "calls", skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
-    /// The call that a `tool` message answers.
+    /// The call that a `tool` message responds to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_call_id: Option<String>,
 }

@@ -31,13 +31,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ::anyhow::{Context as _, Result, ensure};
-use figment::Figment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 #[doc(hidden)]
 pub use {::anyhow, inventory};
 
-use crate::config::Table;
+use crate::config::{Layers, Table};
 use crate::{
     Config, Env, Executor, Json, Reward, Sampler, Sandbox, TaskSource, Template, bad_input,
     unknown_name,
@@ -111,7 +110,8 @@ pub fn tables() -> Vec<&'static str> {
 
 /// A plugin's keys with their defaults, or why it has none. A key that is unset by default is null.
 pub fn defaults(table: &str, name: &str) -> Result<Json> {
-    let (layers, path) = (Figment::new(), format!("{table}.{name}"));
+    let layers = Layers::default();
+    let path = format!("{table}.{name}");
     (find(table, name)?.defaults)(&Table::detached(&layers, &path, &serde_json::json!({}))?)
 }
 
@@ -119,15 +119,18 @@ pub fn defaults(table: &str, name: &str) -> Result<Json> {
 /// Messages put `path` before its keys.
 #[doc(hidden)]
 pub fn parse<T: Kind + ?Sized>(name: &str, path: &str, settings: &Json) -> Result<Json> {
-    (find(T::TABLE, name)?.parse)(&Table::detached(&Figment::new(), path, settings)?)
+    (find(T::TABLE, name)?.parse)(&Table::detached(&Layers::default(), path, settings)?)
 }
 
 /// Whether a plugin lists this dotted key in [`Plugin::OPERATIONAL`], also inside another plugin.
 #[doc(hidden)]
 pub fn is_operational(key: &str) -> bool {
-    let (table, key) = (key.split('.').next().unwrap_or_default(), format!("{key}."));
-    entries(table).any(|Entry { name, operational, .. }| {
-        operational.iter().any(|free| key.contains(&format!(".{name}.{free}.")))
+    let segments = Vec::from_iter(key.split('.'));
+    entries(segments[0]).any(|entry| {
+        entry.operational.iter().any(|listed| {
+            let path = Vec::from_iter([entry.name].into_iter().chain(listed.split('.')));
+            segments[1..].windows(path.len()).any(|window| window == path)
+        })
     })
 }
 

@@ -33,7 +33,7 @@ pub struct Sampling {
     pub ignore_stop_tokens: bool,
 }
 
-/// Which weights answer.
+/// Which weights to sample from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Weights {
@@ -54,7 +54,7 @@ pub struct Request {
     pub sampling: Sampling,
     /// With the weights and `ids`, decides the completion.
     pub seed: Seed,
-    /// Which weights answer.
+    /// Which weights to sample from.
     pub weights: Weights,
     /// The same for all turns of a trace, so that a sampler can keep them together.
     pub conversation: Option<u64>,
@@ -73,8 +73,8 @@ pub struct Request {
 
 /// The tokens that some requests may sample together.
 ///
-/// Once they are spent, each conversation ends at its even share. So only long ones are cut, and one
-/// that starts late is not starved.
+/// Once they are spent, each conversation ends at its even share. So only long ones are truncated,
+/// and one that starts late is not starved.
 #[derive(Debug)]
 pub struct Budget {
     total: usize,
@@ -206,7 +206,7 @@ impl Budget {
 }
 
 impl Stop {
-    /// Whether the completion was cut before the model had finished.
+    /// Whether the completion was truncated before the model had finished.
     pub fn is_cut(self) -> bool {
         matches!(self, Self::Length | Self::Repetition)
     }

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Executor, Status};
 
-/// The `limits` table: what one run of an answer may use.
+/// The `limits` table: what one run of a completion may use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
     /// CPU time for one run. A program that waits is stopped after half as long again.
     pub seconds: f64,
-    /// Memory.
+    /// Memory for one run.
     pub memory_mib: u64,
     /// Output on stdout, and on stderr.
     pub output_kib: u64,
@@ -27,9 +27,9 @@ pub struct Limits {
     pub processes: u64,
     /// The size of each file that it writes.
     pub file_mib: u64,
-    /// CPU time for compiling an answer.
+    /// CPU time for compiling a completion.
     pub compile_seconds: f64,
-    /// Memory for compiling an answer.
+    /// Memory for compiling a completion.
     pub compile_memory_mib: u64,
 }
 
@@ -179,7 +179,7 @@ pub trait Sandbox: Send + Sync {
         true
     }
 
-    /// What tests answers here in the language of `local`. A sandbox on another machine gives an
+    /// What tests completions here in the language of `local`. A sandbox on another machine gives an
     /// executor that has them built and judged there, with that machine's toolchain.
     fn executor(&self, local: Box<dyn Executor>) -> Box<dyn Executor> {
         local
@@ -248,10 +248,17 @@ impl Default for Limits {
 impl Command {
     /// A command with no input and no variables of its own.
     pub fn new(argv: impl IntoIterator<Item = impl Into<String>>, limits: &Limits) -> Self {
-        let argv = argv.into_iter().map(Into::into).collect();
-        let (env, limits) = (BTreeMap::new(), limits.clone());
-        let (stdin, private_stdin, forkable, is_build, user, clock_seconds) = Default::default();
-        Self { argv, env, stdin, private_stdin, forkable, is_build, user, clock_seconds, limits }
+        Self {
+            argv: argv.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+            stdin: Vec::new(),
+            private_stdin: false,
+            forkable: false,
+            is_build: false,
+            user: None,
+            clock_seconds: None,
+            limits: limits.clone(),
+        }
     }
 }
 

@@ -36,7 +36,7 @@ pub struct OpenContext<'a> {
     pub resumes: bool,
 }
 
-/// What a checkpoint must hold for a plugin to go on exactly where it stopped.
+/// What a checkpoint must hold for a plugin to resume exactly where it stopped.
 ///
 /// There are no default bodies, so that state is never forgotten by accident.
 pub trait Stateful {
@@ -71,7 +71,7 @@ pub trait Stateful {
 /// ```
 #[async_trait]
 pub trait TaskSource: Stateful + Send + Sync {
-    /// The next task, or `None` when the source has run dry, which ends the run.
+    /// The next task, or `None` when the source is exhausted, which ends the run.
     async fn next(&mut self, seed: Seed) -> Result<Option<Task>>;
 
     /// Whether the next draw has another program work on the learner's GPU. The learner then first

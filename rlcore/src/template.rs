@@ -30,7 +30,7 @@ pub trait Template: Send + Sync {
 
     /// Like [`Template::render`], with tools on offer, each in the JSON form of OpenAI's API.
     fn render_with_tools(&self, messages: &[Message], tools: &[Json]) -> Result<Vec<u32>> {
-        self.render(&tools::spelled_out(messages, tools))
+        self.render(&tools::as_plain_text(messages, tools))
     }
 
     /// The ids to append after a reply, so that `new` follows it and the assistant is next.

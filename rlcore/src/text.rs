@@ -1,36 +1,34 @@
 //! Reading text files as people really save them, and quoting text in messages.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Result;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use serde::de::DeserializeOwned;
 
 use crate::{bad_input, ensure_input};
 
 /// The largest text file that is read whole.
 pub const MAX_FILE_MIB: u64 = 1024;
-/// The longest line of a JSON Lines file that is read whole.
-pub const MAX_ROW_MIB: usize = 16;
+/// The longest line that [`read_rows`] takes.
+const MAX_ROW_MIB: usize = 16;
 
-const CHUNK_BYTES: u64 = 64 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
 
-/// A stream of UTF-8 or UTF-16, as UTF-8 in which every kind of line ending is `\n`.
+/// A stream of text as UTF-8, in which every kind of line ending is `\n`.
 ///
-/// Byte order marks stay. What is not text comes out as invalid UTF-8, so that the caller, who
-/// knows the line, can refuse it.
-pub struct Utf8<R> {
+/// A byte order mark selects UTF-8 or UTF-16, and is dropped. Invalid UTF-8 is passed on, so that the
+/// caller, who knows the line, can refuse it.
+pub struct Utf8<R>(BufReader<Newlines<DecodeReaderBytes<R, Vec<u8>>>>);
+
+/// Turns `\r\n` and a lone `\r` into `\n`.
+struct Newlines<R> {
     source: R,
-    /// How two bytes make a unit, if the source is UTF-16.
-    unit: Option<fn([u8; 2]) -> u16>,
-    /// Read, and not yet decoded.
-    pending: Vec<u8>,
-    decoded: io::Cursor<Vec<u8>>,
     after_return: bool,
 }
 
-/// The file's text, from UTF-8 or UTF-16. A byte order mark is dropped, and every kind of line
-/// ending becomes `\n`.
+/// The file's text, as [`Utf8`] gives it.
 pub fn read(path: &Path) -> Result<String> {
     read_at_most(path, MAX_FILE_MIB)
 }
@@ -81,12 +79,11 @@ pub(crate) fn read_at_most(path: &Path, limit_mib: u64) -> Result<String> {
         stated.max(bytes.len() as u64) <= limit,
         "{name} is larger than the limit of {limit_mib} MiB. Make it smaller"
     );
-    let text = String::from_utf8(bytes).map_err(|error| {
+    String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = valid.split(|&byte| byte == b'\n').count();
         bad_input!("{name}, line {line}: not valid text. Save the file as UTF-8")
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    })
 }
 
 /// A whole JSON file.
@@ -117,9 +114,10 @@ pub fn parse_rows<T: DeserializeOwned>(name: &str, text: &str) -> Result<Vec<(us
             line.starts_with('{'),
             "{name}, line {number}: not a JSON object. Write one whole object on each line"
         );
-        let row = parse_json(line).map_err(|error| {
-            let error = error.replace(" at line 1 column ", " at column ");
-            bad_input!("{name}, line {number}: {error}")
+        let row = parse_json(line).or_else(|_| {
+            // Parsed again at its own line, so that the position in the error is the file's.
+            let in_place = "\n".repeat(number - 1) + line;
+            parse_json(&in_place).map_err(|error| bad_input!("{name}, line {number}: {error}"))
         })?;
         rows.push((number, row));
     }
@@ -137,7 +135,8 @@ pub fn excerpt(text: &str) -> String {
     shown + if chars.next().is_some() { "..." } else { "" }
 }
 
-/// `text` as one word of a POSIX shell.
+/// `text` as one word of a POSIX shell. It is always in single quotes: tasks hold the result, and are
+/// hashed, so its spelling must not vary.
 pub fn shell_word(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
@@ -165,10 +164,12 @@ pub fn without_passwords(text: &str) -> String {
 fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(|error| {
-        match error.inner().is_data() && error.path().iter().next().is_some() {
-            true => format!("`{}`: {}", error.path(), error.inner()),
-            false if error.inner().is_data() => error.inner().to_string(),
-            false => format!("not valid JSON: {}", error.inner()),
+        if !error.inner().is_data() {
+            format!("not valid JSON: {}", error.inner())
+        } else if error.path().iter().next().is_some() {
+            format!("`{}`: {}", error.path(), error.inner())
+        } else {
+            error.inner().to_string()
         }
     })?;
     parser.end().map_err(|error| format!("not valid JSON: {error}"))?;
@@ -176,74 +177,58 @@ fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 impl<R: Read> Utf8<R> {
-    /// Reads the first bytes, which give the encoding.
-    pub fn new(mut source: R) -> io::Result<Self> {
-        let mut pending = Vec::new();
-        source.by_ref().take(2).read_to_end(&mut pending)?;
-        let unit: Option<fn([u8; 2]) -> u16> = match pending[..] {
-            // Without a mark, the zero half of a first ASCII character gives the order.
-            [0xff, 0xfe] | [1..=0x7f, 0] => Some(u16::from_le_bytes),
-            [0xfe, 0xff] | [0, 1..=0x7f] => Some(u16::from_be_bytes),
-            _ => None,
-        };
-        Ok(Self { source, unit, pending, decoded: io::Cursor::default(), after_return: false })
-    }
-
-    /// Returns whether the source may hold more.
-    fn decode_chunk(&mut self) -> io::Result<bool> {
-        let more = self.source.by_ref().take(CHUNK_BYTES).read_to_end(&mut self.pending)? > 0;
-        let mut bytes = match self.unit {
-            Some(unit) => drain_utf16(&mut self.pending, unit, more),
-            None => std::mem::take(&mut self.pending),
-        };
-        if self.after_return || bytes.contains(&b'\r') {
-            bytes.retain_mut(|byte| {
-                let after_return = std::mem::replace(&mut self.after_return, *byte == b'\r');
-                let repeats = after_return && *byte == b'\n';
-                *byte = if self.after_return { b'\n' } else { *byte };
-                !repeats
-            });
+    /// Fails if the source cannot be read, or has a NUL beside its first character.
+    pub fn new(source: R) -> io::Result<Self> {
+        let source =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        let newlines = Newlines { source, after_return: false };
+        let mut text = BufReader::with_capacity(BUFFER_BYTES, newlines);
+        if let [0, 1..=0x7f, ..] | [1..=0x7f, 0, ..] = text.fill_buf()? {
+            let problem = "it is not valid text, or is UTF-16 with no byte order mark";
+            return Err(io::Error::other(format!("{problem}. Save the file as UTF-8")));
         }
-        self.decoded = io::Cursor::new(bytes);
-        Ok(more)
+        Ok(Self(text))
     }
 }
 
 impl<R: Read> BufRead for Utf8<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.decoded.fill_buf()?.is_empty() && self.decode_chunk()? {}
-        self.decoded.fill_buf()
+        self.0.fill_buf()
     }
 
     fn consume(&mut self, count: usize) {
-        self.decoded.consume(count);
+        self.0.consume(count);
     }
 }
 
 impl<R: Read> Read for Utf8<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?;
-        self.decoded.read(buffer)
+        self.0.read(buffer)
     }
 }
 
-/// Takes UTF-16 out of `bytes`, as UTF-8. A last, partial character stays if `more` is to come.
-fn drain_utf16(bytes: &mut Vec<u8>, unit: fn([u8; 2]) -> u16, more: bool) -> Vec<u8> {
-    const NEVER_UTF8: u8 = 0xff;
-    let mut units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
-    units.pop_if(|last| more && (0xd800..0xdc00).contains(last));
-    bytes.drain(..2 * units.len());
-    let mut text = Vec::new();
-    for decoded in char::decode_utf16(units) {
-        match decoded {
-            Ok(character) => text.extend(character.encode_utf8(&mut [0; 4]).bytes()),
-            Err(_) => text.push(NEVER_UTF8),
+impl<R: Read> Read for Newlines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.source.read(buffer)?;
+            if !self.after_return && !buffer[..count].contains(&b'\r') {
+                return Ok(count);
+            }
+            let mut kept = 0;
+            for at in 0..count {
+                let byte = buffer[at];
+                let after_return = std::mem::replace(&mut self.after_return, byte == b'\r');
+                if !(after_return && byte == b'\n') {
+                    buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                    kept += 1;
+                }
+            }
+            // Returning nothing would mean the end of the stream.
+            if kept > 0 || count == 0 {
+                return Ok(kept);
+            }
         }
     }
-    if !more && !std::mem::take(bytes).is_empty() {
-        text.push(NEVER_UTF8);
-    }
-    text
 }
 
 #[cfg(test)]

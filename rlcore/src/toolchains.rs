@@ -10,7 +10,7 @@ use crate::{Config, Executor, Sandbox, Seed, Task, bad_input, unknown_name};
 /// The sandbox and every linked executor.
 ///
 /// A task that names its language may name any of them. `executors.use` lists those that are
-/// *enabled*, in which the other tasks are answered. Clones share everything.
+/// *enabled*, in which the other tasks are set. Clones share everything.
 #[derive(Clone)]
 pub struct Toolchains {
     sandbox: Arc<dyn Sandbox>,
@@ -88,6 +88,8 @@ impl Toolchains {
     /// Checks the toolchains that `task` needs: that of its spec's `language`, or else all that can
     /// be drawn, and that of its `checker`.
     pub async fn check_for(&self, task: &Task) -> Result<()> {
+        // A pass over a large dataset awaits nothing else, and could not be cancelled.
+        tokio::task::coop::consume_budget().await;
         if let Some(checker) = task.spec["checker"]["language"].as_str() {
             self.check(checker).await.with_context(|| format!("task `{}`: `checker`", task.id))?;
         }

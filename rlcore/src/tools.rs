@@ -66,7 +66,7 @@ pub(crate) fn take_calls(reply: &mut Message, tools: &[Json], seed: Seed) {
 }
 
 /// The start of a reply that can only go on as a call of one of `tools`.
-pub(crate) fn opening(tools: &[Json]) -> String {
+pub(crate) fn forced_call_prefix(tools: &[Json]) -> String {
     match tools {
         [only] => format!("{OPEN}\n{{\"name\": {}, \"arguments\":", json!(name_of(only))),
         _ => format!("{OPEN}\n{{\"name\": \""),
@@ -74,7 +74,7 @@ pub(crate) fn opening(tools: &[Json]) -> String {
 }
 
 /// Ends such a reply after its first call, if that is whole. A model may not know the closing tag.
-pub(crate) fn close(reply: &mut String) {
+pub(crate) fn close_forced_call(reply: &mut String) {
     let call = reply.rsplit_once("</think>").map_or(&**reply, |(_, after)| after).split_once(OPEN);
     if let Some((_, after)) = call.and_then(|(_, inside)| call_at(inside)) {
         reply.replace_range(reply.len() - after.len().., CLOSE);
@@ -92,7 +92,8 @@ fn between(
     close: &str,
     is_wanted: impl Fn(&ToolCall) -> bool,
 ) -> (String, Vec<ToolCall>) {
-    let (mut others, mut calls) = (String::new(), Vec::new());
+    let mut others = String::new();
+    let mut calls = Vec::new();
     while let Some((before, inside)) = text.split_once(open) {
         others += before;
         // A fence may have a tag.
@@ -128,7 +129,7 @@ fn call_at(text: &str) -> Option<(ToolCall, &str)> {
 }
 
 /// `messages` with calls and results as plain text, and `tools` described in the system message.
-pub(crate) fn spelled_out(messages: &[Message], tools: &[Json]) -> Vec<Message> {
+pub(crate) fn as_plain_text(messages: &[Message], tools: &[Json]) -> Vec<Message> {
     let mut plain = Vec::<Message>::new();
     for (index, message) in messages.iter().enumerate() {
         if message.role != "tool" {
@@ -182,8 +183,9 @@ mod tests {
         let fenced = format!("```json\n{}\n```", json!({ "name": "bash", "arguments": ls }));
         let around = format!("```sh\nx\n```\nSo:\n{fenced}");
         assert_eq!(read(&around), ("```sh\nx\n```\nSo:".into(), vec![ls.clone()]));
-        let mut forced = opening(&[json!({ "name": "bash" })]) + r#" {"command": "ls"}} More."#;
-        close(&mut forced);
+        let mut forced =
+            forced_call_prefix(&[json!({ "name": "bash" })]) + r#" {"command": "ls"}} More."#;
+        close_forced_call(&mut forced);
         assert_eq!(read(&forced), (String::new(), vec![ls.clone()]));
         for text in [
             fenced.replace("bash", "other"),
@@ -201,6 +203,6 @@ mod tests {
     fn results_become_one_turn_of_the_user() {
         let results = [Message::tool("1", "a"), Message::tool("2", "b")];
         let both = "<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>";
-        assert_eq!(spelled_out(&results, &[]), [Message::user(both)]);
+        assert_eq!(as_plain_text(&results, &[]), [Message::user(both)]);
     }
 }

@@ -18,22 +18,22 @@ pub struct Eval {
     pub sets: BTreeMap<String, String>,
     /// Steps between evaluations; 0 evaluates only before and after training.
     pub every: u64,
-    /// Answers per task.
+    /// Completions per task.
     pub samples: usize,
-    /// Their temperature.
+    /// The temperature that they are sampled at.
     pub temperature: f64,
-    /// See [`Sampling::top_p`].
+    /// As `sampling.top_p`, which applies if this is unset.
     pub top_p: Option<f64>,
-    /// See [`Sampling::top_k`].
+    /// As `sampling.top_k`, which applies if this is unset.
     pub top_k: Option<usize>,
-    /// See [`Sampling::max_new_tokens`].
+    /// As `sampling.max_new_tokens`, which applies if this is unset.
     pub max_new_tokens: Option<usize>,
-    /// Whether the greedy answer is tested too.
+    /// Whether the greedy completion is tested too.
     pub greedy: bool,
 }
 
 impl Eval {
-    /// How its answers are drawn, in a run that trains with `training`.
+    /// How its completions are drawn, in a run that trains with `training`.
     pub fn sampling(&self, training: &Sampling) -> Sampling {
         Sampling {
             group_size: self.samples,

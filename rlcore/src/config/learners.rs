@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Learners {
-    /// How many there are. Each runs the same command, with its own `RANK`.
+    /// How many learner processes there are. Each runs the same command, with its own `RANK`.
     pub count: usize,
     /// A Python that has PyTorch, whose Gloo joins them.
     pub python: String,

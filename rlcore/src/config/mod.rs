@@ -3,11 +3,15 @@
 //! Each plugin has its own subtable (`algorithm.grpo`). Layers merge deeply, so beside an inline
 //! tag one plugin's keys would leak into the next profile's.
 
+mod depth;
+mod dotenv;
 mod eval;
+mod layers;
 mod learners;
 mod lenient;
 mod oai;
 mod objective;
+mod operational;
 mod plugins;
 mod ranges;
 mod settings;
@@ -21,11 +25,13 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 pub use eval::Eval;
-use figment::Figment;
 use figment::value::Value;
+pub(crate) use layers::Layers;
 pub use learners::Learners;
 pub use oai::{Format, Oai};
 pub use objective::{Correction, Importance, Objective};
+pub use operational::is_operational;
+pub use plugins::UnselectedPlugin;
 use serde_json::json;
 pub use settings::{
     Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, ShellTasks, Train,
@@ -33,6 +39,7 @@ pub use settings::{
 pub use sources::Sources;
 pub(crate) use table::Table;
 
+use self::layers::Origin;
 use self::plugins::{resolve_choice, resolve_executors, resolve_rewards};
 use crate::registry::{self, Context, Kind};
 use crate::{Executor, Json, Reward, Sampler, bad_input};
@@ -55,7 +62,7 @@ pub struct Config {
     settings: Settings,
     /// By table: `use`, and the full settings of each plugin in use.
     plugins: Json,
-    layers: Figment,
+    layers: Layers,
 }
 
 impl Config {
@@ -107,12 +114,18 @@ impl Config {
 
     /// The layer that set a dotted key.
     pub fn source(&self, key: &str) -> &str {
-        self.layers.find_metadata(key).map_or(DEFAULTS, |metadata| &metadata.name)
+        self.layers.source(key).unwrap_or(DEFAULTS)
     }
 
     /// Whether no layer but the built-in defaults sets a dotted key.
     pub fn is_default(&self, key: &str) -> bool {
-        self.source(key) == DEFAULTS
+        self.layers.origin(key) == Origin::BuiltIn
+    }
+
+    /// Whether a config file, a variable or a flag sets a dotted key. What is only
+    /// [suggested](Sources::suggest) or [inherited](Sources::inherit) does not count.
+    pub fn is_explicit(&self, key: &str) -> bool {
+        matches!(self.layers.origin(key), Origin::File | Origin::Override)
     }
 
     /// A config file that resolves to this config.
@@ -154,14 +167,14 @@ impl Config {
         Ok(rewards)
     }
 
-    fn resolve(layers: Figment, overrides: &Figment) -> Result<Self> {
+    fn resolve(layers: Layers) -> Result<Self> {
         let mut root = Table::root(&layers)?;
         let mut plugins = json!({});
         for name in CHOICES.into_iter().chain(["executors"]) {
             let mut table = root.take_table(name)?;
             plugins[name] = match name {
                 "executors" => resolve_executors(&mut table)?,
-                _ => resolve_choice(name, &mut table, overrides)?,
+                _ => resolve_choice(name, &mut table)?,
             };
             // The own keys of these two stand beside their plugins' tables.
             match (name, table.values.keys().next()) {
@@ -178,8 +191,10 @@ impl Config {
         let mut settings: Settings = root.extract()?;
         settings.check(&root)?;
         settings.anchor_paths();
-        // Answers from older weights are not the policy's own.
-        if settings.train.staleness > 0 && !layers.contains("algorithm.importance.mode") {
+        // Completions from older weights are not the policy's own.
+        if settings.train.staleness > 0
+            && layers.origin("algorithm.importance.mode") == Origin::BuiltIn
+        {
             settings.algorithm.importance.mode = Correction::Truncate;
         }
         Ok(Self { settings, plugins, layers })
@@ -199,8 +214,7 @@ impl Config {
         let mut json = serde_json::to_value(&self.settings)?;
         for (table, entries) in self.plugins.as_object().into_iter().flatten() {
             // Such a default names a plugin that is not linked, which a file may not do.
-            if registry::names(table).is_empty() && self.source(&format!("{table}.use")) == DEFAULTS
-            {
+            if registry::names(table).is_empty() && self.is_default(&format!("{table}.use")) {
                 continue;
             }
             for (key, value) in entries.as_object().into_iter().flatten() {

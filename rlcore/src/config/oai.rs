@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::{Json, token};
 
@@ -22,7 +23,7 @@ pub struct Oai {
     pub format: Format,
     /// The limit on one request.
     pub timeout_seconds: f64,
-    /// A teacher that answers nothing for this long is given up.
+    /// A teacher that does not respond for this long is given up.
     pub outage_seconds: f64,
     /// No request starts once prompts and replies have taken this many tokens; 0 is no limit.
     pub token_budget: u64,
@@ -54,11 +55,13 @@ impl Oai {
     }
 
     pub(super) fn has_credentials(&self) -> bool {
-        let url = self.base_url.to_lowercase();
-        let (place, query) = url.split_once('?').unwrap_or((&url, ""));
-        let host = place.split("://").last().and_then(|rest| rest.split('/').next());
-        host.is_some_and(|host| host.contains('@'))
-            || ["key=", "token="].iter().any(|name| query.contains(name))
+        let scheme = if self.base_url.contains("://") { "" } else { "http://" };
+        let Ok(url) = Url::parse(&format!("{scheme}{}", self.base_url).to_lowercase()) else {
+            return self.base_url.contains(['@', '=']);
+        };
+        !url.username().is_empty()
+            || url.password().is_some()
+            || url.query_pairs().any(|(name, _)| name.ends_with("key") || name.ends_with("token"))
     }
 }
 

@@ -22,9 +22,9 @@ pub struct Importance {
     pub mode: Correction,
     /// Whether a weight is that of a whole segment, and not of each token.
     pub per_sequence: bool,
-    /// The lower bound.
+    /// The lower bound on a weight.
     pub min: f64,
-    /// The upper bound.
+    /// The upper bound on a weight.
     pub max: f64,
 }
 

@@ -5,18 +5,18 @@ use std::fmt::Display;
 use anyhow::Result;
 
 use super::{Settings, Table};
-use crate::{Limits, bad_input};
+use crate::{Limits, ensure_input};
 
 impl Settings {
     /// Refuses values out of range.
     pub(super) fn check(&self, root: &Table) -> Result<()> {
         let Self { model, prompt, sampling, limits, train, eval, memory, oai, .. } = self;
-        let (held_out, importance) = (eval.sampling(sampling), &self.algorithm.importance);
-        let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| match holds {
-            true => Ok(()),
-            false => {
-                Err(bad_input!("`{key}` is {value}{}, but must be {wanted}", root.origin(key)))
-            }
+        let held_out = eval.sampling(sampling);
+        let importance = &self.algorithm.importance;
+        let rule = |key: &str, value: &dyn Display, holds: bool, wanted: &str| {
+            let from = || root.source_note(key);
+            ensure_input!(holds, "`{key}` is {value}{}, but must be {wanted}", from());
+            Ok(())
         };
         let most_mib = Limits::MAX_MEMORY_MIB as usize;
         let counts = [
@@ -61,14 +61,15 @@ impl Settings {
         let share: Range = (|v| (0.0..=1.0).contains(&v), "from 0 to 1");
         let nucleus: Range = (|v| v > 0.0 && v <= 1.0, "above 0 and at most 1");
         let beta: Range = (|v| (0.0..1.0).contains(&v), "at least 0 and below 1");
-        let heat: Range = (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
+        let temperature: Range =
+            (|v| v == 0.0 || (1e-4..=100.0).contains(&v), "0, or from 0.0001 to 100");
         let seconds = format!("above 0 and at most {}", Limits::MAX_SECONDS);
         let duration: Range = (|v| v > 0.0 && v <= Limits::MAX_SECONDS, seconds.as_str());
         let no_dropout = "0: with dropout the trainer's log-probs would differ from the sampler's";
         let numbers: [(&str, f64, Range); 25] = [
             ("model.lora.alpha", model.lora.alpha, positive),
             ("model.lora.dropout", model.lora.dropout, (|v| v == 0.0, no_dropout)),
-            ("sampling.temperature", sampling.temperature, heat),
+            ("sampling.temperature", sampling.temperature, temperature),
             ("sampling.top_p", sampling.top_p, nucleus),
             ("limits.seconds", limits.seconds, duration),
             ("limits.compile_seconds", limits.compile_seconds, duration),
@@ -80,7 +81,7 @@ impl Settings {
             ("train.weight_decay", train.weight_decay, unsigned),
             ("train.max_grad_norm", train.max_grad_norm, unsigned),
             ("train.max_fault_rate", train.max_fault_rate, share),
-            ("eval.temperature", eval.temperature, heat),
+            ("eval.temperature", eval.temperature, temperature),
             ("eval.top_p", held_out.top_p, nucleus),
             ("algorithm.entropy_coef", self.algorithm.entropy_coef, unsigned),
             ("algorithm.importance.min", importance.min, share),
@@ -88,7 +89,7 @@ impl Settings {
             ("memory.limit_gib", memory.limit_gib, unsigned),
             ("train.log_mib", train.log_mib, unsigned),
             ("learners.join_seconds", self.learners.join_seconds, duration),
-            ("oai.temperature", oai.temperature, heat),
+            ("oai.temperature", oai.temperature, temperature),
             ("oai.timeout_seconds", oai.timeout_seconds, duration),
             ("oai.outage_seconds", oai.outage_seconds, duration),
         ];
@@ -124,8 +125,8 @@ impl Settings {
         let template = format!("{:?}", prompt.template);
         let mut names =
             template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let slip = names.any(|name| (1..=2).contains(&strsim::osa_distance(name, "language")));
-        rule("prompt.template", &template, !slip, "a text that spells {language} exactly")?;
+        let has_typo = names.any(|name| (1..=2).contains(&strsim::osa_distance(name, "language")));
+        rule("prompt.template", &template, !has_typo, "a text that spells {language} exactly")?;
         rule(
             "prompt.template",
             &template,

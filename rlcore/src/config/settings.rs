@@ -21,11 +21,11 @@ pub struct Settings {
     pub model: Model,
     /// How tasks are worded.
     pub prompt: Prompt,
-    /// How answers are drawn.
+    /// How completions are drawn.
     pub sampling: Sampling,
-    /// What an answer may use when it runs.
+    /// What a completion may use when it runs.
     pub limits: Limits,
-    /// How shell tasks are played.
+    /// How shell tasks are run.
     pub shell_tasks: ShellTasks,
     /// What applies to every algorithm.
     pub algorithm: Objective,
@@ -62,9 +62,9 @@ pub enum Device {
     Auto,
     /// All cores.
     Cpu,
-    /// An NVIDIA card.
+    /// An NVIDIA GPU.
     Cuda,
-    /// Any card, through wgpu.
+    /// Any GPU, through wgpu.
     Wgpu,
 }
 
@@ -107,14 +107,14 @@ pub enum Quant {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Precision {
-    /// bf16 on a card whose tensor cores take it, and otherwise f32.
+    /// bf16 on a GPU whose tensor cores take it, and otherwise f32.
     #[default]
     Auto,
     /// On any device.
     F32,
-    /// On NVIDIA cards from sm_80 on.
+    /// On NVIDIA GPUs from sm_80 on.
     Bf16,
-    /// On most cards. Small gradients are lost in it.
+    /// On most GPUs. Small gradients are lost in it.
     F16,
 }
 
@@ -123,7 +123,7 @@ pub enum Precision {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Lora {
-    /// The inner size of each update.
+    /// The rank of each LoRA update.
     pub rank: usize,
     /// Updates are scaled by `alpha / rank`.
     pub alpha: f64,
@@ -147,11 +147,11 @@ pub struct Prompt {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Train {
-    /// Rollouts in the whole run; -1 is endless.
+    /// Steps in the whole run; -1 is endless.
     pub steps: i64,
     /// Tasks in a micro-batch.
     pub batch_size: usize,
-    /// A step draws `batch_size * grad_accum` tasks.
+    /// Gradient accumulation: a step draws `batch_size * grad_accum` tasks.
     pub grad_accum: usize,
     /// A micro-batch with more tokens than this, after sharing, is split further. With 0 it holds
     /// whole groups, as far as memory allows.
@@ -168,9 +168,9 @@ pub struct Train {
     pub warmup_steps: u64,
     /// Steps after the warm-up over which the rate falls; 0 keeps it constant.
     pub decay_steps: u64,
-    /// The shape of that fall.
+    /// The shape of the learning rate's decay.
     pub decay: Decay,
-    /// The share of `lr` at which it ends.
+    /// The share of `lr` at which the decay ends.
     pub final_lr_fraction: f64,
     /// AdamW's decay of the mean.
     pub beta1: f64,
@@ -184,7 +184,7 @@ pub struct Train {
     pub max_grad_norm: f64,
     /// Steps between checkpoints; 0 saves only at the end.
     pub save_every: u64,
-    /// Older checkpoints are removed.
+    /// How many of the newest checkpoints are kept.
     pub keep_checkpoints: usize,
     /// The disk that each step log may take, past which its older half goes; 0 is no limit.
     pub log_mib: f64,
@@ -192,13 +192,13 @@ pub struct Train {
     pub tensorboard: bool,
     /// A step's episodes in flight at once.
     pub concurrency: usize,
-    /// How many steps ahead of the learner episodes are played; 0 plays and learns in turn.
+    /// How many steps ahead of the learner rollouts run; 0 is synchronous.
     pub staleness: usize,
     /// A step that loses a larger share of its episodes to faults ends the run.
     pub max_fault_rate: f64,
-    /// Deals each group's rewards out at random: a control that must not learn.
+    /// Shuffles each group's rewards: a control that must not learn.
     pub shuffle_rewards: bool,
-    /// Trains on assertions that share a process with the answer, which can then cheat.
+    /// Trains on assertions that share a process with the completion, which can then cheat.
     pub allow_shared_process: bool,
 }
 

@@ -1,19 +1,19 @@
 //! Where settings come from, and which source wins.
 
-mod bounds;
-
 use std::path::Path;
 
 use anyhow::Result;
 use figment::value::{Dict, Map, Value};
-use figment::{Figment, Metadata, Profile, Provider};
 
-use self::bounds::{MAX_DEPTH, MAX_FILE_MIB, check_depth, parse_dotenv};
+use super::depth::{MAX_DEPTH, check_depth};
+use super::layers::{Layer, Layers, Origin};
 use super::table::describe;
-use super::{Config, DEFAULTS, FORMAT_VERSION, top_level_keys, trl};
+use super::{Config, DEFAULTS, FORMAT_VERSION, dotenv, top_level_keys, trl};
 use crate::{bad_input, ensure_input, text, unknown_name};
 
 const PREFIX: &str = "TEMPER_";
+/// The largest config file or `.env`.
+const MAX_FILE_MIB: u64 = 1;
 
 /// Variables that other programs read too, and the keys that they set.
 const COMMON_VARIABLES: [(&str, &str); 3] =
@@ -35,12 +35,6 @@ pub struct Sources {
     is_toy: bool,
 }
 
-#[derive(Clone)]
-struct Layer {
-    name: String,
-    values: Dict,
-}
-
 impl Sources {
     /// Starts from a config file.
     pub fn file(path: &Path) -> Result<Self> {
@@ -59,7 +53,8 @@ impl Sources {
                 describe(&version.to_actual())
             );
         }
-        let (mut profiles, keys) = (Map::new(), top_level_keys());
+        let mut profiles = Map::new();
+        let keys = top_level_keys();
         for (profile, values) in tables {
             // A setting at the top would pass for a profile that nobody selects, and be ignored.
             let values = values.into_dict().filter(|_| !keys.contains(&profile.to_lowercase()));
@@ -150,10 +145,10 @@ impl Sources {
     /// The variables in the working folder's `.env`, in its order.
     pub fn dotenv() -> Result<Vec<(String, String)>> {
         let path = Path::new(".env");
-        match path.is_file() {
-            true => parse_dotenv(&text::read_at_most(path, MAX_FILE_MIB)?),
-            false => Ok(Vec::new()),
+        if !path.is_file() {
+            return Ok(Vec::new());
         }
+        dotenv::parse(&text::read_at_most(path, MAX_FILE_MIB)?)
     }
 
     /// Adds the working folder's `.env`, then this process's environment.
@@ -184,21 +179,21 @@ impl Sources {
     /// Merges the layers and checks every table.
     pub fn resolve(self) -> Result<Config> {
         let defaults = toml::from_str(include_str!("defaults.toml"))?;
-        let mut layers = Figment::from(Layer { name: DEFAULTS.into(), values: defaults });
+        let mut layers = Layers::default();
+        layers.push(Origin::BuiltIn, &Layer { name: DEFAULTS.into(), values: defaults });
         if cfg!(windows) {
-            layers = layers.merge(Layer::of(DEFAULTS, "sandbox.use", "job".into())?);
+            layers.push(Origin::BuiltIn, &Layer::of(DEFAULTS, "sandbox.use", "job".into())?);
         }
         let profile = |name: &str| {
             let toy = self.profiles.get(&toy_of(name)).filter(|_| self.is_toy);
             self.profiles.get(name).into_iter().chain(toy)
         };
         let selected = self.selected.iter().flat_map(|name| profile(name));
-        let default = profile("default").chain(&self.inherited);
-        for layer in default.chain(selected).chain(&self.overrides) {
-            layers = layers.merge(layer.clone());
-        }
-        let overrides = self.overrides.into_iter().fold(Figment::new(), Figment::merge);
-        Config::resolve(layers, &overrides)
+        profile("default").for_each(|layer| layers.push(Origin::File, layer));
+        self.inherited.iter().for_each(|layer| layers.push(Origin::Suggested, layer));
+        selected.for_each(|layer| layers.push(Origin::File, layer));
+        self.overrides.iter().for_each(|layer| layers.push(Origin::Override, layer));
+        Config::resolve(layers)
     }
 
     fn variables(mut self, source: &str, mut variables: Vec<(String, String)>) -> Result<Self> {
@@ -247,7 +242,7 @@ impl Layer {
         Ok(Self { name: source.into(), values: lower_keys(source, values, NAMED_LEVELS)? })
     }
 
-    /// Refuses slips that would turn a table into a profile that is never selected.
+    /// Refuses typos that would turn a table into a profile that is never selected.
     fn check_profile(&self, profile: &str, keys: &[String]) -> Result<()> {
         ensure_input!(
             strsim::osa_distance(&profile.to_lowercase(), "default") != 1,
@@ -263,16 +258,6 @@ impl Layer {
             }
             None => Ok(()),
         }
-    }
-}
-
-impl Provider for Layer {
-    fn metadata(&self) -> Metadata {
-        Metadata::named(self.name.clone())
-    }
-
-    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
-        Ok(Profile::Default.collect(self.values.clone()))
     }
 }
 

@@ -1,20 +1,20 @@
 //! Typed values out of merged layers, with errors that name the key and where it was set.
 
 use anyhow::Result;
-use figment::Figment;
 use figment::error::{Actual, Kind};
 use figment::value::{Dict, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
+use super::layers::{Layers, Origin};
 use super::lenient::Lenient;
 use super::trl;
 use crate::{Json, bad_input, ensure_input, unknown_name};
 
 /// The merged values under one key.
 pub(crate) struct Table<'a> {
-    layers: &'a Figment,
+    layers: &'a Layers,
     /// Empty, or a dotted path that ends in a dot.
     prefix: String,
     pub(super) values: Dict,
@@ -23,12 +23,17 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn root(layers: &'a Figment) -> Result<Self> {
-        Ok(Self { layers, prefix: String::new(), values: layers.extract()?, siblings: Vec::new() })
+    pub(super) fn root(layers: &'a Layers) -> Result<Self> {
+        Ok(Self {
+            layers,
+            prefix: String::new(),
+            values: layers.merged.extract()?,
+            siblings: Vec::new(),
+        })
     }
 
     /// A table that was read from `layers` before, and stood at `path`.
-    pub(crate) fn detached(layers: &'a Figment, path: &str, values: &Json) -> Result<Self> {
+    pub(crate) fn detached(layers: &'a Layers, path: &str, values: &Json) -> Result<Self> {
         let mut values = values.clone();
         super::drop_unset(&mut values);
         let values = Value::serialize(values)?.into_dict();
@@ -43,9 +48,10 @@ impl<'a> Table<'a> {
             None => Dict::new(),
             Some(Value::Dict(_, values)) => values,
             Some(other) => {
-                let (found, origin) = (describe(&other.to_actual()), self.origin(key));
+                let found = describe(&other.to_actual());
+                let from = self.source_note(key);
                 return Err(bad_input!(
-                    "`{path}` is {found}{origin}, but must be a table. Set a key in it: `{path}.KEY`"
+                    "`{path}` is {found}{from}, but must be a table. Set a key in it: `{path}.KEY`"
                 ));
             }
         };
@@ -78,9 +84,14 @@ impl<'a> Table<'a> {
     }
 
     /// ` (from SOURCE)`, or nothing for a value that no layer sets.
-    pub(super) fn origin(&self, key: &str) -> String {
-        let metadata = self.layers.find_metadata(&format!("{}{key}", self.prefix));
-        metadata.map_or(String::new(), |metadata| format!(" (from {})", metadata.name))
+    pub(super) fn source_note(&self, key: &str) -> String {
+        let source = self.layers.source(&format!("{}{key}", self.prefix));
+        source.map_or(String::new(), |source| format!(" (from {source})"))
+    }
+
+    /// The sort of layer that set `key`.
+    pub(super) fn origin(&self, key: &str) -> Origin {
+        self.layers.origin(&format!("{}{key}", self.prefix))
     }
 
     /// `key` may be a dotted path below this table.
@@ -92,7 +103,7 @@ impl<'a> Table<'a> {
         valid.dedup();
         let problem = trl::unknown_key(&self.prefix, name)
             .unwrap_or_else(|| unknown_name("key", name, valid));
-        format!("`{}{key}`{}: {problem}", self.prefix, self.origin(key))
+        format!("`{}{key}`{}: {problem}", self.prefix, self.source_note(key))
     }
 
     fn refuse_lost_keys(&self, path: &str, given: &Dict, kept: &Json) -> Result<()> {
@@ -140,7 +151,7 @@ impl<'a> Table<'a> {
             other => other.to_string(),
         };
         let path = format!("{}{key}", self.prefix);
-        bad_input!("`{}`{}: {problem}", path.trim_end_matches('.'), self.origin(key))
+        bad_input!("`{}`{}: {problem}", path.trim_end_matches('.'), self.source_note(key))
     }
 }
 

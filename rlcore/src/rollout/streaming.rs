@@ -1,4 +1,4 @@
-//! Checking and playing any number of tasks, with only a few of them in memory.
+//! Checking and rolling out any number of tasks, with only a few of them in memory.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::Semaphore;
 
-use super::{Rollout, Runner, lost};
+use super::{Rollout, Runner, to_fault};
 use crate::{Episode, Fault, Json, Purpose, Sampling, Seed, Task};
 
 /// The size of all tasks that are held at once. One task's tests may take megabytes.
@@ -16,7 +16,7 @@ const CHECKED_AT_ONCE: usize = 1024;
 /// Results that may wait for an earlier, slower one.
 const LOOKAHEAD: usize = 4096;
 
-/// A task as all episodes of its group play it.
+/// A task as all episodes of its group get it.
 pub struct Prepared {
     /// The task, after [`Env::prepare`](super::Env::prepare).
     pub task: Task,
@@ -52,18 +52,19 @@ impl Runner {
     pub fn prepare(&self, task: Task, sampling: &Sampling, seed: Seed) -> Prepared {
         match self.env.prepare(&self.rollout(sampling, seed), task.clone()) {
             Ok(task) => Prepared { task, seed: Ok(seed) },
-            Err(error) => Prepared { seed: Err(lost(&task, &error)), task },
+            Err(error) => Prepared { seed: Err(to_fault(&task, &error)), task },
         }
     }
 
-    /// Plays the group's episode number `index`, as [`Runner::groups`] would, but for an evaluation.
-    pub async fn member(
+    /// Rolls out the group's episode number `index`, as [`Runner::groups`] would, but for an
+    /// evaluation.
+    pub async fn eval_episode(
         &self,
         group: &Prepared,
         sampling: &Sampling,
         index: usize,
     ) -> Result<Result<Episode, Fault>> {
-        self.member_by(self.sampler.as_ref(), group, sampling, index, Purpose::Evaluation).await
+        self.group_episode(self.sampler.as_ref(), group, sampling, index, Purpose::Evaluation).await
     }
 
     /// The results of `jobs` in their order, each of which works on the task that comes with it. A
@@ -89,7 +90,7 @@ impl Runner {
         stream::iter(jobs).then(admit).map(run).buffered(LOOKAHEAD.max(self.concurrency))
     }
 
-    pub(super) async fn member_by(
+    pub(super) async fn group_episode(
         &self,
         sampler: &dyn crate::Sampler,
         group: &Prepared,

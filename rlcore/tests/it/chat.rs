@@ -53,7 +53,7 @@ async fn play(script: Script) -> (Trace, Vec<Request>) {
 }
 
 #[tokio::test]
-async fn pitfall_16_sampled_tokens_are_never_encoded_again() {
+async fn sampled_tokens_are_never_encoded_again() {
     let (trace, requests) = play(Script::ThreeTurns).await;
     let seen = [&QUESTION[..], &REPLY].concat().repeat(3);
     let [segment] = &trace.segments[..] else { panic!("{:?}", trace.segments) };

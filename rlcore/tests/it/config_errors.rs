@@ -175,7 +175,7 @@ fn malformed_flags_are_refused() {
 
 #[test]
 fn a_flag_for_an_unselected_plugin_is_refused() {
-    insta::assert_snapshot!(flags(&["env.repair.turns=1"]), @r#"`env.repair` (from --set) would have no effect, since `env.use` is "single_turn". Set `env.use` to `repair` too"#);
+    insta::assert_snapshot!(flags(&["env.repair.turns=1"]), @r#"`env.repair` (from --set) would have no effect: `env.use` is "single_turn". Set `env.use` to `repair` too"#);
     assert!(config("", &["env.repair.turns=1", "env.use=repair"]).is_ok());
     assert!(config("[default]\nenv.repair.turns = 1", &[]).is_ok());
 }

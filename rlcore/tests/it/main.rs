@@ -5,5 +5,7 @@ mod chat;
 mod config_errors;
 mod config_layers;
 mod fakes;
+mod run_rows;
 mod runner;
+mod signals;
 mod text;

@@ -136,7 +136,7 @@ async fn rewards_are_weighted_and_one_missing_score_leaves_a_trace_unscored() {
 }
 
 #[test]
-fn pitfall_03_faults_and_unscored_traces_are_in_no_baseline() {
+fn faults_and_unscored_traces_are_in_no_baseline() {
     let episode = |reward| {
         let mut trace = Trace::default();
         trace.reward = reward;
@@ -163,7 +163,7 @@ async fn planners_are_peers_across_the_group_and_coders_among_siblings() {
 async fn a_prompt_that_fills_the_context_is_refused() {
     let of_length = |len| [Task::new("long", "test", "c".repeat(len), Json::Null)];
     by_id().check(&of_length(12)).await.unwrap();
-    insta::assert_snapshot!(refusal(by_id().check(&of_length(13)).await), @"task `long`: its prompt has 16 tokens, which leaves no room for an answer in the model's context of 16. Shorten or remove the task");
+    insta::assert_snapshot!(refusal(by_id().check(&of_length(13)).await), @"task `long`: its prompt has 16 tokens, which leaves no room for a completion in the model's context of 16. Shorten or remove the task");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Playing and scoring episodes.
+//! Rolling out and scoring episodes.
 
 mod streaming;
 
@@ -20,7 +20,7 @@ use crate::{
 
 /// Owns the control flow of an episode; chosen with `env.use`.
 ///
-/// A wrong answer is a [`Verdict`](crate::Verdict) on the trace. An error means that we failed,
+/// A wrong completion is a [`Verdict`](crate::Verdict) on the trace. An error means that we failed,
 /// and becomes a [`Fault`].
 ///
 /// ```
@@ -40,7 +40,7 @@ use crate::{
 /// ```
 #[async_trait]
 pub trait Env: Send + Sync {
-    /// Plays one episode.
+    /// Runs one episode.
     async fn run(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode>;
 
     /// Settles what all episodes of a group have in common, such as a language that is drawn.
@@ -50,12 +50,14 @@ pub trait Env: Send + Sync {
     }
 
     /// For supervised training: the task, prepared, with a reference reply for each turn. They are
-    /// played through [`Env::run`] in place of sampled ones.
+    /// run through [`Env::run`] in place of sampled ones.
     fn demonstrate(&self, _cx: &Rollout<'_>, _task: Task) -> Result<(Task, Vec<String>)> {
-        Err(bad_input!("this env has no reference answers to learn from. Choose another algorithm"))
+        Err(bad_input!(
+            "this env has no reference solutions to learn from. Choose another algorithm"
+        ))
     }
 
-    /// Refuses, before training, a task that this env cannot play. Returns the messages that
+    /// Refuses, before training, a task that this env cannot run. Returns the messages that
     /// would open it, where they are known, to be held against the model's context.
     fn check(&self, _cx: &Rollout<'_>, _task: &Task) -> Result<Vec<Message>> {
         Ok(Vec::new())
@@ -116,7 +118,7 @@ pub trait Reward: Send + Sync {
 
 /// Everything that episodes need, built once for a run.
 pub struct Runner {
-    /// Plays the episodes.
+    /// Runs the episodes.
     pub env: Box<dyn Env>,
     /// Name, weight and reward.
     pub rewards: Vec<(String, f32, Box<dyn Reward>)>,
@@ -156,7 +158,8 @@ impl Runner {
         sampler: Arc<dyn Sampler>,
         template: Arc<dyn Template>,
     ) -> Result<Self> {
-        let (env, rewards) = (config.build()?, config.rewards()?);
+        let env = config.build()?;
+        let rewards = config.rewards()?;
         let concurrency = config.train.concurrency;
         Ok(Self { env, rewards, toolchains, sampler, template, concurrency })
     }
@@ -171,7 +174,7 @@ impl Runner {
         self.check_each(tasks.iter().cloned().map(Ok)).await
     }
 
-    /// Refuses a task that the env cannot play or the model cannot fit.
+    /// Refuses a task that the env cannot run or the model cannot fit.
     pub fn check_task(&self, task: &Task) -> Result<()> {
         let measure = || {
             let opening = self.env.check(&self.rollout(&Sampling::default(), Seed(0)), task)?;
@@ -184,7 +187,7 @@ impl Runner {
             let limit = self.template.context_len();
             ensure_input!(
                 len < limit,
-                "its prompt has {} tokens, which leaves no room for an answer in the model's \
+                "its prompt has {} tokens, which leaves no room for a completion in the model's \
                  context of {limit}. Shorten or remove the task",
                 crate::token_count(len, limit)
             );
@@ -198,19 +201,19 @@ impl Runner {
         self.env.prove(&self.rollout(&Sampling::default(), Seed(0)), task, purpose).await
     }
 
-    /// Plays `sampling.group_size` episodes of each task, concurrently, and calls `finished` after
-    /// each. The result depends on the seeds, and not on the order in which episodes finish.
+    /// Rolls out `sampling.group_size` episodes of each task, concurrently, and calls `finished`
+    /// after each. The result depends on the seeds, and not on the order in which episodes finish.
     pub async fn groups(
         &self,
         tasks: Vec<(Task, Seed)>,
         sampling: &Sampling,
         finished: &(dyn Fn() + Sync),
     ) -> Result<Vec<Group>> {
-        self.groups_by(self.sampler.as_ref(), tasks, sampling, finished).await
+        self.groups_with_sampler(self.sampler.as_ref(), tasks, sampling, finished).await
     }
 
     /// Like [`Runner::groups`], with another sampler.
-    pub async fn groups_by(
+    pub async fn groups_with_sampler(
         &self,
         sampler: &dyn Sampler,
         tasks: Vec<(Task, Seed)>,
@@ -220,45 +223,47 @@ impl Runner {
         let size = sampling.group_size;
         let prepare = |(task, seed)| self.prepare(task, sampling, seed);
         let tasks = Vec::from_iter(tasks.into_iter().map(prepare));
-        let play = async |index: usize| {
+        let roll_out = async |index: usize| {
             let group = &tasks[index / size];
-            let episode =
-                self.member_by(sampler, group, sampling, index % size, Purpose::Training).await?;
+            let episode = self
+                .group_episode(sampler, group, sampling, index % size, Purpose::Training)
+                .await?;
             finished();
             anyhow::Ok((index, episode))
         };
-        let playing = stream::iter(0..tasks.len() * size).map(&play);
-        let mut played: Vec<_> = playing.buffer_unordered(self.concurrency).try_collect().await?;
-        played.sort_by_key(|(index, _)| *index);
-        let mut episodes = played.into_iter().map(|(_, episode)| episode);
+        let running = stream::iter(0..tasks.len() * size).map(&roll_out);
+        let mut results: Vec<_> = running.buffer_unordered(self.concurrency).try_collect().await?;
+        results.sort_by_key(|(index, _)| *index);
+        let mut episodes = results.into_iter().map(|(_, episode)| episode);
         let group = |one: Prepared| Group::new(one.task, episodes.by_ref().take(size).collect());
         Ok(tasks.into_iter().map(group).collect())
     }
 
-    /// Refuses a task that has no reference answer.
+    /// Refuses a task that has no reference solution.
     pub fn check_demonstration(&self, task: &Task) -> Result<()> {
         let found =
             self.env.demonstrate(&self.rollout(&Sampling::default(), Seed(0)), task.clone());
         found.map(drop).with_context(|| format!("task `{}`", task.id))
     }
 
-    /// Plays each task's reference answer, as a group of one. It is tested and scored like any other.
+    /// Runs each task's reference solution, as a group of one. It is tested and scored like any
+    /// other.
     pub async fn demonstrations(
         &self,
         tasks: Vec<(Task, Seed)>,
         sampling: &Sampling,
     ) -> Result<Vec<Group>> {
-        let play = async |(task, seed)| {
+        let roll_out = async |(task, seed)| {
             let mut cx = self.rollout(sampling, seed);
             let (task, replies) = self.env.demonstrate(&cx, task)?;
             cx.script = Some(Arc::new(Mutex::new(replies.into())));
             let episode = self.attempt(&cx, &task).await?;
             anyhow::Ok(Group::new(task, vec![episode]))
         };
-        stream::iter(tasks).map(&play).buffered(self.concurrency).try_collect().await
+        stream::iter(tasks).map(&roll_out).buffered(self.concurrency).try_collect().await
     }
 
-    /// Plays and scores one episode. The outer error is one that no later episode would escape.
+    /// Rolls out and scores one episode. The outer error is one that no later episode would escape.
     pub async fn episode(
         &self,
         task: &Task,
@@ -270,11 +275,11 @@ impl Runner {
 
     async fn attempt(&self, cx: &Rollout<'_>, task: &Task) -> Result<Result<Episode, Fault>> {
         // An episode shares nothing with the others that a panic could leave half changed.
-        let played = AssertUnwindSafe(self.play(cx, task)).catch_unwind().await;
-        match played.unwrap_or_else(|_| Err(anyhow!("the env or a reward panicked"))) {
+        let result = AssertUnwindSafe(self.run_and_score(cx, task)).catch_unwind().await;
+        match result.unwrap_or_else(|_| Err(anyhow!("the env or a reward panicked"))) {
             Ok(episode) => Ok(Ok(episode)),
             Err(error) if error.is::<NotFinite>() => Err(error),
-            Err(error) => Ok(Err(lost(task, &error))),
+            Err(error) => Ok(Err(to_fault(task, &error))),
         }
     }
 
@@ -286,12 +291,20 @@ impl Runner {
     }
 
     fn rollout<'a>(&'a self, sampling: &'a Sampling, seed: Seed) -> Rollout<'a> {
-        let (sampler, (group, chats, script, stopwatch)) = (&*self.sampler, Default::default());
-        let purpose = Purpose::Training;
-        Rollout { runner: self, sampler, sampling, group, seed, chats, script, stopwatch, purpose }
+        Rollout {
+            runner: self,
+            sampler: &*self.sampler,
+            sampling,
+            group: None,
+            seed,
+            chats: AtomicU64::new(0),
+            script: None,
+            stopwatch: Stopwatch::default(),
+            purpose: Purpose::Training,
+        }
     }
 
-    async fn play(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
+    async fn run_and_score(&self, cx: &Rollout<'_>, task: &Task) -> Result<Episode> {
         let mut episode = self.env.run(cx, task).await?;
         let sampling = *cx.stopwatch.lock().unwrap_or_else(PoisonError::into_inner);
         let scoring = Instant::now();
@@ -315,7 +328,7 @@ impl Runner {
     }
 }
 
-fn lost(task: &Task, error: &anyhow::Error) -> Fault {
+fn to_fault(task: &Task, error: &anyhow::Error) -> Fault {
     if let Some(flaw) = error.downcast_ref::<Flaw>() {
         tracing::warn!("task `{}` is set aside: {flaw}", task.id);
         return Fault { set_aside: true, ..Fault::new(&flaw.detail) };
@@ -329,15 +342,17 @@ impl<'a> Rollout<'a> {
     pub fn chat(&self, role: &str, parent: Option<usize>) -> Chat<'a> {
         let seed = self.seed.child("trace", self.chats.fetch_add(1, Ordering::Relaxed));
         let trace = Trace { role: role.into(), parent, ..Trace::default() };
-        let (sampler, sampling) = (self.sampler, self.sampling.clone());
-        let (script, stopwatch) = (self.script.clone(), self.stopwatch.clone());
+        let sampler = self.sampler;
+        let sampling = self.sampling.clone();
+        let script = self.script.clone();
+        let stopwatch = self.stopwatch.clone();
         let mut chat =
             Chat::new(sampler, self.template(), sampling, seed, trace, script, stopwatch);
         chat.group = self.group.map(|group| group.0);
         chat
     }
 
-    /// Whether the episode is played to be learned from, or to be reported.
+    /// Whether the episode is run to be learned from, or to be reported.
     pub fn purpose(&self) -> Purpose {
         self.purpose
     }
