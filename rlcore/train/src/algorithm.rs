@@ -1,6 +1,6 @@
 //! Credit and loss: all that differs between one paper and the next.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use burn::tensor::Tensor;
 use rlcore::config::Settings;
 use rlcore::registry::Kind;
@@ -8,7 +8,7 @@ use rlcore::{Group, Segment, Stateful, Trace, TraceId, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::Policy;
-use crate::learner::logprobs;
+use crate::micro_batch::{SegmentId, logprobs};
 
 /// Turns scored groups into a loss; chosen with `algorithm.use`.
 ///
@@ -48,7 +48,7 @@ pub trait Algorithm: Stateful + Send + Sync {
     /// What [`Algorithm::loss`] reads beyond what comes for free.
     fn needs(&self) -> Needs;
 
-    /// How many more groups to play before this step learns. It is asked until it says 0.
+    /// How many more groups to roll out before this step learns. It is asked until it says 0.
     fn more_groups(&mut self, _step: &Step<'_>) -> Result<usize> {
         Ok(0)
     }
@@ -75,7 +75,7 @@ pub trait Algorithm: Stateful + Send + Sync {
 pub struct Needs {
     /// [`LossInputs::reference_logprobs`], which take a forward pass.
     pub reference: bool,
-    /// The tasks' reference answers in place of sampled ones, each as a group of one.
+    /// The tasks' reference solutions in place of sampled ones, each as a group of one.
     pub demonstrations: bool,
 }
 
@@ -87,17 +87,6 @@ pub struct Step<'a> {
     /// The run's settings.
     pub settings: &'a Settings,
     policy: &'a dyn Policy,
-}
-
-/// Where a segment stands in its step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SegmentId {
-    /// Index into [`Step::groups`].
-    pub group: usize,
-    /// The trace in that group.
-    pub trace: TraceId,
-    /// Index into the trace's segments.
-    pub segment: usize,
 }
 
 /// One segment to train on. Each list has a value for every sampled token.
@@ -192,15 +181,6 @@ impl<'a> Step<'a> {
     pub fn logprobs(&self, data: &[Datum], weights: Weights) -> Result<Vec<Vec<f32>>> {
         let segments: Vec<_> = data.iter().map(|datum| datum.segment).collect();
         logprobs(self.policy, self.groups, &segments, weights, self.settings)
-    }
-}
-
-impl SegmentId {
-    pub(crate) fn find(self, groups: &[Group]) -> Result<&Segment> {
-        let trace = groups.get(self.group).and_then(|group| group.trace(self.trace));
-        let segment = trace.and_then(|trace| trace.segments.get(self.segment));
-        segment
-            .with_context(|| format!("the algorithm named {self:?}, which this step does not have"))
     }
 }
 

@@ -92,7 +92,8 @@ impl Batch {
                 spans.push(Span { len, parent });
             }
         }
-        let (mut targets, mut known) = (Vec::new(), HashMap::new());
+        let mut targets = Vec::new();
+        let mut known = HashMap::new();
         let mut pick = |target: (usize, u32)| {
             *known.entry(target).or_insert_with(|| {
                 targets.push(target);
@@ -106,7 +107,7 @@ impl Batch {
         Self { tokens, spans, targets, temperature: temperature as f32, picks }
     }
 
-    /// Deals one value per target out to the scored tokens of each sequence.
+    /// Maps one value per target to the scored tokens of each sequence.
     pub fn by_sequence(&self, values: &[f32]) -> Vec<Vec<f32>> {
         self.picks.iter().map(|picks| picks.iter().map(|pick| values[*pick]).collect()).collect()
     }

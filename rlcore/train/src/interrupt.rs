@@ -1,13 +1,14 @@
-//! Ctrl-C and SIGTERM.
+//! Graceful shutdown of a run, on Ctrl-C or SIGTERM.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rlcore::signals::Signals;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
 /// Signals this close together are one request: `timeout` sends to the process and to its group.
-const ECHO: Duration = Duration::from_millis(500);
+const DEBOUNCE: Duration = Duration::from_millis(500);
 
 /// Whether the user has asked the run to stop. A second request ends the process at once, which
 /// loses only the steps since the last checkpoint.
@@ -15,28 +16,21 @@ const ECHO: Duration = Duration::from_millis(500);
 pub struct Interrupt(watch::Receiver<bool>);
 
 impl Interrupt {
-    /// Takes both signals over, for as long as the process lives.
+    /// Takes both signals over, for as long as `runtime` lives.
     pub fn listen(runtime: &Runtime) -> Result<Self> {
         let _inside = runtime.enter();
-        #[cfg(unix)]
-        let (mut first, mut second) = {
-            use tokio::signal::unix::{SignalKind, signal};
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-        };
-        #[cfg(windows)]
-        let (mut first, mut second) =
-            (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+        let mut signals = Signals::listen()?;
         let (sender, receiver) = watch::channel(false);
         runtime.spawn(async move {
             let mut asked: Option<Instant> = None;
             loop {
-                tokio::select! { _ = first.recv() => {}, _ = second.recv() => {} }
+                signals.next().await;
                 if !sender.send_replace(true) {
                     tracing::info!(
                         "saving a checkpoint and stopping; interrupt again to quit at once"
                     );
                 }
-                if asked.get_or_insert_with(Instant::now).elapsed() > ECHO {
+                if asked.get_or_insert_with(Instant::now).elapsed() > DEBOUNCE {
                     std::process::exit(1);
                 }
             }

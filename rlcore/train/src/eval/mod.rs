@@ -1,4 +1,4 @@
-//! Evaluation: playing held-out tasks, a few at a time, and summing up their samples.
+//! Evaluation: rolling out held-out tasks, a few at a time, and summing up their samples.
 
 mod pass_rate;
 mod report;
@@ -33,8 +33,8 @@ pub struct Evaluator<'a> {
     pub sampling: Sampling,
     /// The `k` of each pass@k.
     pub ks: &'a [usize],
-    /// Changes each task before it is played, as a benchmark's protocol does.
-    pub pose: &'a dyn Fn(Task) -> Result<Task>,
+    /// Changes each task before it is results, as a benchmark's protocol does.
+    pub transform: &'a dyn Fn(Task) -> Result<Task>,
     runner: &'a Runner,
     config: &'a Config,
 }
@@ -56,34 +56,19 @@ pub fn load_tasks(config: &Config, path: &str) -> Result<Vec<Task>> {
         .collect()
 }
 
-/// Answers each task `samples` times. Other sampling settings, and the seed, come from `config`.
-pub async fn evaluate(
-    runner: &Runner,
-    tasks: &[Task],
-    config: &Config,
-    (samples, temperature): (usize, f64),
-    ks: &[usize],
-) -> Result<EvalReport> {
-    let mut evaluator = Evaluator::new(runner, config);
-    evaluator.sampling.group_size = samples;
-    evaluator.sampling.temperature = temperature;
-    evaluator.ks = ks;
-    evaluator.run(tasks.iter().cloned().map(Ok), tasks.len(), |_| Ok(())).await
-}
-
 impl<'a> Evaluator<'a> {
     /// Measures pass@1 with the `eval` table's settings.
     pub fn new(runner: &'a Runner, config: &'a Config) -> Self {
         Self {
             sampling: config.eval.sampling(&config.sampling),
             ks: &[1],
-            pose: &Ok,
+            transform: &Ok,
             runner,
             config,
         }
     }
 
-    /// Plays the `count` tasks, and shows each sample to `keep`, in their order.
+    /// Rolls out the `count` tasks, and shows each sample to `keep`, in their order.
     pub async fn run(
         &self,
         tasks: impl Iterator<Item = Result<Task>>,
@@ -105,11 +90,13 @@ impl<'a> Evaluator<'a> {
         });
         let jobs = jobs.map(|job| {
             let (entry, index) = job?;
-            Ok((entry.size, async move { self.play(&entry, index).await.inspect(|_| bar.inc(1)) }))
+            Ok((entry.size, async move {
+                self.evaluate_one(&entry, index).await.inspect(|_| bar.inc(1))
+            }))
         });
-        let mut played = pin!(self.runner.in_order(jobs));
+        let mut results = pin!(self.runner.in_order(jobs));
         let mut tally = Tally::default();
-        while let Some((flaw, sample)) = played.try_next().await? {
+        while let Some((flaw, sample)) = results.try_next().await? {
             tally.flaws.extend(flaw);
             let Some(sample) = sample else { continue };
             keep(&sample)?;
@@ -125,12 +112,12 @@ impl<'a> Evaluator<'a> {
     fn enter(&self, task: Task, number: u64) -> Result<Rc<Entry>> {
         let size = TaskSize::of(&task);
         let seed = Seed(self.config.seed).child("eval", number);
-        let group = self.runner.prepare((self.pose)(task.clone())?, &self.sampling, seed);
+        let group = self.runner.prepare((self.transform)(task.clone())?, &self.sampling, seed);
         Ok(Rc::new(Entry { group, size, task, flaw: OnceCell::new() }))
     }
 
     /// The task's flaw, with its first sample, and the sample unless the task is set aside.
-    async fn play(
+    async fn evaluate_one(
         &self,
         entry: &Entry,
         index: usize,
@@ -157,8 +144,8 @@ impl<'a> Evaluator<'a> {
 
     async fn sample(&self, entry: &Entry, index: usize) -> Result<Sample> {
         let task = &entry.group.task;
-        let played = self.runner.member(&entry.group, &self.sampling, index).await?;
-        let mut sample = Sample::new(&task.id, index, played);
+        let episode = self.runner.eval_episode(&entry.group, &self.sampling, index).await?;
+        let mut sample = Sample::new(&task.id, index, episode);
         if let Some(language) = task.spec["language"].as_str() {
             sample.language = Some(self.runner.toolchains().executor(language)?.names()[0].into());
         }

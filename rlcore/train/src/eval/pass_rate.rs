@@ -1,10 +1,10 @@
 //! Unbiased pass@k, with intervals.
 
-/// The chance that at least one of `k` answers passes every test, averaged over tasks.
+/// The chance that at least one of `k` completions passes every test, averaged over tasks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct PassRate {
-    /// How many answers.
+    /// How many completions.
     pub k: usize,
     /// The estimate.
     pub rate: f64,

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use rlcore::run::{EvalMetric, EvalRow, EvalSummary, LanguageSummary, VERSION};
 use rlcore::{Flaw, FlawCounts, Json};
-use serde_json::json;
+use serde_json::Map;
 
 use super::PassRate;
-use crate::folder::FORMAT_VERSION;
 
-/// The result of [`evaluate`](super::evaluate).
+/// The result of an [`Evaluator`](super::Evaluator).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EvalReport {
@@ -17,7 +17,7 @@ pub struct EvalReport {
     pub set: Option<String>,
     /// How many tasks, without those that were set aside.
     pub tasks: usize,
-    /// Answers per task.
+    /// Completions per task.
     pub samples: usize,
     /// Their temperature.
     pub temperature: f64,
@@ -29,13 +29,13 @@ pub struct EvalReport {
     pub rewards: BTreeMap<String, f64>,
     /// Tasks that give no verdict. With any, results are compared by `reward`, and not by pass@1.
     pub untested: usize,
-    /// The share of answers that were cut at the token limit.
+    /// The share of completions that were truncated at the token limit.
     pub truncated: f64,
     /// Episodes lost through a failure of ours. They count neither way.
     pub faults: usize,
     /// The tasks that could not be proved.
     pub flaws: Vec<FlawedTask>,
-    /// For each task: its id, the answers that passed, and the answers that were tested.
+    /// For each task: its id, the completions that passed, and the completions that were tested.
     pub by_task: Vec<(String, usize, usize)>,
     /// For each task that was scored: its id and its mean reward.
     pub reward_by_task: Vec<(String, f64)>,
@@ -56,37 +56,38 @@ pub struct FlawedTask {
 }
 
 impl EvalReport {
-    /// Everything but the tasks' own results, as one object.
-    pub fn to_json(&self) -> Json {
-        let mut row = json!({ "tasks": self.tasks, "samples": self.samples, "temperature": self.temperature });
-        if let Some(set) = &self.set {
-            row["set"] = set.as_str().into();
+    /// Everything but the tasks' own results.
+    pub fn summary(&self) -> EvalSummary {
+        let languages = self.by_language.iter().map(|(name, (tasks, rates))| {
+            (name.clone(), LanguageSummary { tasks: *tasks, pass: by_key(rates) })
+        });
+        EvalSummary {
+            tasks: self.tasks,
+            samples: self.samples,
+            temperature: self.temperature,
+            set: self.set.clone(),
+            metric: if self.untested > 0 { EvalMetric::Reward } else { EvalMetric::PassAt1 },
+            pass: by_key(&self.pass),
+            languages: languages.collect(),
+            reward: self.reward,
+            rewards: self.rewards.clone(),
+            truncated: Some(self.truncated),
+            faults: self.faults,
+            set_aside: self.flaw_counts(false),
+            flawed: self.flaw_counts(true),
         }
-        row["metric"] = if self.untested > 0 { "reward" } else { "pass@1" }.into();
-        add_rates(&mut row, &self.pass);
-        for (name, (tasks, rates)) in &self.by_language {
-            row["languages"][name]["tasks"] = (*tasks).into();
-            add_rates(&mut row["languages"][name], rates);
-        }
-        row["reward"] = self.reward.into();
-        row["rewards"] = json!(self.rewards);
-        row["truncated"] = self.truncated.into();
-        row["faults"] = self.faults.into();
-        row["set_aside"] = json!(self.flaw_counts(false));
-        row["flawed"] = json!(self.flaw_counts(true));
-        row
     }
 
     /// Its row of `eval.jsonl`, after `step` steps.
-    pub fn to_row(&self, step: u64) -> Json {
-        let mut row = self.to_json();
-        row["version"] = FORMAT_VERSION.into();
-        row["step"] = step.into();
-        row["by_task"] = json!(self.by_task);
-        if self.untested > 0 {
-            row["reward_by_task"] = json!(self.reward_by_task);
+    pub fn to_row(&self, step: u64) -> EvalRow {
+        EvalRow {
+            summary: self.summary(),
+            version: VERSION,
+            step,
+            by_task: self.by_task.clone(),
+            reward_by_task: (self.untested > 0).then(|| self.reward_by_task.clone()),
+            measure: None,
         }
-        row
     }
 
     fn flaw_counts(&self, is_scored: bool) -> FlawCounts {
@@ -130,9 +131,11 @@ impl fmt::Display for EvalReport {
     }
 }
 
-fn add_rates(row: &mut Json, rates: &[PassRate]) {
-    for pass in rates {
-        row[format!("pass@{}", pass.k)] = pass.rate.into();
-        row[format!("pass@{}_interval", pass.k)] = pass.interval.as_slice().into();
+fn by_key(rates: &[PassRate]) -> Map<String, Json> {
+    let mut keys = Map::new();
+    for PassRate { k, rate, interval } in rates {
+        keys.insert(format!("pass@{k}"), (*rate).into());
+        keys.insert(format!("pass@{k}_interval"), interval.as_slice().into());
     }
+    keys
 }

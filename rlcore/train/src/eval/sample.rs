@@ -27,7 +27,7 @@ pub struct Sample {
     pub reward: Option<f32>,
     /// Each reward's score, before its weight.
     pub scores: BTreeMap<String, f32>,
-    /// Whether it was cut before the model had finished.
+    /// Whether it was truncated before the model had finished.
     pub truncated: bool,
     /// Why it was lost, if it was.
     pub fault: Option<String>,
@@ -37,9 +37,9 @@ pub struct Sample {
 
 impl Sample {
     /// The sample of an episode.
-    pub fn new(task_id: &str, index: usize, played: Result<Episode, Fault>) -> Self {
+    pub fn new(task_id: &str, index: usize, result: Result<Episode, Fault>) -> Self {
         let blank = Self { task_id: task_id.into(), index, ..Self::default() };
-        let episode = match played {
+        let episode = match result {
             Ok(episode) => episode,
             Err(fault) => {
                 return Self { set_aside: fault.set_aside, fault: Some(fault.message), ..blank };

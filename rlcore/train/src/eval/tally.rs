@@ -23,7 +23,7 @@ struct TaskTally {
     id: String,
     language: Option<String>,
     /// Samples that were not lost.
-    played: usize,
+    finished: usize,
     passed: usize,
     has_verdict: bool,
     reward: Mean,
@@ -50,7 +50,7 @@ impl Tally {
             }
         } else if let Some(task) = self.tasks.last_mut() {
             self.truncated += usize::from(sample.truncated);
-            task.played += 1;
+            task.finished += 1;
             task.passed += usize::from(sample.passed == Some(true));
             task.has_verdict |= sample.passed.is_some();
             sample.reward.into_iter().for_each(|reward| task.reward.add(reward.into()));
@@ -71,11 +71,11 @@ impl Tally {
             FlawCounts::from_iter(self.flaws.iter().map(|task| &task.flaw))
         );
         let by_task = Vec::from_iter(self.tasks.iter().map(TaskTally::counts));
-        let is_untested = |task: &&TaskTally| task.played > 0 && !task.has_verdict;
+        let is_untested = |task: &&TaskTally| task.finished > 0 && !task.has_verdict;
         let untested = self.tasks.iter().filter(is_untested).count();
         let rate = |k: &usize| {
             PassRate::estimate(&by_task, *k).with_context(|| {
-                format!("faults left no task with the {k} answers that pass@{k} needs")
+                format!("faults left no task with the {k} completions that pass@{k} needs")
             })
         };
         let pass = match untested {
@@ -118,7 +118,7 @@ impl Tally {
 
 impl TaskTally {
     fn counts(&self) -> (String, usize, usize) {
-        (self.id.clone(), self.passed, if self.has_verdict { self.played } else { 0 })
+        (self.id.clone(), self.passed, if self.has_verdict { self.finished } else { 0 })
     }
 }
 

@@ -7,7 +7,7 @@
 //! # anyhow::Ok(())
 //! ```
 
-mod table;
+mod fixture;
 
 use std::sync::OnceLock;
 
@@ -16,17 +16,17 @@ use burn::tensor::Tensor;
 use rlcore::config::Settings;
 use rlcore::{Group, Json, Seed, Stateful};
 
-use self::table::Table;
+use self::fixture::TablePolicy;
 use crate::{Algorithm, Datum, Loss, LossInputs, Metrics, Needs, Step, accumulate};
 
 /// How far a score is moved for a finite difference.
-const NUDGE: f32 = 0.01;
+const DELTA: f32 = 0.01;
 
 /// The algorithm, with its stop-gradients held where the first micro-batch had them, and with no
 /// datum skipped.
-struct Held<'a>(&'a dyn Algorithm, OnceLock<Tensor<2>>);
+struct FixedStopGradients<'a>(&'a dyn Algorithm, OnceLock<Tensor<2>>);
 
-/// Takes the algorithm through the real learner, on made-up groups whose answers have moved away
+/// Takes the algorithm through the real learner, on made-up groups whose completions have moved away
 /// from the old and the reference policy. The error says which of these does not hold:
 ///
 /// - Its gradient is that of its loss, by finite differences of each log-prob and entropy.
@@ -35,10 +35,11 @@ struct Held<'a>(&'a dyn Algorithm, OnceLock<Tensor<2>>);
 /// - What [`Algorithm::has_gradient`] skips has none.
 pub fn check(algorithm: &mut dyn Algorithm, settings: &Settings) -> Result<()> {
     let mut whole = settings.clone();
-    (whole.train.batch_size, whole.train.micro_batch_tokens) = (table::GROUPS, usize::MAX);
+    (whole.train.batch_size, whole.train.micro_batch_tokens) = (fixture::GROUPS, usize::MAX);
     let mut apart = whole.clone();
     apart.train.micro_batch_tokens = 1;
-    let (policy, groups) = (Table::new(), table::groups()?);
+    let policy = TablePolicy::new();
+    let groups = fixture::groups()?;
     let mut data = algorithm.credit(&Step::new(&groups, &whole, &policy)).context("`credit`")?;
     for datum in &mut data {
         let tokens = &datum.segment.find(&groups)?.turns[0].sampled;
@@ -51,7 +52,7 @@ pub fn check(algorithm: &mut dyn Algorithm, settings: &Settings) -> Result<()> {
 
     let algorithm = &*algorithm;
     let gradient = |algorithm: &dyn Algorithm, groups: &[Group], data: &[Datum], settings| {
-        anyhow::Ok(update(Table::new(), algorithm, groups, data, settings)?.1)
+        anyhow::Ok(update(TablePolicy::new(), algorithm, groups, data, settings)?.1)
     };
     let expected = gradient(algorithm, &groups, &data, &whole)?;
     ensure!(expected.iter().any(|slope| *slope != 0.0), "the gradient is 0 for every token");
@@ -61,15 +62,15 @@ pub fn check(algorithm: &mut dyn Algorithm, settings: &Settings) -> Result<()> {
         .context("masking: a token of weight 0 changes the gradient. Count tokens by `mask` in `loss`, and by their weights in `normalize`")?;
     same(&gradient(algorithm, &groups, &data, &apart)?, &expected)
         .context("the split into micro-batches changes the gradient. Let no row of `loss` depend on another, and leave averages to `normalize`")?;
-    let held = Held(algorithm, OnceLock::new());
-    same(&gradient(&held, &groups, &data, &whole)?, &expected)
+    let fixed = FixedStopGradients(algorithm, OnceLock::new());
+    same(&gradient(&fixed, &groups, &data, &whole)?, &expected)
         .context("`has_gradient` skips a datum that has one")?;
-    check_slopes(&expected, |policy| Ok(update(policy, &held, &groups, &data, &whole)?.0))
+    check_slopes(&expected, |policy| Ok(update(policy, &fixed, &groups, &data, &whole)?.0))
 }
 
 /// The loss and gradient of one update.
 fn update(
-    mut policy: Table,
+    mut policy: TablePolicy,
     algorithm: &dyn Algorithm,
     groups: &[Group],
     data: &[Datum],
@@ -81,20 +82,21 @@ fn update(
 }
 
 /// Each slope must lie between the differences to the left and the right, which holds at a clip too.
-fn check_slopes(gradient: &[f32], loss: impl Fn(Table) -> Result<f64>) -> Result<()> {
-    let (here, slack) = (loss(Table::new())?, 0.01 * largest(gradient));
+fn check_slopes(gradient: &[f32], loss: impl Fn(TablePolicy) -> Result<f64>) -> Result<()> {
+    let here = loss(TablePolicy::new())?;
+    let slack = 0.01 * largest(gradient);
     for (index, slope) in gradient.iter().enumerate() {
-        let difference = |nudge: f32| {
-            let mut policy = Table::new();
-            policy.scores[index] += nudge;
-            anyhow::Ok(((loss(policy)? - here) / f64::from(nudge)) as f32)
+        let difference = |delta: f32| {
+            let mut policy = TablePolicy::new();
+            policy.scores[index] += delta;
+            anyhow::Ok(((loss(policy)? - here) / f64::from(delta)) as f32)
         };
-        let (left, right) = (difference(-NUDGE)?, difference(NUDGE)?);
+        let (left, right) = (difference(-DELTA)?, difference(DELTA)?);
         ensure!(
             (left.min(right) - slack..=left.max(right) + slack).contains(slope),
             "finite differences: the gradient of {} is {slope}, but the loss changes by {left} to \
              {right}. For a stop-gradient use `fixed_logprobs`, and not `detach`",
-            table::describe(index)
+            fixture::describe(index)
         );
     }
     Ok(())
@@ -124,7 +126,7 @@ fn without_last_tokens(groups: &[Group], data: &[Datum]) -> (Vec<Datum>, Vec<Gro
 fn same(found: &[f32], expected: &[f32]) -> Result<()> {
     let slack = 1e-4 * largest(expected);
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-        let name = table::describe(index);
+        let name = fixture::describe(index);
         ensure!((found - expected).abs() <= slack, "that of {name} is {found} against {expected}");
     }
     Ok(())
@@ -134,7 +136,7 @@ fn largest(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }
 
-impl Algorithm for Held<'_> {
+impl Algorithm for FixedStopGradients<'_> {
     fn needs(&self) -> Needs {
         self.0.needs()
     }
@@ -153,7 +155,7 @@ impl Algorithm for Held<'_> {
     }
 }
 
-impl Stateful for Held<'_> {
+impl Stateful for FixedStopGradients<'_> {
     fn save(&self) -> Result<Json> {
         self.0.save()
     }

@@ -11,7 +11,7 @@ use crate::{Datum, Metrics};
 
 /// What another learner is to differentiate.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Share {
+pub(super) struct Shard {
     /// The algorithm's state.
     pub algorithm: Json,
     /// The step's groups, with no tasks, and with episodes only where the data need them.
@@ -22,13 +22,13 @@ pub(super) struct Share {
 
 /// What it found beside the gradient.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Findings {
+pub(super) struct ShardResult {
     /// With the log-probs that were missing.
     pub data: Vec<Datum>,
     pub metrics: Metrics,
 }
 
-impl Share {
+impl Shard {
     pub fn new(algorithm: Json, groups: &[Group], data: Vec<Datum>) -> Self {
         let mut needed = vec![Group::new(Task::default(), Vec::new()); groups.len()];
         for of_group in data.chunk_by(|a, b| a.segment.group == b.segment.group) {
@@ -39,8 +39,8 @@ impl Share {
     }
 }
 
-/// Deals whole groups to `count` learners, the largest first and to whoever has the fewest tokens.
-pub(super) fn deal(groups: &[Group], data: Vec<Datum>, count: usize) -> Result<Vec<Vec<Datum>>> {
+/// Assigns whole groups to `count` learners, the largest first and to whoever has the fewest tokens.
+pub(super) fn split(groups: &[Group], data: Vec<Datum>, count: usize) -> Result<Vec<Vec<Datum>>> {
     let mut tokens = BTreeMap::<usize, usize>::new();
     for datum in &data {
         let turns = &datum.segment.find(groups)?.turns;
@@ -51,15 +51,16 @@ pub(super) fn deal(groups: &[Group], data: Vec<Datum>, count: usize) -> Result<V
     }
     let mut largest = Vec::from_iter(tokens);
     largest.sort_by_key(|(_, tokens)| Reverse(*tokens));
-    let (mut loads, mut ranks) = (vec![0; count], BTreeMap::new());
+    let mut loads = vec![0; count];
+    let mut ranks = BTreeMap::new();
     for (group, tokens) in largest {
         let rank = (0..count).min_by_key(|rank| loads[*rank]).unwrap_or(0);
         loads[rank] += tokens;
         ranks.insert(group, rank);
     }
-    let mut hands = vec![Vec::new(); count];
+    let mut shards = vec![Vec::new(); count];
     for datum in data {
-        hands[ranks[&datum.segment.group]].push(datum);
+        shards[ranks[&datum.segment.group]].push(datum);
     }
-    Ok(hands)
+    Ok(shards)
 }

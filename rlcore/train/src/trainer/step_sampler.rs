@@ -9,10 +9,10 @@ use rlcore::{Adapter, Budget, Completion, Request, Sampler};
 use tokio::sync::Notify;
 
 /// One step's sampler. It counts the time during which at least one request is open.
-pub(crate) struct Clocked {
+pub(super) struct StepSampler {
     pub budget: Arc<Budget>,
     /// Holds a permit once there has been a request.
-    pub asked: Notify,
+    pub requested: Notify,
     sampler: Arc<dyn Sampler>,
     clock: Mutex<Clock>,
 }
@@ -24,20 +24,20 @@ struct Clock {
 }
 
 /// Closes a request, also one that is cancelled.
-struct Open<'a>(&'a Clocked);
+struct Open<'a>(&'a StepSampler);
 
-impl Clocked {
+impl StepSampler {
     pub fn new(sampler: Arc<dyn Sampler>, budget: Budget) -> Self {
         let clock = Mutex::new(Clock { open: 0, since: Instant::now(), busy: Duration::ZERO });
-        Self { budget: Arc::new(budget), asked: Notify::new(), sampler, clock }
+        Self { budget: Arc::new(budget), requested: Notify::new(), sampler, clock }
     }
 
     /// The time counted since the last call.
     pub fn take(&self) -> Duration {
-        std::mem::take(&mut self.settled().busy)
+        std::mem::take(&mut self.updated_clock().busy)
     }
 
-    fn settled(&self) -> MutexGuard<'_, Clock> {
+    fn updated_clock(&self) -> MutexGuard<'_, Clock> {
         let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         let since = std::mem::replace(&mut clock.since, Instant::now());
         if clock.open > 0 {
@@ -49,17 +49,17 @@ impl Clocked {
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
-        self.0.settled().open -= 1;
+        self.0.updated_clock().open -= 1;
     }
 }
 
 #[async_trait]
-impl Sampler for Clocked {
+impl Sampler for StepSampler {
     async fn sample(&self, mut request: Request) -> Result<Completion> {
         request.budget = Some(self.budget.clone());
-        self.settled().open += 1;
+        self.updated_clock().open += 1;
         let _open = Open(self);
-        self.asked.notify_one();
+        self.requested.notify_one();
         self.sampler.sample(request).await
     }
 

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use anyhow::{Context, Result, ensure};
-use rlcore::{Json, ensure_input, text};
+use rlcore::{run, text};
 use serde::{Deserialize, Serialize};
-
-use crate::folder::FORMAT_VERSION;
+use walkdir::WalkDir;
 
 pub(crate) const FILE: &str = "checksums.json";
 
@@ -22,18 +21,15 @@ struct Checksums {
 
 /// Lists every file in `folder`.
 pub(crate) fn write(folder: &Path) -> Result<()> {
-    let (mut blake3, mut open) = (BTreeMap::new(), vec![String::new()]);
-    while let Some(prefix) = open.pop() {
-        for entry in fs::read_dir(folder.join(&prefix))? {
-            let entry = entry?;
-            let name = format!("{prefix}{}", entry.file_name().display());
-            match entry.file_type()?.is_dir() {
-                true => open.push(name + "/"),
-                false => drop(blake3.insert(name, hash(&entry.path())?)),
-            }
+    let mut blake3 = BTreeMap::new();
+    for entry in WalkDir::new(folder) {
+        let entry = entry?;
+        if !entry.file_type().is_dir() {
+            let name = entry.path().strip_prefix(folder)?.to_string_lossy();
+            blake3.insert(name.replace(MAIN_SEPARATOR, "/"), hash(entry.path())?);
         }
     }
-    let listed = serde_json::to_string_pretty(&Checksums { version: FORMAT_VERSION, blake3 })?;
+    let listed = serde_json::to_string_pretty(&Checksums { version: run::VERSION, blake3 })?;
     Ok(fs::write(folder.join(FILE), listed)?)
 }
 
@@ -41,14 +37,7 @@ pub(crate) fn write(folder: &Path) -> Result<()> {
 /// and have the folder set aside or replaced.
 pub(crate) fn check_version(folder: &Path) -> Result<()> {
     let path = folder.join(FILE);
-    let stored = text::read_json::<Json>(&path).unwrap_or_default();
-    let version = stored["version"].as_u64().unwrap_or_default();
-    ensure_input!(
-        version <= u64::from(FORMAT_VERSION),
-        "{} has format version {version}, and this release reads version {FORMAT_VERSION}. Upgrade Temper",
-        path.display()
-    );
-    Ok(())
+    run::check_version(&path, &text::read_json(&path).unwrap_or_default())
 }
 
 /// Fails unless each listed file is unchanged. A folder need not have a list.
@@ -58,7 +47,8 @@ pub(crate) fn verify(folder: &Path) -> Result<()> {
     }
     let listed: Checksums = text::read_json(&folder.join(FILE))?;
     for (name, expected) in listed.blake3 {
-        let (path, name) = (folder.join(&name), text::excerpt(&name));
+        let path = folder.join(&name);
+        let name = text::excerpt(&name);
         ensure!(path.is_file(), "{name} is missing");
         let found = hash(&path).with_context(|| format!("cannot read {name}"))?;
         ensure!(found == expected, "{name} has changed since it was written");

@@ -14,17 +14,17 @@ use serde::de::DeserializeOwned;
 /// Runs its first argument, and imports nothing from the working folder.
 const START: &str = "import sys; sys.path = [p for p in sys.path if p]; exec(sys.argv[1])";
 /// How long the relay has for telling the others that the run has ended.
-const FAREWELL: Duration = Duration::from_secs(10);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
 const LOST: &str = "the other learners cannot be reached. The lines above say why";
 
-pub(super) struct Link {
+pub(super) struct Relay {
     child: Child,
     /// `None` only while it is dropped.
     input: Option<ChildStdin>,
     output: ChildStdout,
 }
 
-impl Link {
+impl Relay {
     pub fn open(learners: &Learners) -> Result<Self> {
         let mut command = Command::new(&learners.python);
         command.args(["-c", START, include_str!("gloo.py"), &learners.join_seconds.to_string()]);
@@ -92,11 +92,11 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for Relay {
     fn drop(&mut self) {
         self.input = None;
         let start = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && start.elapsed() < FAREWELL {
+        while matches!(self.child.try_wait(), Ok(None)) && start.elapsed() < SHUTDOWN_GRACE {
             std::thread::sleep(Duration::from_millis(10));
         }
         let _ = self.child.kill();

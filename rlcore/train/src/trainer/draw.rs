@@ -11,29 +11,29 @@ use anyhow::Result;
 use futures::{StreamExt, stream};
 use rlcore::{Flaw, FlawCounts, Purpose, Seed, Task, ensure_input};
 
-use crate::Trainer;
-use crate::play::Played;
+use super::Trainer;
+use super::rollout::StepRollout;
 
-/// A source that gives this many unplayable tasks in a row ends the run.
-const MOST_SKIPPED: u64 = 20;
+/// A source that gives this many unusable tasks in a row ends the run.
+const MAX_SKIPPED: u64 = 20;
 /// And so does one whose tasks are set aside this many times in a row.
-const MOST_SET_ASIDE: usize = 1000;
+const MAX_SET_ASIDE: usize = 1000;
 /// How many of the tasks that are set aside get a warning of their own.
-const NAMED: usize = 10;
+const MAX_WARNINGS: usize = 10;
 
 /// The tasks that this process has set aside, by id.
 #[derive(Default)]
-pub(crate) struct SetAside(HashMap<String, Flaw>);
+pub(super) struct SetAside(HashMap<String, Flaw>);
 
 impl Trainer {
     /// Up to `count` proved tasks, for the slots of `step` from `first` on. The time, and the tasks
-    /// that are set aside, are added to `played`.
-    pub(crate) async fn draw_all(
+    /// that are set aside, are added to `rollout`.
+    pub(super) async fn draw_all(
         &mut self,
         step: u64,
         first: u64,
         count: usize,
-        played: &mut Played,
+        rollout: &mut StepRollout,
     ) -> Result<Arc<[Task]>> {
         let start = Instant::now();
         let seeds = (first..).take(count).map(|slot| self.seed(step).child("task", slot));
@@ -53,18 +53,18 @@ impl Trainer {
                     in_a_row = 0;
                     continue;
                 };
-                played.set_aside.add(&flaw);
+                rollout.set_aside.add(&flaw);
                 self.set_aside.add(task.id, flaw);
                 open_slots.push(seed.child("set aside", 0));
                 in_a_row += 1;
                 ensure_input!(
-                    in_a_row < MOST_SET_ASIDE,
+                    in_a_row < MAX_SET_ASIDE,
                     "no task is left to train on: the last {in_a_row} draws were all set aside. {}",
                     self.set_aside
                 );
             }
         }
-        played.drawing += start.elapsed();
+        rollout.drawing += start.elapsed();
         Ok(tasks.into())
     }
 
@@ -80,7 +80,7 @@ impl Trainer {
         stream::iter(drawn).map(prove).buffered(self.config.train.concurrency).collect().await
     }
 
-    /// The next task that can be played. One that was not known ahead is checked only now.
+    /// The next task that can be used. One that was not known ahead is checked only now.
     async fn draw(&mut self, mut seed: Seed) -> Result<Option<Task>> {
         let demonstrates = self.algorithm.needs().demonstrations;
         for skipped in 1.. {
@@ -88,15 +88,15 @@ impl Trainer {
                 self.policy.make_room();
             }
             let Some(task) = self.tasks.next(seed).await? else { break };
-            let checked = self.runner.check_task(&task).and_then(|()| match demonstrates {
-                true => self.runner.check_demonstration(&task),
-                false => Ok(()),
-            });
+            let mut checked = self.runner.check_task(&task);
+            if demonstrates {
+                checked = checked.and_then(|()| self.runner.check_demonstration(&task));
+            }
             match checked {
                 Ok(()) => return Ok(Some(task)),
-                Err(error) if skipped < MOST_SKIPPED => tracing::warn!("skipping {error:#}"),
+                Err(error) if skipped < MAX_SKIPPED => tracing::warn!("skipping {error:#}"),
                 Err(error) => {
-                    return Err(error.context(format!("{skipped} tasks in a row cannot be played")));
+                    return Err(error.context(format!("{skipped} tasks in a row cannot be used")));
                 }
             }
             seed = seed.child("skipped", skipped);
@@ -107,14 +107,14 @@ impl Trainer {
 
 impl SetAside {
     /// Warns of how many there are, if there are any.
-    pub(crate) fn report(&self) {
+    pub(super) fn report(&self) {
         if !self.0.is_empty() {
             tracing::warn!("{self}");
         }
     }
 
     fn add(&mut self, id: String, flaw: Flaw) {
-        if self.0.len() < NAMED && !self.0.contains_key(&id) {
+        if self.0.len() < MAX_WARNINGS && !self.0.contains_key(&id) {
             tracing::warn!("task `{id}` is set aside: {flaw}");
         }
         self.0.insert(id, flaw);

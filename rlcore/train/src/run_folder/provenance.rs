@@ -3,13 +3,13 @@
 use std::fs;
 
 use anyhow::Result;
+use rlcore::config::is_operational;
+use rlcore::run::{PROVENANCE, VERSION, check_version};
 use rlcore::{Config, Json, Task, text};
 use serde_json::json;
 
-use crate::folder::{FORMAT_VERSION, INITIAL_ADAPTER, RunFolder, check_version, is_operational};
-use crate::{Policy, checksums};
-
-const FILE: &str = "run.json";
+use super::{INITIAL_ADAPTER, RunFolder, checksums};
+use crate::Policy;
 
 /// A hash of tasks as they were read, whatever their file's format.
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(crate) fn record(
     config: &Config,
     data: [(&str, Option<String>); 3],
 ) -> Result<()> {
-    let path = folder.path().join(FILE);
+    let path = folder.path().join(PROVENANCE);
     let stored = text::read_json::<Json>(&path).unwrap_or_default();
     check_version(&path, &stored)?;
     // The program's own hash also covers plugins, and changes that were never committed.
@@ -61,6 +61,6 @@ pub(crate) fn record(
     let mut settings = config.values()?;
     settings.retain(|key, _| !["seed", "model.adapter"].contains(&&**key) && !is_operational(key));
     hashes["settings"] = short_hash(&json!(settings)).into();
-    let record = json!({ "version": FORMAT_VERSION, "code": code, "hashes": hashes });
+    let record = json!({ "version": VERSION, "code": code, "hashes": hashes });
     folder.publish(&path, |staged| Ok(fs::write(staged, format!("{record:#}\n"))?))
 }

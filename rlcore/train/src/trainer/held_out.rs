@@ -3,28 +3,30 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use rlcore::run::{EVAL_SAMPLES, EVALS, EvalRow, VERSION};
 use rlcore::{Config, Json, Task};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::folder::FORMAT_VERSION;
-use crate::logs::{self, EVAL_SAMPLES, EVALS};
-use crate::provenance::{TaskHash, short_hash};
-use crate::{Evaluator, Event, Sample, Trainer, best, checkpoint, load_tasks};
+use super::{Event, Trainer};
+use crate::run_folder::logs::{self, RowKey};
+use crate::run_folder::provenance::{TaskHash, short_hash};
+use crate::run_folder::{best, checkpoint};
+use crate::{Evaluator, Sample, load_tasks};
 
 /// One set of held-out tasks.
-pub(crate) struct HeldOut {
+pub(super) struct HeldOut {
     /// Its key in `eval.sets`; `None` for `eval.tasks`.
     name: Option<String>,
     pub tasks: Vec<Task>,
     /// `None` if there are no tasks.
     pub hash: Option<String>,
-    /// A hash of the tasks and of how they are answered. Only results with the same one compare.
+    /// A hash of the tasks and of how they are sampled. Only results with the same one compare.
     pub measure: String,
 }
 
 /// Counts the evaluation tasks that are training tasks too, as the latter go by.
-pub(crate) struct Overlap<'a> {
+pub(super) struct Overlap<'a> {
     /// The evaluation tasks that have not gone by, under their prompts.
     unseen: HashMap<&'a str, Vec<&'a Task>>,
     total: usize,
@@ -53,12 +55,12 @@ impl HeldOut {
     }
 
     /// A row of `eval_samples.jsonl`, for the evaluation with this `key`.
-    fn sample_row(&self, key: &Json, sample: &Sample) -> Json {
-        let mut row = json!({ "version": FORMAT_VERSION });
+    fn sample_row(&self, key: &RowKey, sample: &Sample) -> Json {
+        let mut row = json!({ "version": VERSION });
         if let Some(name) = &self.name {
             row["set"] = name.as_str().into();
         }
-        for part in [key, &sample.to_json()] {
+        for part in [json!(key), sample.to_json()] {
             for (name, value) in part.as_object().into_iter().flatten() {
                 row[name] = value.clone();
             }
@@ -100,25 +102,31 @@ impl<'a> Overlap<'a> {
 
 impl Trainer {
     /// Evaluates at the start and every `eval.every` steps, and returns whether it is such a time.
-    pub(crate) fn evaluate_if_due(&mut self, runtime: &Runtime) -> Result<bool> {
+    pub(super) fn evaluate_if_due(&mut self, runtime: &Runtime) -> Result<bool> {
         let is_due = self.done.is_multiple_of(self.config.eval.every);
         is_due.then(|| self.evaluate(runtime)).transpose()?;
         Ok(is_due)
     }
 
-    pub(crate) fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
+    pub(super) fn evaluate(&mut self, runtime: &Runtime) -> Result<()> {
         let eval = &self.config.eval;
         let greedy = (eval.greedy && eval.temperature > 0.0).then_some(("eval_greedy", (1, 0.0)));
-        let ways = [("eval", (eval.samples, eval.temperature))].into_iter().chain(greedy);
+        let modes = [("eval", (eval.samples, eval.temperature))].into_iter().chain(greedy);
         let sets = self.held_out.iter().filter(|set| !set.tasks.is_empty());
-        for (set, (section, way)) in sets.flat_map(|set| ways.clone().map(move |way| (set, way))) {
+        for (set, (section, mode)) in
+            sets.flat_map(|set| modes.clone().map(move |mode| (set, mode)))
+        {
             // A resume starts with its checkpoint's evaluation, which may have been finished.
-            let key = json!({ "step": self.done, "temperature": way.1, "measure": set.measure });
+            let key = RowKey {
+                step: self.done,
+                temperature: Some(mode.1),
+                measure: Some(set.measure.clone()),
+            };
             if logs::has_evaluation(&self.folder, &key) {
                 continue;
             }
             let mut evaluator = Evaluator::new(&self.runner, &self.config);
-            (evaluator.sampling.group_size, evaluator.sampling.temperature) = way;
+            (evaluator.sampling.group_size, evaluator.sampling.temperature) = mode;
             let mut samples = Vec::new();
             let keep = |sample: &Sample| {
                 samples.push(set.sample_row(&key, sample));
@@ -130,8 +138,7 @@ impl Trainer {
                 break;
             };
             report.set.clone_from(&set.name);
-            let mut row = report.to_row(self.done);
-            row["measure"] = set.measure.as_str().into();
+            let row = EvalRow { measure: key.measure, ..report.to_row(self.done) };
             let section =
                 set.name.iter().fold(section.into(), |all: String, name| all + "/" + name);
             if section == "eval" && eval.every > 0 {
@@ -140,13 +147,13 @@ impl Trainer {
             // The samples come first, since a resume drops those that have no result.
             self.log(EVAL_SAMPLES, &samples)?;
             self.log(EVALS, std::slice::from_ref(&row))?;
-            self.board.add(&section, &row)?;
+            self.tensorboard.add(&section, &json!(row))?;
             (self.observer)(Event::Eval(self.done, &report));
         }
         Ok(())
     }
 
-    fn keep_if_best(&self, result: &Json) -> Result<()> {
+    fn keep_if_best(&self, result: &EvalRow) -> Result<()> {
         let Self { folder, config, policy, plugins, done, .. } = self;
         best::offer(folder, result, |path| {
             checkpoint::write(path, *done, plugins, &[], policy.as_ref(), config)

@@ -14,8 +14,9 @@ use serde_json::json;
 use crate::{AdamW, Batch, Policy, Scores};
 
 pub(super) const GROUPS: usize = 3;
-/// Group, reward, whether it passed, and the length of each segment. The last group is flat.
-const ANSWERS: [(usize, f32, bool, &[u32]); 9] = [
+/// Group, reward, whether it passed, and the length of each segment. The last group has zero
+/// variance.
+const COMPLETIONS: [(usize, f32, bool, &[u32]); 9] = [
     (0, 1.0, true, &[3]),
     (0, 0.0, false, &[6]),
     (0, 0.3, false, &[3]),
@@ -26,21 +27,23 @@ const ANSWERS: [(usize, f32, bool, &[u32]); 9] = [
     (2, 0.35, false, &[4]),
     (2, 0.35, false, &[3]),
 ];
-/// No token is sampled twice, so each stands for one place in one answer.
+/// No token is sampled twice, so each stands for one place in one completion.
 const TOKENS: usize = 38;
 
-pub(super) struct Table {
+pub(super) struct TablePolicy {
     /// Each token's log-prob, and then each token's entropy.
     pub scores: Vec<f32>,
     pub gradient: Vec<f32>,
 }
 
 pub(super) fn groups() -> Result<Vec<Group>> {
-    let (mut groups, mut next) = (vec![Group::new(Task::default(), Vec::new()); GROUPS], 0..);
-    for (group, reward, passed, lengths) in ANSWERS {
+    let mut groups = vec![Group::new(Task::default(), Vec::new()); GROUPS];
+    let mut next = 0..;
+    for (group, reward, passed, lengths) in COMPLETIONS {
         let segment = |len: &u32| {
             let sampled: Vec<u32> = next.by_ref().take(*len as usize).collect();
-            let logprobs = Vec::from_iter(sampled.iter().map(|token| Table::new().logprob(*token)));
+            let logprobs =
+                Vec::from_iter(sampled.iter().map(|token| TablePolicy::new().logprob(*token)));
             let turn = json!({
                 "context": [TOKENS + group], "sampled": sampled, "logprobs": logprobs,
                 "policy_version": 0, "stop": if *len == 6 { "length" } else { "token" },
@@ -58,12 +61,12 @@ pub(super) fn groups() -> Result<Vec<Group>> {
     Ok(groups)
 }
 
-/// A place in [`Table::scores`], in words.
+/// A place in [`TablePolicy::scores`], in words.
 pub(super) fn describe(index: usize) -> String {
     format!("token {}'s {}", index % TOKENS, if index < TOKENS { "log-prob" } else { "entropy" })
 }
 
-impl Table {
+impl TablePolicy {
     pub fn new() -> Self {
         let size = |index: usize| 0.2 + 2.0 * Seed(0).child("score", index as u64).uniform() as f32;
         let score = |index| if index < TOKENS { -size(index) } else { size(index) };
@@ -80,7 +83,7 @@ impl Table {
 }
 
 /// An algorithm reaches only `logprobs`, and the learner `backward`.
-impl Policy for Table {
+impl Policy for TablePolicy {
     fn logprobs(&self, batch: &Batch, weights: Weights) -> Result<Vec<f32>> {
         let scale = if weights == Weights::Reference { 1.1 } else { 1.0 };
         Ok(self.column(batch, 0).into_iter().map(|logprob| logprob * scale).collect())

@@ -1,22 +1,21 @@
 //! Several learners, which split each update's groups and sum their gradients.
 //!
-//! The first is the run: it plays, holds the optimiser and writes the folder. The others get the
-//! adapter with every order, so they have no state to save or to lose.
+//! The first is the run: it rolls out, holds the optimiser and writes the folder. The others get the
+//! adapter with every request, so they have no state to save or to lose.
 
-mod link;
-mod share;
+mod relay;
+mod shard;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use rlcore::config::{Learners, Settings};
-use rlcore::{Config, Group, Json, Matrices, NotFinite, bad_input, ensure_input};
+use rlcore::config::{Learners, is_operational};
+use rlcore::{Config, Json, Matrices, NotFinite, bad_input, ensure_input};
 use serde::{Deserialize, Serialize};
 
-use self::link::Link;
-use self::share::{Findings, Share, deal};
-use crate::folder::is_operational;
-use crate::learner::differentiate_fitting;
+use self::relay::Relay;
+use self::shard::{Shard, ShardResult, split};
+use super::Learner;
 use crate::{Algorithm, Datum, Metrics, Policy};
 
 /// Only these tables bear on a gradient, and so must be the same for all learners.
@@ -24,22 +23,22 @@ const SHARED: [&str; 4] = ["model.", "algorithm.", "sampling.temperature", "seed
 
 /// The other learners, as the first sees them.
 pub(crate) struct Followers {
-    link: Link,
+    relay: Relay,
     count: usize,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Order {
-    /// The first order. Its weights are the initial adapter, which is the reference.
+enum Request {
+    /// The first request. Its weights are the initial adapter, which is the reference.
     Compare(BTreeMap<String, Json>),
-    Differentiate(Share),
+    Differentiate(Shard),
 }
 
 #[derive(Serialize, Deserialize)]
-enum Refusal {
+enum Failure {
     Differs(String),
     NotFinite(String),
-    Failed(String),
+    Other(String),
 }
 
 /// This process's place among the learners, from the variables that torchrun sets.
@@ -65,7 +64,7 @@ pub(crate) fn rank(learners: &Learners) -> Result<usize> {
     let Some(rank) = rank.parse().ok().filter(|rank| *rank < count) else {
         return Err(bad_input!("RANK is {rank:?}, but must be from 0 to {}", count - 1));
     };
-    Link::check(learners).map(|()| rank)
+    Relay::check(learners).map(|()| rank)
 }
 
 impl Followers {
@@ -76,10 +75,11 @@ impl Followers {
             return Ok(None);
         }
         tracing::info!("waiting for all {} learners", count + 1);
-        let mut followers = Self { link: Link::open(&config.learners)?, count };
-        let (identity, initial) = (identity(config, policy)?, policy.adapter()?.weights);
-        followers.link.send_matrices(&initial)?;
-        (0..count).try_for_each(|_| followers.link.send(&Order::Compare(identity.clone())))?;
+        let mut followers = Self { relay: Relay::open(&config.learners)?, count };
+        let identity = identity(config, policy)?;
+        let initial = policy.adapter()?.weights;
+        followers.relay.send_matrices(&initial)?;
+        (0..count).try_for_each(|_| followers.relay.send(&Request::Compare(identity.clone())))?;
         followers.sum(initial)?;
         Ok(Some(followers))
     }
@@ -87,23 +87,26 @@ impl Followers {
     /// Gives `policy` the gradient of the weighted `data`, and returns them with their log-probs.
     pub fn differentiate(
         &mut self,
+        learner: Learner<'_>,
         policy: &mut dyn Policy,
-        algorithm: &dyn Algorithm,
-        groups: &[Group],
         data: Vec<Datum>,
-        settings: &Settings,
         metrics: &mut Metrics,
     ) -> Result<Vec<Datum>> {
-        let mut hands = deal(groups, data, self.count + 1)?.into_iter();
-        let mut data = hands.next().unwrap_or_default();
-        self.link.send_matrices(&policy.adapter()?.weights)?;
-        for hand in hands {
-            self.link.send(&Order::Differentiate(Share::new(algorithm.save()?, groups, hand)))?;
+        let Learner { algorithm, groups, .. } = learner;
+        let mut shards = split(groups, data, self.count + 1)?.into_iter();
+        let mut data = shards.next().unwrap_or_default();
+        self.relay.send_matrices(&policy.adapter()?.weights)?;
+        for shard in shards {
+            self.relay.send(&Request::Differentiate(Shard::new(
+                algorithm.save()?,
+                groups,
+                shard,
+            )))?;
         }
-        differentiate_fitting(policy, algorithm, groups, &mut data, settings, metrics)?;
-        let (gradient, findings) = self.sum(policy.gradients()?)?;
+        learner.differentiate(policy, &mut data, metrics)?;
+        let (gradient, results) = self.sum(policy.gradients()?)?;
         policy.set_gradients(&gradient)?;
-        for found in findings {
+        for found in results {
             data.extend(found.data);
             metrics.add(found.metrics);
         }
@@ -112,13 +115,13 @@ impl Followers {
     }
 
     /// Ends a round.
-    fn sum(&mut self, mut own: Matrices) -> Result<(Matrices, Vec<Findings>)> {
-        self.link.send_matrices(&own)?;
-        let reports = (0..self.count).map(|_| self.link.receive::<Result<Findings, Refusal>>());
+    fn sum(&mut self, mut own: Matrices) -> Result<(Matrices, Vec<ShardResult>)> {
+        self.relay.send_matrices(&own)?;
+        let reports = (0..self.count).map(|_| self.relay.receive::<Result<ShardResult, Failure>>());
         let reports = reports.collect::<Result<Vec<_>>>()?;
-        ensure!(self.link.receive_matrices(&mut own)?, "the gradients have no sum");
+        ensure!(self.relay.receive_matrices(&mut own)?, "the gradients have no sum");
         let found = (1..).zip(reports).map(|(rank, report)| {
-            report.map_err(|refusal| refusal.into_error().context(format!("learner {rank}")))
+            report.map_err(|failure| failure.into_error().context(format!("learner {rank}")))
         });
         Ok((own, found.collect::<Result<_>>()?))
     }
@@ -132,45 +135,40 @@ pub(crate) fn follow(
     joined: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     tracing::info!("waiting for all {} learners", config.learners.count);
-    let (mut link, mut joined) = (Link::open(&config.learners)?, Some(joined));
+    let mut relay = Relay::open(&config.learners)?;
+    let mut joined = Some(joined);
     let mut adapter = policy.adapter()?;
-    while link.receive_matrices(&mut adapter.weights)? {
+    while relay.receive_matrices(&mut adapter.weights)? {
         joined.take().map(|joined| joined()).transpose()?;
-        let report = match link.receive()? {
-            Order::Compare(first) => {
+        let report = match relay.receive()? {
+            Request::Compare(first) => {
                 let own = identity(config, policy)?;
                 let mut keys = first.keys().chain(own.keys());
                 match keys.find(|key| first.get(*key) != own.get(*key)) {
-                    Some(key) => Err(Refusal::Differs(key.clone())),
+                    Some(key) => Err(Failure::Differs(key.clone())),
                     None if adapter != policy.adapter()? => {
-                        Err(Refusal::Differs("`model.adapter`".into()))
+                        Err(Failure::Differs("`model.adapter`".into()))
                     }
-                    None => Ok(Findings::default()),
+                    None => Ok(ShardResult::default()),
                 }
             }
-            Order::Differentiate(Share { algorithm: state, groups, mut data }) => {
+            Request::Differentiate(Shard { algorithm: state, groups, mut data }) => {
                 let mut metrics = Metrics::default();
                 let work = || {
                     policy.load(&adapter)?;
                     algorithm.restore(state)?;
-                    differentiate_fitting(
-                        policy,
-                        algorithm,
-                        &groups,
-                        &mut data,
-                        config,
-                        &mut metrics,
-                    )
+                    let learner = Learner { algorithm, groups: &groups, settings: config };
+                    learner.differentiate(policy, &mut data, &mut metrics)
                 };
-                work().map(|()| Findings { data, metrics }).map_err(Refusal::from)
+                work().map(|()| ShardResult { data, metrics }).map_err(Failure::from)
             }
         };
-        link.send(&report)?;
-        link.send_matrices(&policy.gradients()?)?;
-        if let Err(refusal) = report {
+        relay.send(&report)?;
+        relay.send_matrices(&policy.gradients()?)?;
+        if let Err(failure) = report {
             // The first learner ends the run once it has read this.
-            let _ = link.receive_matrices(&mut adapter.weights);
-            return Err(refusal.into_error());
+            let _ = relay.receive_matrices(&mut adapter.weights);
+            return Err(failure.into_error());
         }
     }
     Ok(())
@@ -190,23 +188,23 @@ fn identity(config: &Config, policy: &dyn Policy) -> Result<BTreeMap<String, Jso
     Ok(values.chain([fingerprint, release]).collect())
 }
 
-impl Refusal {
+impl Failure {
     fn into_error(self) -> anyhow::Error {
         match self {
             Self::Differs(what) => {
                 bad_input!("the learners differ in their {what}. Start all with the same command")
             }
             Self::NotFinite(what) => NotFinite(what).into(),
-            Self::Failed(message) => anyhow::Error::msg(message),
+            Self::Other(message) => anyhow::Error::msg(message),
         }
     }
 }
 
-impl From<anyhow::Error> for Refusal {
+impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         match error.downcast::<NotFinite>() {
             Ok(NotFinite(what)) => Self::NotFinite(what),
-            Err(error) => Self::Failed(format!("{error:#}")),
+            Err(error) => Self::Other(format!("{error:#}")),
         }
     }
 }

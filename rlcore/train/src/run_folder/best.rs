@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rlcore::{Json, text};
+use rlcore::run::EvalRow;
+use rlcore::text;
+use serde_json::json;
 
-use crate::checksums;
-use crate::folder::RunFolder;
+use super::{RunFolder, checksums};
 
 const BEST: &str = "best";
-/// A whole successor. Two folders cannot swap names at once, so it waits here for a moment.
+/// A complete successor. Two folders cannot swap names at once, so it waits here for a moment.
 const NEXT: &str = "best.next";
 const RESULT: &str = "eval.json";
 
@@ -18,17 +19,18 @@ const RESULT: &str = "eval.json";
 /// measured in another way is kept beside it.
 pub(crate) fn offer(
     folder: &RunFolder,
-    result: &Json,
+    result: &EvalRow,
     write: impl FnOnce(&Path) -> Result<()>,
 ) -> Result<()> {
     let best = folder.path().join(BEST);
     if best.exists() {
         checksums::check_version(&best)?;
-        match checksums::verify(&best).and_then(|()| text::read_json::<Json>(&best.join(RESULT))) {
+        match checksums::verify(&best).and_then(|()| text::read_json::<EvalRow>(&best.join(RESULT)))
+        {
             Err(error) => {
                 tracing::warn!("{} is damaged, and is replaced: {error:#}", best.display())
             }
-            Ok(held) if held["measure"] != result["measure"] => {
+            Ok(held) if held.measure != result.measure => {
                 let mut names = (1..).map(|number| best.with_file_name(format!("{BEST}-{number}")));
                 let aside = names.find(|path| !path.exists()).unwrap_or_default();
                 fs::rename(&best, &aside)
@@ -38,20 +40,15 @@ pub(crate) fn offer(
                     aside.display()
                 );
             }
-            Ok(held) if score(&held) >= score(result) => return Ok(()),
+            Ok(held) if held.score() >= result.score() => return Ok(()),
             Ok(_) => {}
         }
     }
     folder.publish(&folder.path().join(NEXT), |staged| {
         write(staged)?;
-        Ok(fs::write(staged.join(RESULT), format!("{result}\n"))?)
+        Ok(fs::write(staged.join(RESULT), format!("{}\n", json!(result)))?)
     })?;
     recover(folder)
-}
-
-/// The value of the result's `metric`. A result that names none goes by pass@1.
-fn score(result: &Json) -> Option<f64> {
-    result[result["metric"].as_str().unwrap_or("pass@1")].as_f64()
 }
 
 /// Gives a waiting successor its place.

@@ -1,6 +1,6 @@
-//! Playing a step's tasks, up to `train.staleness` steps before it learns.
+//! Rolling out a step's tasks, up to `train.staleness` steps before it learns.
 //!
-//! A step is always played by the weights from that many steps before it, however long anything
+//! A step is always sampled by the weights from that many steps before it, however long anything
 //! takes. So a run repeats, and resumes exactly, at any staleness.
 
 use std::sync::Arc;
@@ -8,38 +8,31 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rlcore::registry::Kind;
-use rlcore::{Adapter, Budget, Config, FlawCounts, Group, NotFinite, Sampler, Seed, Task};
+use rlcore::{Budget, Config, FlawCounts, Group, NotFinite, Sampler, Seed, Task};
 use tokio::runtime::Handle;
 
-use crate::clock::Clocked;
+use super::background::BackgroundRollout;
+use super::step_sampler::StepSampler;
+use super::{Trainer, shared_process};
+use crate::Step;
 use crate::eval::check_faults;
-use crate::flight::Flight;
-use crate::{Step, Trainer, exposure};
+use crate::run_folder::ahead::DrawnStep;
 
 /// A step's budget for each episode, unless `train.step_tokens` is set.
 const EPISODE_TOKENS: usize = 4096;
 /// The longest wait for a step's first request.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// The tasks of a step that is yet to learn, and the weights that answer them.
-#[derive(Clone, Debug)]
-pub(crate) struct Drawn {
-    pub tasks: Arc<[Task]>,
-    pub version: u64,
-    /// `None` at staleness 0, where no checkpoint comes between drawing and learning.
-    pub adapter: Option<Arc<Adapter>>,
-}
-
 /// A step that has been drawn.
-pub(crate) struct Begun {
-    pub drawn: Drawn,
+pub(super) struct PendingStep {
+    pub drawn: DrawnStep,
     /// `None` past `train.steps`. Such a step is drawn only so that the run can be lengthened.
-    playing: Option<(Arc<Clocked>, Flight)>,
+    running: Option<(Arc<StepSampler>, BackgroundRollout)>,
 }
 
 /// A step's groups, and what the learner waited for.
 #[derive(Default)]
-pub(crate) struct Played {
+pub(super) struct StepRollout {
     pub groups: Vec<Group>,
     /// How many steps old the weights that sampled are.
     pub staleness: u64,
@@ -50,8 +43,8 @@ pub(crate) struct Played {
 }
 
 impl Trainer {
-    /// Plays again the steps that the checkpoint had ahead, and gives the sampler today's weights.
-    pub(crate) async fn begin(&mut self) -> Result<()> {
+    /// Restarts the steps that the checkpoint had ahead, and gives the sampler today's weights.
+    pub(super) async fn begin(&mut self) -> Result<()> {
         let mut loaded = None;
         for drawn in self.ahead.clone() {
             if loaded.replace(drawn.version) != Some(drawn.version) {
@@ -63,9 +56,9 @@ impl Trainer {
         self.publish(self.done).await
     }
 
-    /// Has steps that are drawn from now on played by the policy's adapter. It is read to the host only
-    /// for a sampler elsewhere, or for the checkpoints of steps ahead.
-    pub(crate) async fn publish(&mut self, version: u64) -> Result<()> {
+    /// Has steps that are drawn from now on sampled by the policy's adapter. It is read to the host
+    /// only for a sampler elsewhere, or for the checkpoints of steps ahead.
+    pub(super) async fn publish(&mut self, version: u64) -> Result<()> {
         let is_local = self.config.plugin(<dyn Sampler>::TABLE, "local").is_some();
         let is_published = is_local && self.policy.publish(version)?;
         let is_kept = self.config.train.staleness > 0;
@@ -81,98 +74,109 @@ impl Trainer {
         Ok(())
     }
 
-    /// Waits for the next step's groups, and plays more until the algorithm has enough or the source
-    /// is dry.
-    pub(crate) async fn play(&mut self) -> Result<Played> {
-        let (mut played, mut wanted) = (Played::default(), self.config.train.tasks_per_step());
-        while self.begun.len() <= self.config.train.staleness {
-            let step = self.done + self.begun.len() as u64;
-            let tasks = self.draw_all(step, 0, wanted, &mut played).await?;
-            self.enqueue(Drawn { tasks, version: self.done, adapter: self.published.clone() })?;
+    /// Waits for the next step's groups, and rolls out more until the algorithm has enough or the
+    /// source is exhausted.
+    pub(super) async fn roll_out(&mut self) -> Result<StepRollout> {
+        let mut rollout = StepRollout::default();
+        let mut wanted = self.config.train.tasks_per_step();
+        while self.pending.len() <= self.config.train.staleness {
+            let step = self.done + self.pending.len() as u64;
+            let tasks = self.draw_all(step, 0, wanted, &mut rollout).await?;
+            self.enqueue(DrawnStep { tasks, version: self.done, adapter: self.published.clone() })?;
         }
-        let Some(Begun { drawn, playing: Some((sampler, mut flight)) }) = self.begun.pop_front()
+        let Some(PendingStep { drawn, running: Some((sampler, mut background)) }) =
+            self.pending.pop_front()
         else {
-            return Ok(played);
+            return Ok(rollout);
         };
         if self.config.train.staleness > 0 {
             sampler.take();
         }
         // On a shared device, the newest step's sampling must get in line before the learner.
-        if let Some(Begun { playing: Some((newest, _)), .. }) = self.begun.back() {
-            let _ = tokio::time::timeout(HEAD_START, newest.asked.notified()).await;
+        if let Some(PendingStep { running: Some((newest, _)), .. }) = self.pending.back() {
+            let _ = tokio::time::timeout(HEAD_START, newest.requested.notified()).await;
         }
         loop {
-            let landed = flight.land().await?;
-            let dry = landed.len() < wanted;
-            for mut group in landed {
+            let groups = background.join().await?;
+            let is_exhausted = groups.len() < wanted;
+            for mut group in groups {
                 if !self.config.train.allow_shared_process && !self.algorithm.needs().demonstrations
                 {
-                    exposure::discard(&mut group);
+                    shared_process::discard(&mut group);
                 }
                 if self.config.train.shuffle_rewards {
-                    let seed = self.seed(self.done).child("shuffle", played.groups.len() as u64);
+                    let seed = self.seed(self.done).child("shuffle", rollout.groups.len() as u64);
                     shuffle_rewards(&mut group, seed);
                 }
                 self.tasks.observe(&group);
-                played.groups.push(group);
+                rollout.groups.push(group);
             }
-            check_faults(&played.groups, self.config.train.max_fault_rate)?;
-            if dry {
-                tracing::info!("the task source has run dry");
+            check_faults(&rollout.groups, self.config.train.max_fault_rate)?;
+            if is_exhausted {
+                tracing::info!("the task source is exhausted");
                 break;
             }
-            let step = Step::new(&played.groups, &self.config, self.policy.as_ref());
+            let step = Step::new(&rollout.groups, &self.config, self.policy.as_ref());
             wanted = self.algorithm.more_groups(&step)?;
             if wanted == 0 {
                 break;
             }
-            let first = played.groups.len() as u64;
-            let tasks = self.draw_all(self.done, first, wanted, &mut played).await?;
-            flight = self.launch(sampler.clone(), self.done, first, &tasks)?;
+            let first = rollout.groups.len() as u64;
+            let tasks = self.draw_all(self.done, first, wanted, &mut rollout).await?;
+            background = self.launch(sampler.clone(), self.done, first, &tasks)?;
         }
         if sampler.budget.is_spent() {
             tracing::warn!(
-                "the step reached `train.step_tokens`, past which answers end at their even share"
+                "the step reached `train.step_tokens`, past which completions end at their even share"
             );
         }
-        Ok(Played { staleness: self.done - drawn.version, sampling: sampler.take(), ..played })
+        Ok(StepRollout {
+            staleness: self.done - drawn.version,
+            sampling: sampler.take(),
+            ..rollout
+        })
     }
 
-    /// Starts to play the step after those that are begun, with the sampler's weights of now.
-    fn enqueue(&mut self, drawn: Drawn) -> Result<()> {
-        let step = self.done + self.begun.len() as u64;
-        let mut playing = None;
+    /// Starts the rollout of the step after those that are pending, with the sampler's weights of
+    /// now.
+    fn enqueue(&mut self, drawn: DrawnStep) -> Result<()> {
+        let step = self.done + self.pending.len() as u64;
+        let mut running = None;
         if u64::try_from(self.config.train.steps).ok().is_none_or(|last| step < last) {
             let sampler = match self.config.train.staleness {
                 0 => self.sampler.clone(),
                 _ => self.sampler.pinned().context("the sampler cannot keep its weights")?,
             };
-            let sampler = Arc::new(Clocked::new(sampler, budget(&self.config)));
-            playing = Some((sampler.clone(), self.launch(sampler, step, 0, &drawn.tasks)?));
+            let sampler = Arc::new(StepSampler::new(sampler, budget(&self.config)));
+            running = Some((sampler.clone(), self.launch(sampler, step, 0, &drawn.tasks)?));
         }
-        self.begun.push_back(Begun { drawn, playing });
+        self.pending.push_back(PendingStep { drawn, running });
         Ok(())
     }
 
-    /// Plays `tasks` in the slots of `step` from `first` on.
+    /// Rolls out `tasks` in the slots of `step` from `first` on.
     fn launch(
         &self,
-        sampler: Arc<Clocked>,
+        sampler: Arc<StepSampler>,
         step: u64,
         first: u64,
         tasks: &[Task],
-    ) -> Result<Flight> {
+    ) -> Result<BackgroundRollout> {
         let seeds = (first..).map(|slot| self.seed(step).child("slot", slot));
         let tasks = Vec::from_iter(tasks.iter().cloned().zip(seeds));
-        let (runner, sampling) = (self.runner.clone(), self.config.sampling.clone());
+        let runner = self.runner.clone();
+        let sampling = self.config.sampling.clone();
         let demonstrates = self.algorithm.needs().demonstrations;
-        Flight::start(&Handle::current(), async move || match demonstrates {
-            true => runner.demonstrations(tasks, &sampling).await,
-            false => runner.groups_by(sampler.as_ref(), tasks, &sampling, &|| {}).await,
+        BackgroundRollout::start(&Handle::current(), async move || {
+            if demonstrates {
+                runner.demonstrations(tasks, &sampling).await
+            } else {
+                runner.groups_with_sampler(sampler.as_ref(), tasks, &sampling, &|| {}).await
+            }
         })
     }
 
-    pub(crate) fn seed(&self, step: u64) -> Seed {
+    pub(super) fn seed(&self, step: u64) -> Seed {
         Seed(self.config.seed).child("step", step)
     }
 }

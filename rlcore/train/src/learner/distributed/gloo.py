@@ -2,8 +2,8 @@
 
 A frame is its length in 8 little-endian bytes, and then its bytes. In each round:
 
-- Rank 0 gives the weights, and then an order for each other rank. Each of those gets the weights and
-  its order.
+- Rank 0 gives the weights, and then a request for each other rank. Each of those gets the weights and
+  its request.
 - Each other rank gives a report and a gradient, and rank 0 a gradient. Rank 0 gets every report, and
   then the sum.
 
@@ -77,9 +77,9 @@ def relay(join_seconds: float) -> None:
 
     while weights := broadcast(bytearray() if rank else read()):
         if rank:
-            order = receive(0)
+            request = receive(0)
             write(weights)
-            write(order)
+            write(request)
             send(read(), 0)
             total(read())
         else:

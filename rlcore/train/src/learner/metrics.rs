@@ -20,7 +20,7 @@ pub struct Metrics {
     pub(crate) grad_norms: Vec<f64>,
     pub(crate) reference_time: Duration,
     pub(crate) optimizer_time: Duration,
-    #[serde(deserialize_with = "with_lasting_names")]
+    #[serde(deserialize_with = "with_interned_names")]
     pub(crate) sums: Sums,
 }
 
@@ -32,7 +32,8 @@ impl Metrics {
 
     /// Adds what another learner saw in the same time.
     pub(crate) fn add(&mut self, other: Self) {
-        (self.loss, self.rows) = (self.loss + other.loss, self.rows + other.rows);
+        self.loss += other.loss;
+        self.rows += other.rows;
         for (name, (sum, count)) in other.sums {
             let own = self.sums.entry(name).or_default();
             *own = (own.0 + sum, own.1 + count);
@@ -40,15 +41,15 @@ impl Metrics {
     }
 }
 
-/// Each distinct name is allocated once, and stays.
-fn with_lasting_names<'de, D: Deserializer<'de>>(from: D) -> Result<Sums, D::Error> {
+/// Interns the names: each distinct one is leaked once.
+fn with_interned_names<'de, D: Deserializer<'de>>(from: D) -> Result<Sums, D::Error> {
     static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let sums = BTreeMap::<String, (f64, f64)>::deserialize(from)?;
     let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-    let lasting = |(name, sum): (String, _)| {
+    let intern = |(name, sum): (String, _)| {
         let name = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
         names.insert(name);
         (name, sum)
     };
-    Ok(sums.into_iter().map(lasting).collect())
+    Ok(sums.into_iter().map(intern).collect())
 }

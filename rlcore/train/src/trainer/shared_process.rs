@@ -1,16 +1,17 @@
-//! Keeping rewards that an answer could forge out of training.
+//! Keeping rewards that a completion could forge out of training.
 
 use anyhow::Result;
 use rlcore::config::Train;
 use rlcore::{Fault, Group, Task, TaskSource, Toolchains, ensure_input};
 
-const RISK: &str = "would share a process with the answer, which could read or forge their result";
+const RISK: &str =
+    "would share a process with the completion, which could read or forge their result";
 const ADVICE: &str = "Write the tests as `cases`, or give a `starter` that declares all that they \
     use and ends with the head of a function on plain data. To train on them as they are, set \
     `train.allow_shared_process` to true";
 
-/// Refuses a source with such tasks. A run that `resumes` has trained on them already, and goes on.
-pub(crate) fn check(
+/// Refuses a source with such tasks. A run that `resumes` has trained on them already, and continues.
+pub(super) fn check(
     toolchains: &Toolchains,
     source: &dyn TaskSource,
     resumes: bool,
@@ -23,7 +24,7 @@ pub(crate) fn check(
     let mut count = 0;
     for task in source.known() {
         let task = task?;
-        if let Some(reason) = exposure(toolchains, &task) {
+        if let Some(reason) = reason_for(toolchains, &task) {
             first.get_or_insert_with(|| format!("`{}`: {reason}", task.id));
             count += 1;
         }
@@ -38,7 +39,7 @@ pub(crate) fn check(
 
 /// Makes a fault of each episode that did share a process. Only a compiler can tell that tests need a
 /// name which their starter lacks, so [`check`] does not find all such tasks.
-pub(crate) fn discard(group: &mut Group) {
+pub(super) fn discard(group: &mut Group) {
     let message = format!("the assertions of task `{}` {RISK}. {ADVICE}", group.task.id);
     let mut is_lost = false;
     for episode in &mut group.episodes {
@@ -53,7 +54,7 @@ pub(crate) fn discard(group: &mut Group) {
     }
 }
 
-fn exposure(toolchains: &Toolchains, task: &Task) -> Option<String> {
+fn reason_for(toolchains: &Toolchains, task: &Task) -> Option<String> {
     let tests = task.spec["tests"]["asserts"].as_str()?;
     let executor = match task.spec["language"].as_str() {
         Some(language) => toolchains.executor(language).ok()?,

@@ -9,7 +9,7 @@ use crate::{Batch, Policy, Sequence};
 
 const QUESTION: &str = "Write a function.";
 /// Each may go to another server.
-const ANSWERS: u64 = 4;
+const COMPLETIONS: u64 = 4;
 const TOKENS: usize = 32;
 /// Mean gaps between two log-probs of a token. Below the first is rounding. NF4 against 16 bits gives
 /// about 0.4 on SmolLM2, and past the second the server is taken to hold another model.
@@ -17,7 +17,7 @@ const SAME: f32 = 1e-3;
 const OTHER_MODEL: f32 = 1.0;
 
 /// Turns importance weights on if `sampler` differs from `policy`, unless the user has chosen.
-pub(crate) async fn correct(
+pub(super) async fn correct(
     config: &mut Config,
     policy: &dyn Policy,
     sampler: &dyn Sampler,
@@ -42,7 +42,7 @@ pub(crate) async fn correct(
     Ok(())
 }
 
-/// The largest mean gap of a few short answers, on the weights that the run starts from.
+/// The largest mean gap of a few short completions, on the weights that the run starts from.
 async fn measure(policy: &dyn Policy, sampler: &dyn Sampler) -> Result<f32> {
     let prompt = policy.template().render(&[Message::user(QUESTION)])?;
     let mut sampling = Sampling::default();
@@ -54,13 +54,14 @@ async fn measure(policy: &dyn Policy, sampler: &dyn Sampler) -> Result<f32> {
         sampler.sample(request)
     };
     let mut worst = 0.0_f32;
-    for answer in try_join_all((0..ANSWERS).map(ask)).await? {
-        if answer.ids.is_empty() {
+    for completion in try_join_all((0..COMPLETIONS).map(ask)).await? {
+        if completion.ids.is_empty() {
             continue;
         }
-        let batch = Batch::new(&[Sequence::new(&prompt, &answer.ids)?], 1.0);
+        let batch = Batch::new(&[Sequence::new(&prompt, &completion.ids)?], 1.0);
         let ours = batch.by_sequence(&policy.logprobs(&batch, Weights::Reference)?).concat();
-        let gaps = ours.iter().zip(&answer.logprobs).map(|(ours, theirs)| (ours - theirs).abs());
+        let gaps =
+            ours.iter().zip(&completion.logprobs).map(|(ours, theirs)| (ours - theirs).abs());
         worst = worst.max(gaps.sum::<f32>() / ours.len() as f32);
     }
     Ok(worst)

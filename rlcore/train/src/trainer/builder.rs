@@ -6,19 +6,21 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rlcore::config::{Correction, Sources};
+use rlcore::run::CONFIG;
+use rlcore::signals::unless_stopped;
 use rlcore::{
     Config, Env, OpenContext, Reward, Runner, Sampler, Task, TaskSource, Toolchains, ensure_input,
 };
 use tokio::runtime::Runtime;
 
-use crate::board::Board;
-use crate::checkpoint::{self, Plugins};
-use crate::folder::{CONFIG, RunFolder, keep_defaults};
-use crate::held_out::{HeldOut, Overlap};
-use crate::interrupt::Interrupt;
-use crate::learners::{self, Followers};
-use crate::provenance::{self, TaskHash};
-use crate::{Algorithm, Event, Outcome, Policy, Trainer, best, exposure, logs};
+use super::held_out::{HeldOut, Overlap};
+use super::{Event, Outcome, Trainer, mismatch, shared_process};
+use crate::learner::distributed::{self, Followers};
+use crate::run_folder::checkpoint::{self, PluginStates};
+use crate::run_folder::provenance::{self, TaskHash};
+use crate::run_folder::tensorboard::TensorBoardWriter;
+use crate::run_folder::{RunFolder, best, logs, resume};
+use crate::{Algorithm, Interrupt, Policy};
 
 /// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
 #[must_use]
@@ -59,7 +61,7 @@ impl TrainerBuilder {
         Self { out: Some(folder.into()), ..self }
     }
 
-    /// Goes on from the run folder's newest checkpoint, or from the start if it has none.
+    /// Resumes from the run folder's newest checkpoint, or from the start if it has none.
     pub fn resume(self, resume: bool) -> Self {
         Self { resume, ..self }
     }
@@ -105,7 +107,7 @@ impl TrainerBuilder {
     pub fn run(mut self) -> Result<Outcome> {
         self.config.memory.learns = true;
         let runtime = Runtime::new()?;
-        match learners::rank(&self.config.learners)? {
+        match distributed::rank(&self.config.learners)? {
             0 => self.build(&runtime)?.run(&runtime),
             rank => self.follow(&runtime, rank),
         }
@@ -116,7 +118,7 @@ impl TrainerBuilder {
         let mut config = self.config;
         let stored = self.out.filter(|_| self.resume).map(|out| out.join(CONFIG));
         if let Some(stored) = stored.filter(|path| path.is_file()) {
-            keep_defaults(&Sources::file(&stored)?.resolve()?, &mut config);
+            resume::keep_defaults(&Sources::file(&stored)?.resolve()?, &mut config);
         }
         // It samples nothing, so its memory plan need not leave room for that.
         config.train.staleness = 0;
@@ -124,7 +126,7 @@ impl TrainerBuilder {
         let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
         // After a signal to all, the first learner still needs this one to finish its update.
         let joined = || Interrupt::listen(runtime).map(drop);
-        learners::follow(&config, policy.as_mut(), algorithm.as_mut(), joined)?;
+        distributed::follow(&config, policy.as_mut(), algorithm.as_mut(), joined)?;
         Ok(Outcome { folder: PathBuf::new(), steps: 0, interrupted: false, rank })
     }
 
@@ -132,9 +134,9 @@ impl TrainerBuilder {
         let mut config = self.config;
         ensure_input!(
             config.sampling.temperature > 0.0,
-            "`sampling.temperature` is 0, but must be above 0 in training: greedy answers are all alike"
+            "`sampling.temperature` is 0, but must be above 0 in training: greedy completions are all alike"
         );
-        let admit = |out: &PathBuf| RunFolder::admit(out, self.resume, &mut config);
+        let admit = |out: &PathBuf| resume::admit(out, self.resume, &mut config);
         let resumes = self.out.as_ref().map_or(Ok(false), admit)?;
 
         // What is quick to refuse comes before the weights.
@@ -144,13 +146,17 @@ impl TrainerBuilder {
         let sets = HeldOut::all(&config)?;
         let held_out = Vec::from_iter(sets.iter().flat_map(|set| set.tasks.clone()));
         let toolchains = Toolchains::new(&config)?;
-        runtime.block_on(check_toolchains(&toolchains, tasks.as_ref(), &held_out))?;
+        runtime.block_on(unless_stopped(check_toolchains(
+            &toolchains,
+            tasks.as_ref(),
+            &held_out,
+        )))?;
         if !algorithm.needs().demonstrations {
-            exposure::check(&toolchains, tasks.as_ref(), resumes, &mut config.train)?;
+            shared_process::check(&toolchains, tasks.as_ref(), resumes, &mut config.train)?;
         }
         let mut opening = OpenContext::new(&toolchains, &held_out);
         opening.resumes = resumes;
-        runtime.block_on(tasks.open(&opening))?;
+        runtime.block_on(unless_stopped(tasks.open(&opening)))?;
         let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
         let sampler = config.sampler(policy.sampler(), policy.template())?;
         check_staleness(&config, sampler.as_ref())?;
@@ -162,11 +168,19 @@ impl TrainerBuilder {
             "every reward's weight is 0. Set `rewards.pass.weight`"
         );
         let demonstrates = algorithm.needs().demonstrations;
-        let data =
-            runtime.block_on(check_tasks(&runner, tasks.as_ref(), &held_out, demonstrates))?;
-        runtime.block_on(runner.check(&held_out))?;
+        let data = runtime.block_on(unless_stopped(check_tasks(
+            &runner,
+            tasks.as_ref(),
+            &held_out,
+            demonstrates,
+        )))?;
+        runtime.block_on(unless_stopped(runner.check(&held_out)))?;
         if !demonstrates && is_remote(&config)? {
-            runtime.block_on(crate::mismatch::correct(&mut config, policy.as_ref(), &*sampler))?;
+            runtime.block_on(unless_stopped(mismatch::correct(
+                &mut config,
+                policy.as_ref(),
+                &*sampler,
+            )))?;
         }
         let followers = Followers::gather(&config, policy.as_ref())?;
 
@@ -174,7 +188,7 @@ impl TrainerBuilder {
         let out = self.out.map_or_else(RunFolder::claim, Ok)?;
         let folder = RunFolder::lock(&out)?;
         // Another run may have come and gone while the weights loaded.
-        RunFolder::admit(&out, self.resume, &mut config)?;
+        resume::admit(&out, self.resume, &mut config)?;
         let state = checkpoint::restore(&folder, policy.as_mut())?;
         if let Some(state) = &state {
             tasks.restore(state.plugins.tasks.clone())?;
@@ -200,9 +214,9 @@ impl TrainerBuilder {
         let measure = sets[0].hash.as_ref().map(|_| sets[0].measure.clone());
         let hashes = [("tasks", data), ("held_out", sets[0].hash.clone()), ("measure", measure)];
         provenance::record(&folder, done, self.commit, policy.as_ref(), &config, hashes)?;
-        let board = Board::open(folder.path(), &config.train, done)?;
+        let tensorboard = TensorBoardWriter::open(folder.path(), &config.train, done)?;
         runtime.block_on(tasks.start(folder.path()))?;
-        let plugins = Plugins { tasks: tasks.save()?, algorithm: algorithm.save()? };
+        let plugins = PluginStates { tasks: tasks.save()?, algorithm: algorithm.save()? };
         let observer = self.observer;
         Ok(Trainer {
             config,
@@ -215,13 +229,13 @@ impl TrainerBuilder {
             sampler,
             followers,
             folder,
-            board,
+            tensorboard,
             interrupt,
             observer,
             done,
             plugins,
             ahead,
-            begun: VecDeque::new(),
+            pending: VecDeque::new(),
             published: None,
             probe: None,
             updating: false,
@@ -243,7 +257,7 @@ fn check_staleness(config: &Config, sampler: &dyn Sampler) -> Result<()> {
     );
     if config.algorithm.importance.mode == Correction::None {
         tracing::warn!(
-            "`algorithm.importance.mode` is none, so older weights' answers count as the policy's own"
+            "`algorithm.importance.mode` is none, so older weights' completions count as the policy's own"
         );
     }
     Ok(())
@@ -284,7 +298,7 @@ async fn check_tasks(
         Ok(task)
     };
     runner.check_each(source.known().map(note)).await?;
-    shown.transpose().context("no task has a reference answer")?;
+    shown.transpose().context("no task has a reference solution")?;
     overlap.warn();
     Ok(hash.finish())
 }

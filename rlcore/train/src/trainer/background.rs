@@ -1,4 +1,4 @@
-//! Episodes that are played on a thread of their own, while the learner does other work.
+//! A rollout on a thread of its own, while the learner does other work.
 
 use std::thread::JoinHandle;
 
@@ -8,26 +8,27 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 /// Dropping it cancels the episodes, and waits until they have let go of everything.
-pub(crate) struct Flight {
+pub(super) struct BackgroundRollout {
     groups: oneshot::Receiver<Result<Vec<Group>>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Flight {
+impl BackgroundRollout {
     pub fn start(
         runtime: &Handle,
-        play: impl AsyncFnOnce() -> Result<Vec<Group>> + Send + 'static,
+        roll_out: impl AsyncFnOnce() -> Result<Vec<Group>> + Send + 'static,
     ) -> Result<Self> {
-        let ((mut sender, groups), runtime) = (oneshot::channel(), runtime.clone());
+        let (mut sender, groups) = oneshot::channel();
+        let runtime = runtime.clone();
         let work = move || {
-            let played = runtime.block_on(async {
+            let result = runtime.block_on(async {
                 tokio::select! {
                     () = sender.closed() => None,
-                    played = play() => Some(played),
+                    result = roll_out() => Some(result),
                 }
             });
-            if let Some(played) = played {
-                let _ = sender.send(played);
+            if let Some(result) = result {
+                let _ = sender.send(result);
             }
         };
         // As much stack as a main thread has.
@@ -35,12 +36,12 @@ impl Flight {
         Ok(Self { groups, thread: Some(thread.spawn(work)?) })
     }
 
-    pub async fn land(mut self) -> Result<Vec<Group>> {
-        (&mut self.groups).await.context("playing a step's episodes panicked")?
+    pub async fn join(mut self) -> Result<Vec<Group>> {
+        (&mut self.groups).await.context("a step's rollout panicked")?
     }
 }
 
-impl Drop for Flight {
+impl Drop for BackgroundRollout {
     fn drop(&mut self) {
         self.groups.close();
         let _ = self.thread.take().map(JoinHandle::join);

@@ -1,16 +1,17 @@
-//! All that a run needs to go on, bit for bit, in a new process.
+//! All that a run needs to resume, bit for bit, in a new process.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
+use rlcore::run::{CONFIG, VERSION, check_version};
 use rlcore::{Adapter, BadInput, Config, Json, bad_input, ensure_input, text};
 use serde::{Deserialize, Serialize};
 
-use crate::folder::{CONFIG, FORMAT_VERSION, RunFolder, check_version};
-use crate::play::Drawn;
-use crate::{Policy, ahead, checksums, logs};
+use super::ahead::{self, DrawnStep};
+use super::{RunFolder, checksums, logs};
+use crate::Policy;
 
 const STATE: &str = "state.json";
 
@@ -28,7 +29,7 @@ pub struct Checkpoint {
 
 /// The states of the plugins, between two steps.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Plugins {
+pub(crate) struct PluginStates {
     pub tasks: Json,
     pub algorithm: Json,
 }
@@ -40,20 +41,21 @@ pub(crate) struct State {
     pub step: u64,
     /// The [`Policy::fingerprint`].
     model: String,
-    pub plugins: Plugins,
+    pub plugins: PluginStates,
     /// From a folder of its own.
     #[serde(skip)]
-    pub ahead: Vec<Drawn>,
+    pub ahead: Vec<DrawnStep>,
 }
 
 impl Checkpoint {
     /// The checkpoint that `path` is, or the newest undamaged one of the run that it is. `None` if
     /// it is neither, or the run has no checkpoints.
     pub fn find(path: &Path) -> Result<Option<Self>> {
-        let candidates = match [STATE, checksums::FILE].iter().any(|file| path.join(file).exists())
-        {
-            true => vec![path.to_owned()],
-            false => list(path)?.into_values().rev().collect(),
+        let is_checkpoint = [STATE, checksums::FILE].iter().any(|file| path.join(file).exists());
+        let candidates = if is_checkpoint {
+            vec![path.to_owned()]
+        } else {
+            list(path)?.into_values().rev().collect()
         };
         let mut damage = None;
         for path in candidates {
@@ -73,8 +75,8 @@ impl Checkpoint {
 pub(crate) fn save(
     folder: &RunFolder,
     step: u64,
-    plugins: &Plugins,
-    ahead: &[Drawn],
+    plugins: &PluginStates,
+    ahead: &[DrawnStep],
     policy: &dyn Policy,
     config: &Config,
 ) -> Result<()> {
@@ -91,13 +93,14 @@ pub(crate) fn save(
 pub(crate) fn write(
     path: &Path,
     step: u64,
-    plugins: &Plugins,
-    ahead: &[Drawn],
+    plugins: &PluginStates,
+    ahead: &[DrawnStep],
     policy: &dyn Policy,
     config: &Config,
 ) -> Result<()> {
-    let (model, plugins) = (policy.fingerprint(), plugins.clone());
-    let state = State { version: FORMAT_VERSION, step, model, plugins, ahead: Vec::new() };
+    let model = policy.fingerprint();
+    let state =
+        State { version: VERSION, step, model, plugins: plugins.clone(), ahead: Vec::new() };
     policy.adapter()?.write(&path.join("adapter"))?;
     ahead::write(path, ahead)?;
     policy.save(path)?;
@@ -109,7 +112,8 @@ pub(crate) fn write(
 /// Returns the policy to the newest undamaged checkpoint, if the run has any checkpoint, and gives
 /// the rest of its state. Newer ones are then set aside.
 pub(crate) fn restore(folder: &RunFolder, policy: &mut dyn Policy) -> Result<Option<State>> {
-    let (run, mut damaged) = (folder.path().display(), Vec::<(u64, PathBuf, String)>::new());
+    let run = folder.path().display();
+    let mut damaged = Vec::<(u64, PathBuf, String)>::new();
     for (step, path) in list(folder.path())?.into_iter().rev() {
         match load(&path, policy)? {
             Ok(state) => {
@@ -159,11 +163,12 @@ pub(crate) fn describe_loss(folder: &RunFolder, done: u64, error: &anyhow::Error
         error.chain().filter_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
     let is_full =
         kinds.any(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
-    let advice = match is_full {
-        true => format!(". The disk is full: free some space, and go on with --out {run} --resume"),
-        false => String::new(),
-    };
-    format!("the run failed after step {done}, and {run} keeps {kept}{advice}")
+    let mut message = format!("the run failed after step {done}, and {run} keeps {kept}");
+    if is_full {
+        message +=
+            &format!(". The disk is full: free some space, and continue with --out {run} --resume");
+    }
+    message
 }
 
 /// The steps after `kept` up to `last`, as the start of a sentence.

@@ -1,58 +1,69 @@
 //! The loop. It serves every kind of episode and every algorithm.
 
+mod background;
+mod builder;
+mod draw;
+mod held_out;
+mod mismatch;
+mod rollout;
+mod rows;
+mod shared_process;
+mod step_sampler;
+
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use rlcore::{Adapter, Config, Json, NotFinite, Runner, Sampler, Segment, TaskSource, Weights};
+use rlcore::run::{METRICS, MetricsRow, ROLLOUTS};
+use rlcore::{Adapter, Config, NotFinite, Runner, Sampler, Segment, TaskSource, Weights};
 use tokio::runtime::Runtime;
 
-use crate::board::Board;
-use crate::checkpoint::{self, Plugins};
-use crate::draw::SetAside;
-use crate::folder::RunFolder;
-use crate::held_out::HeldOut;
-use crate::interrupt::Interrupt;
-use crate::learner::{fitting, learn};
-use crate::learners::Followers;
-use crate::logs::{self, METRICS, ROLLOUTS};
-use crate::play::{Begun, Drawn, Played};
-use crate::records::{Phases, metrics_row, rollout_rows};
-use crate::{AdamW, Algorithm, Batch, EvalReport, Policy, Sequence, Step, progress};
+pub use self::builder::TrainerBuilder;
+use self::draw::SetAside;
+use self::held_out::HeldOut;
+use self::rollout::PendingStep;
+use self::rows::{metrics_row, rollout_rows};
+use crate::learner::distributed::Followers;
+use crate::learner::{Learner, retry_on_oom};
+use crate::run_folder::ahead::DrawnStep;
+use crate::run_folder::checkpoint::{self, PluginStates};
+use crate::run_folder::tensorboard::TensorBoardWriter;
+use crate::run_folder::{RunFolder, logs};
+use crate::{AdamW, Algorithm, Batch, EvalReport, Interrupt, Policy, Sequence, Step, progress};
 
 const PROBE_TOKENS: usize = 32;
 
 /// A training run; see [`Trainer::builder`].
 pub struct Trainer {
-    pub(crate) config: Config,
-    pub(crate) policy: Box<dyn Policy>,
-    pub(crate) algorithm: Box<dyn Algorithm>,
-    pub(crate) tasks: Box<dyn TaskSource>,
-    pub(crate) set_aside: SetAside,
-    pub(crate) held_out: Vec<HeldOut>,
-    pub(crate) runner: Arc<Runner>,
-    pub(crate) sampler: Arc<dyn Sampler>,
-    pub(crate) followers: Option<Followers>,
-    pub(crate) folder: RunFolder,
-    pub(crate) board: Board,
-    pub(crate) interrupt: Interrupt,
-    pub(crate) observer: Box<dyn FnMut(Event<'_>)>,
+    config: Config,
+    policy: Box<dyn Policy>,
+    algorithm: Box<dyn Algorithm>,
+    tasks: Box<dyn TaskSource>,
+    set_aside: SetAside,
+    held_out: Vec<HeldOut>,
+    runner: Arc<Runner>,
+    sampler: Arc<dyn Sampler>,
+    followers: Option<Followers>,
+    folder: RunFolder,
+    tensorboard: TensorBoardWriter,
+    interrupt: Interrupt,
+    observer: Box<dyn FnMut(Event<'_>)>,
     /// Steps finished.
-    pub(crate) done: u64,
+    done: u64,
     /// As they were when that step finished, so that a cancelled step leaves no mark.
-    pub(crate) plugins: Plugins,
+    plugins: PluginStates,
     /// The steps that had been drawn by then.
-    pub(crate) ahead: Vec<Drawn>,
+    ahead: Vec<DrawnStep>,
     /// The next steps, in order.
-    pub(crate) begun: VecDeque<Begun>,
+    pending: VecDeque<PendingStep>,
     /// What the sampler was last given, if a checkpoint may need that later.
-    pub(crate) published: Option<Arc<Adapter>>,
+    published: Option<Arc<Adapter>>,
     /// Some tokens of the last step, on which new weights are tried before they are saved.
-    pub(crate) probe: Option<Batch>,
+    probe: Option<Batch>,
     /// Whether the policy may have moved past the last step that is logged.
-    pub(crate) updating: bool,
+    updating: bool,
 }
 
 /// What a run reports as it goes.
@@ -60,7 +71,7 @@ pub struct Trainer {
 #[non_exhaustive]
 pub enum Event<'a> {
     /// A step's row of `metrics.jsonl`.
-    Step(&'a Json),
+    Step(&'a MetricsRow),
     /// A held-out evaluation after this many steps.
     Eval(u64, &'a EvalReport),
 }
@@ -80,10 +91,10 @@ pub struct Outcome {
 }
 
 impl Trainer {
-    pub(crate) fn run(mut self, runtime: &Runtime) -> Result<Outcome> {
+    fn run(mut self, runtime: &Runtime) -> Result<Outcome> {
         runtime.block_on(self.begin())?;
         if let Err(error) = self.train(runtime) {
-            self.begun.clear();
+            self.pending.clear();
             // The steps before a failure are kept, unless the weights themselves are in doubt.
             if self.done > 0 && !self.updating && !error.is::<NotFinite>() {
                 let _ = self.save();
@@ -91,8 +102,8 @@ impl Trainer {
             let loss = checkpoint::describe_loss(&self.folder, self.done, &error);
             return Err(error.context(loss));
         }
-        let (folder, interrupted) = (self.folder.path().into(), self.interrupt.is_requested());
-        Ok(Outcome { folder, steps: self.done, interrupted, rank: 0 })
+        let interrupted = self.interrupt.is_requested();
+        Ok(Outcome { folder: self.folder.path().into(), steps: self.done, interrupted, rank: 0 })
     }
 
     fn train(&mut self, runtime: &Runtime) -> Result<()> {
@@ -119,65 +130,62 @@ impl Trainer {
         }
         drop(bar);
         self.set_aside.report();
-        self.begun.clear();
+        self.pending.clear();
         self.save()?;
         checkpoint::prune(&self.folder, self.config.train.keep_checkpoints)?;
         if evaluated { Ok(()) } else { self.evaluate(runtime) }
     }
 
     /// Takes one step, and returns its metrics; `None` when it was cancelled or has no tasks.
-    fn step(&mut self, runtime: &Runtime) -> Result<Option<Json>> {
+    fn step(&mut self, runtime: &Runtime) -> Result<Option<MetricsRow>> {
         let start = Instant::now();
         let interrupt = self.interrupt.clone();
-        let played = runtime.block_on(interrupt.or_cancel(self.play()))?;
-        let Some(Played { groups, staleness, set_aside, drawing: draw, sampling: sample }) =
-            played.filter(|played| !played.groups.is_empty())
-        else {
+        let rollout = runtime.block_on(interrupt.or_cancel(self.roll_out()))?;
+        let Some(rollout) = rollout.filter(|rollout| !rollout.groups.is_empty()) else {
             return Ok(None);
         };
-        let rollout = start.elapsed();
+        let rollout_time = start.elapsed();
+        let groups = &rollout.groups;
 
         ensure!(
             groups.iter().any(|group| !group.peers().is_empty()),
             "no episode was scored, so there is nothing to learn from. Check that `rewards` suit the env"
         );
-        let (before, mut attempts) = (self.algorithm.save()?, 0..);
-        let data = fitting(self.policy.as_mut(), |policy| {
+        let before = self.algorithm.save()?;
+        let mut attempts = 0..;
+        let data = retry_on_oom(self.policy.as_mut(), |policy| {
             if attempts.next() != Some(0) {
                 self.algorithm.restore(before.clone())?;
             }
-            self.algorithm.credit(&Step::new(&groups, &self.config, policy))
+            self.algorithm.credit(&Step::new(groups, &self.config, policy))
         })?;
 
         let optimizer = AdamW::at_step(&self.config.train, self.done);
-        self.probe = data.first().map(|datum| probe(datum.segment.find(&groups)?)).transpose()?;
-        self.log(ROLLOUTS, &rollout_rows(self.done + 1, &groups, &data)?)?;
+        self.probe = data.first().map(|datum| probe(datum.segment.find(groups)?)).transpose()?;
+        self.log(ROLLOUTS, &rollout_rows(self.done + 1, groups, &data))?;
         self.updating = true;
-        let (policy, algorithm) = (self.policy.as_mut(), self.algorithm.as_ref());
-        let followers = &mut self.followers;
-        let learned = learn(policy, algorithm, &groups, data, &self.config, &optimizer, followers)?;
+        let learner = Learner { algorithm: &*self.algorithm, groups, settings: &self.config };
+        let learned = learner.learn(self.policy.as_mut(), data, &optimizer, &mut self.followers)?;
         runtime.block_on(self.publish(self.done + 1))?;
 
         self.done += 1;
-        self.plugins = Plugins { tasks: self.tasks.save()?, algorithm: self.algorithm.save()? };
-        self.ahead = self.begun.iter().map(|begun| begun.drawn.clone()).collect();
-        let total = start.elapsed();
-        let phases = Phases { draw, sample, rollout, learn: total - rollout, total };
-        let mut row = metrics_row(self.done, &groups, &learned, optimizer.lr, &phases);
-        row["tasks"] = self.tasks.metrics();
-        if set_aside.total() > 0 {
-            row["set_aside"] = serde_json::to_value(set_aside)?;
-        }
-        if self.config.train.staleness > 0 {
-            row["staleness"] = staleness.into();
-        }
+        self.plugins =
+            PluginStates { tasks: self.tasks.save()?, algorithm: self.algorithm.save()? };
+        self.ahead = self.pending.iter().map(|pending| pending.drawn.clone()).collect();
+        let row = MetricsRow {
+            step: self.done,
+            lr: optimizer.lr,
+            tasks: self.tasks.metrics(),
+            staleness: (self.config.train.staleness > 0).then_some(rollout.staleness),
+            ..metrics_row(&rollout, &learned, rollout_time, start.elapsed())
+        };
         self.log(METRICS, std::slice::from_ref(&row))?;
         self.updating = false;
-        self.board.add("train", &row)?;
+        self.tensorboard.add("train", &serde_json::json!(row))?;
         Ok(Some(row))
     }
 
-    pub(crate) fn log(&self, log: &str, rows: &[Json]) -> Result<()> {
+    fn log(&self, log: &str, rows: &[impl serde::Serialize]) -> Result<()> {
         logs::append(&self.folder, log, rows, self.config.train.log_mib)
     }
 
@@ -198,11 +206,14 @@ fn probe(segment: &Segment) -> Result<Batch> {
     Ok(Batch::new(&[Sequence::new(first, rest)?], 1.0))
 }
 
-fn summary(row: &Json) -> String {
-    let shown =
-        [("reward", "reward"), ("pass", "pass_rate"), ("kl", "kl"), ("truncated", "truncated")];
-    let parts = shown
-        .iter()
-        .filter_map(|(label, key)| Some(format!("{label} {:.3}, ", row[key].as_f64()?)));
-    format!("{}{:.1} s", parts.collect::<String>(), row["seconds"]["total"].as_f64().unwrap_or(0.0))
+fn summary(row: &MetricsRow) -> String {
+    let shown = [
+        ("reward", row.reward),
+        ("pass", row.pass_rate),
+        ("kl", row.kl),
+        ("truncated", row.truncated),
+    ];
+    let parts =
+        shown.into_iter().filter_map(|(label, value)| Some(format!("{label} {:.3}, ", value?)));
+    format!("{}{:.1} s", parts.collect::<String>(), row.seconds.total)
 }

@@ -96,7 +96,7 @@ pub(crate) fn differentiate(
 /// An importance weight scales the advantage. So it scales any policy term, and leaves KL alone.
 fn loss(algorithm: &dyn Algorithm, options: &Objective, mut x: LossInputs) -> Loss {
     let mut metrics = vec![("entropy", x.entropy.clone())];
-    // A reference answer was never sampled.
+    // A reference solution was never sampled.
     if !algorithm.needs().demonstrations {
         let gap = x.old_logprobs.clone() - x.sampler_logprobs.clone();
         metrics.push(("logprob_gap", gap.clone().abs()));
