@@ -1,4 +1,4 @@
-//! How much better an answer did than its peers.
+//! How much better a completion did than its peers.
 
 use rlcore::{Trace, TraceId};
 use rltrain::{Datum, Step};
@@ -24,7 +24,7 @@ pub fn shaped(
     data
 }
 
-/// Takes truncated answers out of training. They have still counted in their baselines.
+/// Takes truncated completions out of training. They have still counted in their baselines.
 pub fn drop_truncated(step: &Step<'_>, data: &mut Vec<Datum>) {
     data.retain(|Datum { segment, .. }| {
         !step.trace(segment.group, segment.trace).is_some_and(Trace::truncated)
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn worked_values() {
+    fn the_estimators_give_their_worked_values() {
         let advantages = standardized(&[1.0, 0.0, 0.0, 0.0], 1e-4);
         for (found, expected) in advantages.iter().zip([1.4997, -0.4999, -0.4999, -0.4999]) {
             assert!((found - expected).abs() < 1e-5, "{advantages:?}");
@@ -81,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn pitfall_01_equal_rewards_give_exactly_zero() {
+    fn equal_rewards_give_exactly_zero() {
         for epsilon in [1e-4, 0.0] {
             for size in 1..=64 {
                 assert_eq!(standardized(&vec![0.35; size], epsilon), vec![0.0; size]);

@@ -30,10 +30,11 @@ pub fn mean_ratio(x: &LossInputs) -> Tensor<2> {
 /// PPO's `-min(ratio A, clamp(ratio, 1 - low, 1 + high) A)`. Its metric `clip_fraction` is 1 where
 /// the clip has cut the gradient.
 pub fn clipped(ratio: Tensor<2>, advantages: &Tensor<2>, low: f64, high: f64) -> Loss {
-    let free = ratio.clone() * advantages.clone();
-    let held = ratio.detach().clamp(1.0 - low, 1.0 + high) * advantages.clone();
-    let cut = held.clone().lower(free.clone());
-    Loss::new(-free.mask_where(cut.clone(), held)).with("clip_fraction", cut.float())
+    let unclipped = ratio.clone() * advantages.clone();
+    let clipped = ratio.detach().clamp(1.0 - low, 1.0 + high) * advantages.clone();
+    let is_clipped = clipped.clone().lower(unclipped.clone());
+    Loss::new(-unclipped.mask_where(is_clipped.clone(), clipped))
+        .with("clip_fraction", is_clipped.float())
 }
 
 /// `-A logprob`, which is the supervised loss where `A` is 1.

@@ -37,7 +37,7 @@ use crate::{Kl, Reduction, check};
 /// # anyhow::Ok(())
 /// ```
 pub trait Variant: Serialize + DeserializeOwned + Send + Sync + 'static {
-    /// Whether it learns from the tasks' reference answers, in place of sampled ones.
+    /// Whether it learns from the tasks' reference solutions, in place of sampled ones.
     const SUPERVISED: bool = false;
 
     /// See [`Algorithm::credit`].
@@ -60,7 +60,7 @@ pub trait Variant: Serialize + DeserializeOwned + Send + Sync + 'static {
         0
     }
 
-    /// Whether it compares the answers of a group, and so needs at least two.
+    /// Whether it compares the completions of a group, and so needs at least two.
     fn compares(&self) -> bool {
         !Self::SUPERVISED
     }
@@ -91,7 +91,7 @@ impl<V: Variant> Plugin<dyn Algorithm> for Composed<V> {
         let sampling = &cx.config.sampling;
         ensure_input!(
             sampling.group_size > 1 || !self.0.compares(),
-            "`sampling.group_size` is 1, but must be at least 2: the algorithm compares the answers of a group"
+            "`sampling.group_size` is 1, but must be at least 2: the algorithm compares the completions of a group"
         );
         Ok(Box::new(Built { variant: self.0, max_new_tokens: sampling.max_new_tokens }))
     }

@@ -10,10 +10,13 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Cispo {
+    /// The lower bound on the importance weight.
     min_ratio: f64,
-    /// The bound itself, as in TRL. verl's setting is this minus 1.
+    /// The upper bound itself, as in TRL. verl's setting is this minus 1.
     max_ratio: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 
@@ -33,8 +36,8 @@ impl Variant for Cispo {
     fn loss(&self, x: &LossInputs) -> Loss {
         let ratio = objective::fixed_ratio(x);
         let weights = ratio.clone().clamp(self.min_ratio, self.max_ratio);
-        let held = weights.clone().not_equal(ratio).float();
-        Loss::new(objective::likelihood(x).per_token * weights).with("clip_fraction", held)
+        let clipped = weights.clone().not_equal(ratio).float();
+        Loss::new(objective::likelihood(x).per_token * weights).with("clip_fraction", clipped)
     }
 
     fn reduction(&self) -> Reduction {

@@ -1,5 +1,5 @@
 //! Dr. GRPO (arXiv 2503.20783): GRPO without its two divisions, by the group's deviation and by the
-//! answer's length.
+//! completion's length.
 
 use anyhow::Result;
 use rltrain::{Algorithm, Datum, Loss, LossInputs, Step};
@@ -10,8 +10,11 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct DrGrpo {
+    /// The ratio is clipped to 1 minus or plus this.
     clip_eps: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

@@ -10,12 +10,19 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Grpo {
+    /// The ratio is clipped to 1 minus or plus this.
     clip_eps: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
+    /// Whether advantages are divided by their group's standard deviation.
     divide_by_std: bool,
+    /// Added to that deviation.
     std_eps: f64,
+    /// sequence_mean, token_mean or constant.
     reduction: Reduction,
+    /// Whether truncated completions are left out of the loss.
     mask_truncated: bool,
 }
 
@@ -37,9 +44,12 @@ impl Default for Grpo {
 
 impl Variant for Grpo {
     fn credit(&self, step: &Step<'_>) -> Result<Vec<Datum>> {
-        let mut data = advantage::among_peers(step, |rewards| match self.divide_by_std {
-            true => advantage::standardized(rewards, self.std_eps),
-            false => advantage::centred(rewards),
+        let mut data = advantage::among_peers(step, |rewards| {
+            if self.divide_by_std {
+                advantage::standardized(rewards, self.std_eps)
+            } else {
+                advantage::centred(rewards)
+            }
         });
         if self.mask_truncated {
             advantage::drop_truncated(step, &mut data);

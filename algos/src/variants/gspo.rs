@@ -1,4 +1,5 @@
-//! Group Sequence Policy Optimization (arXiv 2507.18071): one ratio, and one clip, for each answer.
+//! Group Sequence Policy Optimization (arXiv 2507.18071): one ratio, and one clip, for each
+//! completion.
 //!
 //! With one update for each rollout, its gradient is that of GRPO.
 
@@ -12,9 +13,13 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Gspo {
+    /// The ratio is clipped at 1 minus this.
     clip_low: f64,
+    /// The ratio is clipped at 1 plus this.
     clip_high: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

@@ -13,7 +13,9 @@ struct ReinforcePp {
     baseline: bool,
     /// The discount from one token to the next.
     gamma: f64,
+    /// The ratio is clipped to 1 minus or plus this.
     clip_eps: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
 }
 
@@ -27,19 +29,20 @@ impl Default for ReinforcePp {
 
 impl Variant for ReinforcePp {
     fn credit(&self, step: &Step<'_>) -> Result<Vec<Datum>> {
-        let mut data = advantage::among_peers(step, |rewards| match self.baseline {
-            true => advantage::centred(rewards),
-            false => rewards.to_vec(),
+        let mut data = advantage::among_peers(step, |rewards| {
+            if self.baseline { advantage::centred(rewards) } else { rewards.to_vec() }
         });
         let costs = self.kl().costs(step, &mut data)?;
         // Backwards through each trace, whose outcome comes at its last token.
-        let (mut trace, mut ahead) = (None, 0.0);
+        let mut trace = None;
+        let mut return_to_go = 0.0;
         for (datum, costs) in data.iter_mut().zip(costs).rev() {
             let this = Some((datum.segment.group, datum.segment.trace));
             for (advantage, cost) in datum.advantages.iter_mut().zip(costs).rev() {
                 let is_last = std::mem::replace(&mut trace, this) != this;
-                ahead = if is_last { *advantage } else { self.gamma as f32 * ahead } - cost;
-                *advantage = ahead;
+                return_to_go =
+                    if is_last { *advantage } else { self.gamma as f32 * return_to_go } - cost;
+                *advantage = return_to_go;
             }
         }
         advantage::whiten(&mut data);

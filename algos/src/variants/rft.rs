@@ -1,4 +1,4 @@
-//! Rejection-sampling fine-tuning (arXiv 2308.01825): the model imitates its own right answers.
+//! Rejection-sampling fine-tuning (arXiv 2308.01825): the model imitates its own right completions.
 
 use anyhow::Result;
 use rlcore::Trace;
@@ -10,10 +10,12 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, objective};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rft {
-    /// Keeps the answers with a group's highest reward, right or not, unless all have it. That is the
-    /// rule anyway for answers that are not tested.
+    /// Keeps the completions with a group's highest reward, right or not, unless all have it. That
+    /// is the rule anyway for completions that are not tested.
     best_only: bool,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

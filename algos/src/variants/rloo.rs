@@ -1,4 +1,5 @@
-//! REINFORCE Leave-One-Out (arXiv 2402.14740): a whole answer is one action, with KL in its reward.
+//! REINFORCE Leave-One-Out (arXiv 2402.14740): a whole completion is one action, with KL in its
+//! reward.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,9 @@ use crate::{Composed, Kl, Reduction, Variant, advantage, check, objective};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rloo {
+    /// The ratio is clipped to 1 minus or plus this.
     clip_eps: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
 }
 

@@ -13,8 +13,11 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 struct Sapo {
     /// The gate's steepness where the advantage is above 0.
     tau_positive: f64,
+    /// The gate's steepness elsewhere.
     tau_negative: f64,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

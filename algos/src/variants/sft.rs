@@ -13,7 +13,9 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, objective};
 struct Sft {
     /// Leaves out a solution that fails its task's tests.
     verify: bool,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

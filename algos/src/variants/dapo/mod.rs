@@ -14,16 +14,23 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Dapo {
+    /// The ratio is clipped at 1 minus this.
     clip_low: f64,
+    /// The ratio is clipped at 1 plus this.
     clip_high: f64,
+    /// What must differ within a group for it to be kept: correctness, reward or none.
     filter: Filter,
-    /// A step plays at most this many times the groups that it wants.
+    /// A step rolls out at most this many times the groups that it wants.
     max_oversampling: f64,
     /// The last share of `sampling.max_new_tokens`, over which the penalty rises from 0.
     overlong_share: f64,
+    /// What a completion loses at `sampling.max_new_tokens`.
     overlong_penalty: f64,
+    /// Whether truncated completions are left out of the loss.
     mask_truncated: bool,
+    /// The weight of the KL penalty; with 0 the reference is never computed.
     kl_coef: f64,
+    /// k2, k3 or k3_corrected.
     kl_estimator: Estimator,
 }
 

@@ -1,4 +1,4 @@
-//! Dynamic sampling: groups that teach nothing are dropped, and others are played in their place.
+//! Dynamic sampling: zero-variance groups are dropped, and others are rolled out in their place.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Filter {
-    /// Passing every test, as in the paper. Answers that are not tested differ by their rewards.
+    /// Passing every test, as in the paper. Completions that are not tested differ by their rewards.
     Correctness,
     /// The reward, before overlong shaping.
     Reward,
@@ -26,14 +26,16 @@ impl Filter {
 
     /// As many as should fill the step at its rate so far, so that there are few rounds.
     pub fn more_groups(self, step: &Step<'_>, max_oversampling: f64) -> usize {
-        let (wanted, played) = (step.settings.train.tasks_per_step(), step.groups.len());
-        let (kept, most) = (self.kept(step).len(), (wanted as f64 * max_oversampling) as usize);
-        if kept < wanted && played >= most {
+        let wanted = step.settings.train.tasks_per_step();
+        let rolled_out = step.groups.len();
+        let kept = self.kept(step).len();
+        let most = (wanted as f64 * max_oversampling) as usize;
+        if kept < wanted && rolled_out >= most {
             tracing::warn!(
-                "only {kept} of {played} groups pass DAPO's `filter`, where a step wants {wanted}"
+                "only {kept} of {rolled_out} groups pass DAPO's `filter`, where a step wants {wanted}"
             );
         }
-        ((wanted - kept) * (played + 1) / (kept + 1)).min(most.saturating_sub(played))
+        ((wanted - kept) * (rolled_out + 1) / (kept + 1)).min(most.saturating_sub(rolled_out))
     }
 
     fn passes(self, group: &Group) -> bool {
