@@ -1,4 +1,5 @@
-//! Notes the commit that is being built, for each run's record.
+//! Notes the commit that is being built, for each run's record, and where it was cloned from, for
+//! `temper new`.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,10 +13,31 @@ fn main() {
     if let Some(commit) = git(&["rev-parse", "HEAD"]) {
         println!("cargo::rustc-env=TEMPER_COMMIT={commit}");
     }
-    // It grows whenever HEAD moves.
-    let log = git(&["rev-parse", "--git-path", "logs/HEAD"]);
-    if let Some(log) = log.filter(|log| Path::new(log).exists()) {
-        println!("cargo::rerun-if-changed={log}");
+    if let Some(origin) = git(&["remote", "get-url", "origin"]).and_then(|url| public_url(&url)) {
+        println!("cargo::rustc-env=TEMPER_ORIGIN={origin}");
+    }
+    // The first grows whenever HEAD moves.
+    for file in ["logs/HEAD", "config"] {
+        let path = git(&["rev-parse", "--git-path", file]);
+        if let Some(path) = path.filter(|path| Path::new(path).exists()) {
+            println!("cargo::rerun-if-changed={path}");
+        }
+    }
+}
+
+/// A remote as a URL that Cargo takes, without credentials. `None` for a folder on this machine.
+fn public_url(remote: &str) -> Option<String> {
+    let Some((scheme, rest)) = remote.split_once("://") else {
+        // git's short form of ssh, `USER@HOST:PATH`.
+        let (login, path) = remote.split_once(':').filter(|(login, _)| login.contains('@'))?;
+        return Some(format!("ssh://{login}/{}", path.trim_start_matches('/')));
+    };
+    let (user, address) = rest.rsplit_once('@').unwrap_or(("", rest));
+    let address = address.split('?').next()?;
+    match scheme {
+        "file" => None,
+        "ssh" if !user.is_empty() => Some(format!("ssh://{}@{address}", user.split(':').next()?)),
+        _ => Some(format!("{scheme}://{address}")),
     }
 }
 

@@ -6,10 +6,10 @@ use rlcore::config::{Sources, Train};
 
 const TOKEN_LIMIT: &str = "sampling.max_new_tokens";
 const DECAY_STEPS: &str = "train.decay_steps";
-/// The default token limit of a model that reasons before it answers.
+/// The default token limit of a model that reasons before it replies.
 const REASONING_TOKENS: usize = 16_384;
-/// Below this the plan's refusal is more use than a limit that cuts real answers.
-const LEAST_TOKENS: usize = 512;
+/// Below this the plan's refusal is more use than a limit that cuts real completions.
+const MIN_TOKENS: usize = 512;
 
 /// Resolves `sources`, which are those of `file` with a run's stored settings or the user's over them.
 ///
@@ -27,14 +27,14 @@ pub(crate) fn resolve(file: Sources, mut sources: Sources) -> Result<Config> {
             && own.train.decay_steps == span(&own.train)
     };
     if sources.without_overrides().resolve().is_ok_and(spans) {
-        sources = sources.set(rltrain::SPANNED, DECAY_STEPS, span(&config.train))?;
+        sources = sources.set(rltrain::DERIVED_DECAY, DECAY_STEPS, span(&config.train))?;
     }
     sources.resolve()
 }
 
 /// Raises the built-in token limit for a reasoning model, and lowers it to what the model's context
 /// and the memory plan allow. A model that cannot be read is left for its loader to refuse.
-pub(crate) fn suit_token_limit(config: &mut Config) {
+pub(crate) fn fit_token_limit(config: &mut Config) {
     if !config.is_default(TOKEN_LIMIT) || config.plugin("model", "decoder").is_none() {
         return;
     }
@@ -44,7 +44,7 @@ pub(crate) fn suit_token_limit(config: &mut Config) {
     let context = template.context_len();
     let room = context - config.memory.prompt_tokens.min(context / 2);
     config.sampling.max_new_tokens = wanted.min(room);
-    while config.sampling.max_new_tokens >= 2 * LEAST_TOKENS
+    while config.sampling.max_new_tokens >= 2 * MIN_TOKENS
         && models::plan(config).is_ok_and(|plan| !plan.fits)
     {
         config.sampling.max_new_tokens /= 2;

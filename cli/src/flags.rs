@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
 use rlcore::config::Sources;
+use rlcore::run::CONFIG;
 use rlcore::{Config, bad_input, ensure_input};
 use rltrain::{Checkpoint, Trainer, TrainerBuilder};
 
-use crate::inherited::{STORED, holder, start_from, stored_config, suggest_model};
+use crate::defaults;
+use crate::inherited::{holder, start_from, stored_config, suggest_model};
 use crate::observer::Observer;
-use crate::{defaults, print};
+use crate::output::print_result;
 
 /// A run that a signal stops has the status of a finished one. `temper_ray` tells them apart by this.
 const STOPPED: &str = "stopped after step";
@@ -55,7 +57,7 @@ pub struct TrainArgs {
     /// The run folder [default: the first free runs/run-N]
     #[arg(long, value_name = "RUN")]
     pub(crate) out: Option<PathBuf>,
-    /// Go on from the run folder's newest checkpoint
+    /// Resume from the run folder's newest checkpoint
     #[arg(long, requires = "out")]
     pub(crate) resume: bool,
     /// Start a new run from the adapter of a checkpoint or a run, or from any PEFT adapter
@@ -69,18 +71,21 @@ pub struct TrainArgs {
     pub(crate) json: bool,
 }
 
+/// The value of a flag, for a [`Flag`].
+pub(crate) fn given(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
 /// The config file, or without one the text `built_in`.
 pub(crate) fn file_or(path: Option<&Path>, built_in: &str) -> Result<Sources> {
     match path {
         Some(path) => Sources::file(path).map_err(|error| {
             let extension = path.extension().unwrap_or_default();
-            match TASK_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
-                true => bad_input!(
-                    "{0} is no TOML config file. If it holds tasks, write `--tasks {0}`",
-                    path.display()
-                ),
-                false => error,
+            if !TASK_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+                return error;
             }
+            let name = path.display();
+            bad_input!("{name} is no TOML config file. If it holds tasks, write `--tasks {name}`")
         }),
         None => Sources::text("the built-in experiment", built_in),
     }
@@ -96,7 +101,7 @@ pub(crate) fn trainer(
     let resumed = out.clone().filter(|_| resume);
     let mut observer = Observer::new(json, config.eval.temperature, resumed);
     let mut trainer =
-        Trainer::builder(config).resume(resume).observer(move |event| observer.see(event));
+        Trainer::builder(config).resume(resume).observer(move |event| observer.observe(event));
     if let Some(commit) = option_env!("TEMPER_COMMIT") {
         trainer = trainer.commit(commit);
     }
@@ -166,16 +171,17 @@ impl TrainArgs {
             return self.show(&config);
         }
         config.memory.learns = true;
-        defaults::suit_token_limit(&mut config);
+        defaults::fit_token_limit(&mut config);
         let outcome = adjust(trainer(&config, self.out, self.resume, self.json)).run()?;
-        let (steps, folder) = (outcome.steps, outcome.folder.display());
-        match outcome.interrupted {
-            _ if outcome.rank > 0 => tracing::info!("the first learner has ended the run"),
-            true => tracing::info!("{STOPPED} {steps}; go on with --out {folder} --resume"),
-            false => tracing::info!(
-                "finished {steps} steps; the adapter is in {}",
-                outcome.folder.join("adapter").display()
-            ),
+        let steps = outcome.steps;
+        let folder = outcome.folder.display();
+        if outcome.rank > 0 {
+            tracing::info!("the first learner has ended the run");
+        } else if outcome.interrupted {
+            tracing::info!("{STOPPED} {steps}; continue with --out {folder} --resume");
+        } else {
+            let adapter = outcome.folder.join("adapter");
+            tracing::info!("finished {steps} steps; the adapter is in {}", adapter.display());
         }
         Ok(())
     }
@@ -186,11 +192,11 @@ impl TrainArgs {
             .out
             .iter()
             .filter(|_| self.resume)
-            .map(|out| out.join(STORED))
+            .map(|out| out.join(CONFIG))
             .find(|path| path.is_file());
         let file = file_or(self.config.as_deref(), built_in)?;
         let mut sources = file.clone();
-        // With no file named, a run goes on with, or starts from, the settings that it had.
+        // With no file named, a run resumes with, or starts from, the settings that it had.
         match (&self.config, &resumed, &self.from) {
             (None, Some(stored), _) => sources = sources.default_from(stored)?,
             (None, None, Some(from)) => {
@@ -202,7 +208,7 @@ impl TrainArgs {
             _ => {}
         }
         if let Some(out) = self.out.as_ref().filter(|_| self.resume && resumed.is_none()) {
-            // A command that says what to train may start it; one that does not has a slip in it.
+            // A command that says what to train may start it; one that does not has a typo in it.
             let ConfigArgs { profiles, assignments } = &self.layers;
             let named = self.config.is_some()
                 || self.from.is_some()
@@ -219,13 +225,9 @@ impl TrainArgs {
             ("--model", "model.name", self.model.clone()),
             ("--tasks", "tasks.use", self.tasks.as_ref().map(|_| "dataset".into())),
             ("--tasks", "tasks.dataset.path", self.tasks.clone()),
-            ("--steps", "train.steps", self.steps.map(|steps| steps.to_string())),
-            (
-                "--max-new-tokens",
-                "sampling.max_new_tokens",
-                self.max_new_tokens.map(|n| n.to_string()),
-            ),
-            ("--lr", "train.lr", self.lr.map(|lr| lr.to_string())),
+            ("--steps", "train.steps", given(&self.steps)),
+            ("--max-new-tokens", "sampling.max_new_tokens", given(&self.max_new_tokens)),
+            ("--lr", "train.lr", given(&self.lr)),
             ("--from", "model.adapter", self.from.as_ref().map(|path| path.display().to_string())),
         ];
         let config = self.layers.resolve_run(file, sources, &flags);
@@ -247,13 +249,8 @@ impl TrainArgs {
     pub(crate) fn show(&self, config: &Config) -> Result<()> {
         for (key, value) in config.values()? {
             let source = config.source(&key);
-            match self.json {
-                true => print(format_args!(
-                    "{}\n",
-                    serde_json::json!({ "key": key, "value": value, "source": source })
-                ))?,
-                false => print(format_args!("{:<56} # {source}\n", format!("{key} = {value}")))?,
-            }
+            let row = serde_json::json!({ "key": key, "value": value, "source": source });
+            print_result(self.json, row, format!("{:<56} # {source}", format!("{key} = {value}")))?;
         }
         Ok(())
     }

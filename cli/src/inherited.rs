@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rlcore::Adapter;
 use rlcore::config::Sources;
+use rlcore::run::CONFIG;
 
 use crate::defaults::subject;
 use crate::origin::Origin;
 
-pub(crate) const STORED: &str = "config.toml";
 /// The settings of a run that its adapter is used with.
 const WITH_ADAPTER: [&str; 8] = [
     "model.name",
@@ -54,18 +54,19 @@ pub(crate) fn start_from(
 
 /// The config of the run or checkpoint that `folder` is, or is the adapter of.
 pub(crate) fn stored_config(folder: &Path) -> Option<PathBuf> {
-    Some(holder(folder).join(STORED)).filter(|path| path.is_file())
+    Some(holder(folder).join(CONFIG)).filter(|path| path.is_file())
 }
 
 /// `folder`, or the run or checkpoint that it is the adapter of.
 pub(crate) fn holder(folder: &Path) -> PathBuf {
     let whole = folder.canonicalize().ok().filter(|path| path.ends_with("adapter"));
-    let parent = whole.as_deref().and_then(Path::parent).filter(|_| !folder.join(STORED).is_file());
+    let parent = whole.as_deref().and_then(Path::parent).filter(|_| !folder.join(CONFIG).is_file());
     parent.unwrap_or(folder).into()
 }
 
 pub(crate) fn suggest_model(mut sources: Sources, folder: &Path) -> Result<Sources> {
-    let (adapter, source) = (Adapter::read(folder)?, folder.display().to_string());
+    let adapter = Adapter::read(folder)?;
+    let source = folder.display().to_string();
     if !adapter.base_model.is_empty() {
         sources = sources.suggest(&source, "model.name", adapter.base_model)?;
     }

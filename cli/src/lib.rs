@@ -3,16 +3,16 @@
 mod allocator;
 mod commands;
 mod defaults;
+mod experiment;
 mod flags;
 mod inherited;
 mod observer;
 mod origin;
+mod output;
 mod process;
 
-#[doc(hidden)]
-pub use commands::planner_coder;
-pub use commands::{main_with, temper};
+pub use commands::{main_with, planner_coder, temper};
+pub use experiment::Experiment;
 use flags::ConfigArgs;
 pub use flags::TrainArgs;
 pub use process::main;
-use process::print;

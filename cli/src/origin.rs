@@ -4,15 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rlcore::config::Quant;
-use rlcore::{Json, ensure_input, text};
+use rlcore::run::{VERSION, check_version};
+use rlcore::text;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "temper.json";
-const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Origin {
-    version: u64,
+    version: u32,
     /// The run's `model.quant`.
     pub quant: String,
     /// The base's [`rltrain::Policy::fingerprint`], if it is known.
@@ -25,12 +25,7 @@ impl Origin {
         if !path.is_file() {
             return Ok(None);
         }
-        let version = text::read_json::<Json>(&path)?["version"].take();
-        ensure_input!(
-            version == VERSION,
-            "{} has format version {version}, and this release reads version {VERSION}. Upgrade Temper",
-            path.display()
-        );
+        check_version(&path, &text::read_json(&path)?)?;
         text::read_json(&path).map(Some)
     }
 

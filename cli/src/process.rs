@@ -1,15 +1,16 @@
-//! Results go to stdout, logs to stderr, and the kind of failure into the exit status.
+//! A command's process: its log, its runtime and its exit status.
 
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use rlcore::BadInput;
-use rltrain::progress;
+use rlcore::signals::unless_stopped;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::output::{Log, StdoutClosed};
 
 const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
 
@@ -20,7 +21,7 @@ const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
 pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     export_dotenv();
     if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // With no desktop, Mesa prints an error each time that it asks one for its favourite card.
+        // With no desktop, Mesa prints an error each time that it asks one for its preferred GPU.
         let _ = dotenvy::from_read(&b"NODEVICE_SELECT=1"[..]);
     }
     // An empty filter would be read as `error`.
@@ -46,6 +47,11 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }
 
+/// Runs `work` on a runtime of its own. Ctrl-C or SIGTERM drops it, which closes its sandboxes.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(unless_stopped(work))
+}
+
 /// Puts `.env`'s variables that are not settings, such as `HF_TOKEN`, where libraries look for
 /// them. The config reads the rest, and reports what is wrong with the file.
 fn export_dotenv() {
@@ -61,42 +67,4 @@ fn export_dotenv() {
     // The first of a repeated name wins here, and the environment wins over all.
     let lines: Vec<_> = text.lines().rev().filter(is_exported).collect();
     let _ = dotenvy::from_read(lines.join("\n").as_bytes());
-}
-
-/// Writes to stdout at once, and unlike `print!` does not panic when that is closed.
-pub(crate) fn print(text: impl Display) -> Result<()> {
-    let mut stdout = io::stdout();
-    match progress::suspend(|| write!(stdout, "{text}").and_then(|()| stdout.flush())) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context(StdoutClosed))
-        }
-        written => Ok(written?),
-    }
-}
-
-/// Writes a line to stderr, whatever the log's level.
-pub(crate) fn log(line: impl Display) {
-    let _ = Log.write_all(format!("{line}\n").as_bytes());
-}
-
-#[derive(Debug)]
-struct StdoutClosed;
-
-impl Display for StdoutClosed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("stdout is closed")
-    }
-}
-
-/// stderr, clear of the progress bars.
-struct Log;
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        progress::suspend(|| io::stderr().write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
-    }
 }

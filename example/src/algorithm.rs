@@ -19,7 +19,7 @@ impl Default for Ranked {
 }
 
 impl Variant for Ranked {
-    /// The share of its group that an answer beats, minus the share that beats it.
+    /// The share of its group that a completion beats, minus the share that beats it.
     fn credit(&self, step: &Step<'_>) -> Result<Vec<Datum>> {
         Ok(advantage::among_peers(step, |rewards| {
             let wins = |own: &f32| -> f32 {

@@ -1,6 +1,6 @@
 //! The language `sh`, for tasks with `input` and `output`.
 //!
-//! Whatever an answer does is a verdict. An error means that we failed, and is never scored.
+//! Whatever a completion does is a verdict. An error means that we failed, and is never scored.
 
 use anyhow::{Result, ensure};
 use rlcore::{

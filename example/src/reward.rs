@@ -1,4 +1,4 @@
-//! `rewards.lines`: a right answer scores more, the fewer lines its reply has.
+//! `rewards.lines`: a right completion scores more, the fewer lines its reply has.
 
 use anyhow::Result;
 use rlcore::{Context, Episode, Plugin, Reward, Rollout, Task};
@@ -26,7 +26,7 @@ impl Reward for Lines {
     ) -> Result<Option<f32>> {
         let trace = &episode.traces[trace];
         let lines = trace.messages.last().map_or(0, |reply| reply.content.lines().count());
-        // An answer that was not tested stays unscored.
+        // A completion that was not tested stays unscored.
         Ok(trace.passed().map(|passed| f32::from(passed) / lines.max(1) as f32))
     }
 }

@@ -5,7 +5,7 @@
  * A run's groups, in columns. `chunk` and `at` say where a group's text is.
  * @typedef {{
  *   step: number[], task: string[], reward: (number | null)[], passed: number[], size: number[],
- *   flat: boolean[], chunk: number[], at: number[]
+ *   zero_variance: boolean[], chunk: number[], at: number[]
  * }} GroupIndex
  */
 /** @typedef {{role: string, content: string}} Message */
@@ -20,17 +20,17 @@
  *   messages: Message[], role: string, status: string, passed: ?number, total: ?number,
  *   language: ?string, detail: string, reward: ?number, advantage: ?number,
  *   scores: [string, number][], tokens: number, truncated: boolean
- * }} Answer
+ * }} Completion
  */
-/** @typedef {{prompt: Message[], tests: ?Tests, answers: Answer[]}} Group */
+/** @typedef {{prompt: Message[], tests: ?Tests, completions: Completion[]}} Group */
 
 const PAGE_SIZE = 14;
 
 /** @type {[name: string, holds: (index: GroupIndex, i: number) => boolean][]} */
 const KINDS = [
   ["Any", () => true],
-  ["Mixed: rewards differ", (index, i) => !index.flat[i]],
-  ["Flat: rewards are equal", (index, i) => index.flat[i]],
+  ["Mixed: rewards differ", (index, i) => !index.zero_variance[i]],
+  ["Zero variance: rewards are equal", (index, i) => index.zero_variance[i]],
   ["All passed", (index, i) => index.passed[i] === index.size[i]],
   ["None passed", (index, i) => index.passed[i] === 0],
 ];
@@ -142,7 +142,7 @@ class GroupBrowser {
     const row = this.matches[this.place];
     const number = index.chunk[row];
     if (this.chunk?.number !== number) this.chunk = { number, groups: readChunk(number) };
-    const { prompt, tests, answers } = (await this.chunk.groups)[index.at[row]];
+    const { prompt, tests, completions } = (await this.chunk.groups)[index.at[row]];
     return [
       html("h3", {}, index.task[row]),
       muted(groupSummary(index, row)),
@@ -150,8 +150,8 @@ class GroupBrowser {
       prompt.map(({ role, content }) => labelled(role, content)),
       html("h4", {}, "Tests"),
       tests ? testsView(tests) : muted("This task's tests are not in the report."),
-      html("h4", {}, "Answers"),
-      answers.map(answerView),
+      html("h4", {}, "Completions"),
+      completions.map(completionView),
     ];
   }
 }
@@ -171,12 +171,12 @@ async function readChunk(number) {
 }
 
 /** @type {(index: GroupIndex, row: number) => string} */
-function groupSummary({ step, passed, size, reward, flat }, row) {
+function groupSummary({ step, passed, size, reward, zero_variance }, row) {
   return [
     `Step ${integer(step[row])}`,
     `${passed[row]} of ${size[row]} passed`,
     `reward ${figure(reward[row])}`,
-    ...(flat[row] ? ["flat"] : []),
+    ...(zero_variance[row] ? ["zero variance"] : []),
   ].join(" · ");
 }
 
@@ -200,26 +200,26 @@ function testsView({ total, entry_point = null, cases, asserts = null }) {
   ];
 }
 
-/** @type {(answer: Answer, i: number, answers: Answer[]) => HTMLElement} */
-function answerView(answer, i, answers) {
-  const { status, passed, total, reward, advantage, scores, detail } = answer;
+/** @type {(completion: Completion, i: number, completions: Completion[]) => HTMLElement} */
+function completionView(completion, i, completions) {
+  const { status, passed, total, reward, advantage, scores, detail } = completion;
   const item = (...children) => html("span", {}, children);
   const tone = status === "ok" ? "good" : status === "untested" ? "muted" : "bad";
   const parts = scores.map(([name, score]) => `${name} ${figure(score)}`).join(", ");
-  return html("article", { class: "answer" },
+  return html("article", { class: "completion" },
     html("div", { class: "figures" },
-      html("b", {}, `Answer ${i + 1}`),
+      html("b", {}, `Completion ${i + 1}`),
       html("span", { class: `badge ${tone}` }, status),
       total !== null && item(`${passed} of ${counted(total, "test")} passed`),
-      answers.some(({ role }) => role !== answer.role) && item(answer.role),
-      answer.language !== null && item(answer.language),
-      item(counted(answer.tokens, "token")),
-      answer.truncated && html("span", { class: "badge bad" }, "truncated")),
+      completions.some(({ role }) => role !== completion.role) && item(completion.role),
+      completion.language !== null && item(completion.language),
+      item(counted(completion.tokens, "token")),
+      completion.truncated && html("span", { class: "badge bad" }, "truncated")),
     html("div", { class: "figures" },
       item("reward ", html("b", {}, figure(reward)), parts && ` (${parts})`),
       advantage === null
         ? item("not trained on")
         : item("advantage ", html("b", {}, signed(advantage)))),
     detail ? labelled(status === "fault" ? "fault" : "first failure", detail, "failure") : null,
-    answer.messages.map(({ role, content }) => labelled(role, content)));
+    completion.messages.map(({ role, content }) => labelled(role, content)));
 }

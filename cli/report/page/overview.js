@@ -150,13 +150,13 @@ function showVerdicts({ arms, runs }) {
     return [...languages].map(([language, lists]) =>
       ({ arm, language, counts: collect(lists.flat()) }));
   });
-  if (tallies.length === 0) return section.append(empty("No answer has been judged yet."));
+  if (tallies.length === 0) return section.append(empty("No completion has been judged yet."));
 
   const seen = new Set(tallies.flatMap(({ counts }) => [...counts.keys()]));
   const statuses = [...new Set([...STATUS_COLOURS.keys(), ...seen])].filter((s) => seen.has(s));
   const colour = (status) => STATUS_COLOURS.get(status) ?? "#80868f";
   const columns = [
-    ["Arm"], ["Language"], ["Share", "graphic"], ["Answers", "number"],
+    ["Arm"], ["Language"], ["Share", "graphic"], ["Completions", "number"],
     ...statuses.map((status) => [colourKey(colour(status), status), "number"]),
   ];
   const rows = tallies.map(({ arm, language, counts }) => {

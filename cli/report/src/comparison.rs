@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use rlcore::run::{EvalMetric, EvalRow};
 use rlcore::text::excerpt;
 use serde::Serialize;
 
-use crate::run::PASS;
 use crate::study::Arm;
-use crate::{Evaluation, Study, paired};
+use crate::{Study, paired};
 
 /// The table that ends an ablation.
 #[derive(Clone, Debug)]
@@ -32,8 +32,8 @@ pub struct ArmResult {
     pub arm: String,
     /// Those of its runs.
     pub seeds: Vec<u64>,
-    /// What the figures are; see [`Evaluation::metric`].
-    pub metric: &'static str,
+    /// What the figures are.
+    pub metric: EvalMetric,
     /// That step.
     pub step: u64,
     /// The mean before training.
@@ -59,7 +59,7 @@ pub struct Difference {
 }
 
 /// By seed.
-type Finals<'a> = BTreeMap<u64, &'a Evaluation>;
+type Finals<'a> = BTreeMap<u64, &'a EvalRow>;
 
 impl Study {
     /// Compares each arm with the first.
@@ -83,8 +83,9 @@ impl Study {
     }
 
     fn result(&self, arm: &Arm) -> Option<ArmResult> {
-        let (finals, baseline) = (self.finals(arm)?, &self.arms[0]);
-        let starts = self.runs_of(arm).map(|run| Some(run.evaluation(0)?.rate));
+        let finals = self.finals(arm)?;
+        let baseline = &self.arms[0];
+        let starts = self.runs_of(arm).map(|run| run.evaluation(0)?.score());
         let tasks = |arm: &Arm| arm.settings.get("hash of held_out").cloned();
         let is_comparable = arm.name != baseline.name && tasks(arm) == tasks(baseline);
         let theirs = self.finals(baseline).filter(|_| is_comparable);
@@ -92,11 +93,11 @@ impl Study {
         Some(ArmResult {
             arm: arm.name.clone(),
             seeds: finals.keys().copied().collect(),
-            metric: finals.values().next()?.metric,
+            metric: finals.values().next()?.summary.metric,
             step: finals.values().next()?.step,
             before: starts.collect::<Option<Vec<_>>>().map(|all| paired::mean(all.into_iter())),
-            after: paired::mean(finals.values().map(|one| one.rate)),
-            by_seed: finals.values().map(|one| one.rate).collect(),
+            after: paired::mean(finals.values().filter_map(|one| one.score())),
+            by_seed: finals.values().filter_map(|one| one.score()).collect(),
             difference: found.map(|(mean, _)| mean),
             interval: found.and_then(|(_, interval)| interval),
         })
@@ -113,15 +114,17 @@ impl Study {
 
 /// By seed and task, for those that all the evaluations share.
 pub(crate) fn differences(ours: &Finals, theirs: &Finals) -> Vec<Vec<f64>> {
-    let both = ours.iter().filter_map(|(seed, one)| Some((one.rates(), theirs.get(seed)?.rates())));
+    let both = ours
+        .iter()
+        .filter_map(|(seed, one)| Some((one.task_scores(), theirs.get(seed)?.task_scores())));
     let both = Vec::from_iter(both);
-    let mut tasks = both.first().map_or(Vec::new(), |(ours, _)| ours.keys().copied().collect());
-    tasks.retain(|task| both.iter().all(|(a, b)| a.contains_key(task) && b.contains_key(task)));
-    both.iter().map(|(a, b)| tasks.iter().map(|task| a[task] - b[task]).collect()).collect()
+    let mut tasks = both.first().map_or(Vec::new(), |(ours, _)| ours.keys().collect());
+    tasks.retain(|task| both.iter().all(|(a, b)| a.contains_key(*task) && b.contains_key(*task)));
+    both.iter().map(|(a, b)| tasks.iter().map(|task| a[*task] - b[*task]).collect()).collect()
 }
 
 fn caption(baseline: &str, rows: &[ArmResult]) -> String {
-    let metric = rows.first().map_or(PASS, |row| row.metric);
+    let metric = rows.first().map_or(EvalMetric::PassAt1, |row| row.metric);
     let mut caption = format!("Held-out {metric}, as the mean over seeds.");
     for row in rows.iter().filter(|row| row.metric != metric) {
         caption += &format!(" For {} it is {}.", row.arm, row.metric);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rlcore::Json;
+use rlcore::run::{EvalMetric, MetricsRow};
 use serde_json::json;
 
-use crate::run::{PASS, leaves};
+use crate::run::leaves;
 use crate::study::Arm;
 use crate::{Run, Study, paired};
 
@@ -15,15 +16,19 @@ const MAX_POINTS: u64 = 400;
 const KNOWN: [(&str, &str, &str); 18] = [
     ("held_out", "Held-out pass@1", "On tasks that were never trained on."),
     ("held_out_reward", "Held-out reward", "The mean reward of tasks that were never trained on."),
-    ("reward", "Reward", "The mean over a step's answers, which varies with its tasks."),
-    ("pass_rate", "Pass rate in training", "The share of answers that pass every test."),
-    ("entropy", "Entropy", "In nats, over the tokens trained on. Near 0, answers are all alike."),
-    ("completion_tokens", "Answer length", "In tokens."),
-    ("truncated", "Truncated answers", "The share that were cut before they ended."),
-    ("flat_groups", "Flat groups", "The share with equal rewards, which teach nothing."),
+    ("reward", "Reward", "The mean over a step's completions, which varies with its tasks."),
+    ("pass_rate", "Pass rate in training", "The share of completions that pass every test."),
+    (
+        "entropy",
+        "Entropy",
+        "In nats, over the tokens trained on. Near 0, completions are all alike.",
+    ),
+    ("completion_tokens", "Completion length", "In tokens."),
+    ("truncated", "Truncated completions", "The share that were stopped before they ended."),
+    ("flat_groups", "Zero-variance groups", "The share with equal rewards, which teach nothing."),
     ("kl", "KL from the reference", "The k3 estimate, a token."),
-    ("greedy", "Held-out pass@1, greedy", "One answer to each task, so it moves in jumps."),
-    ("greedy_reward", "Held-out reward, greedy", "One answer to each task."),
+    ("greedy", "Held-out pass@1, greedy", "One completion to each task, so it moves in jumps."),
+    ("greedy_reward", "Held-out reward, greedy", "One completion to each task."),
     ("surprisal", "Surprisal", "The entropy as estimated from all sampled tokens."),
     ("loss", "Loss", "No measure of progress: it stays near 0 in a run that learns."),
     ("grad_norm", "Gradient norm", "Before clipping."),
@@ -45,8 +50,10 @@ impl Series {
         let mut series = Self::default();
         for (key, list) in lists {
             for one in list.values() {
-                let pass = (one.metric == PASS).then_some(one.rate);
-                for (key, value) in [(key.into(), pass), (format!("{key}_reward"), one.reward)] {
+                let pass = one.score().filter(|_| one.summary.metric == EvalMetric::PassAt1);
+                for (key, value) in
+                    [(key.into(), pass), (format!("{key}_reward"), one.summary.reward)]
+                {
                     if let Some(value) = value {
                         series.0.entry(key).or_default().push((one.step, value));
                     }
@@ -57,13 +64,12 @@ impl Series {
     }
 
     /// A source's figures are left to TensorBoard, since there may be one for each topic.
-    pub fn add(&mut self, row: &Json) {
-        let step = row["step"].as_u64().unwrap_or(0);
-        for (key, value) in leaves(row, '/') {
+    pub fn add(&mut self, row: &MetricsRow) {
+        for (key, value) in leaves(&json!(row), '/') {
             let is_kept =
                 !["step", "version"].contains(&key.as_str()) && !key.starts_with("tasks/");
             if let Some(value) = value.as_f64().filter(|_| is_kept) {
-                self.0.entry(key).or_default().push((step, value));
+                self.0.entry(key).or_default().push((row.step, value));
             }
         }
     }
@@ -100,26 +106,26 @@ pub(crate) fn curves(study: &Study, series: &[Series]) -> Vec<Json> {
     all.enumerate().filter_map(curve).collect()
 }
 
-/// Each run is first averaged over stretches of `width` steps.
+/// Each run is first averaged over buckets of `width` steps.
 fn line(arm: &Arm, series: &[Series], key: &str, width: u64) -> Option<Json> {
-    let mut stretches = BTreeMap::<u64, Vec<f64>>::new();
+    let mut buckets = BTreeMap::<u64, Vec<f64>>::new();
     for points in arm.runs.iter().filter_map(|run| series[*run].0.get(key)) {
-        for stretch in points.chunk_by(|a, b| a.0 / width == b.0 / width) {
-            let middle = (stretch[0].0 / width * width).saturating_add(width / 2);
-            let mean = paired::mean(stretch.iter().map(|(_, value)| *value));
-            stretches.entry(middle).or_default().push(mean);
+        for bucket in points.chunk_by(|a, b| a.0 / width == b.0 / width) {
+            let middle = (bucket[0].0 / width * width).saturating_add(width / 2);
+            let mean = paired::mean(bucket.iter().map(|(_, value)| *value));
+            buckets.entry(middle).or_default().push(mean);
         }
     }
     // Five digits are more than a chart shows.
     let column = |pick: fn(&[f64]) -> f64| {
         let short = |value: f64| format!("{value:.4e}").parse().unwrap_or(value);
-        json!(Vec::from_iter(stretches.values().map(|values| short(pick(values)))))
+        json!(Vec::from_iter(buckets.values().map(|values| short(pick(values)))))
     };
-    let mut line = json!({ "step": Vec::from_iter(stretches.keys()) });
+    let mut line = json!({ "step": Vec::from_iter(buckets.keys()) });
     line["mean"] = column(|values| paired::mean(values.iter().copied()));
     if arm.runs.len() > 1 {
         line["low"] = column(|values| values.iter().copied().fold(f64::MAX, f64::min));
         line["high"] = column(|values| values.iter().copied().fold(f64::MIN, f64::max));
     }
-    (!stretches.is_empty()).then_some(line)
+    (!buckets.is_empty()).then_some(line)
 }

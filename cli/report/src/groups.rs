@@ -7,9 +7,8 @@ use anyhow::Result;
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rlcore::{Json, Message};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use rlcore::run::{ROLLOUTS, RolloutRow, TraceRow};
+use rlcore::{Json, Message, Segment, Trace};
 use serde_json::json;
 
 use crate::run::for_each_row;
@@ -48,53 +47,22 @@ pub(crate) struct Summary {
     pub reward: f64,
     pub passed: usize,
     pub size: usize,
-    pub flat: bool,
+    pub zero_variance: bool,
 }
 
-/// A row of `rollouts.jsonl`. Its further traces have the same keys, without those of the episode.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Row {
-    step: u64,
-    group: u64,
-    task_id: String,
-    tests: Json,
-    fault: Option<String>,
-    role: String,
-    messages: Vec<Message>,
-    segments: Vec<Segment>,
-    verdict: Option<Verdict>,
-    scores: BTreeMap<String, f64>,
-    reward: Option<f64>,
+/// One trace of a group, or an episode that was lost.
+struct Completion<'a> {
+    trace: &'a Trace,
     advantage: Option<f64>,
-    other_traces: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct Segment {
-    turns: Vec<Turn>,
-}
-
-#[derive(Deserialize)]
-struct Turn {
-    sampled: Vec<IgnoredAny>,
-    stop: rlcore::Stop,
-}
-
-#[derive(Deserialize)]
-struct Verdict {
-    status: String,
-    passed: usize,
-    total: usize,
-    language: Option<String>,
-    detail: String,
+    fault: Option<&'a str>,
 }
 
 impl Groups {
     /// Past `most_bytes` it keeps evenly spaced chunks, and the last.
     pub fn read(run: &Run, most_bytes: usize) -> Result<Self> {
-        let (mut groups, mut rows) = (Self::default(), Vec::<Row>::new());
-        groups.unreadable = for_each_row(&run.folder, "rollouts", |row: Row| {
+        let mut groups = Self::default();
+        let mut rows = Vec::<RolloutRow>::new();
+        groups.unreadable = for_each_row(&run.folder, ROLLOUTS, |row: RolloutRow| {
             if rows.last().is_some_and(|last| (last.step, last.group) != (row.step, row.group)) {
                 groups.add(&std::mem::take(&mut rows), most_bytes);
             }
@@ -107,34 +75,44 @@ impl Groups {
         Ok(groups)
     }
 
-    fn add(&mut self, episodes: &[Row], most_bytes: usize) {
+    fn add(&mut self, episodes: &[RolloutRow], most_bytes: usize) {
         if self.open.text.len() >= CHUNK_BYTES.min(most_bytes) {
             self.end_chunk(most_bytes);
         }
-        let traces = episodes.iter().flat_map(|row| [row].into_iter().chain(&row.other_traces));
-        // An answer with no code has no language of its own.
-        let usual = traces.clone().find_map(Row::language).unwrap_or("none");
-        for trace in traces.clone() {
-            let counts = self.verdicts.entry(trace.language().unwrap_or(usual).into()).or_default();
-            *counts.entry(trace.status().into()).or_default() += 1;
+        let blank = TraceRow::default();
+        let mut completions = Vec::new();
+        for row in episodes {
+            let first = row.first_trace.as_ref().unwrap_or(&blank);
+            for TraceRow { trace, advantage } in [first].into_iter().chain(&row.other_traces) {
+                let fault = row.fault.as_deref();
+                completions.push(Completion { trace, advantage: *advantage, fault });
+            }
         }
-        (self.episodes, self.count) = (self.episodes + episodes.len(), self.count + 1);
+        // A completion with no code has no language of its own.
+        let usual = completions.iter().find_map(Completion::language).unwrap_or("none");
+        for one in &completions {
+            let counts = self.verdicts.entry(one.language().unwrap_or(usual).into()).or_default();
+            *counts.entry(one.status()).or_default() += 1;
+        }
+        self.episodes += episodes.len();
+        self.count += 1;
 
-        let opening = episodes.iter().map(|row| &row.messages).find(|all| !all.is_empty());
+        let first_traces = episodes.iter().filter_map(|row| Some(&row.first_trace.as_ref()?.trace));
+        let opening = first_traces.clone().map(|trace| &trace.messages).find(|all| !all.is_empty());
         let prompt = opening.into_iter().flatten().take_while(|one| one.role != "assistant");
         let prompt = Vec::from_iter(prompt.cloned());
-        let answers = Vec::from_iter(traces.clone().map(|trace| trace.answer(&prompt)));
-        let group = json!({ "prompt": prompt, "tests": episodes[0].tests, "answers": answers });
+        let shown = Vec::from_iter(completions.iter().map(|one| one.to_json(&prompt)));
+        let group = json!({ "prompt": prompt, "tests": episodes[0].tests, "completions": shown });
         let comma = if self.open.index.is_empty() { "" } else { "," };
         self.open.text += &format!("{comma}{group}");
-        let rewards = Vec::from_iter(episodes.iter().filter_map(|row| row.reward));
+        let rewards = Vec::from_iter(first_traces.filter_map(|trace| trace.reward).map(f64::from));
         self.open.index.push(Summary {
             step: episodes[0].step,
             task: episodes[0].task_id.clone(),
             reward: paired::mean(rewards.iter().copied()),
-            passed: traces.clone().filter(|trace| trace.status() == "ok").count(),
-            size: traces.count(),
-            flat: rewards.iter().all(|reward| *reward == rewards[0]),
+            passed: completions.iter().filter(|one| one.trace.passed() == Some(true)).count(),
+            size: completions.len(),
+            zero_variance: rewards.iter().all(|reward| *reward == rewards[0]),
         });
     }
 
@@ -165,32 +143,33 @@ impl Chunk {
     }
 }
 
-impl Row {
+impl Completion<'_> {
     fn language(&self) -> Option<&str> {
-        self.verdict.as_ref()?.language.as_deref()
+        self.trace.verdict.as_ref()?.language.as_deref()
     }
 
-    fn status(&self) -> &str {
+    fn status(&self) -> String {
         let without = if self.fault.is_some() { "fault" } else { "untested" };
-        self.verdict.as_ref().map_or(without, |verdict| &verdict.status)
+        let status = json!(self.trace.verdict.as_ref().map(|verdict| verdict.status));
+        status.as_str().unwrap_or(without).into()
     }
 
-    fn answer(&self, prompt: &[Message]) -> Json {
-        let (verdict, turns) =
-            (self.verdict.as_ref(), self.segments.iter().flat_map(|one| &one.turns));
+    fn to_json(&self, prompt: &[Message]) -> Json {
+        let trace = self.trace;
+        let verdict = trace.verdict.as_ref();
         json!({
-            "messages": self.messages.strip_prefix(prompt).unwrap_or(&self.messages),
-            "role": self.role,
+            "messages": trace.messages.strip_prefix(prompt).unwrap_or(&trace.messages),
+            "role": trace.role,
             "status": self.status(),
             "passed": verdict.map(|verdict| verdict.passed),
             "total": verdict.map(|verdict| verdict.total),
             "language": self.language(),
-            "detail": self.fault.as_ref().or(verdict.map(|verdict| &verdict.detail)).map_or("", |text| text),
-            "reward": self.reward,
+            "detail": self.fault.or(verdict.map(|verdict| &*verdict.detail)).unwrap_or(""),
+            "reward": trace.reward,
             "advantage": self.advantage,
-            "scores": Vec::from_iter(&self.scores),
-            "tokens": turns.clone().map(|turn| turn.sampled.len()).sum::<usize>(),
-            "truncated": turns.last().is_some_and(|turn| turn.stop.is_cut()),
+            "scores": Vec::from_iter(&trace.scores),
+            "tokens": trace.segments.iter().map(Segment::sampled_len).sum::<usize>(),
+            "truncated": trace.truncated(),
         })
     }
 }

@@ -9,14 +9,14 @@
 
 mod comparison;
 mod curves;
+mod diagnostics;
 mod groups;
 mod page;
 mod paired;
-mod puzzles;
 mod run;
 mod study;
 
 pub use comparison::{ArmResult, Comparison, Difference};
-pub use puzzles::{Puzzle, Watch};
-pub use run::{Evaluation, Run};
+pub use diagnostics::{Diagnostic, Monitor};
+pub use run::Run;
 pub use study::Study;

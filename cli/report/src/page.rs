@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::curves::{Series, curves};
 use crate::groups::{Groups, Summary};
-use crate::{Run, Study, Watch};
+use crate::{Monitor, Run, Study};
 
 const PAGE: &str = include_str!("../page/page.html");
 const STYLE: &str = include_str!("../page/page.css");
@@ -19,16 +19,18 @@ const SCRIPT: &str = concat!(
     include_str!("../page/main.js"),
 );
 
-/// What the answers of all runs may take together, compressed.
-const ANSWER_BYTES: usize = 24 << 20;
+/// What the completions of all runs may take together, compressed.
+const COMPLETION_BYTES: usize = 24 << 20;
 const PHASES: [&str; 4] = ["draw", "sample", "execute", "learn"];
 
 impl Study {
     /// One page that needs no other file, and no network.
     pub fn page(&self) -> Result<String> {
-        let (mut runs, mut series, mut chunks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut runs = Vec::new();
+        let mut series = Vec::new();
+        let mut chunks = Vec::new();
         for (index, run) in self.runs.iter().enumerate() {
-            let (mut shown, own) = describe(run, ANSWER_BYTES / self.runs.len(), &mut chunks)?;
+            let (mut shown, own) = describe(run, COMPLETION_BYTES / self.runs.len(), &mut chunks)?;
             shown["arm"] = json!(self.arms.iter().position(|arm| arm.runs.contains(&index)));
             runs.push(shown);
             series.push(own);
@@ -75,12 +77,13 @@ fn fill(parts: &[(&str, &str)]) -> String {
 
 /// A run's entry in the page's data, and its series. Its packed groups are added to `chunks`.
 fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(Json, Series)> {
-    let (mut series, mut steps) = (Series::of(run), 0);
-    let (mut watch, mut puzzles, unreadable) = Watch::replay(run, u64::MAX, |row| {
+    let mut series = Series::of(run);
+    let mut steps = 0;
+    let (mut monitor, mut diagnostics, unreadable) = Monitor::replay(run, u64::MAX, |row| {
         series.add(row);
-        steps = row["step"].as_u64().unwrap_or(steps);
+        steps = row.step;
     })?;
-    puzzles.extend(watch.look());
+    diagnostics.extend(monitor.check());
 
     let groups = Groups::read(run, most_bytes)?;
     let places = groups.chunks.iter().zip(chunks.len()..).flat_map(|(chunk, id)| {
@@ -112,7 +115,7 @@ fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(J
         "episodes": groups.episodes,
         "facts": facts(run),
         "config": run.config_text,
-        "hints": puzzles,
+        "hints": diagnostics,
         "seconds": PHASES.map(|phase| (phase, series.total(&format!("seconds/{phase}")))),
         "verdicts": Vec::from_iter(verdicts),
         "notes": notes,
@@ -124,7 +127,7 @@ fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(J
             "reward": column(|(.., one)| json!((one.reward * 1e4).round() / 1e4)),
             "passed": column(|(.., one)| json!(one.passed)),
             "size": column(|(.., one)| json!(one.size)),
-            "flat": column(|(.., one)| json!(one.flat)),
+            "zero_variance": column(|(.., one)| json!(one.zero_variance)),
         },
     });
     chunks.extend(groups.chunks.into_iter().map(|chunk| chunk.text));

@@ -1,7 +1,6 @@
 //! The interval of a difference that was measured on the same tasks, with the same seeds.
 
-/// The 97.5% point of Student's t, by degrees of freedom from 1.
-const STUDENT: [f64; 10] = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The mean of `differences[seed][task]`, and its 95% interval if there are two tasks.
 ///
@@ -12,7 +11,8 @@ pub(crate) fn difference(differences: &[Vec<f64>]) -> Option<(f64, Option<[f64; 
     let (seeds, tasks) = (differences.len(), differences.first()?.len());
     let by_seed = Vec::from_iter(differences.iter().map(|row| mean(row.iter().copied())));
     let by_task = (0..tasks).map(|task| mean(differences.iter().map(|row| row[task])));
-    let (by_task, centre) = (Vec::from_iter(by_task), mean(by_seed.iter().copied()));
+    let by_task = Vec::from_iter(by_task);
+    let centre = mean(by_seed.iter().copied());
     if tasks < 2 {
         return (tasks > 0).then_some((centre, None));
     }
@@ -21,17 +21,19 @@ pub(crate) fn difference(differences: &[Vec<f64>]) -> Option<(f64, Option<[f64; 
     let (of_seeds, of_tasks) = (tasks * squares(&by_seed), seeds * squares(&by_task));
     let rest = (squares(&differences.concat()) - of_seeds - of_tasks).max(0.0);
     // Each is a mean square with its degrees of freedom.
-    let term = |sum: f64, freedom: f64| (sum / freedom.max(1.0), freedom.max(1.0));
+    let term = |sum: f64, df: f64| (sum / df.max(1.0), df.max(1.0));
     let rest = term(rest, (seeds - 1.0) * (tasks - 1.0));
     let mut terms = vec![term(of_seeds, seeds - 1.0), term(of_tasks, tasks - 1.0)];
     // A source that varies less than the rest does has no variance of its own.
     terms.retain(|(square, _)| *square > rest.0);
     terms.push((rest.0 * (1.0 - terms.len() as f64), rest.1));
     let total: f64 = terms.iter().map(|(square, _)| square).sum();
-    let doubt: f64 = terms.iter().map(|(square, freedom)| square * square / freedom).sum();
-    let radius = match total > 1e-18 {
-        true => student(total * total / doubt) * (total / (seeds * tasks)).sqrt(),
-        false => 0.0,
+    let satterthwaite_denominator: f64 =
+        terms.iter().map(|(square, df)| square * square / df).sum();
+    let radius = if total > 1e-18 {
+        t_quantile(total * total / satterthwaite_denominator) * (total / (seeds * tasks)).sqrt()
+    } else {
+        0.0
     };
     // Pass rates differ by 1 at most. Rewards that differ by more have no known bound.
     let is_bounded = differences.iter().flatten().all(|difference| difference.abs() <= 1.0);
@@ -44,11 +46,11 @@ pub(crate) fn mean(values: impl Iterator<Item = f64>) -> f64 {
     sum / count
 }
 
-/// Rounds the degrees of freedom down. Past the table it is Fisher's expansion around the normal.
-fn student(freedom: f64) -> f64 {
-    let whole = (freedom + 1e-9).floor().max(1.0);
-    let expansion = 1.959_964 + 2.372_3 / whole + 2.822_5 / whole.powi(2) + 2.555_8 / whole.powi(3);
-    STUDENT.get(whole as usize - 1).copied().unwrap_or(expansion)
+/// The 97.5% point of Student's t. The degrees of freedom are rounded down, which errs on the wide
+/// side.
+fn t_quantile(df: f64) -> f64 {
+    let distribution = StudentsT::new(0.0, 1.0, (df + 1e-9).floor().max(1.0));
+    distribution.map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(0.975))
 }
 
 #[cfg(test)]
@@ -64,14 +66,15 @@ mod tests {
         let (centre, interval) = difference(&[gains.into()]).unwrap();
         let [low, high] = interval.unwrap();
         assert!((centre - 0.158).abs() + (low - 0.0700).abs() + (high - 0.2460).abs() < 1e-4);
-        assert!((student(11.0) - 2.201).abs() + (student(30.0) - 2.042).abs() < 1e-3);
+        assert!((t_quantile(11.0) - 2.201).abs() + (t_quantile(30.0) - 2.042).abs() < 1e-3);
+        assert!((t_quantile(1.0) - 12.706).abs() + (t_quantile(1e5) - 1.960).abs() < 1e-3);
         assert_eq!(difference(&[vec![0.0; 4], vec![0.0; 4]]), Some((0.0, Some([0.0, 0.0]))));
         assert_eq!((difference(&[vec![0.5]]), difference(&[vec![]])), (Some((0.5, None)), None));
     }
 
     /// With three seeds it falls a little short where they are the main source, and is wide elsewhere.
     #[test]
-    fn it_holds_the_truth_whichever_source_varies() {
+    fn the_interval_covers_the_true_mean_whichever_source_varies() {
         for (of_seed, of_task) in [(0.0, 0.0), (0.03, 0.0), (0.2, 0.0), (0.0, 0.2), (0.05, 0.1)] {
             let holds = |trial: &u64| {
                 let normal = |label: &str, index: u64| {

@@ -5,14 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rlcore::run::{ABLATION, CONFIG, METRICS, check_version};
 use rlcore::{Json, ensure_input};
 
 use crate::Run;
 
 /// How far below a named folder runs are looked for: `runs` may hold `STUDY/ARM/seed-N`.
 const DEPTH: usize = 3;
-/// The newest version of `ablation.json`.
-const VERSION: u64 = 1;
 
 /// Runs to be shown together. The first arm is the baseline.
 pub struct Study {
@@ -50,7 +49,8 @@ impl Study {
         let runs = folders.iter().map(|folder| Run::open(folder)).collect::<Result<Vec<_>>>()?;
         let mut arms = Vec::<Arm>::new();
         for (index, run) in runs.iter().enumerate() {
-            let (settings, parent) = (shared_settings(run), arm_folder(run).map(PathBuf::from));
+            let settings = shared_settings(run);
+            let parent = arm_folder(run).map(PathBuf::from);
             let takes = |arm: &&mut Arm| {
                 let mut members = arm.runs.iter().map(|index| &runs[*index]);
                 arm.parent == parent && members.all(|other| is_another_seed(run, other))
@@ -94,20 +94,15 @@ impl Run {
 
 /// A checkpoint has a config too, but no log.
 fn find(path: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    if path.join("config.toml").is_file() && path.join("metrics.jsonl").is_file() {
+    if path.join(CONFIG).is_file() && path.join(METRICS).is_file() {
         return Ok(vec![path.into()]);
     }
     let entries = fs::read_dir(path).into_iter().flatten().flatten().filter(|_| depth > 0);
     let mut inner = Vec::from_iter(entries.map(|entry| entry.path()));
     // An ablation lists its arms, so that its baseline comes first.
-    let manifest = path.join("ablation.json");
+    let manifest = path.join(ABLATION);
     let listed: Json = rlcore::text::read_json(&manifest).unwrap_or_default();
-    let version = listed["version"].as_u64().unwrap_or(VERSION);
-    ensure_input!(
-        version <= VERSION,
-        "{} has format version {version}, and this release reads version {VERSION}. Upgrade Temper",
-        manifest.display()
-    );
+    check_version(&manifest, &listed)?;
     let place = |path: &PathBuf| {
         let arms = listed["arms"].as_array()?;
         arms.iter().position(|arm| arm.as_str() == Some(&last_name(path)))

@@ -8,7 +8,7 @@ use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 use rlcore::ensure_input;
 
-use crate::print;
+use crate::output::print;
 
 const NAME: &str = "completions";
 
@@ -21,9 +21,9 @@ pub struct Args {
 }
 
 /// As [`main`](crate::main), for a binary whose command line is the flags `P`, with no subcommand.
-/// It also answers `completions SHELL`.
+/// It also takes `completions SHELL`.
 pub fn main_with<P: Parser>(run: impl FnOnce(P) -> Result<()>) -> ExitCode {
-    crate::main(|| {
+    crate::process::main(|| {
         let command = P::command()
             .subcommand(Args::command().name(NAME))
             .args_conflicts_with_subcommands(true)

@@ -6,8 +6,10 @@ use anyhow::Result;
 use rlcore::{Toolchains, bad_input, text};
 use serde_json::json;
 
-use crate::commands::options::{Settings, for_stdout, given};
-use crate::print;
+use crate::commands::options::Settings;
+use crate::flags::given;
+use crate::output::{for_stdout, print};
+use crate::process::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,8 +58,7 @@ impl Args {
             .executor(&language)
             .map_err(|error| bad_input!("{error}. Choose one with --language"))?;
         let run = executor.exec(toolchains.sandbox(), &code, &stdin, &config.limits);
-        let ran = tokio::runtime::Runtime::new()?.block_on(run);
-        match ran {
+        match block_on(async { Ok(run.await) })? {
             Ok(ran) if self.json => print(format_args!("{}\n", serde_json::to_string(&ran)?)),
             Ok(ran) => {
                 print(for_stdout(&ran.stdout))?;

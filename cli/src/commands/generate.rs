@@ -5,8 +5,9 @@ use rlcore::{Message, Request, Seed, Stop, ensure_input};
 use rltrain::Policy;
 use serde_json::json;
 
-use crate::commands::options::{Model, for_stdout, given};
-use crate::print;
+use crate::commands::options::Model;
+use crate::flags::given;
+use crate::output::{for_stdout, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,10 +15,10 @@ pub struct Args {
     model: Model,
     /// The user's message, sent as it is
     prompt: String,
-    /// The most tokens in the reply [default: 2048, or 16384 for a reasoning model]
+    /// The most tokens in the completion [default: 2048, or 16384 for a reasoning model]
     #[arg(long, value_name = "N")]
     max_new_tokens: Option<usize>,
-    /// Another seed gives another reply [default: 0]
+    /// Another seed gives another completion [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Print one line of JSON, with token ids and log-probs, in place of the stream
@@ -32,10 +33,10 @@ impl Args {
             ("--seed", "seed", given(&self.seed)),
         ];
         let mut config = self.model.config("sampling.temperature", &flags)?;
-        crate::defaults::suit_token_limit(&mut config);
+        crate::defaults::fit_token_limit(&mut config);
         let policy = config.build::<dyn Policy>()?;
-        let (sampler, template) =
-            (config.sampler(policy.sampler(), policy.template())?, policy.template());
+        let template = policy.template();
+        let sampler = config.sampler(policy.sampler(), template.clone())?;
         let system = Some(&config.prompt.system)
             .filter(|text| !text.is_empty())
             .map(|text| Message::new("system", text));
@@ -66,23 +67,23 @@ impl Args {
             Ok(())
         };
         let runtime = tokio::runtime::Runtime::new()?;
-        let (reply, ()) =
+        let (completion, ()) =
             runtime.block_on(async { tokio::try_join!(sampler.sample(request), listen) })?;
         if self.json {
             let row = json!({
-                "text": text, "prompt_ids": ids, "completion_ids": reply.ids, "logprobs": reply.logprobs, "stop": reply.stop,
+                "text": text, "prompt_ids": ids, "completion_ids": completion.ids, "logprobs": completion.logprobs, "stop": completion.stop,
             });
             return print(format_args!("{row}\n"));
         }
         print("\n")?;
-        if reply.stop == Stop::Length {
+        if completion.stop == Stop::Length {
             tracing::info!(
-                "the reply was cut after {} tokens; --max-new-tokens allows more",
-                reply.ids.len()
+                "the completion was truncated after {} tokens; --max-new-tokens allows more",
+                completion.ids.len()
             );
-        } else if reply.stop == Stop::Repetition {
+        } else if completion.stop == Stop::Repetition {
             tracing::info!(
-                "the reply was cut for repeating itself; see `sampling.max_repeated_tokens`"
+                "the completion was truncated for repeating itself; see `sampling.max_repeated_tokens`"
             );
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! `temper grade`. It plays the real env and rewards, with a given text in place of the model.
+//! `temper grade`. It runs the real env and rewards, with a given text in place of the model.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,13 +10,14 @@ use anyhow::Result;
 use async_trait::async_trait;
 use envs::Completions;
 use futures::TryStreamExt;
+use rlcore::signals::unless_stopped;
 use rlcore::{
     Adapter, Completion, Json, Message, Request, Runner, Sampler, Seed, Stop, TaskSize, Template,
 };
 use rltrain::{PassRate, Sample};
 
-use crate::commands::options::{Settings, for_stdout};
-use crate::print;
+use crate::commands::options::Settings;
+use crate::output::{print, print_result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,11 +46,11 @@ struct Total {
 }
 
 tokio::task_local! {
-    /// The completion that the episode in play is answered with.
-    static ANSWER: String;
+    /// The completion that the current episode is given.
+    static COMPLETION: String;
 }
 
-/// A model that says only [`ANSWER`].
+/// A model that says only [`COMPLETION`].
 struct Replay {
     /// Loaded only if a reward counts tokens. Without it, they are characters.
     tokenizer: Option<Arc<dyn Template>>,
@@ -66,30 +67,30 @@ impl Args {
         let runtime = tokio::runtime::Runtime::new()?;
         runtime.spawn(find_toolchain(runner.clone()));
         let completions = Completions::read(&self.completions, &self.tasks)?;
-        runtime.block_on(runner.check_each(completions.tasks()))?;
+        runtime.block_on(unless_stopped(runner.check_each(completions.tasks())))?;
         let sampling = &config.sampling;
         let jobs = completions.into_rows().zip(1..).map(|(row, number)| {
             let row = row?;
             let seed = Seed(config.seed).child("row", number);
             let size = TaskSize::of(&row.task);
             let job = async move {
-                let played = ANSWER.scope(row.reply, runner.episode(&row.task, sampling, seed));
-                Ok((row.task_id, Sample::new(&row.task.id, 0, played.await?)))
+                let episode =
+                    COMPLETION.scope(row.reply, runner.episode(&row.task, sampling, seed));
+                Ok((row.task_id, Sample::new(&row.task.id, 0, episode.await?)))
             };
             Ok((size, job))
         });
-        let mut graded = pin!(runner.in_order(jobs));
         let mut total = Total::default();
-        runtime.block_on(async {
+        runtime.block_on(unless_stopped(async {
+            let mut graded = pin!(runner.in_order(jobs));
             while let Some((task_id, sample)) = graded.try_next().await? {
                 let mut row = sample.outcome();
                 row["task_id"] = task_id;
                 total.add(&sample, status(&row));
-                let line = if self.json { row.to_string() } else { for_stdout(&summary(&row)) };
-                print(format_args!("{line}\n"))?;
+                print_result(self.json, &row, summary(&row))?;
             }
-            anyhow::Ok(())
-        })?;
+            Ok(())
+        }))?;
         if self.json {
             // Scripts pair stdout's lines with their rows.
             tracing::info!("{total}");
@@ -157,7 +158,7 @@ fn summary(row: &Json) -> String {
 #[async_trait]
 impl Sampler for Replay {
     async fn sample(&self, _: Request) -> Result<Completion> {
-        let mut ids = ANSWER.try_with(|answer| self.encode(answer))??;
+        let mut ids = COMPLETION.try_with(|text| self.encode(text))??;
         // It stands for the stop token.
         ids.push(0);
         let logprobs = vec![0.0; ids.len()];
@@ -179,7 +180,7 @@ impl Template for Replay {
     }
 
     fn parse(&self, _: &[u32]) -> Result<Message> {
-        Ok(ANSWER.try_with(|answer| Message::assistant(answer))?)
+        Ok(COMPLETION.try_with(|text| Message::assistant(text))?)
     }
 
     fn encode(&self, text: &str) -> Result<Vec<u32>> {

@@ -7,9 +7,9 @@ use mine::{Options, Summary};
 use rlcore::{Json, bad_input};
 use rltrain::progress;
 
-use crate::commands::options::{Settings, for_stdout};
-use crate::print;
-use rlcore::signals::unless_stopped;
+use crate::commands::options::Settings;
+use crate::output::{for_stdout, print_result};
+use crate::process::block_on;
 
 const AGENT_TURNS: usize = 20;
 
@@ -21,7 +21,7 @@ pub struct Args {
     /// commit_runtime, pr_runtime, pr_diff or mutate
     #[arg(long, value_name = "NAME", default_value = "commit_runtime")]
     pipeline: String,
-    /// The folder for the tasks. A run goes on from what is there
+    /// The folder for the tasks. A run resumes from what is there
     #[arg(long, visible_alias = "to", value_name = "DIR")]
     out: PathBuf,
     /// Set one of the pipeline's keys, which `temper plugins pipeline` lists; may be repeated
@@ -72,11 +72,10 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let containers = self.dockerfile.as_ref().map(|_| ("sandbox.use", "container"));
         let config = self.settings.suggesting(containers.as_slice())?;
-        // A key that nothing sets has the source of one that does not exist.
-        let is_set = |key: &&str| config.source(key) != config.source("oai.none");
-        let has_model = ["oai.model", "oai.base_url"].iter().any(is_set);
+        let has_model = !config.is_default("oai.model") || !config.is_default("oai.base_url");
         let options = self.options(if has_model { AGENT_TURNS } else { 0 })?;
-        let (bar, mut shown) = (progress::bar("mining", Some(options.limit as u64)), 0);
+        let bar = progress::bar("mining", Some(options.limit as u64));
+        let mut shown = 0;
         let progress = |Summary { tasks, candidates, .. }: &Summary| {
             bar.set_position(*tasks as u64);
             bar.set_message(format!("{candidates} candidates"));
@@ -84,13 +83,9 @@ impl Args {
                 tracing::info!("{tasks} tasks of {candidates} candidates");
             }
         };
-        let mining = unless_stopped(mine::mine(&config, &options, progress));
-        let summary = tokio::runtime::Runtime::new()?.block_on(mining)?;
+        let summary = block_on(mine::mine(&config, &options, progress))?;
         bar.finish_and_clear();
-        match self.json {
-            true => print(format_args!("{}\n", serde_json::to_string(&summary)?))?,
-            false => print(format_args!("{}\n", for_stdout(&summary.to_string())))?,
-        }
+        print_result(self.json, &summary, &summary)?;
         let Summary { tasks, candidates, unsettled, first_failure, .. } = summary;
         let advice = "Give --test-command or --dockerfile, or set OAI_MODEL for a model to try";
         match first_failure.as_deref().map(for_stdout) {

@@ -10,16 +10,16 @@ mod generate;
 mod grade;
 mod mine;
 mod new;
+mod new_folder;
 mod options;
 mod plan;
+mod planner_coder;
 mod plugins;
 mod report;
 mod score;
 mod serve;
-mod stages;
-mod staging;
 mod submit;
-mod suiting;
+mod task_defaults;
 mod tasks;
 mod trial;
 mod worker;
@@ -30,7 +30,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 
 pub use self::completions::main_with;
-pub use self::stages::planner_coder;
+pub use self::planner_coder::planner_coder;
 use crate::TrainArgs;
 
 /// Makes a code model better by reinforcement learning on execution feedback.
@@ -51,9 +51,9 @@ enum Command {
     Plan(plan::Args),
     /// Measure pass@k on a task file
     Eval(eval::Args),
-    /// Stream one reply
+    /// Stream one completion
     Generate(generate::Args),
-    /// Answer OpenAI's chat API with a model
+    /// Serve a model behind an OpenAI-compatible API
     Serve(serve::Args),
     /// Serve this machine's sandbox over HTTP, to clients with the token in TEMPER_WORKER_TOKEN
     Worker(worker::Args),
@@ -69,7 +69,7 @@ enum Command {
     Tasks(tasks::Args),
     /// Turn a repository's history into proven Harbor tasks
     Mine(mine::Args),
-    /// List the devices, sandbox guards and toolchains; with --gpu, check and time the card
+    /// List the devices, sandbox guards and toolchains; with --gpu, check and time the GPU
     Doctor(doctor::Args),
     /// List the linked plugins, with their keys and defaults
     Plugins(plugins::Args),
@@ -82,27 +82,29 @@ enum Command {
 /// Runs the whole `temper` command line, with whatever plugins the binary links. `built_in` is the
 /// text of the config file that applies when none is named.
 pub fn temper(built_in: &str) -> ExitCode {
-    crate::main(|| match Command::try_parse().unwrap_or_else(|error| advise(error).exit()) {
-        Command::Train(args) => args.run(built_in, |trainer| trainer),
-        Command::Submit(args) => args.run(built_in),
-        Command::Ablate(args) => args.run(built_in),
-        Command::Report(args) => args.run(),
-        Command::Export(args) => args.run(),
-        Command::Plan(args) => args.run(built_in),
-        Command::Eval(args) => args.run(),
-        Command::Generate(args) => args.run(),
-        Command::Serve(args) => args.run(),
-        Command::Worker(args) => args.run(),
-        Command::Trial(args) => args.run(),
-        Command::Score(args) => args.run(),
-        Command::Exec(args) => args.run(),
-        Command::Grade(args) => args.run(),
-        Command::Tasks(args) => args.run(),
-        Command::Mine(args) => args.run(),
-        Command::Doctor(args) => args.run(),
-        Command::Plugins(args) => args.run(),
-        Command::New(args) => args.run(),
-        Command::Completions(args) => args.run(Command::command()),
+    crate::process::main(|| {
+        match Command::try_parse().unwrap_or_else(|error| advise(error).exit()) {
+            Command::Train(args) => args.run(built_in, |trainer| trainer),
+            Command::Submit(args) => args.run(built_in),
+            Command::Ablate(args) => args.run(built_in),
+            Command::Report(args) => args.run(),
+            Command::Export(args) => args.run(),
+            Command::Plan(args) => args.run(built_in),
+            Command::Eval(args) => args.run(),
+            Command::Generate(args) => args.run(),
+            Command::Serve(args) => args.run(),
+            Command::Worker(args) => args.run(),
+            Command::Trial(args) => args.run(),
+            Command::Score(args) => args.run(),
+            Command::Exec(args) => args.run(),
+            Command::Grade(args) => args.run(),
+            Command::Tasks(args) => args.run(),
+            Command::Mine(args) => args.run(),
+            Command::Doctor(args) => args.run(),
+            Command::Plugins(args) => args.run(),
+            Command::New(args) => args.run(),
+            Command::Completions(args) => args.run(Command::command()),
+        }
     })
 }
 

@@ -1,6 +1,5 @@
 //! The flags and the output that several subcommands have in common.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use rlcore::config::Sources;
 use rlcore::{Adapter, Config, ensure_input, registry};
 
 use crate::ConfigArgs;
-pub(crate) use crate::flags::Flag;
+use crate::flags::{Flag, given};
 
 const SUGGESTED: &str = "the command's defaults";
 
@@ -46,11 +45,6 @@ pub struct Model {
     settings: Settings,
 }
 
-/// The value of a flag, for a [`Flag`].
-pub fn given(value: &Option<impl ToString>) -> Option<String> {
-    value.as_ref().map(ToString::to_string)
-}
-
 impl Settings {
     pub fn config(&self, flags: &[Flag]) -> Result<Config> {
         self.resolve(None, &[], flags)
@@ -60,8 +54,8 @@ impl Settings {
         self.resolve(None, suggested, &[])
     }
 
-    /// For answers that are given: without a config file, every language is enabled. With no weight,
-    /// a toolchain is looked for only when an answer needs it.
+    /// For completions that are given: without a config file, every language is enabled. With no
+    /// weight, a toolchain is looked for only when a completion needs it.
     pub fn config_for_any_language(&self) -> Result<Config> {
         if self.config.is_some() {
             return self.config(&[]);
@@ -97,16 +91,6 @@ impl Model {
         self.suggesting(&[], temperature_key, flags)
     }
 
-    /// Whether the user has set `key`, in a config file, a variable or a flag. What comes with an
-    /// adapter does not count.
-    pub fn states(&self, config: &Config, key: &str) -> bool {
-        let source = config.source(key);
-        let adapter = self.adapter.as_deref().filter(|_| self.settings.config.is_none());
-        let stored = adapter.and_then(crate::inherited::stored_config);
-        let is_inherited = stored.is_some_and(|path| source.starts_with(&*path.to_string_lossy()));
-        !config.is_default(key) && source != SUGGESTED && !is_inherited
-    }
-
     pub fn suggesting(
         &self,
         suggested: &[Suggestion],
@@ -123,11 +107,7 @@ impl Model {
         }
         let own = [
             ("--model", "model.name", given(&self.model)),
-            (
-                "--adapter",
-                "model.adapter",
-                self.adapter.as_ref().map(|path| path.display().to_string()),
-            ),
+            ("--adapter", "model.adapter", given(&self.adapter.as_deref().map(Path::display))),
             ("--quant", "model.quant", given(&self.quant)),
             ("--device", "device", given(&self.device)),
             ("--temperature", temperature_key, given(&self.temperature)),
@@ -138,13 +118,5 @@ impl Model {
             (config.model.lora.rank, config.model.lora.alpha) = (adapter.rank, adapter.alpha);
         }
         Ok(config)
-    }
-}
-
-/// Text from a model or its program stays text: it must not drive a terminal.
-pub fn for_stdout(text: &str) -> String {
-    match std::io::stdout().is_terminal() {
-        true => text.replace(|c: char| c.is_control() && !"\n\t".contains(c), "\u{fffd}"),
-        false => text.into(),
     }
 }

@@ -4,13 +4,14 @@ use anyhow::Result;
 use rlcore::config::Device;
 use rlcore::ensure_input;
 
-use crate::{TrainArgs, print};
+use crate::TrainArgs;
+use crate::output::print_result;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     train: TrainArgs,
-    /// The memory to plan for. Unless `device` is set, it is that of a CUDA card
+    /// The memory to plan for. Unless `device` is set, it is that of a CUDA GPU
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     memory_gib: Option<f64>,
 }
@@ -32,11 +33,8 @@ impl Args {
         if self.train.show_config {
             return self.train.show(&config);
         }
-        crate::defaults::suit_token_limit(&mut config);
+        crate::defaults::fit_token_limit(&mut config);
         let plan = models::plan(&config)?;
-        print(format_args!(
-            "{}\n",
-            if self.train.json { serde_json::to_string(&plan)? } else { plan.to_string() }
-        ))
+        print_result(self.train.json, &plan, &plan)
     }
 }

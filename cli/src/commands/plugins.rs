@@ -4,7 +4,7 @@ use anyhow::Result;
 use rlcore::{Json, bad_input, registry, unknown_name};
 use serde_json::json;
 
-use crate::print;
+use crate::output::print_result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,23 +25,12 @@ impl Args {
         }
         for table in tables {
             for name in registry::names(table) {
-                let defaults = registry::defaults(table, name);
-                print(match (self.json, defaults) {
-                    (true, Ok(defaults)) => {
-                        format!(
-                            "{}\n",
-                            json!({ "table": table, "name": name, "defaults": defaults })
-                        )
-                    }
-                    (true, Err(error)) => {
-                        format!(
-                            "{}\n",
-                            json!({ "table": table, "name": name, "error": error.to_string() })
-                        )
-                    }
-                    (false, Ok(defaults)) => format!("[{table}.{name}]\n{}\n", keys("", &defaults)),
-                    (false, Err(error)) => format!("[{table}.{name}]\n# {error}\n\n"),
-                })?;
+                let (key, value, text) = match registry::defaults(table, name) {
+                    Ok(defaults) => ("defaults", defaults.clone(), keys("", &defaults)),
+                    Err(error) => ("error", error.to_string().into(), format!("# {error}\n")),
+                };
+                let row = json!({ "table": table, "name": name, key: value });
+                print_result(self.json, row, format!("[{table}.{name}]\n{text}"))?;
             }
         }
         Ok(())

@@ -1,15 +1,16 @@
 //! `temper report`.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use rlcore::fs::write_atomic;
 use rlcore::{bad_input, ensure_input};
 use serde_json::json;
 use temper_report::Study;
 
-use crate::print;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,37 +30,31 @@ impl Args {
         let study = Study::open(&self.runs)?;
         write(&study, &self.to)?;
         let comparison = study.compare();
-        match self.json {
-            true => {
-                let row =
-                    json!({ "out": self.to.display().to_string(), "runs": study.run_count() });
-                print(format_args!("{row}\n"))
-            }
-            false if comparison.rows.len() > 1 => print(comparison),
-            false => Ok(()),
+        if self.json {
+            let row = json!({ "out": self.to.display().to_string(), "runs": study.run_count() });
+            return print(format_args!("{row}\n"));
         }
+        if comparison.rows.len() > 1 { print(comparison) } else { Ok(()) }
     }
 }
 
-/// Replaces an earlier page, once the new one is whole, and no other kind of file.
+/// Atomically replaces an earlier page, and no other kind of file.
 pub(super) fn write(study: &Study, to: &Path) -> Result<()> {
-    let (name, mut start) = (to.display(), Vec::new());
+    let name = to.display();
+    let mut start = Vec::new();
     ensure_input!(!to.is_dir(), "{name} is a folder. Name a file, such as report.html");
     let _ = File::open(to).and_then(|file| file.take(14).read_to_end(&mut start));
     ensure_input!(
         start.is_empty() || start.eq_ignore_ascii_case(b"<!doctype html"),
         "{name} exists, and is no HTML page. Name another file"
     );
-    let create = || {
-        let absolute = std::path::absolute(to)?;
-        let folder = absolute.parent().unwrap_or(&absolute);
-        fs::create_dir_all(folder)?;
-        tempfile::Builder::new().make_in(folder, |path| File::create_new(path))
-    };
     let page = study.page()?;
-    let mut staged = create().map_err(|error| bad_input!("cannot write {name}: {error}"))?;
-    let written = staged.write_all(page.as_bytes()).and_then(|()| Ok(staged.persist(to)?));
-    written.with_context(|| format!("cannot write {name}"))?;
+    let folder = to.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.map_err(|error| bad_input!("cannot write {name}: {error}"))?;
+    write_atomic(to, page).map_err(|error| match error.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => error,
+        _ => bad_input!("{error:#}"),
+    })?;
     tracing::info!("wrote {name}");
     Ok(())
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::commands::options::Model;
-use crate::print;
+use crate::output::print_result;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,17 +50,9 @@ impl Args {
             let logprobs =
                 policy.logprobs(&batch, Weights::Reference).with_context(|| place(*line))?;
             let logprobs = batch.by_sequence(&logprobs).concat();
-            match self.json {
-                true => print(format_args!(
-                    "{}\n",
-                    json!({ "prompt_ids": prompt, "logprobs": logprobs })
-                ))?,
-                false => print(format_args!(
-                    "line {line}: {} tokens, log-prob {:.4}\n",
-                    logprobs.len(),
-                    logprobs.iter().sum::<f32>()
-                ))?,
-            }
+            let sum: f32 = logprobs.iter().sum();
+            let text = format!("line {line}: {} tokens, log-prob {sum:.4}", logprobs.len());
+            print_result(self.json, json!({ "prompt_ids": prompt, "logprobs": logprobs }), text)?;
         }
         Ok(())
     }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use envs::Adapters;
+use rlcore::signals::Signals;
 use rltrain::Policy;
 use serde_json::json;
 
 use crate::commands::options::Model;
-use crate::print;
-use rlcore::signals::Signals;
+use crate::output::print_result;
 
 /// The variable that holds the bearer token. A flag would show it to every user of the machine.
 const TOKEN: &str = "TEMPER_SERVE_TOKEN";
@@ -34,10 +34,11 @@ impl Args {
         let mut config = self.model.config("sampling.temperature", &[])?;
         let given = std::env::var(TOKEN).ok().map(|token| token.trim().to_owned());
         let given = given.filter(|token| !token.is_empty());
-        let (runtime, is_given) = (tokio::runtime::Runtime::new()?, given.is_some());
+        let is_given = given.is_some();
+        let runtime = tokio::runtime::Runtime::new()?;
         let server =
             runtime.block_on(envs::Server::open(&self.listen, &config.model.name, given))?;
-        crate::defaults::suit_token_limit(&mut config);
+        crate::defaults::fit_token_limit(&mut config);
         let policy = config.build::<dyn Policy>()?;
         let (local, template) = (policy.sampler(), policy.template());
         let (own, sampler, adapters) = match &self.adapters {
@@ -50,21 +51,14 @@ impl Args {
         };
         server.offer_completions(&config, own, template.clone(), adapters);
         tracing::info!(
-            "a chat reply is cut after {} tokens, unless its request has `max_tokens`",
+            "a chat reply is truncated after {} tokens, unless its request has `max_tokens`",
             config.sampling.max_new_tokens
         );
-        let (url, token) =
-            (format!("http://{}/v1", server.address()), Some(server.token()).filter(|_| !is_given));
-        match self.json {
-            true => print(format_args!(
-                "{}\n",
-                json!({ "url": url, "model": config.model.name, "token": token })
-            ))?,
-            false => print(format_args!(
-                "OPENAI_BASE_URL={url}\nOPENAI_API_KEY={}\n",
-                token.map_or(format!("${TOKEN}"), String::from)
-            ))?,
-        }
+        let url = format!("http://{}/v1", server.address());
+        let token = Some(server.token()).filter(|_| !is_given);
+        let row = json!({ "url": url, "model": config.model.name, "token": token });
+        let key = token.map_or(format!("${TOKEN}"), String::from);
+        print_result(self.json, row, format!("OPENAI_BASE_URL={url}\nOPENAI_API_KEY={key}"))?;
         runtime.block_on(async {
             let mut signals = Signals::listen()?;
             tokio::select! {

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use rlcore::bad_input;
+use rlcore::signals::Signals;
 use serde_json::json;
 use temper_ray::{Cluster, Job, Line, Options};
 
-use crate::commands::options::for_stdout;
-use crate::process::log;
-use crate::{TrainArgs, print};
-use rlcore::signals::Signals;
+use crate::TrainArgs;
+use crate::output::{for_stdout, log, print, print_result};
 
 /// Ray's own name for the dashboard's address.
 const ADDRESS: &str = "RAY_API_SERVER_ADDRESS";
@@ -68,9 +67,10 @@ impl Args {
         let cluster = Cluster::new(address.as_deref().unwrap_or("http://127.0.0.1:8265"))?;
         let runtime = tokio::runtime::Runtime::new()?;
         if let Some(id) = &self.stop {
-            match runtime.block_on(cluster.stop(id))? {
-                true => tracing::info!("stopped {id}"),
-                false => tracing::info!("{id} had already ended"),
+            if runtime.block_on(cluster.stop(id))? {
+                tracing::info!("stopped {id}");
+            } else {
+                tracing::info!("{id} had already ended");
             }
             return Ok(());
         }
@@ -82,14 +82,11 @@ impl Args {
             return self.train.show(job.config());
         }
         let id = runtime.block_on(cluster.submit(job.pack()?, &self.python))?;
-        match (self.detach, self.train.json) {
-            (true, true) => print(format_args!("{}\n", json!({ "job": id }))),
-            (true, false) => print(format_args!("{id}\n")),
-            (false, _) => {
-                tracing::info!("submitted {id}");
-                runtime.block_on(follow(&cluster, &id))
-            }
+        if self.detach {
+            return print_result(self.train.json, json!({ "job": id }), &id);
         }
+        tracing::info!("submitted {id}");
+        runtime.block_on(follow(&cluster, &id))
     }
 
     fn job(&mut self, built_in: &str) -> Result<Job> {
@@ -117,6 +114,6 @@ async fn follow(cluster: &Cluster, id: &str) -> Result<()> {
     let mut signals = Signals::listen()?;
     tokio::select! {
         ended = cluster.follow(id, &mut show) => ended,
-        () = signals.next() => bail!("{id} goes on. Use --follow {id} or --stop {id}"),
+        () = signals.next() => bail!("{id} is still running. Use --follow {id} or --stop {id}"),
     }
 }

@@ -10,9 +10,10 @@ use rltrain::progress;
 use serde_json::json;
 use temper_hub::{Hub, Pulled, PushOptions, Pushed};
 
-use crate::commands::options::{Settings, for_stdout};
-use crate::commands::suiting::{dataset, suiting};
-use crate::print;
+use crate::commands::options::Settings;
+use crate::commands::task_defaults::{dataset, with_task_defaults};
+use crate::output::print_result;
+use crate::process::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,24 +99,27 @@ enum Action {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let show = |row: rlcore::Json, text: String| match self.json {
-            true => print(format_args!("{row}\n")),
-            false => print(format_args!("{}\n", for_stdout(&text))),
-        };
+        let json = self.json;
         match self.action {
-            Action::Check { path, settings } => check(&path, &settings, show),
-            Action::Synth { count, out, settings } => synth(count, &out, &settings, show),
+            Action::Check { path, settings } => check(&path, &settings, json),
+            Action::Synth { count, out, settings } => synth(count, &out, &settings, json),
             Action::Convert { path, out } => {
-                let (tasks, out) = (envs::convert(&path, &out)?, out.display().to_string());
-                show(json!({ "tasks": tasks, "out": out }), format!("wrote {tasks} tasks to {out}"))
+                let tasks = envs::convert(&path, &out)?;
+                let out = out.display().to_string();
+                print_result(
+                    json,
+                    json!({ "tasks": tasks, "out": out }),
+                    format!("wrote {tasks} tasks to {out}"),
+                )
             }
             Action::Split { path, out, heldout, train, seed } => {
                 let mut options = SplitOptions::new(seed, heldout);
                 options.train = train;
-                let (manifest, out) =
-                    (envs::split(&path, &out, &options)?, out.display().to_string());
+                let manifest = envs::split(&path, &out, &options)?;
+                let out = out.display().to_string();
                 let (train, heldout) = (manifest.train.count, manifest.heldout.count);
-                show(
+                print_result(
+                    json,
                     json!({ "train": train, "heldout": heldout, "out": out }),
                     format!("wrote {train} training and {heldout} held-out tasks to {out}"),
                 )
@@ -123,24 +127,20 @@ impl Args {
             Action::Push { dir, dataset, private, public, replace } => {
                 let mut options = PushOptions::default();
                 (options.private, options.replace) = (private || !public, replace);
-                push(&dir, &dataset, &options, show)
+                push(&dir, &dataset, &options, json)
             }
-            Action::Pull { dataset, out } => pull(&dataset, &out, show),
+            Action::Pull { dataset, out } => pull(&dataset, &out, json),
         }
     }
 }
 
-fn check(
-    path: &str,
-    settings: &Settings,
-    show: impl Fn(rlcore::Json, String) -> Result<()>,
-) -> Result<()> {
-    let suit = suiting(|suggested| settings.suggesting(suggested))?;
+fn check(path: &str, settings: &Settings, json: bool) -> Result<()> {
+    let resolve = with_task_defaults(|suggested| settings.suggesting(suggested))?;
     let source = dataset(path)?;
     let first = source.known().next().transpose()?;
-    let config = suit(first.as_slice())?;
+    let config = resolve(first.as_slice())?;
     let toolchains = Toolchains::new(&config)?;
-    tokio::runtime::Runtime::new()?.block_on(async {
+    block_on(async {
         for task in source.known() {
             toolchains.check_for(&task?).await?;
         }
@@ -156,9 +156,14 @@ fn check(
                 faults += usize::from(is_fault);
                 Some(format!("{}{error:#}", if is_fault { "fault: " } else { "" }))
             });
-            (tasks, sound) = (tasks + 1, sound + usize::from(reason.is_none()));
+            tasks += 1;
+            sound += usize::from(reason.is_none());
             let text = format!("{id}: {}", reason.as_deref().unwrap_or("ok"));
-            show(json!({ "id": id, "ok": reason.is_none(), "reason": reason }), text)?;
+            print_result(
+                json,
+                json!({ "id": id, "ok": reason.is_none(), "reason": reason }),
+                text,
+            )?;
         }
         tracing::info!("{sound} of {tasks} tasks are ok");
         ensure!(
@@ -169,14 +174,10 @@ fn check(
     })
 }
 
-fn synth(
-    count: u32,
-    out: &Path,
-    settings: &Settings,
-    show: impl Fn(rlcore::Json, String) -> Result<()>,
-) -> Result<()> {
+fn synth(count: u32, out: &Path, settings: &Settings, json: bool) -> Result<()> {
     let config = settings.config(&[("tasks synth", "tasks.use", Some("teacher".into()))])?;
-    let (bar, mut shown) = (progress::bar("writing", Some(count.into())), 0);
+    let bar = progress::bar("writing", Some(count.into()));
+    let mut shown = 0;
     let progress = |held: usize, tally: &Tally| {
         bar.set_position(held as u64);
         bar.set_message(tally.to_string());
@@ -185,35 +186,36 @@ fn synth(
         }
     };
     let making = envs::synth(&config, count as usize, out, progress);
-    let Stocked { tasks, tally, failure, .. } = tokio::runtime::Runtime::new()?.block_on(making)?;
-    let (mut row, out) = (serde_json::to_value(&tally)?, out.display().to_string());
+    let Stocked { tasks, tally, failure, .. } = block_on(making)?;
+    let mut row = serde_json::to_value(&tally)?;
+    let out = out.display().to_string();
     (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
-    show(row, format!("{out} holds {tasks} tasks. The teacher has {tally}"))?;
+    print_result(json, row, format!("{out} holds {tasks} tasks. The teacher has {tally}"))?;
     failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
 }
 
-fn push(
-    dir: &Path,
-    id: &str,
-    options: &PushOptions,
-    show: impl Fn(rlcore::Json, String) -> Result<()>,
-) -> Result<()> {
+fn push(dir: &Path, id: &str, options: &PushOptions, json: bool) -> Result<()> {
     let hub = Hub::from_env()?;
     let pushed = tokio::runtime::Runtime::new()?.block_on(hub.push_tasks(dir, id, options))?;
     let Pushed { url, private, tasks, added, replaced, .. } = &pushed;
     let access = if *private { "private" } else { "public" };
     let text =
         format!("{url} is {access}, and holds {tasks} tasks: {added} new, {replaced} replaced");
-    show(serde_json::to_value(&pushed)?, text)
+    print_result(json, &pushed, text)
 }
 
-fn pull(source: &str, out: &Path, show: impl Fn(rlcore::Json, String) -> Result<()>) -> Result<()> {
+fn pull(source: &str, out: &Path, json: bool) -> Result<()> {
     let hub = Hub::from_env()?;
     let pulled = tokio::runtime::Runtime::new()?.block_on(hub.pull_tasks(source, out))?;
-    let (mut row, out) = (serde_json::to_value(&pulled)?, out.display().to_string());
+    let mut row = serde_json::to_value(&pulled)?;
+    let out = out.display().to_string();
     row["out"] = out.as_str().into();
     let Pulled { commit, tasks, added, .. } = pulled;
-    show(row, format!("{out} holds the {tasks} tasks of commit {commit}: {added} new"))
+    print_result(
+        json,
+        row,
+        format!("{out} holds the {tasks} tasks of commit {commit}: {added} new"),
+    )
 }
 
 fn held_out(text: &str) -> Result<HeldOut, &'static str> {

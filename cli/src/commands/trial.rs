@@ -13,10 +13,10 @@ use rlcore::{
 use rltrain::Policy;
 use serde_json::json;
 
-use crate::commands::options::{Model, for_stdout};
-use crate::commands::suiting::{dataset, suiting};
-use crate::print;
-use rlcore::signals::unless_stopped;
+use crate::commands::options::Model;
+use crate::commands::task_defaults::{dataset, with_task_defaults};
+use crate::output::print_result;
+use crate::process::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,16 +50,17 @@ impl Args {
         if let Some(path) = &self.predictions {
             ensure_input!(!path.exists(), "{} exists. Name a new file", path.display());
         }
-        let suit =
-            suiting(|suggested| self.model.suggesting(suggested, "sampling.temperature", &[]))?;
+        let resolve = with_task_defaults(|suggested| {
+            self.model.suggesting(suggested, "sampling.temperature", &[])
+        })?;
         let tasks = dataset(&self.path)?.known().collect::<Result<Vec<_>>>()?;
         if let Some(task) = tasks.iter().find(|task| !envs::is_in_workspace(task)) {
             return Err(bad_input!(
-                "task `{}` is answered with code, and not in a shell. Use `temper eval` or `temper tasks check`",
+                "task `{}` is solved with code, and not in a shell. Use `temper eval` or `temper tasks check`",
                 task.id
             ));
         }
-        let mut config = suit(tasks.as_slice())?;
+        let mut config = resolve(tasks.as_slice())?;
         // Every agent is graded as in an evaluation.
         config.shell_tasks.strict = false;
         let toolchains = Toolchains::new(&config)?;
@@ -70,17 +71,17 @@ impl Args {
             Runner::with(toolchains.clone(), &config, sampler, policy.template())
         });
         let runner = runner.transpose()?;
-        tokio::runtime::Runtime::new()?.block_on(unless_stopped(async {
+        block_on(async {
             if let Some(runner) = &runner {
                 runner.check(&tasks).await?;
             }
-            let play = async |(index, task): (usize, &Task)| match &runner {
+            let attempt = async |(index, task): (usize, &Task)| match &runner {
                 Some(runner) => by_model(runner, &config, task, index).await,
                 None => self.by_baseline(&toolchains, &config, task).await,
             };
-            let rows = stream::iter(tasks.iter().enumerate()).map(&play);
+            let rows = stream::iter(tasks.iter().enumerate()).map(&attempt);
             self.show(rows.buffered(config.train.concurrency), &config).await
-        }))
+        })
     }
 
     async fn by_baseline(
@@ -115,7 +116,8 @@ impl Args {
             Agent::Nop => "nop",
             Agent::Bash => &config.model.name,
         };
-        let (mut rows, mut tasks, mut solved, mut faults) = (std::pin::pin!(rows), 0, 0, 0);
+        let mut rows = std::pin::pin!(rows);
+        let (mut tasks, mut solved, mut faults) = (0, 0, 0);
         while let Some(mut row) = rows.next().await.transpose()? {
             let patch = row.as_object_mut().and_then(|row| row.shift_remove("patch"));
             if let Some((file, patch)) = predictions.as_mut().zip(patch.filter(Json::is_string)) {
@@ -125,8 +127,7 @@ impl Args {
             tasks += 1;
             solved += usize::from(row["status"] == "ok");
             faults += usize::from(row["status"] == "fault");
-            let line = if self.json { row.to_string() } else { for_stdout(&summary(&row)) };
-            print(format_args!("{line}\n"))?;
+            print_result(self.json, &row, summary(&row))?;
         }
         tracing::info!("{solved} of {tasks} tasks are solved");
         ensure!(faults == 0, "{faults} of the tasks could not be run");

@@ -36,8 +36,8 @@ fn each_arm_and_seed_is_a_plain_run_and_the_table_compares_them() {
     let rows = project.run(ABLATE);
     assert!(rows.iter().map(|row| &row["arm"]).eq(["rloo", "default", "rloo+twice"]));
     assert!(rows[0]["difference"].is_null() && rows[1]["difference"] == 0.75);
-    // 0.75 less 3.182 standard errors of 0.25.
-    tests::assert_close(&tests::floats(&rows[1]["interval"]), &[-0.0455, 1.0], 1e-4);
+    // 0.75 less 3.18245 standard errors of 0.25.
+    tests::assert_close(&tests::floats(&rows[1]["interval"]), &[-0.04561, 1.0], 1e-4);
     assert!(
         rows[2]["settings"]["train.epochs"] == 2 && rows[1]["settings"]["algorithm.use"] == "grpo"
     );

@@ -74,7 +74,7 @@ fn runs_of_many_turns_resume_exactly_and_evaluate_each_set() {
 }
 
 #[test]
-fn planner_coder_runs_every_stage_and_goes_on_where_it_stopped() {
+fn planner_coder_runs_every_stage_and_resumes_where_it_stopped() {
     let project = project();
     project.write(
         "held.jsonl",

@@ -13,7 +13,7 @@ fn statuses(case: &str) -> Vec<String> {
 }
 
 #[test]
-fn right_answers_pass() {
+fn right_completions_pass() {
     let mut expected = ["ok"; 14];
     // Its test only compares two calls, so a function that does nothing passes it too.
     expected[12] = "set_aside";
@@ -31,7 +31,7 @@ fn tests_that_nothing_calls_are_run() {
 }
 
 #[test]
-fn a_right_answer_passes_and_a_wrong_one_fails() {
+fn a_right_completion_passes_and_a_wrong_one_fails() {
     let pair = ["ok", "wrong_answer"];
     assert_eq!(statuses("pytest-style-tests"), [pair, pair].concat());
     for case in [

@@ -88,7 +88,7 @@ fn transformers_and_peft_load_both_exports_and_give_our_logprobs() {
 }
 
 #[test]
-fn pitfall_19_an_nf4_run_merges_onto_the_weights_that_it_trained_with() {
+fn an_nf4_run_merges_onto_the_weights_that_it_trained_with() {
     let project = trained(&[("run", "--set model.quant=nf4")]);
     let (in_nf4, dense) =
         (score(&project, "--adapter run"), score(&project, "--adapter run --quant none"));
@@ -132,7 +132,7 @@ fn pitfall_19_an_nf4_run_merges_onto_the_weights_that_it_trained_with() {
 }
 
 #[test]
-fn pitfall_20_a_small_update_survives_in_f32_and_rounding_is_never_silent() {
+fn a_small_update_survives_in_f32_and_rounding_is_never_silent() {
     let project = trained(&[]);
     let mut adapter = Adapter::read(&golden("qwen2/adapter")).unwrap();
     // Each weight gains 12 / 4 * 4 * 0.01 * x = 1e-4.
@@ -161,7 +161,7 @@ fn pitfall_20_a_small_update_survives_in_f32_and_rounding_is_never_silent() {
 }
 
 #[test]
-fn pitfall_21_an_adapter_has_pefts_names_and_one_that_matches_nothing_is_refused() {
+fn an_adapter_has_pefts_names_and_one_that_matches_nothing_is_refused() {
     let project = trained(&[("run", "--model qwen2")]);
     project.run("export run --to out");
     let (mut adapter, hidden) = (

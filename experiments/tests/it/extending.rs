@@ -28,7 +28,7 @@ fn scores(program: &str, settings: &str) -> Vec<Json> {
 }
 
 #[test]
-fn a_command_scores_each_answer_whether_it_stays_or_not() {
+fn a_command_scores_each_completion_whether_it_stays_or_not() {
     let program = "for line in sys.stdin:\n  row = json.loads(line)\n  assert row['task']['id'] and row['verdict']['total']\n  \
         print(json.dumps({'id': row['id'], 'score': len(row['completion'].encode())}))";
     for settings in ["", "persistent = true"] {
@@ -112,16 +112,24 @@ fn a_new_crate_is_the_example_with_the_workspaces_profile_and_patch() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let read = |path: &Path| fs::read_to_string(path).unwrap();
     let manifest = |path: &Path| read(path).parse::<toml::Table>().unwrap();
-    let (new, mut workspace) =
-        (manifest(&project.path("my-idea/Cargo.toml")), manifest(&root.join("Cargo.toml")));
-    // Cargo would warn that the new crate does not use these.
-    for name in ["criterion", "criterion-plot", "insta"] {
-        workspace["profile"]["dev"]["package"].as_table_mut().unwrap().remove(name);
+    let new = manifest(&project.path("my-idea/Cargo.toml"));
+    let workspace = manifest(&root.join("Cargo.toml"));
+    assert_eq!(new["package"]["name"].as_str(), Some("my-idea"));
+    assert!(read(&project.path("my-idea/Cargo.toml")).lines().count() < 40);
+    let (ours, theirs) = (&new["profile"]["dev"], &workspace["profile"]["dev"]);
+    for key in ["opt-level", "debug", "lto"] {
+        assert_eq!(ours[key], theirs[key], "{key}");
     }
-    assert!(
-        new["package"]["name"].as_str() == Some("my-idea")
-            && new["profile"] == workspace["profile"]
-    );
+    for (name, keys) in theirs["package"].as_table().unwrap() {
+        // Those only shorten the workspace's builds.
+        if keys.get("opt-level") == Some(&0.into()) {
+            continue;
+        }
+        for (key, value) in keys.as_table().unwrap() {
+            let found = ours["package"][name].get(key).or(ours["package"]["*"].get(key));
+            assert_eq!(found, Some(value), "{name}: {key}");
+        }
+    }
     let patch = |manifest: &toml::Table| {
         root.join(manifest["patch"]["crates-io"]["cubecl-llvm"]["path"].as_str().unwrap())
     };
@@ -133,4 +141,48 @@ fn a_new_crate_is_the_example_with_the_workspaces_profile_and_patch() {
     assert!(read(&project.path("my-idea/src/algorithm.rs")).lines().count() < 50);
     assert!(project.fail(2, "new my-idea").contains("is no empty folder"));
     assert!(project.fail(2, "new other --temper model").contains("is no checkout"));
+}
+
+#[test]
+fn a_new_crate_can_depend_on_a_git_url_at_the_built_commit() {
+    let project = Project::new();
+    let url = format!("file://{}", project.path("temper.git").display());
+    project.run(&format!("new my-idea --git {url}"));
+    let text = fs::read_to_string(project.path("my-idea/Cargo.toml")).unwrap();
+    assert!(!text.contains("path = ") && text.lines().count() < 40, "{text}");
+    let manifest: toml::Table = text.parse().unwrap();
+    let patch = &manifest["patch"]["crates-io"]["cubecl-llvm"];
+    assert_eq!(patch["git"].as_str(), Some(url.as_str()));
+    if Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.git")).exists() {
+        assert!(patch["rev"].as_str().unwrap().len() >= 40);
+    }
+    for name in ["algos", "envs", "experiments", "rlcore", "rltrain"] {
+        let dependency = &manifest["dependencies"][name];
+        assert!(["git", "rev"].iter().all(|key| dependency.get(key) == patch.get(key)), "{name}");
+    }
+    assert!(project.path("my-idea/Cargo.lock").is_file());
+    assert!(project.fail(2, "new other --git temper").contains("is no URL"));
+    let refused = project.fail(2, "new other --git https://me:secret@temper.invalid/temper");
+    assert!(refused.contains("has credentials") && !refused.contains("secret"), "{refused}");
+}
+
+#[test]
+fn each_binary_wires_what_its_profile_gives_temper_train() {
+    let project = Project::new();
+    let settings = |program: &str, arguments: &str| {
+        let arguments = format!("{arguments}--show-config --json");
+        let shown = crate::succeeded(project.command_of(program, &arguments).output().unwrap());
+        let rows = shown.lines().map(|line| line.parse::<Json>().unwrap());
+        Vec::from_iter(rows.map(|row| format!("{} = {}", row["key"], row["value"])))
+    };
+    for (binary, profile) in [
+        (env!("CARGO_BIN_EXE_qwen7b_grpo"), include_str!("../../profiles/qwen7b_grpo.toml")),
+        (env!("CARGO_BIN_EXE_repo_agent"), include_str!("../../profiles/repo_agent.toml")),
+    ] {
+        project.write("profile.toml", profile);
+        for flags in ["", "--profile smoke --tasks tasks.jsonl --set model.lora.rank=8 "] {
+            let from_file = format!("train profile.toml {flags}");
+            assert_eq!(settings(binary, flags), settings(env!("CARGO_BIN_EXE_temper"), &from_file));
+        }
+    }
 }

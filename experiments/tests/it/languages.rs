@@ -32,7 +32,7 @@ fn one_run_of_the_real_model_mixes_all_six_languages() {
 }
 
 #[test]
-fn training_refuses_assertions_that_share_the_answers_process() {
+fn training_refuses_assertions_that_share_the_completions_process() {
     let project = Project::new();
     project.write("go.jsonl", r#"{"id":1,"prompt":"p","language":"go","tests":"_ = f()"}"#);
     let train = "train tiny.toml --tasks go.jsonl --out run";

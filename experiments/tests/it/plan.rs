@@ -31,7 +31,7 @@ fn plan(project: &Project, arguments: &str) -> Json {
 }
 
 #[test]
-fn a_7b_model_fits_the_cards_that_the_docs_name() {
+fn a_7b_model_fits_the_gpus_that_the_docs_name() {
     let project = project();
     let short =
         "--set model.lora.rank=32 --set sampling.group_size=8 --set sampling.max_new_tokens=256";
@@ -173,7 +173,7 @@ fn the_headline_experiment_takes_its_smoke_step_with_another_model() {
 }
 
 #[test]
-fn the_gke_experiment_fits_a_card_of_24_gb() {
+fn the_gke_experiment_fits_a_gpu_of_24_gb() {
     let project = project();
     // Qwen2.5-Coder-1.5B.
     let shape = json!({

@@ -113,9 +113,9 @@ fn a_bad_flag_is_refused_before_the_tasks_are_read() {
     assert_eq!(project.run("tasks check job.jsonl --set env.bash.turns=2")[0]["ok"], true);
 }
 
-/// On a machine with a card, the driver is told to show none.
+/// On a machine with a GPU, the driver is told to show none.
 #[test]
-fn a_missing_card_or_precision_gets_advice_and_auto_says_why() {
+fn a_missing_gpu_or_precision_gets_advice_and_auto_says_why() {
     let project = Project::new();
     let run = |arguments: &str| {
         let mut command = project.command(&format!("train tiny.toml --steps 0 --set {arguments}"));

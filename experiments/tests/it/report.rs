@@ -74,7 +74,7 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
         seen["phases"][1].as_str().unwrap().contains("learn")
             && seen["svg"].as_str().unwrap().contains("<svg")
     );
-    assert!(seen["hints"].to_string().contains("Most answers are truncated"));
+    assert!(seen["hints"].to_string().contains("Most completions are truncated"));
 }
 
 /// It prints the time to open, which `docs/benchmarks.md` gives from an idle machine.
@@ -175,16 +175,17 @@ fn tensorboard_reads_each_step_once_also_after_a_resume() {
 }
 
 #[test]
-fn the_terminal_explains_each_puzzle_once() {
+fn the_terminal_explains_each_diagnostic_once() {
     let project = Project::new();
     let said = project.said("train tiny.toml --steps 6 --set algorithm.grpo.kl_coef=0");
-    for words in ["The loss is zero", "so the model learns", "Most answers are truncated"] {
+    for words in ["The loss is zero", "so the model learns", "Most completions are truncated"] {
         assert_eq!(said.matches(words).count(), 1, "{words}: {said}");
     }
-    let flat = "--set rewards={random.weight=0,compile.weight=0}";
-    let said = project.said(&format!("train tiny.toml --steps 1 {flat}"));
+    let zero_variance = "--set rewards={random.weight=0,compile.weight=0}";
+    let said = project.said(&format!("train tiny.toml --steps 1 {zero_variance}"));
     assert!(
-        said.contains("Most groups are flat") && said.contains("Nothing is being learned"),
+        said.contains("Most groups have zero variance")
+            && said.contains("Nothing is being learned"),
         "{said}"
     );
 }

@@ -84,3 +84,20 @@ fn ctrl_c_and_sigterm_save_a_checkpoint_and_a_second_writer_is_refused() {
         project.assert_same_runs(signal, &format!("whole-{signal}"));
     }
 }
+
+#[test]
+fn a_command_that_is_running_programs_stops_cleanly_on_a_signal() {
+    let project = Project::new();
+    let row =
+        |code: &str| format!("{}\n", serde_json::json!({ "task_id": "one", "completion": code }));
+    project.write("rows.jsonl", &(row("print(1)") + &row("import time\ntime.sleep(60)")));
+    let grade = "grade --tasks tasks.jsonl --completions rows.jsonl --set limits.seconds=60";
+    let mut child =
+        project.command(grade).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let kill = Command::new("sh").args(["-c", r#"kill "$0""#, &child.id().to_string()]).status();
+    assert!(kill.unwrap().success());
+    let output = child.wait_with_output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("stopped by a signal"), "{said}");
+}

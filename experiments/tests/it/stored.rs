@@ -145,7 +145,7 @@ fn a_stored_ablation_is_reported_and_gains_a_seed() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn mining_goes_on_from_a_stored_folder() {
+fn mining_resumes_from_a_stored_folder() {
     let project = project();
     let git = |arguments: &str| project.command_of("git", arguments);
     succeeded(git("init -q -b main calc").output().unwrap());

@@ -76,7 +76,7 @@ fn a_run_repeats_from_its_own_config_whatever_the_threads_and_the_working_folder
 }
 
 #[test]
-fn pitfall_12_a_resume_on_an_epoch_boundary_equals_an_unbroken_run() {
+fn a_resume_on_an_epoch_boundary_equals_an_unbroken_run() {
     let project = Project::new();
     project.run("train tiny.toml --out whole");
     project.run("train tiny.toml --steps 2 --out broken");
@@ -149,7 +149,7 @@ fn a_mix_with_a_curriculum_resumes_to_the_same_bits() {
 }
 
 #[test]
-fn pitfall_14_the_starting_adapter_is_the_reference_also_after_a_resume() {
+fn the_starting_adapter_is_the_reference_also_after_a_resume() {
     let project = Project::new();
     project.run("train tiny.toml --out first");
     let from =
@@ -165,7 +165,7 @@ fn pitfall_14_the_starting_adapter_is_the_reference_also_after_a_resume() {
 }
 
 #[test]
-fn pitfall_11_the_ratio_starts_at_one_and_dropout_is_refused() {
+fn the_ratio_starts_at_one_and_dropout_is_refused() {
     let project = Project::new();
     let mut command = project.command("train tiny.toml --steps 1 --json --from");
     let row: rlcore::Json =
@@ -319,7 +319,7 @@ fn the_quick_start_runs_on_the_real_model() {
 }
 
 #[test]
-fn the_benchmarks_prompts_and_answers_have_exact_lengths() {
+fn the_benchmarks_prompts_and_completions_have_exact_lengths() {
     let project = Project::new();
     let rows = project.run("train --profile bench --model model --steps 1 --out bench");
     assert!(rows[0]["completion_tokens"] == 64.0 && rows[0]["flat_groups"] == 0.0);

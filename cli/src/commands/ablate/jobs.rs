@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::Command;
 use tokio::runtime::Runtime;
 
-use crate::process::log;
+use crate::output::log;
 
 const THREADS: &str = "RAYON_NUM_THREADS";
 
@@ -72,7 +72,8 @@ async fn relay(name: &str, output: Option<impl AsyncRead + Unpin>) {
 
 /// Windows has no such signal, but its console sends Ctrl-C to all.
 fn ask_to_stop(id: u32) {
-    let (id, mut system) = (Pid::from_u32(id), System::new());
+    let id = Pid::from_u32(id);
+    let mut system = System::new();
     system.refresh_processes(ProcessesToUpdate::Some(&[id]), true);
     system.process(id).and_then(|process| process.kill_with(Signal::Term));
 }

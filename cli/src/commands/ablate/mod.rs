@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use rlcore::fs::write_atomic;
+use rlcore::run::{ABLATION, VERSION, check_version};
 use rlcore::{Json, bad_input, ensure_input, text};
 use rltrain::Algorithm;
 use serde_json::json;
@@ -14,10 +16,8 @@ use temper_report::Study;
 
 use self::jobs::Job;
 use super::report;
-use crate::{ConfigArgs, TrainArgs, print};
-
-pub(super) const MANIFEST: &str = "ablation.json";
-const VERSION: u64 = 1;
+use crate::output::print;
+use crate::{ConfigArgs, TrainArgs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub struct Args {
     /// Each arm runs once with each of these
     #[arg(long, value_name = "0,1,2", value_delimiter = ',', default_values_t = [0, 1, 2])]
     seeds: Vec<u64>,
-    /// Gets ARM/seed-N for each run, and report.html. The same command goes on where it stopped
+    /// Gets ARM/seed-N for each run, and report.html. The same command resumes where it stopped
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -79,7 +79,7 @@ impl Args {
         let _lock = self.claim()?;
         let all = waiting.len();
         let Some(failed) = jobs::run(waiting, self.jobs.into())? else {
-            tracing::info!("stopped; the same command goes on from here");
+            tracing::info!("stopped; the same command resumes from here");
             return Ok(());
         };
 
@@ -144,19 +144,15 @@ impl Args {
 
     /// Takes the folder, and notes the order of the arms.
     fn claim(&self) -> Result<File> {
-        let (out, path) = (self.out.display(), self.out.join(MANIFEST));
+        let out = self.out.display();
+        let path = self.out.join(ABLATION);
         let is_empty = fs::read_dir(&self.out).map_or(true, |mut entries| entries.next().is_none());
         ensure_input!(
             is_empty || path.is_file(),
             "{out} is not empty, and holds no ablation. Choose another folder with --out"
         );
         let stored = text::read_json::<Json>(&path).unwrap_or_default();
-        ensure_input!(
-            stored["version"].as_u64().is_none_or(|version| version == VERSION),
-            "{} has format version {}, and this release reads version {VERSION}. Upgrade Temper",
-            path.display(),
-            stored["version"]
-        );
+        check_version(&path, &stored)?;
         let from = self.from.as_deref().map(std::path::absolute).transpose()?;
         let from = json!(from.map(|path| path.display().to_string()));
         ensure_input!(
@@ -182,8 +178,7 @@ impl Args {
             "another process is writing to {out}"
         );
         let manifest = json!({ "version": VERSION, "arms": arms, "from": from });
-        fs::write(&path, format!("{manifest}\n"))
-            .with_context(|| format!("cannot write to {out}"))?;
+        write_atomic(&path, format!("{manifest}\n"))?;
         Ok(lock)
     }
 

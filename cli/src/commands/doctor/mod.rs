@@ -14,8 +14,9 @@ use rlcore::config::{Device, Sources};
 use rlcore::{Json, bad_input, ensure_input, text};
 use serde_json::json;
 
-use crate::commands::options::given;
-use crate::{ConfigArgs, print};
+use crate::ConfigArgs;
+use crate::flags::given;
+use crate::output::print_result;
 
 /// The workload whose time and memory are measured.
 const WORKLOAD: &str = r#"
@@ -27,7 +28,7 @@ train = { batch_size = 1, concurrency = 256 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Check the card's kernels and a training step against the CPU, then measure speed and memory
+    /// Check the GPU's kernels and a training step against the CPU, then measure speed and memory
     #[arg(long)]
     gpu: bool,
     /// auto, cuda or wgpu
@@ -86,9 +87,9 @@ impl Args {
         let shape = self.shape.as_deref().map_or(Ok(model::qwen_7b()), text::read_json)?;
         let (gpu, why) = models::processor(&config)?;
         if config.device == Device::Cpu {
-            return Err(bad_input!("--gpu needs a card, but `device` is cpu"));
+            return Err(bad_input!("--gpu needs a GPU, but `device` is cpu"));
         }
-        ensure!(gpu.is_gpu(), "there is no card to check: {why}");
+        ensure!(gpu.is_gpu(), "there is no GPU to check: {why}");
         report.add(
             Status::Ok,
             "device",
@@ -114,13 +115,14 @@ impl Args {
         }
         if wants(Stage::Step) {
             let checked = step::against_cpu(&config, &gpu, &mut report);
-            report.survive("a training step", checked)?;
+            report.record_failure("a training step", checked)?;
         }
         let folder = model::folder(&shape)?;
-        (config.model.name, config.memory.learns) = (folder.path().display().to_string(), true);
+        config.model.name = folder.path().display().to_string();
+        config.memory.learns = true;
         if wants(Stage::Profile) {
             let timed = profile::each_kernel(&config, &gpu, &mut report);
-            report.survive("timing the kernels", timed)?;
+            report.record_failure("timing the kernels", timed)?;
         }
         if wants(Stage::Speed) || wants(Stage::Memory) {
             let measured = timing::measure(
@@ -129,7 +131,7 @@ impl Args {
                 [Stage::Speed, Stage::Memory].map(wants),
                 &mut report,
             );
-            report.survive("measuring", measured)?;
+            report.record_failure("measuring", measured)?;
         }
         ensure!(report.failures == 0, "{} of the checks failed", report.failures);
         Ok(())
@@ -154,26 +156,22 @@ impl Report {
     /// `figures` is an object with the numbers of `detail`.
     fn add(&mut self, status: Status, check: &str, detail: &str, mut figures: Json) -> Result<()> {
         self.failures += usize::from(status == Status::Failed);
-        (figures["check"], figures["status"], figures["detail"]) =
-            (check.into(), json!(status), detail.into());
-        match self.json {
-            true => print(format_args!("{figures}\n")),
-            false => print(format_args!(
-                "{:<8}{check}: {detail}\n",
-                figures["status"].as_str().unwrap_or("")
-            )),
-        }
+        figures["check"] = check.into();
+        figures["status"] = json!(status);
+        figures["detail"] = detail.into();
+        let text = format!("{:<8}{check}: {detail}", figures["status"].as_str().unwrap_or(""));
+        print_result(self.json, figures, text)
     }
 
     fn compare(&mut self, check: &str, gap: Result<f32>, tolerance: f32) -> Result<()> {
-        let Ok(gap) = gap else { return self.survive(check, gap.map(drop)) };
+        let Ok(gap) = gap else { return self.record_failure(check, gap.map(drop)) };
         let status = if gap <= tolerance { Status::Ok } else { Status::Failed };
         let detail = format!("{gap:.1e} from the CPU, of {tolerance:.1e} allowed");
         self.add(status, check, &detail, json!({ "gap": gap, "tolerance": tolerance }))
     }
 
     /// Reports an error, so that the later stages still run.
-    fn survive(&mut self, check: &str, result: Result<()>) -> Result<()> {
+    fn record_failure(&mut self, check: &str, result: Result<()>) -> Result<()> {
         let Err(error) = result else { return Ok(()) };
         self.add(Status::Failed, check, &format!("{error:#}"), json!({ "error": true }))
     }

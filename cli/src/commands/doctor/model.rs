@@ -10,7 +10,7 @@ use rltrain::{Batch, Policy, Scores, Sequence};
 use serde_json::json;
 use tempfile::TempDir;
 
-/// Prompts and answers use this many tokens, which any vocabulary must have.
+/// Prompts and completions use this many tokens, which any vocabulary must have.
 const TOKENS: u64 = 256;
 
 pub fn qwen_7b() -> Json {
@@ -40,8 +40,8 @@ pub fn biased() -> Json {
 
 /// A model folder with this `config.json`, and a tokenizer that is never asked anything.
 pub fn folder(config: &Json) -> Result<TempDir> {
-    let (folder, words) =
-        (TempDir::new()?, json!({ "type": "WordLevel", "vocab": { "?": 0 }, "unk_token": "?" }));
+    let folder = TempDir::new()?;
+    let words = json!({ "type": "WordLevel", "vocab": { "?": 0 }, "unk_token": "?" });
     fs::write(folder.path().join("config.json"), config.to_string())?;
     fs::write(folder.path().join("tokenizer.json"), json!({ "model": words }).to_string())?;
     Ok(folder)
@@ -54,24 +54,24 @@ pub fn tokens(name: &str, index: usize, len: usize) -> Vec<u32> {
     (0..len).map(|at| (token(at) % TOKENS) as u32).collect()
 }
 
-/// Samples `sampling.group_size` answers to each prompt, all at once.
+/// Samples `sampling.group_size` completions to each prompt, all at once.
 pub fn sample(
     policy: &dyn Policy,
     prompts: &[Vec<u32>],
     sampling: &Sampling,
 ) -> Result<Vec<Completion>> {
-    let (sampler, prompts) =
-        (policy.sampler(), prompts.iter().flat_map(|prompt| vec![prompt; sampling.group_size]));
+    let sampler = policy.sampler();
+    let prompts = prompts.iter().flat_map(|prompt| vec![prompt; sampling.group_size]);
     let request = |(seed, prompt): (u64, &Vec<u32>)| {
         Request::new(prompt.clone(), sampling.clone(), Seed(seed))
     };
     block_on(try_join_all((0..).zip(prompts).map(|entry| sampler.sample(request(entry)))))
 }
 
-/// A batch of `count` answers of `len` tokens to one prompt.
+/// A batch of `count` completions of `len` tokens to one prompt.
 pub fn group(prompt: &[u32], count: usize, len: usize) -> Result<Batch> {
-    let answers = (0..count).map(|index| Sequence::new(prompt, &tokens("answer", index, len)));
-    Ok(Batch::new(&answers.collect::<Result<Vec<_>>>()?, 1.0))
+    let completions = (0..count).map(|index| Sequence::new(prompt, &tokens("answer", index, len)));
+    Ok(Batch::new(&completions.collect::<Result<Vec<_>>>()?, 1.0))
 }
 
 /// Adds the gradient of a loss that weighs each token differently, and has an entropy term.

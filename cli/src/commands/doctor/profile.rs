@@ -11,7 +11,8 @@ use super::{Report, Status};
 
 pub fn each_kernel(config: &Config, gpu: &Processor, report: &mut Report) -> Result<()> {
     let shape = models::dimensions(&config.model)?;
-    let (prompt, sampling) = (config.memory.prompt_tokens, &config.sampling);
+    let prompt = config.memory.prompt_tokens;
+    let sampling = &config.sampling;
     let group = prompt + sampling.group_size * sampling.max_new_tokens;
     let work = Workload {
         widths: shape.widths,
@@ -22,7 +23,8 @@ pub fn each_kernel(config: &Config, gpu: &Processor, report: &mut Report) -> Res
         rows: group.min(shape.context),
         contexts: contexts(shape.context),
     };
-    let (on, mut printed) = (gpu.clone().tuned_for(work.widths, work.heads), Ok(()));
+    let on = gpu.clone().tuned_for(work.widths, work.heads);
+    let mut printed = Ok(());
     let timed = checks::profile(&on, &work, &mut |timing| {
         if printed.is_ok() {
             printed = add(timing, report);

@@ -16,8 +16,8 @@ use super::{Report, Status, model};
 /// The sequences that are decoded together, and those whose share of the bandwidth is judged.
 pub const BATCHES: [usize; 5] = [1, 8, 32, 64, 256];
 const JUDGED_BATCH: usize = 32;
-const LEAST_BANDWIDTH_SHARE: f64 = 0.6;
-/// Answers that share a prompt while decoding is timed.
+const MIN_BANDWIDTH_SHARE: f64 = 0.6;
+/// Completions that share a prompt while decoding is timed.
 const GROUP: usize = 4;
 /// The clock starts after the first of these tokens, and runs for the second.
 const TOKENS: [usize; 2] = [4, 64];
@@ -42,8 +42,8 @@ pub fn measure(
     let context = policy.template().context_len();
     let prompt = model::tokens("prompt", 0, config.memory.prompt_tokens.min(context - 1));
     let len = config.sampling.max_new_tokens.min(context - prompt.len());
-    let fitting = policy.micro_batch_tokens().saturating_sub(prompt.len()) / len;
-    let batch = model::group(&prompt, fitting.clamp(1, config.sampling.group_size), len)?;
+    let max_completions = policy.micro_batch_tokens().saturating_sub(prompt.len()) / len;
+    let batch = model::group(&prompt, max_completions.clamp(1, config.sampling.group_size), len)?;
     // The first step compiles the kernels, and makes the optimiser's state.
     update(policy.as_mut(), &batch, config)?;
     if let Some(bandwidth) = bandwidth {
@@ -51,8 +51,8 @@ pub fn measure(
         let start = Instant::now();
         model::learn(policy.as_mut(), &batch)?;
         policy.step(&AdamW::at_step(&config.train, 0))?;
-        let (rows, rate) =
-            (batch.tokens.len(), batch.tokens.len() as f64 / start.elapsed().as_secs_f64());
+        let rows = batch.tokens.len();
+        let rate = batch.tokens.len() as f64 / start.elapsed().as_secs_f64();
         let detail =
             format!("{rate:.0} tokens/s, forwards and backwards over {rows} with an update");
         report.add(Status::Ok, "learning", &detail, json!({ "tokens_per_second": rate }))?;
@@ -102,7 +102,8 @@ fn decoding(
     report: &mut Report,
 ) -> Result<()> {
     let shape = models::dimensions(&config.model)?;
-    let (contexts, size) = (contexts(shape.context), models::processor(config)?.0.dtype().size());
+    let contexts = contexts(shape.context);
+    let size = models::processor(config)?.0.dtype().size();
     let position_bytes = shape.layers * shape.heads.page_len() / PAGE * size;
     // Of the adapter's f32, decoding reads a copy in the activations' type.
     let weight_bytes =
@@ -113,12 +114,14 @@ fn decoding(
     let mut judged = (0, 0.0);
     for (rows, context) in cases {
         // The request that starts the clock needs a row too.
-        let (rows, tokens) = (rows.min(BATCHES[BATCHES.len() - 1] - 1), TOKENS[1].min(context / 4));
+        let rows = rows.min(BATCHES[BATCHES.len() - 1] - 1);
+        let tokens = TOKENS[1].min(context / 4);
         let prompt = context.saturating_sub(TOKENS[0] + tokens).max(1);
         let seconds = seconds_per_token(policy, config, rows, [prompt, tokens])?;
         let positions = rows.div_ceil(GROUP) * prompt + rows * (TOKENS[0] + tokens / 2);
         let bytes = weight_bytes + positions * position_bytes;
-        let (rate, share) = (rows as f64 / seconds, bytes as f64 / seconds / bandwidth);
+        let rate = rows as f64 / seconds;
+        let share = bytes as f64 / seconds / bandwidth;
         let figures = json!({
             "rows": rows, "context": context, "seconds_per_token": seconds, "tokens_per_second": rate,
             "bytes": bytes, "share": share,
@@ -135,7 +138,7 @@ fn decoding(
         }
     }
     let (rows, share) = judged;
-    let status = if share < LEAST_BANDWIDTH_SHARE { Status::Flagged } else { Status::Ok };
+    let status = if share < MIN_BANDWIDTH_SHARE { Status::Flagged } else { Status::Ok };
     let detail = format!(
         "at batch {rows} decoding reads its bytes at {:.0}% of the {:.0} GB/s that a plain copy reaches",
         100.0 * share,

@@ -1,10 +1,12 @@
 //! The sandbox's guards, and each language's toolchain.
 
 use anyhow::Result;
+use futures::TryFutureExt;
 use rlcore::{Config, Toolchains};
 use serde_json::json;
 
 use super::{Report, Status};
+use crate::process::block_on;
 
 /// What is missing is flagged and no failure, since a run may not need it.
 pub fn list(config: &Config, report: &mut Report) -> Result<()> {
@@ -22,13 +24,10 @@ pub fn list(config: &Config, report: &mut Report) -> Result<()> {
             if guard.active { Ok(guard.detail) } else { Err(anyhow::anyhow!(guard.detail)) },
         )?;
     }
-    let runtime = tokio::runtime::Runtime::new()?;
-    toolchains.linked().try_for_each(|(name, executor)| {
-        add(
-            name,
-            runtime
-                .block_on(toolchains.check(name))
-                .and_then(|()| runtime.block_on(executor.describe())),
-        )
+    block_on(async {
+        for (name, executor) in toolchains.linked() {
+            add(name, toolchains.check(name).and_then(|()| executor.describe()).await)?;
+        }
+        Ok(())
     })
 }

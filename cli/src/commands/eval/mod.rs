@@ -11,14 +11,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use envs::Protocol;
 use rlcore::config::Sources;
+use rlcore::signals::unless_stopped;
 use rlcore::{Runner, Task, TaskSource, Toolchains, bad_input, ensure_input};
 use rltrain::{EvalReport, Evaluator, Policy, Sample};
 use serde_json::json;
 
 use self::procedure::Procedure;
-use crate::commands::options::{Model, for_stdout, given};
-use crate::commands::suiting::suiting;
-use crate::print;
+use crate::commands::options::Model;
+use crate::commands::task_defaults::with_task_defaults;
+use crate::flags::given;
+use crate::output::{for_stdout, print};
 
 /// How many flawed tasks get a warning of their own.
 const NAMED_FLAWS: usize = 10;
@@ -70,31 +72,36 @@ impl Args {
         ks.sort_unstable();
         ks.dedup();
         ensure_input!(ks[0] > 0, "--k is 0, but must be from 1 to --samples");
-        let suit =
-            suiting(|suggested| self.model.suggesting(suggested, "eval.temperature", &flags))?;
+        let resolve = with_task_defaults(|suggested| {
+            self.model.suggesting(suggested, "eval.temperature", &flags)
+        })?;
         let settings = json!({ "path": self.tasks, "held_out": true });
         let source =
             Sources::default().resolve()?.build_named::<dyn TaskSource>("dataset", settings)?;
         let tasks = || source.known().take(self.limit.map_or(usize::MAX, NonZeroUsize::get));
         let survey = Survey::of(tasks())?;
         let kinds = Vec::from_iter(survey.kinds.values().cloned());
-        let mut config = suit(kinds.as_slice())?;
+        let mut config = resolve(kinds.as_slice())?;
         let most_k = ks[ks.len() - 1];
         let procedure = Procedure::apply(&self, &survey, most_k, &mut config)?;
 
         let toolchains = Toolchains::new(&config)?;
         let runtime = tokio::runtime::Runtime::new()?;
-        kinds.iter().try_for_each(|task| runtime.block_on(toolchains.check_for(task)))?;
+        kinds
+            .iter()
+            .try_for_each(|task| runtime.block_on(unless_stopped(toolchains.check_for(task))))?;
         let policy = config.build::<dyn Policy>()?;
         let sampler = config.sampler(policy.sampler(), policy.template())?;
         let runner = Runner::with(toolchains, &config, sampler, policy.template())?;
-        let pose = |task| procedure.pose(task);
-        runtime.block_on(runner.check_each(tasks().map(|task| pose(task?))))?;
+        let apply_prompt = |task| procedure.apply_prompt(task);
+        runtime
+            .block_on(unless_stopped(runner.check_each(tasks().map(|task| apply_prompt(task?)))))?;
 
         let mut evaluator = Evaluator::new(&runner, &config);
         evaluator.ks = &ks;
-        evaluator.pose = &pose;
-        let report = runtime.block_on(evaluator.run(tasks(), survey.count, self.writer()?))?;
+        evaluator.transform = &apply_prompt;
+        let evaluation = evaluator.run(tasks(), survey.count, self.writer()?);
+        let report = runtime.block_on(unless_stopped(evaluation))?;
         self.show(&report, &procedure)
     }
 
@@ -132,7 +139,7 @@ impl Args {
                 json!({ "task_id": id, "passed": passed, "samples": samples, "reward": reward });
             print(format_args!("{row}\n"))?;
         }
-        let mut row = report.to_json();
+        let mut row = json!(report.summary());
         procedure.add_to(&mut row)?;
         print(format_args!("{row}\n"))
     }

@@ -38,7 +38,7 @@ pub(super) struct Procedure {
     seed: u64,
     /// The protocol, if its prompt is in use.
     #[serde(skip)]
-    posing: Option<&'static Protocol>,
+    prompting: Option<&'static Protocol>,
 }
 
 impl Procedure {
@@ -47,25 +47,25 @@ impl Procedure {
         let benchmark = survey.benchmark();
         let protocol = Protocol::of(benchmark);
         let given = config.clone();
-        let states = |key: &str| args.model.states(&given, key);
+        let is_set = |key: &str| given.is_explicit(key);
         let is_single_turn = given.plugin("env", "single_turn").is_some();
-        let template = protocol.template.filter(|_| is_single_turn && !states("prompt.template"));
-        let posing = template.map(|_| protocol);
-        if posing.is_some() && !states("prompt.system") {
+        let template = protocol.template.filter(|_| is_single_turn && !is_set("prompt.template"));
+        let prompting = template.map(|_| protocol);
+        if prompting.is_some() && !is_set("prompt.system") {
             config.prompt.system = protocol.system.into();
         }
-        if posing.is_some() && !states("sampling.stop") {
+        if prompting.is_some() && !is_set("sampling.stop") {
             config.sampling.stop = protocol.stop.iter().map(|stop| (*stop).into()).collect();
         }
-        if !states("sampling.top_p") {
+        if !is_set("sampling.top_p") {
             config.sampling.top_p = protocol.top_p;
         }
         choose_samples(args, protocol, most_k, config)?;
         let stated_limit =
-            states("sampling.max_new_tokens").then_some(given.sampling.max_new_tokens);
+            is_set("sampling.max_new_tokens").then_some(given.sampling.max_new_tokens);
         match given.eval.max_new_tokens.or(stated_limit).or(protocol.max_new_tokens) {
             Some(limit) => config.sampling.max_new_tokens = limit,
-            None => defaults::suit_token_limit(config),
+            None => defaults::fit_token_limit(config),
         }
 
         let sampling = config.eval.sampling(&config.sampling);
@@ -80,8 +80,8 @@ impl Procedure {
                 protocol.max_new_tokens.is_some_and(|n| n != sampling.max_new_tokens),
             ),
             ("prompt", protocol.template != template),
-            ("system", posing.is_some() && config.prompt.system != protocol.system),
-            ("stop", posing.is_some() && sampling.stop != protocol.stop),
+            ("system", prompting.is_some() && config.prompt.system != protocol.system),
+            ("stop", prompting.is_some() && sampling.stop != protocol.stop),
         ];
         Ok(Self {
             model: config.model.name.clone(),
@@ -99,20 +99,20 @@ impl Procedure {
             prompt: template
                 .or(Protocol::training_template(&survey.first, &config.prompt))
                 .map(String::from),
-            reply_prefix: posing.map_or("", |protocol| protocol.reply_prefix),
+            reply_prefix: prompting.map_or("", |protocol| protocol.reply_prefix),
             stop: sampling.stop,
-            sanitized: posing.is_some_and(|protocol| protocol.sanitizes),
+            sanitized: prompting.is_some_and(|protocol| protocol.sanitizes),
             max_new_tokens: sampling.max_new_tokens,
             top_p: if is_greedy { 1.0 } else { sampling.top_p },
             top_k: sampling.top_k,
             seed: config.seed,
-            posing,
+            prompting,
         })
     }
 
-    /// `task` as it is to be played.
-    pub fn pose(&self, task: Task) -> Result<Task> {
-        match self.posing {
+    /// `task` with the protocol's prompt.
+    pub fn apply_prompt(&self, task: Task) -> Result<Task> {
+        match self.prompting {
             Some(protocol) => protocol.pose(task),
             None => Ok(task),
         }
@@ -133,18 +133,18 @@ fn choose_samples(
     most_k: usize,
     config: &mut Config,
 ) -> Result<()> {
-    let states_temperature = args.model.states(config, "eval.temperature");
-    let states_samples = args.model.states(config, "eval.samples");
+    let is_set_temperature = config.is_explicit("eval.temperature");
+    let is_set_samples = config.is_explicit("eval.samples");
     let eval = &mut config.eval;
-    if !states_temperature {
-        let wants_several = if states_samples { eval.samples > 1 } else { most_k > 1 };
+    if !is_set_temperature {
+        let wants_several = if is_set_samples { eval.samples > 1 } else { most_k > 1 };
         let cannot_vary = protocol.temperature == 0.0;
         eval.temperature =
             if wants_several && cannot_vary { SAMPLING_TEMPERATURE } else { protocol.temperature };
     }
     if eval.temperature == 0.0 && args.samples.is_none() {
         eval.samples = 1;
-    } else if !states_samples && protocol.samples > 1 {
+    } else if !is_set_samples && protocol.samples > 1 {
         eval.samples = protocol.samples;
     }
     let samples = eval.samples;

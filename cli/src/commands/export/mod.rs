@@ -1,6 +1,6 @@
 //! `temper export`.
 
-mod card;
+mod model_card;
 mod push;
 
 use std::path::{Path, PathBuf};
@@ -9,22 +9,23 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use models::Merged;
 use rlcore::config::{Model, Precision, Quant, Sources};
+use rlcore::run::{ABLATION, METRICS};
 use rlcore::{Adapter, ensure_input};
 use rltrain::Checkpoint;
 use serde_json::json;
 use temper_report::Run;
 
-use self::card::Card;
+use self::model_card::ModelCard;
 use self::push::Destination;
-use super::{ablate, staging};
+use super::new_folder;
 use crate::inherited::with_adapter;
 use crate::origin::Origin;
-use crate::print;
+use crate::output::print_result;
 
 /// More rounding than this share of the update is worth a warning.
 const NOTABLE: f64 = 0.05;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// A run, one of its checkpoints such as RUN/best, or a PEFT adapter
     run: PathBuf,
@@ -55,7 +56,7 @@ pub struct Args {
     /// Create that model as public, or send to one that is
     #[arg(long, requires = "push", conflicts_with = "private")]
     public: bool,
-    /// Replace the weights and the card that it has
+    /// Replace the weights and the model card that it has
     #[arg(long, requires = "push")]
     replace: bool,
     /// Print {out, step, base, ...}
@@ -84,27 +85,14 @@ enum Dtype {
 impl Args {
     /// Those of `temper export RUN --to DIR`.
     pub fn of_adapter(run: PathBuf, to: PathBuf, json: bool) -> Self {
-        Self {
-            run,
-            to,
-            merge: false,
-            base: None,
-            dtype: None,
-            shard_mib: None,
-            model: None,
-            push: None,
-            private: false,
-            public: false,
-            replace: false,
-            json,
-        }
+        Self { run, to, json, ..Self::default() }
     }
 
     pub fn run(self) -> Result<()> {
         let mib = self.shard_mib();
         ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
         ensure_input!(
-            !self.run.join(ablate::MANIFEST).is_file(),
+            !self.run.join(ABLATION).is_file(),
             "{} is an ablation. Name one of its runs: {}",
             self.run.display(),
             self.run.join("ARM").join("seed-N").display()
@@ -115,21 +103,23 @@ impl Args {
         if let Some(model) = &self.model {
             sources = sources.set("--model", "model.name", model)?;
         }
-        let (model, mut adapter) = (sources.resolve()?.model.clone(), Adapter::read(source)?);
+        let model = sources.resolve()?.model.clone();
+        let mut adapter = Adapter::read(source)?;
         ensure_input!(
             self.model.is_some() || !adapter.base_model.is_empty(),
             "{} does not name its base model. Give --model",
             source.display()
         );
         adapter.base_model.clone_from(&model.name);
-        let (step, run) = (checkpoint.as_ref().map(|found| found.step), run_of(source));
+        let step = checkpoint.as_ref().map(|found| found.step);
+        let run = run_of(source);
         let fingerprint = match (checkpoint, Origin::read(source)?) {
             (Some(checkpoint), _) => Some(checkpoint.model),
             (None, Some(origin)) => origin.model,
             (None, None) => run.as_ref().and_then(|run| Some(run.hash("model")?.into())),
         };
 
-        let (merged, destination) = staging::create(&self.to, |folder| {
+        let (merged, destination) = new_folder::create(&self.to, |folder| {
             // A bad token is found before a merge of minutes, and a bad --to creates no repository.
             let destination = Destination::prepare(&self)?;
             let merged =
@@ -141,9 +131,9 @@ impl Args {
                 models::copy_tokenizer(&model, folder)?;
             }
             let card =
-                Card { model: &model, adapter: &adapter, merged: merged.as_ref(), run, step };
+                ModelCard { model: &model, adapter: &adapter, merged: merged.as_ref(), run, step };
             std::fs::write(folder.join("README.md"), card.to_string())
-                .context("cannot write the card")?;
+                .context("cannot write the model card")?;
             Ok((merged, destination))
         })?;
 
@@ -182,7 +172,8 @@ impl Args {
         fingerprint: Option<&str>,
         folder: &Path,
     ) -> Result<Merged> {
-        let (mut model, original) = (model.clone(), self.base == Some(Base::Original));
+        let mut model = model.clone();
+        let original = self.base == Some(Base::Original);
         if original {
             model.quant = Quant::None;
         }
@@ -226,10 +217,7 @@ impl Args {
             places += &format!(" and to {}, which is {access}", pushed.url);
             row["pushed"] = serde_json::to_value(&pushed)?;
         }
-        match self.json {
-            true => print(format_args!("{row}\n")),
-            false => print(format_args!("wrote {what} to {places}\n")),
-        }
+        print_result(self.json, row, format!("wrote {what} to {places}"))
     }
 }
 
@@ -240,5 +228,5 @@ fn run_of(source: &Path) -> Option<Run> {
     let is_own =
         source.ends_with("adapter") || source.ends_with("best") || is_inside("checkpoints");
     let mut above = source.ancestors().take(if is_own { 4 } else { 1 });
-    Run::open(above.find(|path| path.join("metrics.jsonl").is_file()).unwrap_or(&source)).ok()
+    Run::open(above.find(|path| path.join(METRICS).is_file()).unwrap_or(&source)).ok()
 }

@@ -20,8 +20,9 @@ impl Destination {
     /// `None` without `--push`.
     pub fn prepare(args: &Args) -> Result<Option<Self>> {
         let Some(id) = args.push.clone() else { return Ok(None) };
-        let (hub, runtime, mut options) =
-            (Hub::from_env()?, Runtime::new()?, PushOptions::default());
+        let hub = Hub::from_env()?;
+        let runtime = Runtime::new()?;
+        let mut options = PushOptions::default();
         (options.private, options.replace) = (args.private || !args.public, args.replace);
         runtime.block_on(hub.prepare_model(&id, &options))?;
         Ok(Some(Self { hub, id, options, runtime }))
@@ -31,7 +32,7 @@ impl Destination {
         let pushing = self.hub.push_model(folder, &self.id, &self.options);
         let pushed = self.runtime.block_on(pushing).with_context(|| {
             format!(
-                "the export is whole in {}, but the push failed. Repeat it with a new --to",
+                "the export is complete in {}, but the push failed. Repeat it with a new --to",
                 folder.display()
             )
         })?;

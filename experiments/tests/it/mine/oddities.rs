@@ -68,7 +68,7 @@ fn a_task_leaks_nothing_and_no_cheat_earns_its_reward() {
 }
 
 #[test]
-fn awkward_commits_are_counted_and_a_second_run_goes_on() {
+fn awkward_commits_are_counted_and_a_second_run_resumes() {
     let mine = Mine::with_calc();
     let odd = "data/-a \"b\" 'é'\t*\n.txt";
     mine.commit(

@@ -101,7 +101,7 @@ fn with_a_third_of_requests_failing_and_an_outage_the_run_goes_on_and_loses_no_p
 }
 
 #[test]
-fn pitfall_37_reasoning_that_takes_the_whole_reply_is_counted_as_truncated() {
+fn reasoning_that_takes_the_whole_reply_is_counted_as_truncated() {
     let (server, project) = failing_first(2, || fault(5));
     let (report, log, status) = project.synth(1, ALONE);
     assert!(status == 0 && report["dropped"] == json!({ "truncated": 2 }), "{report}");
@@ -110,7 +110,7 @@ fn pitfall_37_reasoning_that_takes_the_whole_reply_is_counted_as_truncated() {
 }
 
 #[test]
-fn pitfall_38_an_error_in_a_200_is_shown_and_retried() {
+fn an_error_in_a_200_is_shown_and_retried() {
     let (server, project) = failing_first(1, || fault(1));
     let (report, log, status) = project.synth(1, ALONE);
     assert!(status == 0 && report["dropped"] == json!({}) && report["usage"]["retries"] == 1);
@@ -230,7 +230,7 @@ fn the_limit_takes_its_newer_name_where_the_server_asks_for_that() {
 }
 
 #[test]
-fn a_placeholder_for_a_key_is_struck_from_errors_alone() {
+fn a_placeholder_for_a_key_is_redacted_from_errors_alone() {
     let (_server, project) = failing_first(1, || Response::error(503, "clerk?".into()));
     let output = project
         .command("tasks synth --count 1 --out made.jsonl")

@@ -88,7 +88,7 @@ fn a_mix_goes_on_when_its_teacher_has_spent_its_budget() {
 }
 
 #[test]
-fn a_mix_resumes_to_the_same_bits_after_a_part_has_run_dry() {
+fn a_mix_resumes_to_the_same_bits_after_a_part_is_exhausted() {
     let project = Project::new();
     let train = "train tiny.toml --set tasks.use=mix --set tasks.mix.a.dataset.path=tasks.jsonl \
         --set tasks.mix.b.teacher.replay=tasks.jsonl --set tasks.mix.b.weight=4 \

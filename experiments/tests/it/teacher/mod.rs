@@ -139,7 +139,7 @@ fn the_settings_reach_the_request() {
 }
 
 #[test]
-fn in_turns_the_teacher_is_unloaded_before_each_spell_of_training() {
+fn in_turns_the_teacher_is_unloaded_before_each_training_phase() {
     let mut polls = 0;
     let server = Server::hooked(good(6), move |_, request| {
         let body = match request.path.as_str() {

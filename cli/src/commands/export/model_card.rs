@@ -5,15 +5,16 @@ use std::path::Path;
 
 use models::Merged;
 use rlcore::config::{Model, Quant};
+use rlcore::run::{EvalRow, EvalSummary};
 use rlcore::text::excerpt;
 use rlcore::{Adapter, Json};
 use temper_report::Run;
 
-/// The settings that a card lists, beside the algorithm's own and the rewards' weights.
+/// The settings that a model card lists, beside the algorithm's own and the rewards' weights.
 const SHOWN: [&str; 5] =
     ["train.lr", "train.batch_size", "sampling.group_size", "prompt.system", "prompt.template"];
 
-pub(super) struct Card<'a> {
+pub(super) struct ModelCard<'a> {
     pub model: &'a Model,
     pub adapter: &'a Adapter,
     pub merged: Option<&'a Merged>,
@@ -21,7 +22,7 @@ pub(super) struct Card<'a> {
     pub step: Option<u64>,
 }
 
-impl fmt::Display for Card<'_> {
+impl fmt::Display for ModelCard<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { model, adapter, merged, .. } = self;
         let (library, relation) =
@@ -30,7 +31,8 @@ impl fmt::Display for Card<'_> {
             f,
             "---\nlibrary_name: {library}\npipeline_tag: text-generation\ntags: [temper, code]"
         )?;
-        // The Hub refuses a base that is not one of its own, and a card must not give paths away.
+        // The Hub refuses a base that is not one of its own, and a model card must not give paths
+        // away.
         let path = Path::new(&model.name);
         let base = match path.file_name().filter(|_| path.is_absolute()) {
             Some(folder) => code(&folder.to_string_lossy()),
@@ -84,7 +86,7 @@ impl fmt::Display for Card<'_> {
     }
 }
 
-impl Card<'_> {
+impl ModelCard<'_> {
     fn training(&self, f: &mut fmt::Formatter<'_>, run: &Run) -> fmt::Result {
         writeln!(f, "\n## Training\n")?;
         if let Some(step) = self.step {
@@ -96,15 +98,19 @@ impl Card<'_> {
         for (key, value) in run.settings().filter(|(key, _)| is_shown(key)) {
             writeln!(f, "- {}", code(&format!("{key} = {value}")))?;
         }
-        let Some(after) = self.step.and_then(|step| run.evaluation(step)) else { return Ok(()) };
-        write!(f, "\n## Held-out result\n\n{} is {:.3}", after.metric, after.rate)?;
-        if let Some(before) = run.evaluation(0).filter(|_| after.step > 0) {
-            write!(f, ", from {:.3} before training", before.rate)?;
+        let result = self.step.and_then(|step| run.evaluation(step));
+        let Some((after, score)) = result.zip(result.and_then(EvalRow::score)) else {
+            return Ok(());
+        };
+        let EvalSummary { metric, tasks, samples, temperature, .. } = &after.summary;
+        write!(f, "\n## Held-out result\n\n{metric} is {score:.3}")?;
+        if let Some(before) = run.evaluation(0).and_then(EvalRow::score).filter(|_| after.step > 0)
+        {
+            write!(f, ", from {before:.3} before training")?;
         }
         writeln!(
             f,
-            ": {} tasks, with {} answers each at temperature {}, as Temper measured it in training.",
-            after.tasks, after.samples, after.temperature
+            ": {tasks} tasks, with {samples} completions each at temperature {temperature}, as Temper measured it in training."
         )
     }
 }

@@ -7,16 +7,17 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use rlcore::fs::write_atomic;
+use rlcore::signals::unless_stopped;
 use rlcore::{Adapter, Config, Runner, ensure_input};
-use rltrain::Policy;
+use rltrain::{Evaluator, Policy};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::export;
-use super::options::{Flag, given};
-use crate::flags::{file_or, trainer};
-use crate::{ConfigArgs, print};
-use rlcore::signals::unless_stopped;
+use crate::flags::{Flag, file_or, given, trainer};
+use crate::output::print_result;
+use crate::{ConfigArgs, Experiment};
 
 const SPLITS: [&str; 2] = ["train.jsonl", "heldout.jsonl"];
 
@@ -46,7 +47,7 @@ struct Stages {
     /// Steps for each of the two
     #[arg(long, value_name = "N")]
     steps: Option<u32>,
-    /// The experiment's folder. The same command goes on where it stopped
+    /// The experiment's folder. The same command resumes where it stopped
     #[arg(long, value_name = "DIR", default_value = "runs/planner-coder")]
     out: PathBuf,
     /// Print each result as a line of JSON
@@ -54,10 +55,10 @@ struct Stages {
     json: bool,
 }
 
-/// Runs the command line of the planner and coder experiment. `built_in` is the text of the config
-/// file that applies when none is named.
-pub fn planner_coder(built_in: &str) -> ExitCode {
-    crate::main_with(|stages: Stages| stages.run(built_in))
+/// Runs the command line of the planner and coder experiment. `built_in` applies when no config file
+/// is named, and needs the profiles `planner` and `coder`.
+pub fn planner_coder(built_in: &Experiment) -> ExitCode {
+    super::main_with(|stages: Stages| stages.run(&built_in.to_toml()?))
 }
 
 impl Stages {
@@ -129,13 +130,14 @@ impl Stages {
         let resume = folder.exists();
         let interrupted = trainer(config, Some(folder), resume, self.json).run()?.interrupted;
         if interrupted {
-            tracing::info!("stopped; the same command goes on from here");
+            tracing::info!("stopped; the same command resumes from here");
         }
         Ok(!interrupted)
     }
 
     fn plan(&self, config: &Config, sources: [&str; 2], plans: &[String; 2]) -> Result<()> {
-        let (policy, runtime) = (config.build::<dyn Policy>()?, Runtime::new()?);
+        let policy = config.build::<dyn Policy>()?;
+        let runtime = Runtime::new()?;
         let sampler = config.sampler(policy.sampler(), policy.template())?;
         runtime.block_on(sampler.load(&self.adapter("planner")?, 1))?;
         for (tasks, out) in sources.into_iter().zip(plans).filter(|(tasks, _)| !tasks.is_empty()) {
@@ -165,8 +167,10 @@ impl Stages {
         if config.eval.tasks.is_empty() {
             return Ok(());
         }
-        let (tasks, runtime) = (rltrain::load_tasks(&config, &config.eval.tasks)?, Runtime::new()?);
-        let (planner, mut rows) = (self.adapter("planner")?, String::new());
+        let tasks = rltrain::load_tasks(&config, &config.eval.tasks)?;
+        let runtime = Runtime::new()?;
+        let planner = self.adapter("planner")?;
+        let mut rows = String::new();
         for (coder, planners) in [("before", &["before", "after"][..]), ("after", &["after"])] {
             if coder == "after" {
                 let Adapter { rank, alpha, .. } = self.adapter("coder")?;
@@ -180,23 +184,22 @@ impl Stages {
                 if *when == "after" {
                     runtime.block_on(sampler.load(&planner, 1))?;
                 }
-                let way = (config.eval.samples, config.eval.temperature);
-                let evaluation = rltrain::evaluate(&runner, &tasks, &config, way, &[1]);
+                let evaluator = Evaluator::new(&runner, &config);
+                let evaluation =
+                    evaluator.run(tasks.iter().cloned().map(Ok), tasks.len(), |_| Ok(()));
                 let report = runtime.block_on(unless_stopped(evaluation))?;
-                let mut row = report.to_row(0);
+                let mut row = json!(report.to_row(0));
                 row.as_object_mut().map(|row| row.shift_remove("step"));
                 (row["planner"], row["coder"]) = (json!(when), json!(coder));
-                match self.json {
-                    true => print(format_args!("{row}\n"))?,
-                    false => {
-                        print(format_args!("planner {when}, coder {coder} training: {report}\n"))?
-                    }
-                }
+                print_result(
+                    self.json,
+                    &row,
+                    format!("planner {when}, coder {coder} training: {report}"),
+                )?;
                 rows += &format!("{row}\n");
             }
         }
-        let path = self.out.join("pair.jsonl");
-        fs::write(&path, rows).with_context(|| format!("cannot write {}", path.display()))
+        write_atomic(&self.out.join("pair.jsonl"), rows)
     }
 
     fn adapter(&self, role: &str) -> Result<Adapter> {

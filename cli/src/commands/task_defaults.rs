@@ -1,7 +1,7 @@
 //! A command's tasks, and the defaults that depend on them.
 
 use anyhow::Result;
-use rlcore::config::Sources;
+use rlcore::config::{Sources, UnselectedPlugin};
 use rlcore::{Task, TaskSource};
 
 use super::options::Suggestion;
@@ -17,25 +17,21 @@ pub fn dataset(path: &str) -> Result<Box<dyn TaskSource>> {
 
 /// A function that calls `resolve` with the defaults that its tasks need. A dataset may take minutes
 /// to read, so an error that any tasks would get comes at once.
-pub fn suiting<T>(
+pub fn with_task_defaults<T>(
     resolve: impl Fn(&[Suggestion]) -> Result<T>,
 ) -> Result<impl FnOnce(&[Task]) -> Result<T>> {
-    let is_certain = |error: &anyhow::Error| {
-        [&AGENT[..], &AGENT_IN_CONTAINER[..]].into_iter().all(|suggested| {
-            resolve(suggested).is_err_and(|other| format!("{other:#}") == format!("{error:#}"))
-        })
-    };
+    // The tasks only choose plugins, so no other error depends on them.
     let plain = match resolve(&[]) {
-        Err(error) if is_certain(&error) => return Err(error),
+        Err(error) if !error.is::<UnselectedPlugin>() => return Err(error),
         plain => plain,
     };
-    Ok(move |tasks: &[Task]| match suited(tasks) {
+    Ok(move |tasks: &[Task]| match defaults_for(tasks) {
         [] => plain,
         suggested => resolve(suggested),
     })
 }
 
-fn suited(tasks: &[Task]) -> &'static [Suggestion] {
+fn defaults_for(tasks: &[Task]) -> &'static [Suggestion] {
     let tasks = Vec::from_iter(tasks.iter().filter(|task| envs::is_in_workspace(task)));
     // A mined task has an image, but needs none.
     let has_images = tasks.iter().any(|task| task.spec["host"] != true);

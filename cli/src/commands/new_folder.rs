@@ -1,4 +1,4 @@
-//! A new folder, which gets its name only when it is whole.
+//! Creating a folder atomically.
 
 use std::fs;
 use std::path::Path;
@@ -24,12 +24,14 @@ pub fn create<T>(to: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> 
     let (scratch, to) = begin().map_err(|error| bad_input!("cannot write {name}: {error}"))?;
     let staged = scratch.path().join("new");
     let result = fill(&staged)?;
-    let finish = || match to.exists() {
-        true => fs::read_dir(&staged)?.try_for_each(|entry| {
+    let finish = || {
+        if !to.exists() {
+            return fs::rename(&staged, &to);
+        }
+        fs::read_dir(&staged)?.try_for_each(|entry| {
             let entry = entry?;
             fs::rename(entry.path(), to.join(entry.file_name()))
-        }),
-        false => fs::rename(&staged, &to),
+        })
     };
     finish().with_context(|| format!("cannot write {name}"))?;
     Ok(result)
