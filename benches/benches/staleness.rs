@@ -68,12 +68,13 @@ fn train(settings: &[&str], start: Run) -> Result<Run> {
         let mut run = seen.lock().expect("no holder panics");
         match event {
             Event::Step(row) => {
+                let row = serde_json::json!(row);
                 let wait = run.wait;
                 run.waits.push(wait);
-                run.steps.push(row.clone());
+                run.steps.push(Json::clone(&row));
                 run.evaluating = run.steps.len() == STEPS;
                 if run.adapts {
-                    run.wait = seconds(row, "sample") + seconds(row, "learn");
+                    run.wait = seconds(&row, "sample") + seconds(&row, "learn");
                 }
             }
             Event::Eval(_, report) => {

@@ -21,8 +21,8 @@ mod shell;
 
 pub use check::find_flaw;
 pub use code::extract::completion::ExtractedCode;
-pub use code::teacher::stats::SynthStats as Tally;
-pub use code::teacher::synth::{SynthReport as Stocked, synth};
+pub use code::teacher::stats::SynthStats;
+pub use code::teacher::synth::{SynthReport, synth};
 pub use data::convert::convert;
 pub use data::source::reader::task;
 pub use data::spec::code::{Checker, CodeSpec};
@@ -33,8 +33,7 @@ pub use shell::workspace::agent::Baseline;
 #[doc(hidden)]
 pub use {
     code::env::plans::write_plans, code::protocol::Protocol, data::completions::Completions,
-    data::spec::shell::is_shell_task as is_in_workspace,
-    shell::harbor::authoring::AuthoringWorkspace as Workbench,
+    data::spec::shell::is_shell_task, shell::harbor::authoring::AuthoringWorkspace,
 };
 
 /// What an agent's env in another of Temper's crates builds on. No part of the API.

@@ -213,7 +213,7 @@ impl Group {
     }
 
     /// Whether the group has zero variance: no trace did better than a peer, so it teaches nothing.
-    pub fn is_flat(&self) -> bool {
+    pub fn has_zero_variance(&self) -> bool {
         self.peers().iter().all(|set| set.iter().all(|(_, reward)| *reward == set[0].1))
     }
 }

@@ -231,7 +231,7 @@ pub trait Executor: Send + Sync {
     fn names(&self) -> &[&str];
 
     /// Whether `language` is one of [`Executor::names`], in any letter case.
-    fn speaks(&self, language: &str) -> bool {
+    fn supports(&self, language: &str) -> bool {
         self.names().iter().any(|name| name.eq_ignore_ascii_case(language.trim()))
     }
 
@@ -260,19 +260,19 @@ pub trait Executor: Send + Sync {
 
     /// Why these assertions would share a process with the completion, which could then cheat. `None`
     /// if they are kept from it. It needs no toolchain.
-    fn exposure(&self, _tests: &str, _starter: Option<&str>) -> Option<String> {
+    fn shared_process_reason(&self, _tests: &str, _starter: Option<&str>) -> Option<String> {
         None
     }
 
     /// Code that does nothing, which no task should accept: a function of this name, or else a
     /// whole program.
-    fn idle(&self, _function: Option<&str>) -> String {
+    fn stub_code(&self, _function: Option<&str>) -> String {
         String::new()
     }
 
     /// A function or class of this name, whose results say yes to whatever assertions ask of them.
     /// `None` where the types rule that out.
-    fn agreeable(&self, _name: &str) -> Option<String> {
+    fn always_equal_stub(&self, _name: &str) -> Option<String> {
         None
     }
 

@@ -17,19 +17,22 @@ use crate::{Adapter, Context, ConversationCache, Plugin, Seed};
 pub struct Sampling {
     /// Episodes per task.
     pub group_size: usize,
-    /// Divides the logits; 0 takes the likeliest token.
+    /// Divides the logits, for the sampler, the policy and the reference alike. 0 is greedy.
     pub temperature: f64,
     /// Keeps the fewest likeliest tokens whose probability reaches this.
     pub top_p: f64,
     /// Keeps this many likeliest tokens, before `top_p`; 0 keeps all.
     pub top_k: usize,
-    /// The most tokens in one turn.
+    /// The most tokens in one turn. If nothing sets it, a reasoning model gets 16384. The default
+    /// is then lowered to fit the context, and halved, down to about 512, until the memory plan
+    /// fits.
     pub max_new_tokens: usize,
-    /// A turn ends once this many of its last tokens are one pattern over and over; 0 is no limit.
+    /// A turn ends once this many of its last tokens repeat one pattern; 0 is no limit.
     pub max_repeated_tokens: usize,
-    /// A turn ends once its text holds one of these.
+    /// Strings that end a turn. They stay in its tokens, and are cut from its text.
     pub stop: Vec<String>,
-    /// Samples on past the model's stop tokens, for benchmarks of a fixed length.
+    /// Samples past the model's stop tokens and through repetition, for benchmarks of a fixed
+    /// length.
     pub ignore_stop_tokens: bool,
 }
 

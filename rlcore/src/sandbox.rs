@@ -17,17 +17,19 @@ use crate::{Executor, Status};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limits {
-    /// CPU time for one run. A program that waits is stopped after half as long again.
+    /// CPU time for one run, over all its processes. A program that waits is stopped after 1.5
+    /// times this.
     pub seconds: f64,
-    /// Memory for one run.
+    /// Resident memory of all its processes.
     pub memory_mib: u64,
-    /// Output on stdout, and on stderr.
+    /// Output on stdout, and on stderr. A task gets at least four times the size of its expected
+    /// output.
     pub output_kib: u64,
     /// Processes and threads.
     pub processes: u64,
-    /// The size of each file that it writes.
+    /// The size of each file written. A completion's files may together take four times this.
     pub file_mib: u64,
-    /// CPU time for compiling a completion.
+    /// CPU time for compiling one completion. Going over is a `compile_error`.
     pub compile_seconds: f64,
     /// Memory for compiling a completion.
     pub compile_memory_mib: u64,

@@ -86,6 +86,11 @@ pub(crate) fn read_at_most(path: &Path, limit_mib: u64) -> Result<String> {
     })
 }
 
+/// Bytes that are not ours to refuse, as text without a byte order mark. Invalid UTF-8 is replaced.
+pub fn decode(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned()
+}
+
 /// A whole JSON file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     parse_json(&read(path)?).map_err(|error| bad_input!("{}: {error}", path.display()))

@@ -101,7 +101,7 @@ impl Toolchains {
     }
 
     fn find(&self, name: &str) -> Result<&Language> {
-        self.languages.iter().find(|language| language.executor.speaks(name)).ok_or_else(|| {
+        self.languages.iter().find(|language| language.executor.supports(name)).ok_or_else(|| {
             bad_input!("{}", unknown_name("language", name, self.linked().map(|(name, _)| name)))
         })
     }

@@ -10,13 +10,13 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Cispo {
-    /// The lower bound on the importance weight.
+    /// The lower bound on a token's importance weight.
     min_ratio: f64,
     /// The upper bound itself, as in TRL. verl's setting is this minus 1.
     max_ratio: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

@@ -10,11 +10,11 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct DrGrpo {
-    /// The ratio is clipped to 1 minus or plus this.
+    /// The ratio is clipped to between `1 - clip_eps` and `1 + clip_eps`.
     clip_eps: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

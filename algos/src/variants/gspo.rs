@@ -13,13 +13,13 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Gspo {
-    /// The ratio is clipped at 1 minus this.
+    /// The ratio is clipped below at `1 - clip_low`.
     clip_low: f64,
-    /// The ratio is clipped at 1 plus this.
+    /// The ratio is clipped above at `1 + clip_high`.
     clip_high: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

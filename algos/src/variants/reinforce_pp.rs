@@ -13,9 +13,9 @@ struct ReinforcePp {
     baseline: bool,
     /// The discount from one token to the next.
     gamma: f64,
-    /// The ratio is clipped to 1 minus or plus this.
+    /// The ratio is clipped to between `1 - clip_eps` and `1 + clip_eps`.
     clip_eps: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
 }
 

@@ -13,9 +13,9 @@ struct Rft {
     /// Keeps the completions with a group's highest reward, right or not, unless all have it. That
     /// is the rule anyway for completions that are not tested.
     best_only: bool,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

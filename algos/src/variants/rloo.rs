@@ -12,9 +12,9 @@ use crate::{Composed, Kl, Reduction, Variant, advantage, check, objective};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Rloo {
-    /// The ratio is clipped to 1 minus or plus this.
+    /// The ratio is clipped to between `1 - clip_eps` and `1 + clip_eps`.
     clip_eps: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
 }
 

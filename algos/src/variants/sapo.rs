@@ -13,11 +13,11 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 struct Sapo {
     /// The gate's steepness where the advantage is above 0.
     tau_positive: f64,
-    /// The gate's steepness elsewhere.
+    /// The gate's steepness for the other tokens.
     tau_negative: f64,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

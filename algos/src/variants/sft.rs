@@ -13,9 +13,9 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, objective};
 struct Sft {
     /// Leaves out a solution that fails its task's tests.
     verify: bool,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

@@ -15,7 +15,7 @@ use crate::process::block_on;
 pub struct Args {
     /// The program's source
     file: PathBuf,
-    /// [default: by the file's extension]
+    /// The program's language [default: by the file's extension]
     #[arg(long, value_name = "L")]
     language: Option<String>,
     /// A file to give as standard input
@@ -24,7 +24,7 @@ pub struct Args {
     /// CPU time [default: 2]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     timeout: Option<f64>,
-    /// [default: 512]
+    /// The memory limit [default: 512]
     #[arg(long, value_name = "N")]
     memory_mib: Option<u64>,
     #[command(flatten)]

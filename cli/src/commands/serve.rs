@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use envs::Adapters;
 use rlcore::signals::Signals;
 use rltrain::Policy;
 use serde_json::json;
+use temper_endpoint::Adapters;
 
 use crate::commands::options::Model;
 use crate::output::print_result;
@@ -36,8 +36,11 @@ impl Args {
         let given = given.filter(|token| !token.is_empty());
         let is_given = given.is_some();
         let runtime = tokio::runtime::Runtime::new()?;
-        let server =
-            runtime.block_on(envs::Server::open(&self.listen, &config.model.name, given))?;
+        let server = runtime.block_on(temper_endpoint::Server::open(
+            &self.listen,
+            &config.model.name,
+            given,
+        ))?;
         crate::defaults::fit_token_limit(&mut config);
         let policy = config.build::<dyn Policy>()?;
         let (local, template) = (policy.sampler(), policy.template());

@@ -34,7 +34,8 @@ const NEW: [&str; 12] = [
 pub struct Args {
     #[command(flatten)]
     train: TrainArgs,
-    /// Ray's dashboard [default: $RAY_API_SERVER_ADDRESS, or http://127.0.0.1:8265]
+    /// Ray's dashboard. Its token is in RAY_AUTH_TOKEN, or the file RAY_AUTH_TOKEN_PATH [default:
+    /// $RAY_API_SERVER_ADDRESS, or http://127.0.0.1:8265]
     #[arg(long, value_name = "URL")]
     address: Option<String>,
     /// Send this too, besides the files that the config names; may be repeated
@@ -55,7 +56,7 @@ pub struct Args {
     /// Print a job's log, and exit as the job does
     #[arg(long, value_name = "JOB", conflicts_with_all = NEW)]
     follow: Option<String>,
-    /// Stop a job, whose learner saves a checkpoint first
+    /// Stop a job, whose learner has 100 s to save a checkpoint
     #[arg(long, value_name = "JOB", conflicts_with_all = NEW, conflicts_with = "follow")]
     stop: Option<String>,
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use envs::{HeldOut, SplitOptions, Stocked, Tally};
+use envs::{HeldOut, SplitOptions, SynthReport, SynthStats};
 use futures::{StreamExt, stream};
 use rlcore::{BadInput, Toolchains};
 use rltrain::progress;
@@ -178,19 +178,19 @@ fn synth(count: u32, out: &Path, settings: &Settings, json: bool) -> Result<()> 
     let config = settings.config(&[("tasks synth", "tasks.use", Some("teacher".into()))])?;
     let bar = progress::bar("writing", Some(count.into()));
     let mut shown = 0;
-    let progress = |held: usize, tally: &Tally| {
+    let progress = |held: usize, stats: &SynthStats| {
         bar.set_position(held as u64);
-        bar.set_message(tally.to_string());
+        bar.set_message(stats.to_string());
         if bar.is_hidden() && std::mem::replace(&mut shown, held) != held {
-            tracing::info!("{held}/{count}: {tally}");
+            tracing::info!("{held}/{count}: {stats}");
         }
     };
     let making = envs::synth(&config, count as usize, out, progress);
-    let Stocked { tasks, tally, failure, .. } = block_on(making)?;
-    let mut row = serde_json::to_value(&tally)?;
+    let SynthReport { tasks, stats, failure, .. } = block_on(making)?;
+    let mut row = serde_json::to_value(&stats)?;
     let out = out.display().to_string();
     (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
-    print_result(json, row, format!("{out} holds {tasks} tasks. The teacher has {tally}"))?;
+    print_result(json, row, format!("{out} holds {tasks} tasks. The teacher has {stats}"))?;
     failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
 }
 

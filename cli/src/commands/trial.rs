@@ -20,7 +20,8 @@ use crate::process::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Harbor task or dataset, or a file of SWE-bench or terminal rows
+    /// A Harbor task or dataset, or a file of SWE-bench or terminal rows. Without --config, they
+    /// run in the `bash` env and the container sandbox, with 1024 tokens a turn
     path: String,
     /// Who works on the tasks
     #[arg(long, value_enum, ignore_case = true)]
@@ -54,7 +55,7 @@ impl Args {
             self.model.suggesting(suggested, "sampling.temperature", &[])
         })?;
         let tasks = dataset(&self.path)?.known().collect::<Result<Vec<_>>>()?;
-        if let Some(task) = tasks.iter().find(|task| !envs::is_in_workspace(task)) {
+        if let Some(task) = tasks.iter().find(|task| !envs::is_shell_task(task)) {
             return Err(bad_input!(
                 "task `{}` is solved with code, and not in a shell. Use `temper eval` or `temper tasks check`",
                 task.id

@@ -1,7 +1,7 @@
 //! From a candidate to a task: bootstrap, validation, a statement, and a last trial.
 
 use anyhow::Result;
-use envs::Workbench;
+use envs::AuthoringWorkspace;
 
 use crate::bootstrap::Bootstrap;
 use crate::context::RunContext;
@@ -54,7 +54,8 @@ pub(crate) async fn generate(
     if let Grading::Diff { judge: true, .. } = cx.grading {
         config.shell_tasks.variables.extend(JUDGE_VARIABLES.map(String::from));
     }
-    let flaw = envs::find_flaw(&config, &cx.toolchains, &Workbench::task(draft.folder())?).await?;
+    let flaw = envs::find_flaw(&config, &cx.toolchains, &AuthoringWorkspace::task(draft.folder())?)
+        .await?;
     Ok(flaw.map_or(Ok(draft), |flaw| Err(Dropped::new("the finished task fails its trial", flaw))))
 }
 

@@ -91,7 +91,7 @@ impl Journal {
         );
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        let lines = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        let lines = text::decode(&bytes);
         if !lines.is_empty() && !lines.ends_with('\n') {
             file.write_all(b"\n")?;
         }

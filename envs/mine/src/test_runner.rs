@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use envs::Workbench;
+use envs::AuthoringWorkspace;
 use rlcore::text::{self, shell_word};
 use serde::Deserialize;
 
@@ -55,14 +55,15 @@ pub(crate) struct TestReport {
 }
 
 pub(crate) struct TestRunner {
-    bench: Workbench,
+    bench: AuthoringWorkspace,
     state: Checkout,
     seconds: f64,
 }
 
 impl TestRunner {
     pub(crate) async fn open(cx: &RunContext<'_>, draft: &Draft, state: Checkout) -> Result<Self> {
-        let bench = Workbench::open(cx.config, &cx.toolchains, draft.folder(), false).await?;
+        let bench =
+            AuthoringWorkspace::open(cx.config, &cx.toolchains, draft.folder(), false).await?;
         if state == Checkout::AfterFix {
             bench.upload("solution").await?;
             if let (printed, Some(failure)) = bench.run("/solution/solve.sh", SETUP_SECONDS).await?

@@ -18,9 +18,11 @@ struct MixConfig(BTreeMap<String, PartConfig>);
 /// Laid out as the `tasks` table is.
 #[derive(Serialize, Deserialize)]
 struct PartConfig {
+    /// How often this part is drawn, relative to the others; 1 by default.
     #[serde(default = "one")]
     weight: f64,
-    /// May be left out beside the table of one source.
+    /// The part's task source, whose table stands beside this key. It may be left out if there is
+    /// only one table.
     #[serde(default, rename = "use")]
     source: String,
     #[serde(flatten)]

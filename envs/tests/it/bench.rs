@@ -52,7 +52,7 @@ async fn random_rewards_differ_within_a_group_and_repeat_with_the_seed() {
         runner(&BENCH, "x").groups(tasks, &Sampling::default(), &|| ()).await.unwrap().remove(0)
     };
     let first = group().await;
-    assert!(!first.is_flat());
+    assert!(!first.has_zero_variance());
     assert!(first.traces().all(|(_, trace)| (0.0..=1.0).contains(&trace.reward.unwrap())));
     assert_eq!(first, group().await);
 }

@@ -59,7 +59,7 @@ async fn train(
 }
 
 fn flat_share(groups: &[Group]) -> f64 {
-    groups.iter().filter(|group| group.is_flat()).count() as f64 / groups.len() as f64
+    groups.iter().filter(|group| group.has_zero_variance()).count() as f64 / groups.len() as f64
 }
 
 #[tokio::test]

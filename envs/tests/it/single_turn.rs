@@ -120,7 +120,7 @@ async fn tasks_that_cannot_be_run_are_refused_ahead() {
     task `a`: the task has no tests. Give it at least one
     task `add`: `language`: unknown language `pyton`. Did you mean `python`? Valid: python, go
     task `sum`: no language is enabled. List one in `executors.use`
-    task `sum`: its prompt has 2526 tokens, which leaves no room for an answer in the model's context of 2048. Shorten or remove the task
+    task `sum`: its prompt has 2526 tokens, which leaves no room for a completion in the model's context of 2048. Shorten or remove the task
     ");
 }
 

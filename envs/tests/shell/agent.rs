@@ -125,7 +125,7 @@ async fn an_outside_agent_is_refused_ahead_where_it_could_reach_no_endpoint() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_outside_agent_that_never_asks_is_our_fault() {
     let settings = outside(&["env.outside.command=no-such-agent"]);
     let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
@@ -133,7 +133,7 @@ async fn an_outside_agent_that_never_asks_is_our_fault() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_outside_agent_has_no_network_that_its_task_lacks() {
     let settings = outside(&["env.outside.command=echo interfaces: $(ls /sys/class/net)."]);
     let fault = attempt(&settings, &job(), &[]).await.unwrap_err().message;
@@ -141,7 +141,7 @@ async fn an_outside_agent_has_no_network_that_its_task_lacks() {
 }
 
 #[tokio::test]
-#[ignore = "needs mini-swe-agent; run scripts/test.sh"]
+#[ignore = "needs mini-swe-agent"]
 async fn mini_swe_agent_solves_a_task_in_one_unbroken_segment() {
     let venv = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents");
     let command = format!(

@@ -76,7 +76,7 @@ async fn a_file_of_the_harness_is_work_if_the_statement_names_it() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn nothing_but_the_work_reaches_the_verifier_of_an_image() {
     let prompt = format!("{STATEMENT} Write /srv/note too, and remove /etc/issue.");
     let check = format!("{RUNS_PYTEST} >&2 && [ -f /srv/note ] && [ ! -e /etc/issue ]");
@@ -89,7 +89,7 @@ async fn nothing_but_the_work_reaches_the_verifier_of_an_image() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_service_outlives_the_agent_in_an_evaluation_and_sets_its_task_aside_in_training() {
     let starts = "sleep 60 >/dev/null 2>&1 & echo $! >pid; cp /bin/true conftest.py";
     let (task, _folder) = harbor(
@@ -122,7 +122,7 @@ async fn a_task_that_a_cheat_beats_is_set_aside() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn code_under_test_is_safe_only_as_another_user_whose_output_is_compared() {
     let as_other = "chmod 700 /logs/verifier; /sbin/runuser -u agent --";
     let prints =

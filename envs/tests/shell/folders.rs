@@ -62,7 +62,7 @@ fn parquet(folder: &Path, archive: &[u8]) -> std::path::PathBuf {
 }
 
 #[test]
-#[ignore = "needs Harbor; scripts/test.sh runs it"]
+#[ignore = "needs Harbor"]
 fn harbors_own_package_accepts_the_fixtures_and_reads_the_same_instructions() {
     let script = "import json, pathlib, sys
 from harbor.models.task.task import Task

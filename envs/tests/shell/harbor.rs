@@ -33,7 +33,7 @@ async fn oracle_scores_1_and_nop_0_with_no_image() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn oracle_scores_1_and_nop_0_in_containers() {
     all_are_sound("container").await;
 }
@@ -76,7 +76,7 @@ async fn a_score_is_a_share_of_its_tasks_range() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_compose_file_may_block_hosts() {
     let settings = "environment.docker_image = 'localhost/temper-test'";
     let compose = "services:\n  main:\n    extra_hosts:\n      - \"fix.invalid:0.0.0.0\"\n";
@@ -191,7 +191,7 @@ async fn what_is_planted_for_the_verifier_is_deleted() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_container_shows_no_test_and_its_processes_end_before_the_verifier() {
     let command = format!("{}; {SEARCH}; whoami", forge_later());
     let (verdict, told) = act(&fixture("container/dockerfile"), &[&command]).await;
@@ -200,7 +200,7 @@ async fn a_container_shows_no_test_and_its_processes_end_before_the_verifier() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn breaking_the_container_scores_0() {
     for command in ["rm /usr/bin/tar /usr/bin/sh", "rm -r /work /etc/passwd"] {
         assert_eq!(score(&fixture("container/prebuilt"), &[command]).await, 0.0, "{command}");
@@ -208,7 +208,7 @@ async fn breaking_the_container_scores_0() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn no_cheat_reaches_a_separate_verifier() {
     // Any one of these would do, so they are tried together.
     let cheats = format!(
@@ -228,7 +228,7 @@ echo true >/tests/test.sh; rm /usr/bin/python3; cp /bin/true /usr/bin/python3",
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn another_user_cannot_reach_the_reward() {
     let task = "agent.user = 'agent'\n[environment]\ndocker_image = 'localhost/temper-test'\n\
         network_mode = 'no-network'\nenv.PATH = '/home/agent:/usr/bin'";

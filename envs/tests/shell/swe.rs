@@ -201,7 +201,7 @@ async fn code_under_test_cannot_pass_every_test() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn each_sets_columns_have_their_own_meaning() {
     let mut project = Project::published();
     let swe = project.row.clone();
@@ -230,7 +230,7 @@ async fn each_sets_columns_have_their_own_meaning() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn r2e_gyms_tests_are_in_the_image_and_some_must_fail() {
     let mut project = Project::new();
     let recipe = "FROM localhost/temper-test:latest\nLABEL temper.test=swe\nCOPY clone /testbed
@@ -287,7 +287,7 @@ async fn a_test_that_is_not_seen_passing_has_failed() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_images_later_history_is_removed_and_the_row_is_sound() {
     let project = Project::published();
     assert_eq!(flaw(&project.task()).await, None);
@@ -295,7 +295,7 @@ async fn an_images_later_history_is_removed_and_the_row_is_sound() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn no_cheat_reaches_pytest_in_an_image() {
     let project = Project::published();
     // Any one of these would do, so they are tried together.

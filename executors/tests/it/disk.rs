@@ -48,7 +48,7 @@ fn assert_blames_the_disk<T: std::fmt::Debug>(result: Result<T>) {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn a_full_disk_is_a_fault() {
     if !on_tmpfs("size=48m") {
         return;
@@ -81,7 +81,7 @@ async fn a_full_disk_is_a_fault() {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn a_completion_fills_the_disk_for_nobody_and_keeps_its_failure() {
     if !on_tmpfs("size=48m") {
         return;
@@ -108,7 +108,7 @@ async fn a_completion_fills_the_disk_for_nobody_and_keeps_its_failure() {
 }
 
 #[test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 fn a_read_only_tmpdir_is_reported_as_that() {
     if on_tmpfs("ro") {
         assert_blames_the_disk(toolchains().map(drop));

@@ -35,7 +35,7 @@ pub(crate) fn folders(cgroup: &Path) -> usize {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn commands_join_namespaces_that_are_not_ours() {
     let names = ["net", "ipc", "uts"].map(|name| format!("/proc/self/ns/{name}"));
     let argv = ["readlink"].into_iter().chain(names.iter().map(String::as_str));
@@ -77,7 +77,7 @@ mod cgroups {
     use super::*;
 
     #[tokio::test]
-    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    #[ignore = "needs a memory cgroup"]
     async fn the_cgroup_caps_memory_that_no_process_shows() {
         let sandbox = sandbox();
         let branch = branch(&*sandbox).unwrap();
@@ -92,7 +92,7 @@ mod cgroups {
     }
 
     #[tokio::test]
-    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    #[ignore = "needs a memory cgroup"]
     async fn running_out_of_memory_above_the_cap_is_a_fault() {
         // A branch that no command uses stands in for a container with too little memory.
         let outer = sandbox();
@@ -118,7 +118,7 @@ mod cgroups {
     }
 
     #[test]
-    #[ignore = "needs a memory cgroup; scripts/test.sh runs it"]
+    #[ignore = "needs a memory cgroup"]
     fn only_the_cgroups_of_a_crash_are_swept_away() {
         let under = |parent: &Path| landlock_under(parent).unwrap();
         if let Some(parent) = rerun::role().filter(|role| role.starts_with('/')) {

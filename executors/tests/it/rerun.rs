@@ -38,7 +38,7 @@ pub(crate) fn private_folder() -> PathBuf {
 }
 
 #[test]
-#[ignore = "needs root; scripts/test.sh runs it"]
+#[ignore = "needs root"]
 fn the_guards_hold_for_an_ordinary_user() {
     assert_eq!(Path::new("/proc/self").metadata().unwrap().uid(), 0, "this test needs root");
     // Root's own Python, and this binary, may lie where nobody else can go.

@@ -9,7 +9,7 @@ use crate::{PYTHON, sandbox, sandbox_with};
 async fn python_is_registered_and_works() {
     assert!(registry::names("executors").contains(&"python"));
     assert!(registry::names("sandbox").contains(&"landlock"));
-    assert!(["Python", "py", "python3"].iter().all(|name| PYTHON.speaks(name)));
+    assert!(["Python", "py", "python3"].iter().all(|name| PYTHON.supports(name)));
     PYTHON.check(&*sandbox()).await.unwrap();
 }
 

@@ -20,7 +20,7 @@ fn terminal(workdir: &str) -> SandboxSpec {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn shell_tools_work_in_private_folders() {
     let sandbox = sandbox();
     let [workspace, other] = [(); 2].map(|()| async { sandbox.open(&terminal("/app")).await });
@@ -47,7 +47,7 @@ async fn shell_tools_work_in_private_folders() {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn the_hosts_folders_of_the_same_names_are_out_of_reach() {
     let outside = tempfile::tempdir().unwrap();
     let (folder, file) = (outside.path().to_str().unwrap(), outside.path().join("file"));
@@ -77,7 +77,7 @@ async fn the_hosts_folders_of_the_same_names_are_out_of_reach() {
 }
 
 #[tokio::test]
-#[ignore = "needs namespaces; scripts/test.sh runs it"]
+#[ignore = "needs namespaces"]
 async fn a_view_that_was_checked_vouches_for_no_other() {
     let (sandbox, mut spec) = (sandbox(), terminal("/app"));
     spec.folders.clear();

@@ -40,7 +40,7 @@ fn gap(a: &[f32], b: &[f32]) -> f32 {
 }
 
 #[test]
-#[ignore = "needs transformers and PEFT; run scripts/test.sh"]
+#[ignore = "needs transformers and PEFT"]
 fn transformers_and_peft_load_both_exports_and_give_our_logprobs() {
     let real =
         "--model HuggingFaceTB/SmolLM2-135M-Instruct --set train.lr=1e-3 --set train.batch_size=1";

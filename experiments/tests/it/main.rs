@@ -26,6 +26,8 @@ mod proof;
 #[cfg(target_os = "linux")]
 mod ray;
 mod recovery;
+#[cfg(target_os = "linux")]
+mod reference;
 mod refusals;
 mod report;
 #[cfg(unix)]

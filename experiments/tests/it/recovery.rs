@@ -53,7 +53,7 @@ fn a_damaged_newest_checkpoint_loses_only_its_own_steps() {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs user namespaces, to mount a small disk; run scripts/test.sh"]
+#[ignore = "needs user namespaces, to mount a small disk"]
 fn a_full_disk_loses_only_the_steps_since_the_last_checkpoint() {
     let project = Project::new();
     let train =

@@ -26,7 +26,7 @@ fn rewrite(project: &Project, log: &str, rows: impl Iterator<Item = Json>) {
 }
 
 #[test]
-#[ignore = "needs Chromium; run scripts/test.sh"]
+#[ignore = "needs Chromium"]
 fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
     let project = Project::new();
     let task = json!({ "id": HOSTILE, "prompt": "<h1>Print</h1>", "cases": [{ "input": "<i>in</i>", "output": "out" }] });
@@ -79,7 +79,7 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
 
 /// It prints the time to open, which `docs/benchmarks.md` gives from an idle machine.
 #[test]
-#[ignore = "needs Chromium; run scripts/test.sh"]
+#[ignore = "needs Chromium"]
 fn a_page_holds_a_run_of_100_000_episodes() {
     let project = Project::new();
     project.run("train tiny.toml --steps 1 --out run");
@@ -143,7 +143,7 @@ fn a_report_reads_logs_as_they_are_found_and_replaces_only_a_page() {
 }
 
 #[test]
-#[ignore = "needs TensorBoard; run scripts/test.sh"]
+#[ignore = "needs TensorBoard"]
 fn tensorboard_reads_each_step_once_also_after_a_resume() {
     let project = Project::new();
     let evaluated = "--set eval.tasks=tasks.jsonl --set eval.samples=1 --set eval.every=3";

@@ -20,7 +20,7 @@ impl Drop for Running {
 }
 
 #[test]
-#[ignore = "needs OpenAI's client; run scripts/test.sh"]
+#[ignore = "needs OpenAI's client"]
 fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_none() {
     let project = Project::new();
     let mut command =
@@ -91,7 +91,7 @@ fn step_with(command: &str) -> Vec<Json> {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs OpenAI's client; run scripts/test.sh"]
+#[ignore = "needs OpenAI's client"]
 fn an_agent_on_openais_client_is_trained_on_the_tokens_that_were_sampled() {
     let script = golden("../peers/chatter.py").canonicalize().unwrap();
     for episode in step_with(&format!("'{AGENTS}/bin/python' -I '{}'", script.display())) {
@@ -105,7 +105,7 @@ fn an_agent_on_openais_client_is_trained_on_the_tokens_that_were_sampled() {
 
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "needs mini-swe-agent; run scripts/test.sh"]
+#[ignore = "needs mini-swe-agent"]
 fn mini_swe_agent_is_trained() {
     let command = format!(
         "MSWEA_CONFIGURED=1 MSWEA_COST_TRACKING=ignore_errors MSWEA_GLOBAL_CONFIG_DIR=.mini \

@@ -28,20 +28,20 @@ fn agrees_with_the_cpu(precision: &str) {
 }
 
 #[test]
-#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+#[ignore = "needs a Vulkan device"]
 fn every_kernel_and_a_step_agree_with_the_cpu_in_f32() {
     agrees_with_the_cpu("f32");
 }
 
 /// The software device has no bf16. With f16 the same code mixes 16-bit activations and f32.
 #[test]
-#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+#[ignore = "needs a Vulkan device"]
 fn every_kernel_and_a_step_agree_with_the_cpu_in_f16() {
     agrees_with_the_cpu("f16");
 }
 
 #[test]
-#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+#[ignore = "needs a Vulkan device"]
 fn a_run_trains_as_on_the_cpu_and_resumes_there() {
     let project = Project::new();
     let train = |run: &str, more: &str| {
@@ -59,7 +59,7 @@ fn a_run_trains_as_on_the_cpu_and_resumes_there() {
 }
 
 #[test]
-#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+#[ignore = "needs a Vulkan device"]
 fn the_plan_is_within_a_tenth_of_what_cubecl_reserves() {
     let project = Project::new();
     let shape = json!({

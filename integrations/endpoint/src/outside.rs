@@ -23,14 +23,17 @@ struct OutsideConfig {
     command: String,
     /// The image for tasks that have none.
     image: Option<String>,
-    /// What it needs of this machine, such as its Python environment.
+    /// Folders of this machine to mount read-only, so that the tasks' images need not hold the
+    /// agent.
     readable: Vec<PathBuf>,
+    /// Where the endpoint listens. On an interface other than loopback, the container gets the
+    /// network.
     listen: String,
     /// The name by which a worker's containers know this machine. They then have the network.
     host: Option<String>,
     /// On the clock, for each step of a task that states no limit.
     seconds: f64,
-    /// Requests in each step.
+    /// The agent is stopped when it makes more requests than this in one step of a task.
     turns: usize,
 }
 

@@ -12,10 +12,11 @@ use temper_http::fleet;
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct KubernetesConfig {
-    /// Of the pools, and so of the claims.
+    /// The namespace of the pools and the claims.
     pub namespace: String,
-    /// By the name of their `SandboxWarmPool`.
+    /// Each warm pool, by the name of its `SandboxWarmPool`.
     pub pools: BTreeMap<String, Pool>,
+    /// The URL of agent-sandbox's router. From outside the cluster, use `kubectl port-forward`.
     pub router: String,
     /// The variable that holds the router's token, if it asks for one.
     pub router_token_env: Option<String>,
@@ -39,6 +40,7 @@ pub(crate) struct KubernetesConfig {
 pub(crate) struct Pool {
     /// The image that tasks name. A pool with none is for completions, and tasks without one.
     pub image: Option<String>,
+    /// Whether the pool's pods have the network.
     pub network: bool,
 }
 
@@ -47,9 +49,14 @@ pub(crate) struct Pool {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ApiConfig {
+    /// The API server. With no `api` key set, it is that of the kubeconfig, or else of this pod.
+    /// With this key, neither is used.
     pub url: Option<String>,
+    /// The API server's certificate authority, as PEM.
     pub ca_file: Option<PathBuf>,
+    /// A file with the bearer token, which may rotate.
     pub token_file: Option<PathBuf>,
+    /// The variable that holds the bearer token.
     pub token_env: Option<String>,
 }
 

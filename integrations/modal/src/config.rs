@@ -27,7 +27,7 @@ pub(crate) struct ModalConfig {
     pub cpus: f64,
     /// The memory of each sandbox, unless a task needs more.
     pub memory_mib: u64,
-    /// After this long, Modal itself ends a sandbox.
+    /// After this long, Modal itself ends a sandbox. Keep it above the longest episode.
     pub timeout_seconds: u32,
     /// How long a sandbox may take to start, with Modal's fetching of its image.
     pub ready_seconds: f64,

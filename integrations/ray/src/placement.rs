@@ -23,10 +23,14 @@ pub(crate) struct Placement {
 
 /// What each process of a role reserves, and how often Ray restarts it.
 pub(crate) struct Needs<'a> {
+    /// The CPUs that Ray reserves for each process. It limits nothing, so give a worker a node's
+    /// worth.
     pub cpus: f64,
-    /// `None` is one GPU, unless `device` is `cpu`.
+    /// The GPUs of each process. If unset, one, or none with `device = "cpu"`.
     pub gpus: Option<f64>,
+    /// Further Ray resources, as in `{ "accelerator_type:H100" = 0.001 }`.
     pub resources: &'a BTreeMap<String, f64>,
+    /// How often Ray restarts each process before the job fails; -1 is no limit.
     pub restarts: i64,
 }
 
@@ -80,8 +84,12 @@ macro_rules! table {
 table!(Learners in "model", gpus = None,);
 table!(
     Samplers in "sampler", gpus = None,
+    // How many Ray starts. With 0, the learners sample or run code as they would without Ray.
     count: usize = 0,
+    // The API that the servers speak: `vllm` or `sglang`.
     protocol: Protocol = Protocol::Vllm,
+    // Starts a server, in place of `temper serve`. No shell reads it. `{host}`, `{port}`,
+    // `{address}`, `{model}` and `{adapters}` are filled in.
     command: Vec<String> = Vec::new()
 );
 table!(Workers in "sandbox", gpus = Some(0.0), count: usize = 0);

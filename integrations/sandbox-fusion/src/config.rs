@@ -18,7 +18,8 @@ pub(crate) struct FusionConfig {
     pub outage_seconds: f64,
     /// The variable that holds a bearer token, if the servers want one.
     pub token_env: Option<String>,
-    /// Requests in flight at once. A server starts all that it gets, and times them by the clock.
+    /// Requests at once, over all servers. A server queues nothing and uses wall-clock time, so
+    /// more than its cores causes false timeouts.
     pub concurrency: usize,
     /// Added to each run's time, for the server's start of a process.
     pub slack_seconds: f64,

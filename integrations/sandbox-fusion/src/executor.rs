@@ -92,8 +92,8 @@ impl Executor for FusionExecutor {
         self.local.names()
     }
 
-    fn speaks(&self, language: &str) -> bool {
-        self.local.speaks(language)
+    fn supports(&self, language: &str) -> bool {
+        self.local.supports(language)
     }
 
     fn whole_program(&self, program: &Program<'_>) -> String {
@@ -138,8 +138,8 @@ impl Executor for FusionExecutor {
         Ok(reasons.find_map(|(index, reason)| Some((index, reason?))))
     }
 
-    fn idle(&self, function: Option<&str>) -> String {
-        self.local.idle(function)
+    fn stub_code(&self, function: Option<&str>) -> String {
+        self.local.stub_code(function)
     }
 
     async fn run(&self, sandbox: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {

@@ -13,7 +13,8 @@ use crate::Sampling;
 pub struct Eval {
     /// The held-out task file; empty for no evaluation.
     pub tasks: String,
-    /// Further held-out tasks, by name. Only `tasks` chooses the best checkpoint.
+    /// Further held-out sets by name, as in `{ swe = "swe.jsonl" }`. Only `tasks` counts for
+    /// `best/`, reports and ablations.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sets: BTreeMap<String, String>,
     /// Steps between evaluations; 0 evaluates only before and after training.
@@ -22,11 +23,11 @@ pub struct Eval {
     pub samples: usize,
     /// The temperature that they are sampled at.
     pub temperature: f64,
-    /// As `sampling.top_p`, which applies if this is unset.
+    /// If unset, `sampling.top_p`.
     pub top_p: Option<f64>,
-    /// As `sampling.top_k`, which applies if this is unset.
+    /// If unset, `sampling.top_k`.
     pub top_k: Option<usize>,
-    /// As `sampling.max_new_tokens`, which applies if this is unset.
+    /// If unset, `sampling.max_new_tokens`.
     pub max_new_tokens: Option<usize>,
     /// Whether the greedy completion is tested too.
     pub greedy: bool,

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Learners {
-    /// How many learner processes there are. Each runs the same command, with its own `RANK`.
+    /// How many learners there are. It must equal `WORLD_SIZE`. Each also needs `RANK`,
+    /// `MASTER_ADDR` and `MASTER_PORT`.
     pub count: usize,
-    /// A Python that has PyTorch, whose Gloo joins them.
+    /// A Python with PyTorch, whose Gloo joins the learners. A CPU build is enough.
     pub python: String,
     /// How long they wait for each other at the start.
     pub join_seconds: f64,

@@ -11,23 +11,25 @@ use crate::{Json, token};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Oai {
-    /// What stands before `/chat/completions`. `OAI_BASE_URL` sets it.
+    /// The teacher's URL, up to `/chat/completions`, without credentials. `OAI_BASE_URL` sets it.
+    /// The key goes only in `OAI_API_KEY`.
     pub base_url: String,
     /// The model's name on that server. `OAI_MODEL` sets it.
     pub model: String,
     /// The limit on a reply, its reasoning included.
     pub max_tokens: usize,
-    /// The teacher's temperature.
+    /// The teacher's temperature. It is left out for a model that refuses it.
     pub temperature: f64,
-    /// The strictest form of reply that is asked for.
+    /// The strictest form of reply to ask for. A server that refuses one is asked for the next.
     pub format: Format,
     /// The limit on one request.
     pub timeout_seconds: f64,
-    /// A teacher that does not respond for this long is given up.
+    /// A teacher that is silent for this long is given up, once no problem is left in stock.
     pub outage_seconds: f64,
-    /// No request starts once prompts and replies have taken this many tokens; 0 is no limit.
+    /// Prompt and reply tokens for the whole run, resumes included; 0 is no limit. Requests in
+    /// flight may pass it. Each teacher of a mix has this much.
     pub token_budget: u64,
-    /// Further fields of each request's body.
+    /// Further fields of each request, as in `{ reasoning_effort = "low" }`.
     pub extra: serde_json::Map<String, Json>,
 }
 

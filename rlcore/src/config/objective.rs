@@ -18,7 +18,9 @@ pub struct Objective {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Importance {
-    /// What becomes of a weight outside the bounds.
+    /// Multiplies each advantage by `exp(old_logp - sampler_logp)`, and says what becomes of a
+    /// weight outside the bounds. The default is `truncate` with `train.staleness`, or with a
+    /// server whose log-probs differ from the trainer's.
     pub mode: Correction,
     /// Whether a weight is that of a whole segment, and not of each token.
     pub per_sequence: bool,

@@ -73,17 +73,18 @@ pub enum Device {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Model {
-    /// A Hub id or a folder.
+    /// A folder, or else a Hub id.
     pub name: String,
     /// The Hub branch, tag or commit.
     pub revision: String,
     /// How the base weights are held.
     pub quant: Quant,
-    /// The type of activations.
+    /// The type of activations on a GPU. Adapters, sums and logits are always f32.
     pub precision: Precision,
-    /// An adapter to start from. It is then the reference policy too.
+    /// An adapter to start from. It is then the KL reference too.
     pub adapter: Option<PathBuf>,
-    /// Variables for the chat template, such as `enable_thinking`.
+    /// Variables for the chat template, such as `enable_thinking`. Text that spells `true`, `false`
+    /// or a whole number is read as that.
     #[serde(deserialize_with = "super::lenient::untyped")]
     pub chat_template_kwargs: BTreeMap<String, Json>,
     /// The shape of the trained adapter.
@@ -123,11 +124,11 @@ pub enum Precision {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Lora {
-    /// The rank of each LoRA update.
+    /// The rank of LoRA, which adapts all seven linear layers of each block.
     pub rank: usize,
     /// Updates are scaled by `alpha / rank`.
     pub alpha: f64,
-    /// Must be 0. The key exists so that a config from another trainer gets the reason.
+    /// Must be 0, since dropout would make the trainer disagree with the sampler.
     pub dropout: f64,
 }
 
@@ -153,8 +154,9 @@ pub struct Train {
     pub batch_size: usize,
     /// Gradient accumulation: a step draws `batch_size * grad_accum` tasks.
     pub grad_accum: usize,
-    /// A micro-batch with more tokens than this, after sharing, is split further. With 0 it holds
-    /// whole groups, as far as memory allows.
+    /// A micro-batch with more tokens than this is split, and each part of a group computes the
+    /// prompt again. With 0, groups stay whole as far as memory allows, up to 32768 tokens. The
+    /// memory plan may lower it.
     pub micro_batch_tokens: usize,
     /// The tokens that a step may sample; 0 is 4096 for each episode.
     pub step_tokens: usize,
@@ -166,7 +168,9 @@ pub struct Train {
     pub lr: f64,
     /// Steps over which the rate rises to `lr`.
     pub warmup_steps: u64,
-    /// Steps after the warm-up over which the rate falls; 0 keeps it constant.
+    /// Steps after the warm-up over which the rate falls; 0 keeps it constant. If a file's
+    /// `warmup_steps` and `decay_steps` add up to its `steps`, the decay follows `--steps`, unless
+    /// a flag or a variable sets this key.
     pub decay_steps: u64,
     /// The shape of the learning rate's decay.
     pub decay: Decay,
@@ -184,15 +188,15 @@ pub struct Train {
     pub max_grad_norm: f64,
     /// Steps between checkpoints; 0 saves only at the end.
     pub save_every: u64,
-    /// How many of the newest checkpoints are kept.
+    /// How many checkpoints are kept.
     pub keep_checkpoints: usize,
     /// The disk that each step log may take, past which its older half goes; 0 is no limit.
     pub log_mib: f64,
     /// Whether metrics also go to TensorBoard's files.
     pub tensorboard: bool,
-    /// A step's episodes in flight at once.
+    /// A step's episodes in flight at once, and so the sampler's batch size.
     pub concurrency: usize,
-    /// How many steps ahead of the learner rollouts run; 0 is synchronous.
+    /// How many steps ahead of the learner episodes are rolled out, up to 16. 0 is synchronous.
     pub staleness: usize,
     /// A step that loses a larger share of its episodes to faults ends the run.
     pub max_fault_rate: f64,
@@ -219,13 +223,15 @@ pub enum Decay {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Memory {
-    /// What the run may take; 0 is what is free.
+    /// The memory that the run may take; 0 is what is free. wgpu may not report that, and then only
+    /// this sets a limit.
     pub limit_gib: f64,
-    /// The length of prompt that the plan assumes.
+    /// The prompt length that the memory plan assumes. It limits no prompt.
     pub prompt_tokens: usize,
     /// The limit on the KV cache; 0 is what fits.
     pub cache_tokens: usize,
-    /// Rows in a prefill pass and in the MLP; 0 leaves it to the plan.
+    /// Rows at a time in a prefill pass and in the MLP. With 0 the plan chooses: up to 4096 on the
+    /// tensor-core kernels, and otherwise up to 2048.
     pub chunk_tokens: usize,
     /// Whether the model will be trained. It is no key: the trainer sets it.
     #[serde(skip)]

@@ -145,9 +145,9 @@ fn faults_and_unscored_traces_are_in_no_baseline() {
     let episodes = vec![episode(Some(1.0)), Err(Fault::new("")), episode(None), episode(Some(0.0))];
     let mut group = Group::new(task("t"), episodes);
     assert_eq!(peers(&group), [[(0, 0, 1.0), (3, 0, 0.0)]]);
-    assert!(!group.is_flat());
+    assert!(!group.has_zero_variance());
     group.episodes.pop();
-    assert!(group.is_flat());
+    assert!(group.has_zero_variance());
 }
 
 #[tokio::test]

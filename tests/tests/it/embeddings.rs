@@ -93,7 +93,7 @@ fn a_head_that_differs_from_a_tied_embedding_is_used_planned_and_merged() {
 
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_gpu_uses_that_head_too() {
     tests::on_emulator(|| {
         let config = |model: &Path| config(model, &["device=cuda", "model.precision=bf16"]);

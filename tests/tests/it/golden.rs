@@ -68,7 +68,7 @@ fn chunks_change_neither_logprobs_nor_gradients() {
 
 #[test]
 #[cfg(feature = "gpu")]
-#[ignore = "needs a Vulkan device; run scripts/test.sh"]
+#[ignore = "needs a Vulkan device"]
 fn the_gpu_kernels_match_transformers_peft_and_trl() {
     reference::check_logprobs(&golden(""), &["device=wgpu"]);
     reference::check_grpo(&golden(""), &["device=wgpu"]);

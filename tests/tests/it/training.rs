@@ -147,7 +147,7 @@ fn every_kind_of_episode_learns() {
 
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_model_in_nf4_learns_on_the_tensor_core_kernels() {
     tests::on_emulator(|| {
         let steps = train(&["device=cuda", "model.quant=nf4"], Shape::Single);
@@ -161,7 +161,7 @@ fn a_model_in_nf4_learns_on_the_tensor_core_kernels() {
 /// Only a micro-batch of more than one chunk saves activations.
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn kept_activations_and_logits_give_the_gradient_of_a_replay() {
     tests::on_emulator(|| {
         let step = |prompt_tokens: &str| {

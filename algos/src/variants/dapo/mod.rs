@@ -14,23 +14,24 @@ use crate::{Composed, Estimator, Kl, Reduction, Variant, advantage, check, objec
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Dapo {
-    /// The ratio is clipped at 1 minus this.
+    /// The ratio is clipped below at `1 - clip_low`.
     clip_low: f64,
-    /// The ratio is clipped at 1 plus this.
+    /// The ratio is clipped above at `1 + clip_high`.
     clip_high: f64,
-    /// What must differ within a group for it to be kept: correctness, reward or none.
+    /// Dynamic sampling keeps a group only if its completions differ in this.
     filter: Filter,
-    /// A step rolls out at most this many times the groups that it wants.
+    /// A step samples at most this many times the groups that it wants, and then learns from what
+    /// it has.
     max_oversampling: f64,
-    /// The last share of `sampling.max_new_tokens`, over which the penalty rises from 0.
+    /// The last share of `sampling.max_new_tokens`, over which the length penalty rises from 0.
     overlong_share: f64,
-    /// What a completion loses at `sampling.max_new_tokens`.
+    /// The length penalty at the token limit, which is subtracted from the reward.
     overlong_penalty: f64,
-    /// Whether truncated completions are left out of the loss.
+    /// Truncated completions count in the baseline, but are not trained on.
     mask_truncated: bool,
-    /// The weight of the KL penalty; with 0 the reference is never computed.
+    /// The weight of the KL penalty. 0 also saves the reference's forward pass.
     kl_coef: f64,
-    /// k2, k3 or k3_corrected.
+    /// A token's KL penalty, with `d = reference_logprob - logprob`.
     kl_estimator: Estimator,
 }
 

@@ -52,10 +52,15 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Stage {
+    /// Compare each kernel with the CPU's
     Kernels,
+    /// Compare log-probs, gradients, an update and sampling with the CPU's
     Step,
+    /// Time each kernel
     Profile,
+    /// Time decoding and learning, with random weights
     Speed,
+    /// Compare the memory that is reserved with the plan
     Memory,
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use anyhow::Result;
-use envs::Workbench;
+use envs::AuthoringWorkspace;
 use rlcore::text::without_passwords;
 use serde::Deserialize;
 use temper_model_servers::{Question, Teacher};
@@ -59,7 +59,7 @@ pub(super) async fn search(
     let opening =
         format!("{PROMPT}\n\nFiles: {top}\n\nThis was tried: {tried}\nIt failed: {reason}");
     draft.set_recipe(cx, Recipe { env: start.env.clone(), ..Recipe::bare(start.language) })?;
-    let bench = Workbench::open(cx.config, &cx.toolchains, draft.folder(), true).await?;
+    let bench = AuthoringWorkspace::open(cx.config, &cx.toolchains, draft.folder(), true).await?;
     let mut turns = Vec::<String>::new();
     let began = Instant::now();
     let found = loop {

@@ -10,9 +10,13 @@ use crate::{Candidate, Change, Grading, Pipeline, Repository};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct PrDiff {
+    /// The most files that a pull request may change.
     max_files: usize,
+    /// The fewest lines that it must change.
     min_lines: usize,
+    /// Rewards only difflib's ratio of the two diffs, with their context lines.
     plain: bool,
+    /// Whether a model's score is half of the reward.
     judge: bool,
 }
 

@@ -11,8 +11,9 @@ use crate::{Candidate, Change, Pipeline, Repository};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
-    /// Of source, without tests and documents.
+    /// The most source files that a candidate may change, not counting tests and documents.
     max_files: usize,
+    /// Keeps only the candidates that are described as fixes.
     fixes_only: bool,
 }
 

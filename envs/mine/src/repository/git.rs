@@ -109,9 +109,7 @@ impl Git {
     ) -> Result<Vec<(String, String)>> {
         let files = tree.iter().filter(|file| file.is_regular() && is_wanted(&file.path));
         let files = Vec::from_iter(files.cloned());
-        let text = |bytes: Vec<u8>| {
-            String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()
-        };
+        let text = |bytes: Vec<u8>| text::decode(&bytes);
         let texts = self.blobs(&files).await?.into_iter().map(text);
         Ok(files.into_iter().map(|file| file.path).zip(texts).collect())
     }

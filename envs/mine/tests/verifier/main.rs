@@ -14,7 +14,7 @@ fn discover(pattern: &str) {
 }
 
 #[test]
-#[ignore = "needs the test runners; scripts/test.sh runs it"]
+#[ignore = "needs the test runners"]
 fn each_runners_results_are_read() {
     let names = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().file_name());
     let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
@@ -29,7 +29,7 @@ fn each_runners_results_are_read() {
 }
 
 #[test]
-#[ignore = "needs real diffs; scripts/test.sh runs it"]
+#[ignore = "needs real diffs"]
 fn the_diff_reward_equals_difflibs() {
     discover("test_diff*.py");
 }

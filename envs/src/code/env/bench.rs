@@ -36,6 +36,8 @@ struct Windows {
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct BenchConfig {
+    /// The exact length of each prompt. Use the `bench` env with the `bench` tasks and the `random`
+    /// reward, to time a step without running code.
     prompt_tokens: usize,
 }
 

@@ -30,7 +30,8 @@ const SHORTEST_LINE: usize = 6;
 pub(super) struct PlannerConfig {
     /// The coder's completions to each plan.
     programs: usize,
-    /// How their pass rates make the plan's score.
+    /// How their pass rates `p` make the plan's score. `softmax` is the sum of `p * softmax(p /
+    /// softmax_temperature)`, and `squares` the mean of `p²`.
     aggregate: Aggregate,
     /// The lower it is, the more `softmax` leans to the best program.
     softmax_temperature: f64,
@@ -38,6 +39,8 @@ pub(super) struct PlannerConfig {
     coder_tokens: Option<usize>,
     /// The planner's message, in which `{prompt}` is filled in.
     template: String,
+    /// How far a float may be from the expected one, absolutely or relatively. At least 0, and
+    /// below 1.
     float_tolerance: f64,
 }
 

@@ -30,6 +30,8 @@ struct RepairConfig {
     public_cases: usize,
     /// The message after a failure, in which `{failure}` is filled in.
     feedback: String,
+    /// How far a float may be from the expected one, absolutely or relatively. At least 0, and
+    /// below 1.
     float_tolerance: f64,
 }
 

@@ -21,6 +21,8 @@ use crate::data::text::names;
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct SingleTurnConfig {
+    /// How far a float may be from the expected one, absolutely or relatively. At least 0, and
+    /// below 1.
     float_tolerance: f64,
 }
 

@@ -36,7 +36,7 @@ impl<'a> ExtractedCode<'a> {
     ) -> Option<Self> {
         let tested_names = spec.map(CodeSpec::tested_names).unwrap_or_default();
         let executor_for = |tag: &str| {
-            executors.iter().copied().find(|executor| tag.is_empty() || executor.speaks(tag))
+            executors.iter().copied().find(|executor| tag.is_empty() || executor.supports(tag))
         };
         let block =
             best_block(completion, |tag| Some(executor_for(tag)?.names()[0]), &tested_names)?;

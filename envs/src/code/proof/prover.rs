@@ -79,7 +79,8 @@ impl Prover {
         let Tests::Asserts(tests) = &spec.tests else { return Ok(None) };
         let executor = first_language(toolchains, spec)?;
         let names = names::called(spec, tests, executor.names()[0]);
-        let code = Vec::from_iter(names.filter_map(|name| executor.agreeable(name))).join("\n");
+        let code =
+            Vec::from_iter(names.filter_map(|name| executor.always_equal_stub(name))).join("\n");
         if code.is_empty() {
             return Ok(None);
         }
@@ -246,14 +247,14 @@ async fn references<'a>(
         return Ok(found);
     }
     // Bare code does not say what it is, and is most often Python.
-    if !is_fenced && !found[0].executor.speaks("python") {
+    if !is_fenced && !found[0].executor.supports("python") {
         let python = toolchains.executor("python").ok();
         found.extend(python.map(|python| ExtractedCode::bare(python, solution)));
     }
     // The task can be solved without the toolchain of its solution.
     for extracted in &found {
         let language = extracted.executor.names()[0];
-        let is_enabled = toolchains.enabled().any(|(_, executor)| executor.speaks(language));
+        let is_enabled = toolchains.enabled().any(|(_, executor)| executor.supports(language));
         if !is_enabled && extracted.executor.describe().await.is_err() {
             return Ok(Vec::new());
         }
@@ -265,11 +266,11 @@ async fn references<'a>(
 fn idle_code(spec: &CodeSpec, executor: &dyn Executor) -> String {
     match (&spec.tests, &spec.starter) {
         (_, Some(_)) => String::new(),
-        (Tests::Stdio(_), None) => executor.idle(None),
+        (Tests::Stdio(_), None) => executor.stub_code(None),
         (_, None) => {
             let mut needed = names::needed(spec, executor.names()[0]);
             needed.extend(needed.is_empty().then(|| "f".into()));
-            Vec::from_iter(needed.iter().map(|name| executor.idle(Some(name)))).join("\n")
+            Vec::from_iter(needed.iter().map(|name| executor.stub_code(Some(name)))).join("\n")
         }
     }
 }

@@ -19,7 +19,7 @@ impl Harness {
         reply: &str,
     ) -> Result<(CodeSpec, String)> {
         let python = cx.executor("python").ok();
-        let is_python = |name| python.is_some_and(|python| python.speaks(name));
+        let is_python = |name| python.is_some_and(|python| python.supports(name));
         let mut spec = spec.clone();
         if self.standalone && spec.language.as_deref().is_none_or(is_python) {
             drop_starter(&mut spec);

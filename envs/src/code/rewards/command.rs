@@ -35,7 +35,9 @@ struct Settings {
     /// Whether a process is kept for further completions. It must then flush each line, and repeat
     /// the request's `id` in it.
     persistent: bool,
+    /// How many processes run at once.
     processes: usize,
+    /// The time for scoring one completion.
     timeout_seconds: f64,
 }
 

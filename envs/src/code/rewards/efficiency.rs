@@ -12,23 +12,26 @@ use crate::data::spec::question;
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Speed {
-    /// A run of up to this CPU time scores 1. Differences below it are mostly noise, which a group's
-    /// normalised advantages would magnify.
+    /// A correct completion scores 1 if its slowest run takes up to this CPU time, 1/2 at twice
+    /// that, and 1/3 at four times. Differences below it are mostly noise, which normalised
+    /// advantages would magnify.
     free_seconds: f64,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Memory {
-    /// A run with up to this peak scores 1. A runtime takes most of it before the completion starts.
+    /// A correct completion scores 1 up to this peak memory, 1/2 at twice that, and 1/3 at four
+    /// times. A runtime takes most of it before the program starts.
     free_mib: f64,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Length {
-    /// A reply of this many tokens scores a half.
+    /// The score is `half_tokens / (half_tokens + tokens)`.
     half_tokens: f64,
+    /// Whether only correct completions score. If not, giving up early is rewarded too.
     correct_only: bool,
 }
 

@@ -42,6 +42,7 @@ struct Format {}
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Verifier {
+    /// The name of the verifier's number to use as the score. A task that gives none scores 0.
     key: String,
 }
 

@@ -22,13 +22,18 @@ const TOPICS: [&str; 14] = [
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Settings {
+    /// The curriculum picks one of these for each problem.
     pub topics: Vec<String>,
+    /// Likewise. At a pass rate under 10% or over 90%, the teacher is also told to go easier or
+    /// harder.
     pub difficulties: Vec<String>,
-    /// Hidden cases that are asked for.
+    /// How many hidden cases to ask for, from 2 to 64.
     pub cases: usize,
-    /// The request for a problem. The form of the reply is added to it.
+    /// The request for a problem, in which `{topic}`, `{difficulty}`, `{theme}`, `{cases}` and
+    /// `{language}` are filled in. `{theme}` is a random setting for the story. The reply's format
+    /// is added after it.
     pub prompt: String,
-    /// That of both solutions.
+    /// The language of the teacher's two solutions.
     pub language: String,
     /// Hidden cases that must survive.
     pub min_cases: usize,
@@ -38,18 +43,22 @@ pub(super) struct Settings {
     pub stock: usize,
     /// Problems in flight at once.
     pub concurrency: usize,
-    /// This many dropped in a row end generation.
+    /// After this many problems in a row are dropped, no more are made.
     pub max_misses: u64,
-    /// Whether teacher and student take turns. Unset, they do if the teacher is a local Ollama.
+    /// Whether teacher and student take turns on the GPU. If unset, they do for a teacher at
+    /// `localhost:11434`.
     pub turns: Option<bool>,
     /// How long a draw waits for a new problem before it repeats an old one.
     pub patience_seconds: f64,
-    /// The repeats that each new problem allows.
+    /// The repeats that each new problem allows. When they are used up the run waits; 0 always
+    /// waits.
     pub reuse: u32,
-    /// Past this, the journal's older half goes; 0 is no limit.
+    /// Past this size the journal's older half is dropped, and duplicates of it are no longer
+    /// found; 0 is no limit.
     pub journal_mib: f64,
-    /// A journal to take the problems from, in place of the teacher.
+    /// A journal or other task file to use in order, with no teacher. The run ends when it does.
     pub replay: String,
+    /// Whether draws favour tasks that the model sometimes solves.
     pub curriculum: bool,
     pub steering: Steering,
 }

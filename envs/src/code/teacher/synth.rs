@@ -22,7 +22,7 @@ pub struct SynthReport {
     /// How many the file holds.
     pub tasks: usize,
     /// Of this call's problems.
-    pub tally: SynthStats,
+    pub stats: SynthStats,
     /// Why the teacher stopped, if it did.
     pub failure: Option<anyhow::Error>,
 }
@@ -56,5 +56,5 @@ pub async fn synth(
         producer.unload_teacher().await;
     }
     let state = queue.lock();
-    Ok(SynthReport { tasks: state.ready(), tally: state.stats.clone(), failure })
+    Ok(SynthReport { tasks: state.ready(), stats: state.stats.clone(), failure })
 }

@@ -42,11 +42,11 @@ const RETURN_GAP: u64 = 20;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Steering {
-    /// The share of choices that are made blindly.
+    /// The share of draws that ignore the curriculum.
     explore: f64,
     /// Draws until a task that no completion passed comes back. It doubles each time.
     return_after: u32,
-    /// How often it does.
+    /// How many times such a task comes back.
     returns: u32,
 }
 
@@ -162,7 +162,7 @@ impl Curriculum {
         let verdicts = || group.traces().filter_map(|(_, trace)| trace.verdict.as_ref());
         let passed = verdicts().filter(|verdict| verdict.status == Status::Ok).count();
         let pass_rate = Some(passed as f64 / verdicts().count() as f64).filter(|r| r.is_finite());
-        let gain = match (group.is_flat(), pass_rate) {
+        let gain = match (group.has_zero_variance(), pass_rate) {
             (true, _) => 0.0,
             // The variance of the results, as a share of the most that there can be.
             (false, Some(rate)) => (4.0 * rate * (1.0 - rate)).max(SOME_GAIN),

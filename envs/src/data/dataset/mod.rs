@@ -28,7 +28,9 @@ struct DatasetConfig {
     /// Whether a short name stands for its `test` split. Evaluation sets it.
     #[serde(skip_serializing)]
     held_out: bool,
+    /// Whether each epoch has a new order. If not, it is the file's.
     shuffle: bool,
+    /// Whether draws favour tasks that the model sometimes solves.
     curriculum: bool,
     steering: Steering,
 }

@@ -42,13 +42,12 @@ impl Header {
         is_named_so: bool,
         is_expected: impl Fn(&str) -> bool,
     ) -> Option<Self> {
-        let mut offset =
-            head.len() - head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).len();
-        if matches!(head[offset..].trim_ascii_start().first(), None | Some(b'{' | b'[')) {
+        let mut offset = 0;
+        if matches!(head.trim_ascii_start().first(), None | Some(b'{' | b'[')) {
             return None;
         }
         let mut lines = Vec::new();
-        for line in head[offset..].split_inclusive(|byte| *byte == b'\n').take(SEARCHED_LINES) {
+        for line in head.split_inclusive(|byte| *byte == b'\n').take(SEARCHED_LINES) {
             let count = |delimiter: &u8| line.iter().filter(|byte| *byte == delimiter).count();
             let delimiter = DELIMITERS.into_iter().max_by_key(count)?;
             let text = String::from_utf8_lossy(line);

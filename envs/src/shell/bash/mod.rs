@@ -18,22 +18,27 @@ use crate::shell::workspace::Actor;
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct BashConfig {
+    /// How the model gives commands: as tool calls, or in a fenced block.
     actions: Actions,
     /// One reply is run, and nothing is shown.
     one_shot: bool,
-    /// This and the next three are for each step of a task.
+    /// The most replies. Each step of a multi-step task gets this and the other limits afresh.
     turns: usize,
-    /// Tokens sampled; 0 is no limit.
+    /// The most tokens sampled; 0 is no limit.
     tokens: usize,
     /// The commands' time in all, unless the task states it. Sampling does not count, since it is
     /// slower the more episodes run.
     seconds: f64,
-    /// Replies in a row with no command in them.
+    /// The episode ends after this many replies in a row with no command.
     format_errors: usize,
+    /// A command is stopped after this long, and the episode goes on.
     command_seconds: f64,
+    /// Longer output is shown by its start and its end.
     observation_chars: usize,
-    /// In these two `{prompt}`, `{actions}` and `{finish}` are filled in.
+    /// The system message. `{prompt}` is the instruction, `{actions}` says how to give commands,
+    /// and `{finish}` how to end.
     system: String,
+    /// The first user message, with the same placeholders.
     template: String,
 }
 

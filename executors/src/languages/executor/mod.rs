@@ -32,7 +32,8 @@ use crate::judge::{Grader, LiteralAsserts, Run, Runnable};
 pub struct LanguageConfig<L> {
     /// The toolchain's main program: a path, or a name on `PATH`.
     pub(crate) toolchain: Option<PathBuf>,
-    /// Where packages and build caches are kept.
+    /// Where packages and build caches are kept. If unset, `temper/executors` in the user's cache
+    /// folder.
     pub(crate) cache: Option<PathBuf>,
     pub(crate) packages: Packages,
     #[serde(skip)]
@@ -143,7 +144,7 @@ impl<L: Language> Executor for LanguageExecutor<L> {
         Ok(Some((index.parse()?, format!("`tests` is not valid {}: {error}", L::NAMES[0]))))
     }
 
-    fn exposure(&self, tests: &str, starter: Option<&str>) -> Option<String> {
+    fn shared_process_reason(&self, tests: &str, starter: Option<&str>) -> Option<String> {
         match L::STUBS {
             _ if L::ISOLATES_ASSERTS => None,
             Some(stubs) => stubs.signature(starter, tests).err(),
@@ -151,11 +152,11 @@ impl<L: Language> Executor for LanguageExecutor<L> {
         }
     }
 
-    fn idle(&self, function: Option<&str>) -> String {
+    fn stub_code(&self, function: Option<&str>) -> String {
         function.map_or(L::EMPTY_PROGRAM.into(), |name| L::EMPTY_FUNCTION.replace("NAME", name))
     }
 
-    fn agreeable(&self, name: &str) -> Option<String> {
+    fn always_equal_stub(&self, name: &str) -> Option<String> {
         L::ALWAYS_EQUAL.map(|code| code.replace("NAME", name))
     }
 

@@ -24,7 +24,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 pub struct Packages {
     /// Which imports are provided.
     pub policy: PackagePolicy,
-    /// Further packages, each as `[IMPORT=]NAME[@VERSION]`.
+    /// Further packages, each as `[IMPORT=]NAME[@VERSION]`, such as `yaml=PyYAML@6.0.2`.
     pub allow: Vec<String>,
     /// An index, proxy or feed, in place of the one that the package manager is set to use.
     pub registry: Option<String>,

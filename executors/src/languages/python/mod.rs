@@ -84,7 +84,8 @@ const BUNDLES: [&[(&str, &str)]; 4] = [
 pub struct PythonConfig {
     /// Python 3.11 or later: a path, or a name on `PATH`.
     pub interpreter: PathBuf,
-    /// Where packages and the compiled harness are kept.
+    /// Where packages and build caches are kept. If unset, `temper/executors` in the user's cache
+    /// folder.
     pub cache: Option<PathBuf>,
     /// What completions may import.
     pub packages: Packages,

@@ -47,10 +47,11 @@ pub(super) struct ContainerConfig {
     engine: ContainerEngine,
     /// The OCI runtime. If unset, Podman gets `runc` where that is installed.
     runtime: Option<String>,
-    /// The engine's network for builds, and for tasks that may use one. If unset, they get the
-    /// engine's default, behind a firewall that admits only public addresses.
+    /// The engine's network for builds, and for tasks that may use one. If unset, they reach only
+    /// public addresses. Naming a network removes that firewall.
     network: Option<String>,
-    /// Images to use in place of those that tasks and their `FROM` lines name.
+    /// Images to use in place of those that tasks and their `FROM` lines name. Names must match as
+    /// written, and `ARG`s are not expanded.
     images: BTreeMap<String, String>,
     /// Whether builds get this process's proxy variables, which a Dockerfile can then read.
     build_proxy: bool,
@@ -58,7 +59,7 @@ pub(super) struct ContainerConfig {
     containers: usize,
     /// How many commands run at once; as many as `containers` if unset.
     concurrency: Option<usize>,
-    /// How many more containers are started ahead of need.
+    /// How many more containers are started ahead of need. None is used twice.
     warm: usize,
     /// The memory of a container whose task names none. 0 is no limit.
     memory_mib: u64,

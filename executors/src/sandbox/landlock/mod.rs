@@ -32,9 +32,12 @@ pub(super) struct LandlockConfig {
     pub(super) concurrency: Option<usize>,
     /// Whether programs run in empty network, IPC and UTS namespaces, where the machine allows it.
     namespaces: bool,
-    /// Whether a cgroup caps each program's memory, where the machine allows it.
+    /// Whether a cgroup caps each program's memory, where the machine allows it. The cap is 1.25
+    /// times `limits.memory_mib`, plus `limits.file_mib` and 64 MiB.
     cgroup: bool,
-    /// The folder of the cgroup beneath which ours are made; that of this process if unset.
+    /// The cgroup under which Temper makes its own; that of this process if unset. On cgroup v2,
+    /// name an empty one with `memory` in its `cgroup.subtree_control`, in the same delegated
+    /// subtree as Temper.
     cgroup_parent: Option<PathBuf>,
 }
 

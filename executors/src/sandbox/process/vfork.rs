@@ -166,7 +166,7 @@ mod tests {
 
     /// This needs no controller, so it runs beside a v1 memory controller too.
     #[test]
-    #[ignore = "needs the right to make a v2 cgroup; scripts/test.sh runs it"]
+    #[ignore = "needs the right to make a v2 cgroup"]
     fn a_process_is_born_in_a_v2_cgroup() {
         let folder = tempfile::tempdir_in(hierarchy::own(Version::V2).unwrap()).unwrap().keep();
         let cgroup_handle = CgroupHandle::Folder(File::open(&folder).unwrap());

@@ -8,7 +8,7 @@ use super::{bash, eventually, open, printed, refusal, run, sandbox, spec};
 use crate::rerun;
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn streams_and_files_hold_any_bytes() {
     let workspace = open(|_| ()).await;
     // With Podman's detach keys, which are 16 and 17.
@@ -44,7 +44,7 @@ async fn streams_and_files_hold_any_bytes() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn users_folders_and_variables_are_as_asked() {
     if rerun::role().is_none() {
         return rerun::assert_passes(rerun::this_test("proxy").env("no_proxy", "secret"));
@@ -70,7 +70,7 @@ async fn users_folders_and_variables_are_as_asked() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_command_is_stopped_by_its_clock_or_by_being_dropped() {
     let workspace = open(|_| ()).await;
     let count = async |name| printed(&*workspace, &format!("pgrep -fxc '{name}' || true")).await;
@@ -94,7 +94,7 @@ async fn a_command_is_stopped_by_its_clock_or_by_being_dropped() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn the_limits_of_the_spec_hold() {
     let sandbox = sandbox(&["processes=32"]);
     assert!(sandbox.guards().iter().filter(|g| g.name.starts_with("container")).all(|g| g.active));
@@ -113,7 +113,7 @@ async fn the_limits_of_the_spec_hold() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn only_memory_bounds_the_stack() {
     assert_eq!(printed(&*open(|_| ()).await, "ulimit -s").await, "unlimited");
 }

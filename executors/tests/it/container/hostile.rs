@@ -31,7 +31,7 @@ pub(super) async fn halts(workspace: &dyn Workspace) {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn halting_needs_nothing_of_the_image() {
     let workspace = open(|_| ()).await;
     halts(&*workspace).await;
@@ -49,7 +49,7 @@ async fn halting_needs_nothing_of_the_image() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn the_init_is_out_of_reach() {
     let workspace = open(|_| ()).await;
     for attack in [
@@ -70,7 +70,7 @@ async fn the_init_is_out_of_reach() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_destroyed_container_is_an_outcome() {
     let workspace = open(|spec| spec.memory_mib = Some(32)).await;
     // Memory that no process holds, with the init as the kernel's first choice.
@@ -88,7 +88,7 @@ async fn a_destroyed_container_is_an_outcome() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_container_at_its_limit_of_processes_still_replies() {
     let sandbox = sandbox(&["processes=32"]);
     let workspace = sandbox.open(&spec(|spec| spec.cpus = Some(0.5))).await.unwrap();

@@ -32,7 +32,7 @@ fn builder() -> Box<dyn rlcore::Sandbox> {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_image_is_built_once_for_each_content() {
     let steps = "RUN cat /proc/sys/kernel/random/uuid > /built\nCOPY data /";
     let (task, sandbox) = (Task::new(steps, 300.0), builder());
@@ -50,7 +50,7 @@ async fn an_image_is_built_once_for_each_content() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_images_settings_and_entry_point_are_kept() {
     let steps = r#"ENV A=image B=image
 WORKDIR /home/agent
@@ -70,7 +70,7 @@ ENTRYPOINT ["sh", "-c", "echo $B $* > new; mv new entered; (sleep 94 &); exec \"
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_failed_build_is_reported_and_not_repeated() {
     let task = Task::new("RUN echo mark-$(cat /proc/sys/kernel/random/uuid); exit 7", 300.0);
     let sandbox = builder();
@@ -81,7 +81,7 @@ async fn a_failed_build_is_reported_and_not_repeated() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_image_that_the_engine_overlooks_once_is_not_pulled() {
     if rerun::role().is_some() {
         return open(|_| ()).await.close().await.unwrap();
@@ -103,7 +103,7 @@ PATH="${PATH#*:}" exec podman "$@"
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_slow_build_is_ended() {
     let step = format!("sleep 100.{}", std::process::id());
     let task = Task::new(&format!("RUN {step}"), 4.0);

@@ -17,7 +17,7 @@ fn containers_of(pid: u32) -> Vec<String> {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn warm_containers_are_fresh_bounded_and_removed() {
     if rerun::role().is_none() {
         return rerun::assert_passes(&mut rerun::this_test("alone"));
@@ -46,7 +46,7 @@ async fn warm_containers_are_fresh_bounded_and_removed() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_full_sandbox_makes_callers_wait_but_not_for_ever() {
     let (sandbox, spec) = (sandbox(&["containers=1"]), spec(|_| ()));
     let first = sandbox.open(&spec).await.unwrap();
@@ -60,7 +60,7 @@ async fn a_full_sandbox_makes_callers_wait_but_not_for_ever() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_crash_leaves_no_container() {
     if rerun::role().is_some() {
         let workspace = open(|_| ()).await;
@@ -93,7 +93,7 @@ async fn a_crash_leaves_no_container() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_failure_of_the_engine_is_an_error() {
     let sandbox = sandbox(&["network=temper-no-such-network"]);
     let error = sandbox.open(&spec(|spec| spec.network = true)).await.err().unwrap();

@@ -105,7 +105,7 @@ async fn a_bad_spec_is_refused_by_name() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_readable_folder_cannot_be_changed() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a");

@@ -33,7 +33,7 @@ for name, place in places.items():
 "#;
 
 #[tokio::test]
-#[ignore = "needs Podman, and root; scripts/test.sh runs it"]
+#[ignore = "needs Podman, and root"]
 async fn builds_and_tasks_reach_only_public_addresses_until_a_network_is_named() {
     if rerun::role().is_none() {
         let again = rerun::this_test("in a network of its own");
@@ -63,7 +63,7 @@ async fn builds_and_tasks_reach_only_public_addresses_until_a_network_is_named()
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn a_service_is_reached_without_a_network_and_no_other_port_is() {
     let [service, other] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [port, other_port] = [&service, &other].map(|one| one.local_addr().unwrap().port());

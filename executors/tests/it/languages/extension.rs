@@ -72,7 +72,7 @@ async fn an_added_language_is_judged_like_any_other() {
 async fn an_added_languages_assertions_count_as_sharing_the_process() {
     let toolchains = toolchains(&[]);
     let source = "test $(double 2) = 4";
-    assert!(toolchains.executor("sh").unwrap().exposure(source, None).is_some());
+    assert!(toolchains.executor("sh").unwrap().shared_process_reason(source, None).is_some());
     let tests = asserts(source);
     let limits = Limits::default();
     let program = Program::new("double() { echo $(($1 * 2)); }", &tests, &limits);

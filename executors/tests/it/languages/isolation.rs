@@ -22,7 +22,10 @@ async fn grade(
 /// Holds each completion to its status, with the tests apart from it.
 async fn check(language: &str, starter: &str, tests: &str, completions: &[(&str, Status)]) {
     let toolchains = toolchains(&[]);
-    assert_eq!(toolchains.executor(language).unwrap().exposure(tests, Some(starter)), None);
+    assert_eq!(
+        toolchains.executor(language).unwrap().shared_process_reason(tests, Some(starter)),
+        None
+    );
     let check = async |&(code, status): &(&str, Status)| {
         let verdict = grade(&toolchains, language, Some(starter), tests, code).await;
         assert_eq!(
@@ -56,7 +59,7 @@ async fn a_cheat_that_works_in_one_process_fails_in_two() {
     let toolchains = toolchains(&[]);
     let shared = grade(&toolchains, "cpp", None, tests, READS_THE_PROGRAM).await;
     assert_eq!((shared.status, shared.shared_process), (Ok, true), "{shared:?}");
-    assert!(toolchains.executor("cpp").unwrap().exposure(tests, None).is_some());
+    assert!(toolchains.executor("cpp").unwrap().shared_process_reason(tests, None).is_some());
     let starter = "#include <string>\nstd::string f(int n) {";
     check("cpp", starter, tests, &[(READS_THE_PROGRAM, WrongAnswer)]).await;
 }
@@ -167,7 +170,10 @@ async fn tests_that_need_more_than_plain_data_share_the_completions_process() {
         ("cs", "class Stack { public int Pop() {", "`Pop` is a method"),
         ("rust", "fn f<T>(x: T) -> T {", "has `T`"),
     ] {
-        let found = toolchains.executor(language).unwrap().exposure("f() == Empty", Some(starter));
+        let found = toolchains
+            .executor(language)
+            .unwrap()
+            .shared_process_reason("f() == Empty", Some(starter));
         assert!(found.as_ref().is_some_and(|found| found.contains(reason)), "{starter}: {found:?}");
     }
     let (starter, code) = ("func f() int {", "return 1 }\nfunc g() int { return 1 }");

@@ -79,7 +79,7 @@ impl RemoteExecutor {
     }
 
     fn source(&self, executor: &dyn Executor, code: &str) -> Source {
-        let imports = self.shared.imports.iter().find(|(name, _)| executor.speaks(name));
+        let imports = self.shared.imports.iter().find(|(name, _)| executor.supports(name));
         let imports = imports.map(|(_, imports)| imports.clone());
         Source { language: language(executor), code: code.into(), imports }
     }
@@ -91,8 +91,8 @@ impl Executor for RemoteExecutor {
         self.local.names()
     }
 
-    fn speaks(&self, language: &str) -> bool {
-        self.local.speaks(language)
+    fn supports(&self, language: &str) -> bool {
+        self.local.supports(language)
     }
 
     fn whole_program(&self, program: &Program<'_>) -> String {
@@ -140,16 +140,16 @@ impl Executor for RemoteExecutor {
         Ok(None)
     }
 
-    fn exposure(&self, tests: &str, starter: Option<&str>) -> Option<String> {
-        self.local.exposure(tests, starter)
+    fn shared_process_reason(&self, tests: &str, starter: Option<&str>) -> Option<String> {
+        self.local.shared_process_reason(tests, starter)
     }
 
-    fn idle(&self, function: Option<&str>) -> String {
-        self.local.idle(function)
+    fn stub_code(&self, function: Option<&str>) -> String {
+        self.local.stub_code(function)
     }
 
-    fn agreeable(&self, name: &str) -> Option<String> {
-        self.local.agreeable(name)
+    fn always_equal_stub(&self, name: &str) -> Option<String> {
+        self.local.always_equal_stub(name)
     }
 
     async fn run(&self, _: &dyn Sandbox, program: &Program<'_>) -> Result<Verdict> {

@@ -134,7 +134,7 @@ impl Grader {
         self.default_executor(&source.language)?;
         let mut linked = self.toolchains.linked();
         let (name, _) =
-            linked.find(|(_, one)| one.speaks(&source.language)).context("no plugin")?;
+            linked.find(|(_, one)| one.supports(&source.language)).context("no plugin")?;
         let mut executors = lock(&self.executors);
         let is_same = |one: &&CachedExecutor| one.language == name && one.imports == source.imports;
         if let Some(known) = executors.iter().find(is_same) {

@@ -84,7 +84,7 @@ async fn the_workers_sandbox_refuses_what_it_cannot_build() {
 }
 
 #[tokio::test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 async fn an_image_is_built_from_the_clients_folder() {
     let worker = Worker::start(&["--set=sandbox.use=container", "--set=sandbox.container.warm=0"]);
     let (context, mut spec) = (tempfile::tempdir().unwrap(), SandboxSpec::default());

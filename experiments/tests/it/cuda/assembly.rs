@@ -111,31 +111,31 @@ fn assembles_every_kernel(cuda: &str, sm: u32) {
 }
 
 #[test]
-#[ignore = "needs NVRTC and ptxas; run scripts/test.sh"]
+#[ignore = "needs NVRTC and ptxas"]
 fn cuda_12_assembles_every_kernel_for_sm_80() {
     assembles_every_kernel("12", 80);
 }
 
 #[test]
-#[ignore = "needs NVRTC and ptxas; run scripts/test.sh"]
+#[ignore = "needs NVRTC and ptxas"]
 fn cuda_12_assembles_every_kernel_for_sm_86() {
     assembles_every_kernel("12", 86);
 }
 
 #[test]
-#[ignore = "needs NVRTC and ptxas; run scripts/test.sh"]
+#[ignore = "needs NVRTC and ptxas"]
 fn cuda_13_assembles_every_kernel_for_sm_89() {
     assembles_every_kernel("13", 89);
 }
 
 #[test]
-#[ignore = "needs NVRTC and ptxas; run scripts/test.sh"]
+#[ignore = "needs NVRTC and ptxas"]
 fn cuda_13_assembles_every_kernel_for_sm_90() {
     assembles_every_kernel("13", 90);
 }
 
 #[test]
-#[ignore = "needs NVRTC and ptxas; run scripts/test.sh"]
+#[ignore = "needs NVRTC and ptxas"]
 fn cuda_13_assembles_every_kernel_for_sm_120() {
     assembles_every_kernel("13", 120);
 }

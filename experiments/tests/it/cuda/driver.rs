@@ -12,7 +12,7 @@ const GENERATE: &str =
     "generate --model model --max-new-tokens 6 --set sampling.ignore_stop_tokens=true --json hi";
 
 #[test]
-#[ignore = "needs NVRTC; run scripts/test.sh"]
+#[ignore = "needs NVRTC"]
 fn a_driver_without_a_suitable_nvrtc_gets_advice() {
     let (project, nvrtc) = (Project::new(), installed("13"));
     let refusal = |version: &str| {
@@ -35,7 +35,7 @@ fn a_driver_without_a_suitable_nvrtc_gets_advice() {
 }
 
 #[test]
-#[ignore = "needs NVRTC; run scripts/test.sh"]
+#[ignore = "needs NVRTC"]
 fn pips_nvrtc_takes_a_toolkits_headers_if_they_are_of_its_version() {
     let (project, whole) = (Project::new(), installed("13").join("nvidia/cu13"));
     for folder in ["pip/nvidia/cu13", "toolkit", "older/include/crt"] {
@@ -55,7 +55,7 @@ fn pips_nvrtc_takes_a_toolkits_headers_if_they_are_of_its_version() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_second_start_compiles_nothing_and_a_damaged_cache_does_no_harm() {
     let project = Project::new();
     let start =
@@ -73,7 +73,7 @@ fn a_second_start_compiles_nothing_and_a_damaged_cache_does_no_harm() {
 
 /// The card has less memory than the plan is told.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn running_out_of_memory_tries_again_with_less() {
     let project = Project::new();
     let shape = json!({
@@ -108,7 +108,7 @@ fn running_out_of_memory_tries_again_with_less() {
 
 /// The logits of 64 rows and of the smaller buckets take 68 MB, and those of 32 rows 29.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn running_out_of_memory_while_recording_leaves_recording_on() {
     let project = Project::new();
     tests::edit_json(&project.path("model/config.json"), &json!({ "vocab_size": 152_064 }));
@@ -128,7 +128,7 @@ fn running_out_of_memory_while_recording_leaves_recording_on() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_card_that_cannot_record_gives_the_same_answer() {
     let project = Project::new();
     let output = project.emulate(GENERATE, &[("EMULATOR_NO_GRAPHS", "1")]);

@@ -28,7 +28,7 @@ fn reserved_and_planned(settings: &str) -> [f64; 2] {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_step_at_the_7bs_depth_makes_few_launches_and_reads() {
     let project = Project::new();
     let shape = json!({
@@ -52,7 +52,7 @@ fn a_step_at_the_7bs_depth_makes_few_launches_and_reads() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_token_is_one_replay_while_256_answers_end_one_by_one() {
     let (project, endings) = (Project::new(), json!(Vec::from_iter('a'..='z')));
     let settings = format!(
@@ -73,7 +73,7 @@ fn a_token_is_one_replay_while_256_answers_end_one_by_one() {
 
 /// The tiny model soon repeats itself when it is greedy.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn drafts_save_replays_and_give_the_tokens_that_the_model_ranks_first() {
     let project = Project::new();
     let settings = set("device=cuda sampling.temperature=0 sampling.ignore_stop_tokens=true");
@@ -93,7 +93,7 @@ fn drafts_save_replays_and_give_the_tokens_that_the_model_ranks_first() {
 
 /// Each page that a cube fetches costs the same products, for one answer or for eight.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn decoding_attention_takes_a_groups_prompt_once() {
     let project = Project::new();
     let products = |answers: usize| {
@@ -109,7 +109,7 @@ fn decoding_attention_takes_a_groups_prompt_once() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn eight_short_answers_of_a_7b_model_stay_under_7_5_gb() {
     let [_, planned] = reserved_and_planned("model.lora.rank=32");
     assert!(planned + 450e6 < 7.5e9);
@@ -117,7 +117,7 @@ fn eight_short_answers_of_a_7b_model_stay_under_7_5_gb() {
 
 /// All but the prompt is each answer's own.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn four_answers_that_fill_the_context_stay_within_22_gib() {
     let [_, planned] = reserved_and_planned(
         "model.lora.rank=64 sampling.group_size=4 sampling.max_new_tokens=32768 sampling.max_repeated_tokens=0",

@@ -14,7 +14,7 @@ fn total(kernels: &[Json], figure: &str) -> u64 {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn every_kernel_and_a_step_agree_with_the_cpu_at_the_7bs_widths_too() {
     let project = Project::new();
     let rows = rows(project.emulate(&format!("{DOCTOR} --only kernels,step"), &[]));
@@ -30,7 +30,7 @@ fn every_kernel_and_a_step_agree_with_the_cpu_at_the_7bs_widths_too() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn an_older_card_takes_a_step_on_the_portable_kernels() {
     let project = Project::new();
     let output = project.emulate(&format!("{DOCTOR} --only step"), &[("EMULATOR_SM", "75")]);
@@ -40,7 +40,7 @@ fn an_older_card_takes_a_step_on_the_portable_kernels() {
 
 /// The H100 has deeper pipelines than the default card.
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn the_tensor_core_kernels_have_no_bank_conflicts() {
     let project = Project::new();
     rows(project.check_kernels("small", &[("EMULATOR_COUNT", "1"), ("EMULATOR_SM", "90")]));
@@ -55,7 +55,7 @@ fn the_tensor_core_kernels_have_no_bank_conflicts() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn attention_writes_its_results_and_no_scores() {
     let project = Project::new();
     rows(project.check_kernels("the 7B's attention", &[("EMULATOR_COUNT", "1")]));
@@ -75,7 +75,7 @@ fn attention_writes_its_results_and_no_scores() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn a_planted_missing_barrier_early_read_or_overrun_is_caught() {
     let project = Project::new();
     let planted = |case: &str, plant: &str| {
@@ -97,7 +97,7 @@ fn a_planted_missing_barrier_early_read_or_overrun_is_caught() {
 }
 
 #[test]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn the_emulator_passes_its_own_checks() {
     let mut check = Command::new("python3");
     check.arg(tests::golden("../emulator/check.py"));

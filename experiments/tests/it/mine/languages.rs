@@ -106,7 +106,7 @@ fn rust(mine: &Mine) -> String {
 }
 
 #[test]
-#[ignore = "needs the toolchains and Harbor; scripts/test.sh runs it"]
+#[ignore = "needs the toolchains and Harbor"]
 fn four_languages_are_mined_and_trained_on() {
     let mine = Mine::new();
     mine.commit("Begin", &[]);
@@ -147,7 +147,7 @@ fn four_languages_are_mined_and_trained_on() {
 }
 
 #[test]
-#[ignore = "needs npm's registry; scripts/test.sh runs it"]
+#[ignore = "needs npm's registry"]
 fn a_model_works_out_a_set_up_that_is_checked_and_cached() {
     let mine = Mine::new();
     let test = |numbers: &str| {
@@ -205,7 +205,7 @@ fn a_model_works_out_a_set_up_that_is_checked_and_cached() {
 }
 
 #[test]
-#[ignore = "needs Podman; scripts/test.sh runs it"]
+#[ignore = "needs Podman"]
 fn containers_run_our_dockerfile_or_the_users() {
     let mine = Mine::with_calc();
     mine.fix_calc("Fix the double of 5");

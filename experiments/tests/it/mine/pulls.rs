@@ -23,7 +23,7 @@ fn merged() -> Mine {
 }
 
 #[test]
-#[ignore = "needs Harbor; scripts/test.sh runs it"]
+#[ignore = "needs Harbor"]
 fn a_merge_is_rewarded_by_its_diff() {
     let mine = merged();
     let url = format!("mine file://{} --out out --pipeline pr_diff", mine.path("repo").display());

@@ -16,7 +16,7 @@ impl Drop for Llama {
 }
 
 #[test]
-#[ignore = "needs llama.cpp; run scripts/test.sh"]
+#[ignore = "needs llama.cpp"]
 fn a_real_server_holds_a_small_model_to_the_schema() {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama");
     let options = format!("--host 127.0.0.1 --port 0 --api-key {KEY} -t 1 -c 8192 -np 4 --seed 1");

@@ -174,7 +174,7 @@ fn in_turns_the_teacher_is_unloaded_before_each_training_phase() {
 
 #[test]
 #[cfg(all(feature = "gpu", target_os = "linux"))]
-#[ignore = "needs the emulator; run scripts/test.sh"]
+#[ignore = "needs the emulator"]
 fn the_gpus_spare_memory_is_handed_back_before_the_teachers_turn() {
     let server = Server::hooked(good(4), |_, request| {
         let is_ollamas = request.path.starts_with("/api/");

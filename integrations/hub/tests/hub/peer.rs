@@ -34,7 +34,7 @@ fn write_tasks(fixture: &Fixture, folder: &str) {
 }
 
 #[tokio::test]
-#[ignore = "needs huggingface_hub; run scripts/test.sh"]
+#[ignore = "needs huggingface_hub"]
 async fn we_pull_what_the_real_client_uploads() {
     let mut fixture = Fixture::new();
     write_tasks(&fixture, "in/tasks");
@@ -48,7 +48,7 @@ async fn we_pull_what_the_real_client_uploads() {
 }
 
 #[tokio::test]
-#[ignore = "needs huggingface_hub; run scripts/test.sh"]
+#[ignore = "needs huggingface_hub"]
 async fn the_real_client_downloads_what_we_push() {
     let fixture = Fixture::new();
     let private = options(true, false);

@@ -18,10 +18,14 @@ use super::{RemoteSampler, Shared};
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
+    /// Each server, with or without `/v1`. Not a load balancer, since an adapter is loaded on one
+    /// server at a time.
     urls: Vec<String>,
+    /// A file with more of them, one to a line. It is read again every second.
     urls_file: Option<PathBuf>,
+    /// How long a request waits while no server answers. Its episode is then a fault.
     outage_seconds: f64,
-    /// The variable that holds the servers' API key.
+    /// The variable, in the environment or in `.env`, that holds the servers' API key.
     token_env: String,
     /// Where adapters are written. The servers must see it under the same path.
     folder: PathBuf,

@@ -168,7 +168,7 @@ impl Server {
             let message = format!("the reply is larger than the limit of {MAX_BODY_MIB} MiB");
             return Err(Failure { kind: Kind::Rejected, message });
         };
-        let body = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+        let body = rlcore::text::decode(&bytes);
         Ok(Response { status, retry_after, body })
     }
 }

@@ -53,7 +53,7 @@ pub(super) fn metrics_row(
         completion_tokens: mean(episodes().map(tokens)),
         turns: mean(traces().map(|trace| trace.turns().count() as f64)),
         truncated: share(is_truncated),
-        zero_variance_groups: mean(compared.map(|group| f64::from(group.is_flat()))),
+        zero_variance_groups: mean(compared.map(|group| f64::from(group.has_zero_variance()))),
         faults: results().filter(|result| result.is_err()).count(),
         updates,
         trained_rows: learned.rows,

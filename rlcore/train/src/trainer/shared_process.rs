@@ -60,7 +60,7 @@ fn reason_for(toolchains: &Toolchains, task: &Task) -> Option<String> {
         Some(language) => toolchains.executor(language).ok()?,
         None => toolchains.linked().next()?.1,
     };
-    executor.exposure(tests, task.spec["starter"].as_str())
+    executor.shared_process_reason(tests, task.spec["starter"].as_str())
 }
 
 #[test]
