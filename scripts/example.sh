@@ -19,9 +19,12 @@ ln -s "$temper/$stub" "$stub"
 manifest="$(<Cargo.toml)"
 manifest="${manifest/"$temper/$stub"/$stub}"
 echo "${manifest/'[workspace]'/$'[workspace]\n'"members = ['$stub']"}" >Cargo.toml
-# Temper's own crates are built again. The model here is tiny, so they are not optimised.
-for crate in algos temper-gpu envs executors experiments hub kernels mine models ray remote reports \
-  rlcore rltrain worker; do
+# With the workspace's profile, its dependencies are reused. Temper's own crates are built again,
+# and since the model here is tiny, they are not optimised.
+mkdir ../.cargo
+sed -n '/^\[profile\.dev\]/,$p' "$temper/Cargo.toml" >../.cargo/config.toml
+for crate in $(cargo tree --manifest-path "$temper/Cargo.toml" -p experiments -e normal --prefix none |
+  grep -F "($temper/" | grep -v cubecl-llvm | cut -d ' ' -f 1 | sort -u); do
   printf '[profile.dev.package.%s]\nopt-level = 0\n' "$crate"
 done >.cargo/config.toml
 cargo test

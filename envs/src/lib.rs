@@ -40,9 +40,8 @@ pub use {
 #[doc(hidden)]
 pub mod agent {
     pub use crate::code::prompt::is_context_full;
-    pub use crate::code::rewards::{EXIT, SUBMITTED};
     pub use crate::data::spec::limits::check_seconds;
     pub use crate::data::text::reasoning::after_leading as after_reasoning;
     pub use crate::shell::runner::ShellTaskRunner;
-    pub use crate::shell::workspace::agent::{Access, Actor, Agent, Step};
+    pub use crate::shell::workspace::agent::{Access, Actor, Agent, SUBMITTED, Step, record_exit};
 }

@@ -50,7 +50,11 @@ pub struct Trace {
     pub messages: Vec<Message>,
     /// What running the completion showed.
     pub verdict: Option<Verdict>,
-    /// Whatever else the env has to tell rewards and people, such as why an agent stopped.
+    /// Whether the model kept to the env's protocol, if that asks for something else than code or a
+    /// final answer. The `format` reward gives it, so logs need no copy.
+    #[serde(skip)]
+    pub well_formed: Option<bool>,
+    /// Whatever else the env has to tell people, such as why an agent stopped.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, Json>,
     /// Each reward's score, before its weight.

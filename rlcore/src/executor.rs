@@ -60,6 +60,9 @@ pub struct Verdict {
     pub language: Option<String>,
     /// The first failure, in a few lines, for people.
     pub detail: String,
+    /// The first failure, if that is one of [`Tests::Stdio`].
+    #[serde(skip)]
+    pub failed_case: Option<FailedCase>,
     /// The start of the compiler's messages, if it does not compile.
     #[serde(skip)]
     pub diagnostics: String,
@@ -74,6 +77,15 @@ pub struct Verdict {
     /// The peak resident memory of its largest run.
     #[serde(skip)]
     pub peak_mib: f64,
+}
+
+/// A test case that a program did not pass.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCase {
+    /// Among the task's cases, from 0.
+    pub index: usize,
+    /// What the program did, in a few words.
+    pub reason: String,
 }
 
 /// A completion with its tests.
@@ -309,6 +321,7 @@ impl Verdict {
             shared_process: false,
             language: None,
             detail: String::new(),
+            failed_case: None,
             diagnostics: String::new(),
             source: String::new(),
             seconds: 0.0,

@@ -138,6 +138,12 @@ pub trait Sampler: Send + Sync {
     /// Makes `adapter` the [`Weights::Current`] of all later requests.
     async fn load(&self, adapter: &Adapter, version: u64) -> Result<()>;
 
+    /// Whether it has its own copy of the base weights, whose log-probs may differ from the
+    /// policy's. A run then measures the difference before it starts.
+    fn has_own_weights(&self) -> bool {
+        false
+    }
+
     /// A sampler whose current weights stay those of now, whatever this one loads later. They are
     /// kept for as long as it lives. `train.staleness` needs this.
     fn pinned(&self) -> Option<Arc<dyn Sampler>> {

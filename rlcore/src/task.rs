@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Json, Message, Seed, Toolchains};
+use crate::{Group, Json, Message, Seed, Tests, Toolchains};
 
 /// One problem for the model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,9 @@ pub struct Task {
     /// A ready conversation. When there is one, it is sent in place of `prompt`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub messages: Vec<Message>,
-    /// Tests and whatever else this kind of task needs. The model never sees it.
+    /// Tests and whatever else this kind of task needs. The model never sees it. Only its env reads
+    /// it, but for the keys that have a method here. Those are not fields, since checkpoints hold a
+    /// hash of this form, and reward programs are given it.
     pub spec: Json,
 }
 
@@ -122,5 +124,40 @@ impl Task {
         spec: Json,
     ) -> Self {
         Self { id: id.into(), kind: kind.into(), prompt: prompt.into(), messages: Vec::new(), spec }
+    }
+
+    /// The language that a completion must be in. `None` allows any that is enabled.
+    pub fn language(&self) -> Option<&str> {
+        self.spec["language"].as_str()
+    }
+
+    /// The language of the program that judges outputs, if there is one.
+    pub fn checker_language(&self) -> Option<&str> {
+        self.spec["checker"]["language"].as_str()
+    }
+
+    /// The published set that it is from, such as `humaneval+`.
+    pub fn benchmark(&self) -> Option<&str> {
+        self.spec["benchmark"].as_str()
+    }
+
+    /// The code that a completion starts from.
+    pub fn starter(&self) -> Option<&str> {
+        self.spec["starter"].as_str()
+    }
+
+    /// A copy of a code task's tests.
+    pub fn tests(&self) -> Option<Tests> {
+        Tests::deserialize(&self.spec["tests"]).ok()
+    }
+
+    /// The source of its tests, if they are [`Tests::Asserts`].
+    pub fn assertions(&self) -> Option<&str> {
+        self.spec["tests"]["asserts"].as_str()
+    }
+
+    /// Whether a shell task can run with the host's programs, in place of an image.
+    pub fn runs_on_host(&self) -> bool {
+        self.spec["host"] == true
     }
 }

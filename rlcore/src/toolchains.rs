@@ -90,10 +90,10 @@ impl Toolchains {
     pub async fn check_for(&self, task: &Task) -> Result<()> {
         // A pass over a large dataset awaits nothing else, and could not be cancelled.
         tokio::task::coop::consume_budget().await;
-        if let Some(checker) = task.spec["checker"]["language"].as_str() {
+        if let Some(checker) = task.checker_language() {
             self.check(checker).await.with_context(|| format!("task `{}`: `checker`", task.id))?;
         }
-        let Some(language) = task.spec["language"].as_str() else {
+        let Some(language) = task.language() else {
             return self.check_enabled().await;
         };
         self.find(language).with_context(|| format!("task `{}`: `language`", task.id))?;

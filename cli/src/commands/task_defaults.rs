@@ -34,7 +34,7 @@ pub fn with_task_defaults<T>(
 fn defaults_for(tasks: &[Task]) -> &'static [Suggestion] {
     let tasks = Vec::from_iter(tasks.iter().filter(|task| envs::is_shell_task(task)));
     // A mined task has an image, but needs none.
-    let has_images = tasks.iter().any(|task| task.spec["host"] != true);
+    let has_images = tasks.iter().any(|task| !task.runs_on_host());
     match (tasks.is_empty(), has_images) {
         (true, _) => &[],
         (false, false) => &AGENT,

@@ -116,7 +116,7 @@ impl Row {
 fn task_in(tasks: &Spool, number: usize, language: &Option<String>) -> Result<Task> {
     let mut task = tasks.get(number)?;
     if let Some(language) = language
-        && task.spec["language"].is_null()
+        && task.language().is_none()
         && let Some(spec) = task.spec.as_object_mut()
     {
         spec.insert("language".into(), language.as_str().into());

@@ -18,7 +18,7 @@ fn humaneval() -> Task {
 
 async fn roll_out(task: Task, reply: &str) -> Trace {
     let config = config(&[]);
-    let task = Protocol::of(Protocol::benchmark(&task)).pose(task).unwrap();
+    let task = Protocol::of(task.benchmark()).pose(task).unwrap();
     let episode = runner(&config, &[reply]).episode(&task, &config.sampling, Seed(0)).await;
     episode.unwrap().unwrap().traces.remove(0)
 }
@@ -88,7 +88,7 @@ async fn without_a_protocol_the_program_has_the_starters_imports() {
 fn a_prompt_has_the_datasets_own_statement_and_starter() {
     let asked = |row: &rlcore::Json| {
         let task = task(row);
-        Protocol::of(Protocol::benchmark(&task)).pose(task).unwrap().messages.remove(0).content
+        Protocol::of(task.benchmark()).pose(task).unwrap().messages.remove(0).content
     };
     let tests = ["assert f(1) == 1", "assert f(2) == 2"];
     let mbpp =

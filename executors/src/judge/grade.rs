@@ -111,6 +111,10 @@ impl<'a> Grader<'a> {
                 let expected = excerpt(&case.output);
                 (Status::WrongAnswer, format!("printed `{found}`, expected `{expected}`"))
             };
+            if status != Status::Ok && self.verdict.status == Status::Ok {
+                let reason = without_run_ids(&what);
+                self.verdict.failed_case = Some(rlcore::FailedCase { index: number - 1, reason });
+            }
             self.count(status, &format!("case {number}: {what}"));
             if status == Status::Timeout {
                 break;

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
 use async_trait::async_trait;
-use envs::agent::{Access, Actor, Agent, EXIT, SUBMITTED, ShellTaskRunner, Step, check_seconds};
+use envs::agent::{
+    Access, Actor, Agent, SUBMITTED, ShellTaskRunner, Step, check_seconds, record_exit,
+};
 use rlcore::text::excerpt;
 use rlcore::{Context, Env, Episode, Flaw, Message, Plugin, Purpose, Rollout, Task, ensure_input};
 use serde::{Deserialize, Serialize};
@@ -108,7 +110,7 @@ impl Env for Outside {
         let actor = Actor::Agent(&mut agent);
         let trial = self.runner.run(cx.toolchains(), task, actor, cx.purpose()).await?;
         let mut trace = agent.session.chat.finish();
-        trace.notes.insert(EXIT.into(), agent.exit.into());
+        record_exit(&mut trace, agent.exit);
         Ok(trial.into_episode(trace))
     }
 

@@ -20,7 +20,18 @@ fn dependencies(package: &str) -> Vec<String> {
 fn tensors_and_tokenizers_stay_out_of_envs_and_executors() {
     let is_heavy = |name: &String| name.starts_with("burn") || name == "tokenizers";
     assert!(dependencies("models").iter().any(is_heavy));
-    for package in ["rlcore", "envs", "executors", "reports", "mine", "hub", "worker", "ray"] {
-        assert_eq!(dependencies(package).into_iter().find(is_heavy), None, "{package}");
+    let integrations = ["endpoint", "http", "hub", "kubernetes", "modal", "model-servers", "ray"];
+    let prefixed = integrations.into_iter().chain(["report", "sandbox-fusion"]);
+    let plain = ["rlcore", "envs", "executors", "mine", "worker"].map(String::from);
+    for package in prefixed.map(|name| format!("temper-{name}")).chain(plain) {
+        assert_eq!(dependencies(&package).into_iter().find(is_heavy), None, "{package}");
+    }
+}
+
+#[test]
+fn http_and_kubernetes_stay_in_the_crates_that_need_them() {
+    assert!(dependencies("temper-kubernetes").contains(&"kube".into()));
+    for (package, unwanted) in [("rlcore", "reqwest"), ("envs", "axum"), ("worker", "kube")] {
+        assert!(!dependencies(package).contains(&unwanted.into()), "{package}");
     }
 }

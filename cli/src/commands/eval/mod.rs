@@ -9,7 +9,6 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use envs::Protocol;
 use rlcore::config::Sources;
 use rlcore::signals::unless_stopped;
 use rlcore::{Runner, Task, TaskSource, Toolchains, bad_input, ensure_input};
@@ -154,10 +153,9 @@ impl Survey {
             if survey.count == 1 {
                 survey.first = task.clone();
             }
-            survey.benchmarks.insert(Protocol::benchmark(&task).map(String::from));
-            let spec = &task.spec;
+            survey.benchmarks.insert(task.benchmark().map(String::from));
             let needs =
-                json!([task.kind, spec["host"], spec["language"], spec["checker"]["language"]]);
+                json!([task.kind, task.runs_on_host(), task.language(), task.checker_language()]);
             survey.kinds.entry(needs.to_string()).or_insert(task);
         }
         Ok(survey)

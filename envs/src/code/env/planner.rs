@@ -19,9 +19,9 @@ use crate::data::spec::{CodeSpec, limits};
 use crate::data::text::fences;
 
 /// The role of a plan's trace.
-pub(crate) const PLANNER: &str = "planner";
+const PLANNER: &str = "planner";
 /// The key in [`Trace::notes`] of the plan as the coder gets it.
-pub(crate) const PLAN: &str = "plan";
+pub(super) const PLAN: &str = "plan";
 /// A shorter line of code, such as `else:`, may stand in any plan.
 const SHORTEST_LINE: usize = 6;
 
@@ -159,6 +159,7 @@ impl PlannerConfig {
         let mut chat = cx.chat(PLANNER, None);
         let reply = chat.send(&self.opening(task)).await?.content;
         let mut trace = chat.finish();
+        trace.well_formed = Some(!fences::any(&reply));
         trace.notes.insert(PLAN.into(), fences::prose(&reply).trim().into());
         Ok(trace)
     }

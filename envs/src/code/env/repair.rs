@@ -208,18 +208,21 @@ impl Repair {
                 Some(format!("It does not compile:\n{shown}"))
             }
             (Status::Ok, _) | (_, None) => None,
-            (_, Some(public)) => Some(describe(&public.tests, detail)),
+            (_, Some(public)) => Some(describe(&public.tests, &verdict)),
         })
     }
 }
 
 /// A verdict names a call's arguments, but only the number of a program's case.
-fn describe(tests: &Tests, detail: &str) -> String {
-    let numbered = || {
-        let Tests::Stdio(cases) = tests else { return None };
-        let (number, what) = detail.strip_prefix("case ")?.split_once(": ")?;
-        let case = cases.get(number.parse::<usize>().ok()?.checked_sub(1)?)?;
-        Some(format!("on the input `{}`: {what}", excerpt(&case.input)))
-    };
-    format!("A test failed: {}", numbered().as_deref().unwrap_or(detail))
+fn describe(tests: &Tests, verdict: &Verdict) -> String {
+    if let (Tests::Stdio(cases), Some(failed)) = (tests, &verdict.failed_case)
+        && let Some(case) = cases.get(failed.index)
+    {
+        return format!(
+            "A test failed: on the input `{}`: {}",
+            excerpt(&case.input),
+            failed.reason
+        );
+    }
+    format!("A test failed: {}", verdict.detail)
 }

@@ -49,11 +49,6 @@ impl Protocol {
         benchmark.and_then(published::find).unwrap_or(&published::DEFAULT)
     }
 
-    /// The published set that `task` is from.
-    pub fn benchmark(task: &Task) -> Option<&str> {
-        task.spec["benchmark"].as_str()
-    }
-
     /// The template in which training asks `task`, unless that brings its own conversation.
     pub fn training_template<'a>(task: &Task, prompt: &'a Prompt) -> Option<&'a str> {
         if !task.messages.is_empty() || shell::is_shell_task(task) {
@@ -70,7 +65,7 @@ impl Protocol {
         task.messages = vec![message];
         // These prompts ask for Python, whichever languages are enabled.
         let names_python = [template, self.system].iter().any(|text| text.contains("Python"));
-        if names_python && task.spec["language"].is_null() {
+        if names_python && task.language().is_none() {
             task.spec["language"] = "python".into();
         }
         let Self { reply_prefix, sanitizes, .. } = *self;

@@ -8,16 +8,9 @@ use async_trait::async_trait;
 use rlcore::{Context, Episode, Plugin, Reward, Rollout, Status, Task, Trace, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::code::env::planner::{PLAN, PLANNER};
 use crate::code::extract::{ExtractedCode, completion};
 use crate::code::question::extract;
-use crate::data::spec::{CodeSpec, code, question};
-use crate::data::text::fences;
-
-/// The key in [`Trace::notes`] that says why an agent stopped.
-pub const EXIT: &str = "exit";
-/// Its value when the agent had finished.
-pub const SUBMITTED: &str = "submitted";
+use crate::data::spec::{CodeSpec, code, question, shell};
 
 /// The share of tests passed, or what the task's own verifier gave.
 #[derive(Serialize, Deserialize)]
@@ -117,12 +110,10 @@ impl Reward for Format {
         let trace = &episode.traces[trace];
         let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
         let reply = reply.map_or("", |reply| &reply.content);
-        if let Some(exit) = trace.notes.get(EXIT) {
-            // Otherwise submitting at once would pay.
+        if let Some(well_formed) = trace.well_formed {
+            // Otherwise an agent would be paid for submitting at once.
             let is_solved = trace.verdict.as_ref().is_some_and(passes_all);
-            return Ok(Some((exit == SUBMITTED && is_solved).into()));
-        } else if trace.role == PLANNER && trace.notes.contains_key(PLAN) {
-            return Ok(Some((!fences::any(reply)).into()));
+            return Ok(Some((well_formed && (is_solved || !shell::is_shell_task(task))).into()));
         } else if question::is_question(task) {
             return Ok(Some(extract::is_marked(reply).into()));
         }

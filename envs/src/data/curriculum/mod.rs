@@ -143,7 +143,7 @@ impl Curriculum {
 
     /// Picks the language in which a task that names none is to be asked.
     pub fn choose_language(&self, task: &mut Task, seed: Seed) {
-        if self.languages.len() < 2 || !task.spec["language"].is_null() {
+        if self.languages.len() < 2 || task.language().is_some() {
             return;
         }
         let labels = Labels::of(task);

@@ -56,7 +56,7 @@ fn is_same_problem(task: &Task, other: &Task) -> bool {
 /// The set that first published a task, and its number there. Editions and translations keep the
 /// number, however they reword the statement.
 fn origin(task: &Task) -> Option<(&'static str, u32)> {
-    let set = match task.spec["benchmark"].as_str()? {
+    let set = match task.benchmark()? {
         "mbpp" | "mbpp+" | "mbxp" => "mbpp",
         "multipl-e" if task.id.to_lowercase().contains("mbpp") => "mbpp",
         "humaneval" | "humaneval+" | "humaneval-x" | "multipl-e" => "humaneval",

@@ -155,5 +155,5 @@ impl Harness {
 /// Has `task` graded on `solution` as it is, and returns the reply that holds it.
 pub(crate) fn as_whole_program(task: &mut Task, solution: &str) -> Result<String> {
     Harness { standalone: true, ..Harness::default() }.attach(task)?;
-    Ok(fences::fenced(task.spec["language"].as_str().unwrap_or(""), solution))
+    Ok(fences::fenced(task.language().unwrap_or(""), solution))
 }

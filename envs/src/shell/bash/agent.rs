@@ -8,7 +8,7 @@ use rlcore::{Chat, Segment, Task, Trace};
 use super::BashConfig;
 use super::protocol::{Actions, submission};
 use crate::code::prompt::is_context_full;
-use crate::code::rewards::{EXIT, SUBMITTED};
+use crate::shell::workspace::agent::{SUBMITTED, record_exit};
 use crate::shell::workspace::{Agent, Step};
 
 /// One episode's agent. Each step of its task is a new conversation in the one trace.
@@ -35,7 +35,7 @@ impl<'a> BashAgent<'a> {
 
     pub fn finish(self) -> Trace {
         let mut trace = self.chat.finish();
-        trace.notes.insert(EXIT.into(), self.exit.into());
+        record_exit(&mut trace, self.exit);
         if !self.submission.is_empty() {
             trace.notes.insert("submission".into(), self.submission.into());
         }

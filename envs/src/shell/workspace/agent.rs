@@ -7,6 +7,15 @@ use anyhow::Result;
 use async_trait::async_trait;
 use rlcore::SandboxSpec;
 
+/// The reason for stopping of an agent that has finished.
+pub const SUBMITTED: &str = "submitted";
+
+/// Records why an agent stopped.
+pub fn record_exit(trace: &mut rlcore::Trace, exit: &str) {
+    trace.well_formed = Some(exit == SUBMITTED);
+    trace.notes.insert("exit".into(), exit.into());
+}
+
 /// Whoever works on a task.
 pub enum Actor<'a> {
     /// Runs the reference solution.

@@ -70,6 +70,8 @@ pub(crate) struct RunRequest<'a> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RunResponse {
     verdict: Verdict,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed_case: Option<rlcore::FailedCase>,
     diagnostics: String,
     cpu_seconds: f64,
     peak_mib: f64,
@@ -233,12 +235,20 @@ impl<'de> Deserialize<'de> for Blob {
 impl From<Verdict> for RunResponse {
     fn from(mut verdict: Verdict) -> Self {
         let diagnostics = std::mem::take(&mut verdict.diagnostics);
-        Self { diagnostics, cpu_seconds: verdict.cpu_seconds, peak_mib: verdict.peak_mib, verdict }
+        Self {
+            failed_case: verdict.failed_case.take(),
+            diagnostics,
+            cpu_seconds: verdict.cpu_seconds,
+            peak_mib: verdict.peak_mib,
+            verdict,
+        }
     }
 }
 
 impl From<RunResponse> for Verdict {
-    fn from(RunResponse { mut verdict, diagnostics, cpu_seconds, peak_mib }: RunResponse) -> Self {
+    fn from(response: RunResponse) -> Self {
+        let RunResponse { mut verdict, failed_case, diagnostics, cpu_seconds, peak_mib } = response;
+        verdict.failed_case = failed_case;
         verdict.diagnostics = diagnostics;
         verdict.cpu_seconds = cpu_seconds;
         verdict.peak_mib = peak_mib;

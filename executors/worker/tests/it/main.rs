@@ -3,7 +3,6 @@
 #![cfg(target_os = "linux")]
 
 mod clients;
-mod fleet;
 mod grading;
 mod load;
 mod loss;

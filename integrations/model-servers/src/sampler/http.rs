@@ -85,9 +85,13 @@ impl Response {
     }
 
     pub fn check(&self) -> Result<(), AttemptError> {
-        // `temper serve` says so. The weights are at fault, on any server.
-        if let Some(place) = self.message.strip_prefix(&NotFinite(String::new()).to_string()) {
-            return Err(AttemptError::Final(NotFinite(excerpt(place)).into()));
+        if self.status == 500
+            && let Ok(body) = serde_json::from_slice::<Json>(&self.body)
+            && body["error"]["code"] == "not_finite"
+        {
+            // `temper serve` says so. The weights are at fault, on any server.
+            let place = excerpt(body["error"]["param"].as_str().unwrap_or_default());
+            return Err(AttemptError::Final(NotFinite(place).into()));
         }
         match self.status {
             200 => Ok(()),

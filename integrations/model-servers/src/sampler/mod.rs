@@ -66,6 +66,10 @@ impl Sampler for RemoteSampler {
         Ok(())
     }
 
+    fn has_own_weights(&self) -> bool {
+        true
+    }
+
     fn pinned(&self) -> Option<Arc<dyn Sampler>> {
         let current = Mutex::new(lock(&self.current).clone());
         Some(Arc::new(Self { shared: self.shared.clone(), current }))

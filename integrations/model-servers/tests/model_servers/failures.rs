@@ -118,7 +118,7 @@ async fn a_completion_that_cannot_be_trained_on_is_an_error() {
         (reply(json!(null), json!([-1.0])), "not of this protocol", false),
         ((200, json!("<html>")), "not of this protocol", false),
         (reply(json!([1]), json!([null])), "NaN or infinity", true),
-        (error(500, "NaN or infinity in the model's logits"), "the model's logits", true),
+        ((500, json!({ "error": { "code": "not_finite", "param": "logits" } })), "in logits", true),
     ] {
         server.state().injected = vec![injected];
         let error = client.ask(|_| {}).await.unwrap_err();

@@ -123,7 +123,7 @@ impl<'a> Evaluator<'a> {
         index: usize,
     ) -> Result<(Option<FlawedTask>, Option<Sample>)> {
         // A benchmark's score compares with others only if it covers every task.
-        let is_scored = entry.task.spec["benchmark"].is_string();
+        let is_scored = entry.task.benchmark().is_some();
         let is_set_aside = !is_scored && self.prove(entry).await.is_some();
         let sample = if is_set_aside { None } else { Some(self.sample(entry, index).await?) };
         let flaw = if index == 0 { self.prove(entry).await.clone() } else { None };
@@ -146,7 +146,7 @@ impl<'a> Evaluator<'a> {
         let task = &entry.group.task;
         let episode = self.runner.eval_episode(&entry.group, &self.sampling, index).await?;
         let mut sample = Sample::new(&task.id, index, episode);
-        if let Some(language) = task.spec["language"].as_str() {
+        if let Some(language) = task.language() {
             sample.language = Some(self.runner.toolchains().executor(language)?.names()[0].into());
         }
         Ok(sample)

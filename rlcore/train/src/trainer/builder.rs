@@ -175,7 +175,7 @@ impl TrainerBuilder {
             demonstrates,
         )))?;
         runtime.block_on(unless_stopped(runner.check(&held_out)))?;
-        if !demonstrates && is_remote(&config)? {
+        if !demonstrates && sampler.has_own_weights() {
             runtime.block_on(unless_stopped(mismatch::correct(
                 &mut config,
                 policy.as_ref(),
@@ -241,10 +241,6 @@ impl TrainerBuilder {
             updating: false,
         })
     }
-}
-
-fn is_remote(config: &Config) -> Result<bool> {
-    Ok(config.values()?.get("sampler.use").is_some_and(|name| name == "vllm" || name == "sglang"))
 }
 
 fn check_staleness(config: &Config, sampler: &dyn Sampler) -> Result<()> {

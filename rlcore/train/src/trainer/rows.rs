@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rlcore::run::{MetricsRow, RolloutRow, Seconds, TestsExcerpt, TraceRow, VERSION};
 use rlcore::{Case, Episode, Group, Task, Tests, Timings, TraceId};
-use serde::Deserialize;
 
 use super::rollout::StepRollout;
 use crate::eval::{has_passed, is_truncated};
@@ -131,7 +130,7 @@ fn tests_excerpt(task: &Task) -> Option<TestsExcerpt> {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.into(),
     };
-    let tests = Tests::deserialize(&task.spec["tests"]).ok()?;
+    let tests = task.tests()?;
     let mut excerpt = TestsExcerpt { total: tests.count(), ..TestsExcerpt::default() };
     let cases = match &tests {
         Tests::Stdio(cases) => cases.as_slice(),

@@ -55,12 +55,12 @@ pub(super) fn discard(group: &mut Group) {
 }
 
 fn reason_for(toolchains: &Toolchains, task: &Task) -> Option<String> {
-    let tests = task.spec["tests"]["asserts"].as_str()?;
-    let executor = match task.spec["language"].as_str() {
+    let tests = task.assertions()?;
+    let executor = match task.language() {
         Some(language) => toolchains.executor(language).ok()?,
         None => toolchains.linked().next()?.1,
     };
-    executor.shared_process_reason(tests, task.spec["starter"].as_str())
+    executor.shared_process_reason(tests, task.starter())
 }
 
 #[test]

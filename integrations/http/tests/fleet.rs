@@ -7,13 +7,20 @@ use anyhow::anyhow;
 use rlcore::BadInput;
 use temper_http::{AttemptError, Fleet};
 
-use crate::clients::eventually;
-
 const A: &str = "http://a";
 const B: &str = "http://b";
 
 fn two(outage_seconds: f64) -> Fleet {
     Fleet::new("table", &[format!("{A}/"), B.into()], None, outage_seconds).unwrap()
+}
+
+async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect(what);
 }
 
 async fn chosen(fleet: &Fleet, key: Option<u64>) -> String {
