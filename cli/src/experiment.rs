@@ -67,9 +67,9 @@ impl Experiment {
         self.with("executors", json!({ "use": languages }))
     }
 
-    /// Adds a reward. Once there is one, the default rewards count only if they are named too.
+    /// Adds a reward. Once `default` has one, the built-in rewards count only if they are named too.
     pub fn reward(mut self, name: &str, weight: f64) -> Self {
-        self.has_own_rewards = true;
+        self.has_own_rewards |= self.profile == "default";
         self.with("rewards", json!({ name: { "weight": weight } }))
     }
 

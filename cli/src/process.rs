@@ -31,11 +31,11 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
         // CubeCL warns of each allocation that fails, where we say once what comes of it.
         Targets::new()
             .with_default(Level::INFO)
-            // It would print the signed URL of a download that failed.
-            .with_target("hf_hub::retry", tracing::level_filters::LevelFilter::OFF)
             .with_targets([("xet", Level::ERROR), ("client_telemetry", Level::ERROR)])
             .with_targets([("hf_hub", Level::ERROR), ("cubecl", Level::ERROR)])
     });
+    // It would print the signed URL of a download that failed.
+    let filter = filter.with_target("hf_hub::retry", tracing::level_filters::LevelFilter::OFF);
     let log =
         tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(|| Log);
     let log = log.with_ansi(false);

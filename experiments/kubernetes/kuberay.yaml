@@ -1,4 +1,4 @@
-# A Ray cluster for `temper submit`: 8 pods with a card each, and 2 for workers. It needs access.yaml,
+# A Ray cluster for `temper submit`: 8 pods with a GPU each, and 2 for workers. It needs access.yaml,
 # KubeRay 1.6 or later, and the Dockerfile's `trainer` image.
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,89 +1,86 @@
 //! Ctrl-C and SIGTERM. No other module installs a signal handler.
 //!
-//! A handler cannot be removed. So that a command can still be stopped between two waits, as while it
-//! loads weights, a first signal that finds no listener ends the process.
+//! A handler cannot be removed, so one thread takes every signal and passes it to the listeners. It
+//! ends the process if there is none, as while weights load, or if they have ignored an earlier one.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Once, mpsc};
+use std::io;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-#[cfg(unix)]
-use tokio::signal::unix::{Signal, SignalKind, signal};
-#[cfg(windows)]
-use tokio::signal::windows::{CtrlBreak, CtrlC, ctrl_break, ctrl_c};
+use anyhow::{Result, anyhow, ensure};
+use tokio::sync::watch;
 
-static LISTENERS: AtomicUsize = AtomicUsize::new(0);
-/// Whether a listener has had a signal. The process is then cleaning up, and must not be cut short.
-static IS_STOPPING: AtomicBool = AtomicBool::new(false);
+/// Signals this close together are one request: `timeout` sends to the process and to its group.
+const DEBOUNCE: Duration = Duration::from_millis(500);
 
-/// Listens for both signals. Neither ends the process while this lives, or after it has had one.
-pub struct Signals(Streams);
+static SENDER: LazyLock<io::Result<watch::Sender<()>>> = LazyLock::new(start);
+static WAS_HANDLED: AtomicBool = AtomicBool::new(false);
 
-struct Streams(#[cfg(unix)] (Signal, Signal), #[cfg(windows)] (CtrlC, CtrlBreak));
+/// Listens for both signals, from the moment that it is made.
+pub struct Signals(watch::Receiver<()>);
 
 impl Signals {
-    /// Must be called inside a Tokio runtime.
+    /// The first call installs the handlers.
     pub fn listen() -> Result<Self> {
-        static WATCHDOG: Once = Once::new();
-        let streams = Streams::open()?;
-        LISTENERS.fetch_add(1, Ordering::SeqCst);
-        WATCHDOG.call_once(|| {
-            let (ready, is_ready) = mpsc::channel();
-            let _ = std::thread::Builder::new().spawn(|| exit_without_listener(ready));
-            let _ = is_ready.recv();
-        });
-        Ok(Self(streams))
+        let sender = SENDER.as_ref().map_err(|error| anyhow!("cannot handle signals: {error}"))?;
+        Ok(Self(sender.subscribe()))
     }
 
     /// Waits for the next one.
     pub async fn next(&mut self) {
-        self.0.next().await;
-        IS_STOPPING.store(true, Ordering::SeqCst);
+        // The sender is never dropped.
+        let _ = self.0.changed().await;
+        WAS_HANDLED.store(true, Ordering::SeqCst);
     }
 }
 
 /// The result of `work`, or an error if a signal comes first. Dropping `work` then cleans up.
 pub async fn unless_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    const STOPPED: &str = "stopped by a signal";
     let mut signals = Signals::listen()?;
-    tokio::select! {
+    let result = tokio::select! {
         result = work => result,
-        () = signals.next() => bail!("stopped by a signal"),
-    }
+        () = signals.next() => Err(anyhow!(STOPPED)),
+    };
+    // It may have come after the last time that `work` waited.
+    ensure!(!signals.0.has_changed()?, STOPPED);
+    result
 }
 
-impl Drop for Signals {
-    fn drop(&mut self) {
-        LISTENERS.fetch_sub(1, Ordering::SeqCst);
-    }
-}
-
-impl Streams {
-    fn open() -> Result<Self> {
-        #[cfg(unix)]
-        return Ok(Self((signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)));
-        #[cfg(windows)]
-        return Ok(Self((ctrl_c()?, ctrl_break()?)));
-    }
-
-    async fn next(&mut self) {
-        let (interrupt, terminate) = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
-/// Drops `ready` once it is listening.
-fn exit_without_listener(ready: mpsc::Sender<()>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut streams = Streams::open()?;
-        drop(ready);
+fn start() -> io::Result<watch::Sender<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    let _inside = handle.enter();
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) =
+        (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_break()?);
+    let sender = watch::Sender::new(());
+    let listeners = sender.clone();
+    let relay = async move {
+        let mut first: Option<Instant> = None;
         loop {
-            streams.next().await;
-            if LISTENERS.load(Ordering::SeqCst) == 0 && !IS_STOPPING.load(Ordering::SeqCst) {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            let was_handled = WAS_HANDLED.load(Ordering::SeqCst);
+            let has_listener = listeners.send(()).is_ok();
+            let is_ignored = match first {
+                None => !has_listener,
+                Some(first) => first.elapsed() > DEBOUNCE && !(has_listener && was_handled),
+            };
+            if is_ignored {
                 std::process::exit(1);
             }
+            first.get_or_insert_with(Instant::now);
         }
-    })
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(relay))?;
+    Ok(sender)
 }

@@ -150,7 +150,9 @@ pub fn shell_word(text: &str) -> String {
 pub fn tail(printed: &[u8]) -> String {
     let text = String::from_utf8_lossy(printed);
     let lines: Vec<_> = text.trim().lines().collect();
-    without_passwords(&lines[lines.len().saturating_sub(12)..].join("\n"))
+    // A progress bar is one very long line.
+    let shorten = |line: &&str| format!("{:.1000}", without_passwords(line));
+    Vec::from_iter(lines[lines.len().saturating_sub(12)..].iter().map(shorten)).join("\n")
 }
 
 /// `text` with `***` for the user and password of each URL.

@@ -11,13 +11,13 @@ use crate::context::RunContext;
 use crate::paths::file_name;
 use crate::task::Draft;
 
-/// Prints the report, or else the verifier's exit code on a line and then its output. The verifier's
-/// own workspace has no `.git` either.
+/// Prints the report, or else the verifier's output. The verifier's own
+/// workspace has no `.git` either.
 const OBSERVE: &str = r#"rm -rf .git /logs/verifier/observed.json
 /tests/test.sh --observe "$@" >/logs/verifier/out.txt 2>&1 && exec cat /logs/verifier/observed.json
-code=$?; echo $code; tail -c 2000 /logs/verifier/out.txt; exit $code"#;
+code=$?; tail -c 2000 /logs/verifier/out.txt; exit $code"#;
 /// The verifier's exit code when the task or the machine is at fault.
-const FAULT: &str = "3";
+const FAULT: i32 = 3;
 const SETUP_SECONDS: f64 = 120.0;
 
 const CONTAINS: &str = r#"snippet=$1; shift
@@ -66,9 +66,9 @@ impl TestRunner {
             AuthoringWorkspace::open(cx.config, &cx.toolchains, draft.folder(), false).await?;
         if state == Checkout::AfterFix {
             bench.upload("solution").await?;
-            if let (printed, Some(failure)) = bench.run("/solution/solve.sh", SETUP_SECONDS).await?
+            if let (outcome, Some(failure)) = bench.run("/solution/solve.sh", SETUP_SECONDS).await?
             {
-                bail!("applying the fix {failure}: {}", text::tail(&printed));
+                bail!("applying the fix {failure}: {}", text::tail(&outcome.stdout));
             }
         }
         bench.upload("tests").await?;
@@ -77,15 +77,14 @@ impl TestRunner {
 
     pub(crate) async fn run(&self) -> Result<TestReport> {
         let flag = if self.state == Checkout::Original { "--as-is" } else { "" };
-        let (printed, failure) =
+        let (outcome, failure) =
             self.bench.run(&format!("set -- {flag}\n{OBSERVE}"), self.seconds).await?;
         let Some(failure) = failure else {
-            return serde_json::from_slice(&printed).context("cannot read the verifier's report");
+            return serde_json::from_slice(&outcome.stdout)
+                .context("cannot read the verifier's report");
         };
-        let printed = String::from_utf8_lossy(&printed);
-        let (code, output) = printed.split_once('\n').unwrap_or_default();
-        let log = format!("{}\nThe verifier {failure}", text::tail(output.as_bytes()));
-        ensure!(code != FAULT, log);
+        let log = format!("{}\nThe verifier {failure}", text::tail(&outcome.stdout));
+        ensure!(outcome.exit_code != Some(FAULT), log);
         Ok(TestReport { log, was_killed: true, ..TestReport::default() })
     }
 
@@ -100,7 +99,7 @@ impl TestRunner {
         let script = format!(
             "find {folders} -type f -name {name} -exec sh -c {contains} sh {snippet} {{}} + 2>/dev/null"
         );
-        let printed = self.bench.run(&script, SETUP_SECONDS).await?.0;
+        let printed = self.bench.run(&script, SETUP_SECONDS).await?.0.stdout;
         Ok(String::from_utf8_lossy(&printed).lines().next().map(String::from))
     }
 

@@ -1,4 +1,4 @@
-//! Playing Harbor tasks.
+//! Running Harbor tasks.
 
 use envs::Baseline;
 use rlcore::{Status, Toolchains};

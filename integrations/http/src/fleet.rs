@@ -222,8 +222,10 @@ impl Drop for InFlight<'_> {
 fn base(text: &str) -> Result<String> {
     let text = text.trim().trim_end_matches('/');
     let url = parse_url(text);
+    // A password with `#`, `?` or `\` in it is no part of the parsed authority.
+    let authority = text.split('/').nth(2).unwrap_or(text);
     ensure_input!(
-        !url.as_ref().map_or(text, |url| url.authority()).contains('@'),
+        !authority.contains('@') && !url.as_ref().map_or(text, |url| url.authority()).contains('@'),
         "an address holds credentials, and the run folder would store them. Put the token in the \
          environment"
     );
@@ -237,6 +239,10 @@ fn base(text: &str) -> Result<String> {
 
 #[test]
 fn a_base_url_is_http_with_no_credentials_query_or_fragment() {
+    for password in ["1#secret", "?secret", "1\\secret"] {
+        let error = base(&format!("http://me:{password}@host")).unwrap_err().to_string();
+        assert!(error.contains("credentials") && !error.contains("secret"), "{error}");
+    }
     assert_eq!(base(" HTTP://[::1]:80/a@b/ ").unwrap(), "HTTP://[::1]:80/a@b");
     for text in
         ["a:80", "http://", "ftp://a", "http://a?", "http://a#b", "http://a/b c", "http://a:x"]

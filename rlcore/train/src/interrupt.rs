@@ -1,14 +1,9 @@
 //! Graceful shutdown of a run, on Ctrl-C or SIGTERM.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use rlcore::signals::Signals;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
-
-/// Signals this close together are one request: `timeout` sends to the process and to its group.
-const DEBOUNCE: Duration = Duration::from_millis(500);
 
 /// Whether the user has asked the run to stop. A second request ends the process at once, which
 /// loses only the steps since the last checkpoint.
@@ -18,22 +13,13 @@ pub struct Interrupt(watch::Receiver<bool>);
 impl Interrupt {
     /// Takes both signals over, for as long as `runtime` lives.
     pub fn listen(runtime: &Runtime) -> Result<Self> {
-        let _inside = runtime.enter();
         let mut signals = Signals::listen()?;
         let (sender, receiver) = watch::channel(false);
         runtime.spawn(async move {
-            let mut asked: Option<Instant> = None;
-            loop {
-                signals.next().await;
-                if !sender.send_replace(true) {
-                    tracing::info!(
-                        "saving a checkpoint and stopping; interrupt again to quit at once"
-                    );
-                }
-                if asked.get_or_insert_with(Instant::now).elapsed() > DEBOUNCE {
-                    std::process::exit(1);
-                }
-            }
+            signals.next().await;
+            tracing::info!("saving a checkpoint and stopping; interrupt again to quit at once");
+            // With no listener left, the next signal ends the process.
+            sender.send_replace(true);
         });
         Ok(Self(receiver))
     }

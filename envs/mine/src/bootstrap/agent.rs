@@ -83,7 +83,8 @@ pub(super) async fn search(
                 "The command is too long, or holds a NUL.".into()
             }
             Ok(Action::Run { command }) => {
-                let (printed, failure) = bench.run(&command, left.min(COMMAND_SECONDS)).await?;
+                let (outcome, failure) = bench.run(&command, left.min(COMMAND_SECONDS)).await?;
+                let printed = outcome.stdout;
                 let ending = failure.unwrap_or_else(|| "succeeded".into());
                 let printed = without_passwords(&String::from_utf8_lossy(&printed));
                 let printed = Vec::from_iter(printed.lines()).join("\n");

@@ -126,6 +126,8 @@ fn describe(given: &str) -> (String, Option<String>) {
 /// `None` for a local path. Git reads `HOST:PATH` as SSH, unless `HOST` is a drive's letter.
 fn remote_url(given: &str) -> Option<Url> {
     let url = match given.split_once(':')? {
+        // `TRANSPORT::ADDRESS`
+        (_, rest) if rest.starts_with(':') => return remote_url(&rest[1..]),
         (_, rest) if rest.starts_with("//") => Url::parse(given),
         (host, _) if host.len() < 2 || host.contains('/') => return None,
         (host, path) => Url::parse(&format!("ssh://{host}/{path}")),
@@ -146,7 +148,11 @@ mod tests {
     #[test]
     fn a_url_gives_a_name_and_no_secret() {
         let web = Some("https://example.org/a/b.js".to_owned());
-        for url in ["https://me:secret@example.org/a/b.js.git/", "git@example.org:a/b.js.git"] {
+        for url in [
+            "https://me:secret@example.org/a/b.js.git/",
+            "git@example.org:a/b.js.git",
+            "https::https://me:secret@example.org/a/b.js",
+        ] {
             assert_eq!(describe(url), ("a/b.js".into(), web.clone()));
         }
         assert_eq!(describe("ssh://me:secret@example.org:22/my repo").0, "local/my-repo");

@@ -56,14 +56,18 @@ impl AuthoringWorkspace {
         self.workspace.upload(&files, &format!("/{part}")).await
     }
 
-    /// Gives what `script` printed, and how it ended unless that was well.
-    pub async fn run(&self, script: &str, seconds: f64) -> Result<(Vec<u8>, Option<String>)> {
+    /// Gives the outcome of `script`, and in words how it ended unless that was well.
+    pub async fn run(
+        &self,
+        script: &str,
+        seconds: f64,
+    ) -> Result<(rlcore::Outcome, Option<String>)> {
         let mut command = self.workspace.command(script, None, seconds);
         command.limits.output_kib = MAX_EXPORT_MIB << 10;
         let outcome = self.workspace.exec(&command).await?;
         let failure =
             (outcome.status != rlcore::Status::Ok).then(|| how_it_ended(&command, &outcome));
-        Ok((outcome.stdout, failure))
+        Ok((outcome, failure))
     }
 
     /// Removes the workspace.

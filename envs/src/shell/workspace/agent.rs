@@ -102,7 +102,7 @@ impl Access {
     }
 }
 
-/// An attempter that needs no model.
+/// An actor that needs no model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Baseline {

@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub allowed_variables: Vec<String>,
 }
 
-/// One attempt of a task, and what it has to show even if it ends early.
+/// One attempt at a task, and what it has to show even if it ends early.
 pub(crate) struct Attempt<'a> {
     pub sandbox: &'a dyn Sandbox,
     pub settings: &'a Settings,
@@ -28,7 +28,7 @@ pub(crate) struct Attempt<'a> {
     pub is_strict: bool,
     pub cheat: Option<Cheat>,
     pub reach: Reach,
-    /// That of the agent, until its workspace is opened. That is the first one of a attempt.
+    /// That of the agent, until its workspace is opened. That is the first one of an attempt.
     pub access: Option<Access>,
     /// Whether an agent has had its turn.
     pub agent_has_run: bool,

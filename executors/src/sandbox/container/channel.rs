@@ -17,7 +17,7 @@ use rlcore::text::tail;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::engine::{CALL_TIMEOUT, Engine, LOG_CHARS};
+use super::engine::{CALL_TIMEOUT, Engine};
 use super::names;
 use super::wire::{Header, Kind, encode};
 use crate::sync::lock;
@@ -111,7 +111,7 @@ impl Container {
             if let Ok(reply) = timeout(Duration::from_secs(1), &mut receiver).await {
                 let reply = reply?;
                 let End::Broken(log) = &reply.end else { return Ok(reply) };
-                bail!("`{} run` failed:\n{log:.LOG_CHARS$}", self.engine.name);
+                bail!("`{} run` failed:\n{log}", self.engine.name);
             }
         }
         let unfinished = lock(&self.shared.state).pending.remove(&id);

@@ -22,8 +22,6 @@ pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Empty if it could not be linked.
 const INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 const KEPT_BYTES: usize = 4 << 20;
-/// The most of a log's tail that goes into an error, since a build may print very long lines.
-pub(super) const LOG_CHARS: usize = 12_000;
 
 pub(super) struct Engine {
     /// `podman` or `docker`.
@@ -109,7 +107,7 @@ impl Engine {
             bail!("`{} {verb}` took more than {} s", self.name, limit.as_secs_f64());
         };
         let (status, stdout, stderr) = ended?;
-        let log = || format!("{:.LOG_CHARS$}\n{:.LOG_CHARS$}", tail(&stdout), tail(&stderr));
+        let log = || format!("{}\n{}", tail(&stdout), tail(&stderr));
         ensure!(status?.success(), "`{} {verb}` failed:\n{}", self.name, log().trim());
         Ok(String::from_utf8_lossy(&stdout).into_owned())
     }

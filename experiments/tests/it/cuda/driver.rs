@@ -1,4 +1,4 @@
-//! The host's side: finding NVRTC, the kernels' cache, and a card that refuses something.
+//! The host's side: finding NVRTC, the kernels' cache, and a GPU that refuses something.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -71,7 +71,7 @@ fn a_second_start_compiles_nothing_and_a_damaged_cache_does_no_harm() {
     assert_eq!(start(), (answer, compiled));
 }
 
-/// The card has less memory than the plan is told.
+/// The GPU has less memory than the plan is told.
 #[test]
 #[ignore = "needs the emulator"]
 fn running_out_of_memory_tries_again_with_less() {

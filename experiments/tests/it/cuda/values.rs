@@ -38,7 +38,7 @@ fn an_older_card_takes_a_step_on_the_portable_kernels() {
     assert_eq!(rows(output).len(), 6);
 }
 
-/// The H100 has deeper pipelines than the default card.
+/// The H100 has deeper pipelines than the default GPU.
 #[test]
 #[ignore = "needs the emulator"]
 fn the_tensor_core_kernels_have_no_bank_conflicts() {

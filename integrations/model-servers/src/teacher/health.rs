@@ -62,7 +62,7 @@ impl Health {
         self.failures.is_some_and(|(_, count)| count >= MAX_STREAK)
     }
 
-    /// The time before which the server has retry_after for no requests, if it is still to come.
+    /// The time before which the server has asked for no requests, if it is still to come.
     pub fn held_until(&self) -> Option<Instant> {
         self.held_until.filter(|until| *until > Instant::now())
     }
