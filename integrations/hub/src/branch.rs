@@ -1,12 +1,11 @@
 //! Writing to a repository's main branch.
 
-use anyhow::{Context, Result, anyhow};
-use hf_hub::RepoType;
+use anyhow::{Context, Result};
 use hf_hub::repository::CommitOperation;
 use rlcore::{Json, bad_input, ensure_input};
 use serde_json::json;
 
-use crate::client::MAX_ATTEMPTS;
+use crate::client::no_response;
 use crate::repo::{MAIN, Repo, Snapshot};
 
 /// `hf-hub` makes one preupload request for a commit. `huggingface_hub` limits those to this.
@@ -61,7 +60,7 @@ impl<'a> Branch<'a> {
         }
         let repo = &self.repo;
         for paths in paths.chunks(MAX_FILES_PER_COMMIT) {
-            let response = self.preupload(paths).await.context(format!("cannot write {repo}"))?;
+            let response = self.preupload(paths).await.map_err(|it| repo.explain("write", it))?;
             for file in response["files"].as_array().into_iter().flatten() {
                 ensure_input!(
                     file["shouldIgnore"] != true,
@@ -74,30 +73,32 @@ impl<'a> Branch<'a> {
     }
 
     /// Applies `operations` in order, in one commit if they fit. The last commit is the fullest.
-    /// The Hub refuses it unless the branch is still at `head`, so nobody's push is overwritten.
     pub async fn commit(&mut self, message: &str, operations: &[CommitOperation]) -> Result<()> {
         for operations in operations.rchunks(MAX_FILES_PER_COMMIT).rev() {
-            let request = self.repo.api.create_commit().operations(operations.to_vec());
-            let request = request.commit_message(message).parent_commit(&self.head);
-            let commit = self.repo.call("write", async || request.clone().send().await).await?;
-            self.head = commit.commit_oid.context("the Hub did not name the new commit")?;
+            self.commit_atomically(message, operations.to_vec()).await?;
         }
         Ok(())
     }
 
+    /// Makes one commit, which may delete any number of files, since that needs no preupload.
+    /// The Hub refuses it unless the branch is still at `head`, so nobody's push is overwritten.
+    pub async fn commit_atomically(
+        &mut self,
+        message: &str,
+        operations: Vec<CommitOperation>,
+    ) -> Result<()> {
+        let request = self.repo.api.create_commit().operations(operations);
+        let request = request.commit_message(message).parent_commit(&self.head);
+        let commit = self.repo.call("write", async || request.clone().send().await).await?;
+        self.head = commit.commit_oid.context("the Hub did not name the new commit")?;
+        Ok(())
+    }
+
     async fn preupload(&self, paths: &[&str]) -> Result<Json> {
-        let Repo { hub, api } = &self.repo;
-        let repo = format!("{}/{}", api.repo_type().plural(), api.repo_path());
-        let url = format!("{}/api/{repo}/preupload/{MAIN}", hub.client.endpoint());
+        let hub = self.repo.hub;
+        let url = self.repo.api_url(&format!("preupload/{MAIN}"));
         let files = paths.iter().map(|path| json!({ "path": path, "size": 0, "sample": "" }));
-        let body = json!({ "files": Json::from_iter(files) });
-        let headers = temper_http::bearer("HF_TOKEN", hub.token.as_deref())?;
-        let send = || temper_http::send(hub.http.post(&url).headers(headers.clone()).json(&body));
-        let response = temper_http::retry(MAX_ATTEMPTS, send).await?;
-        match response.status().as_u16() {
-            200..300 => Ok(response.json().await?),
-            401 | 403 => Err(bad_input!("Set HF_TOKEN to a token with write access to it")),
-            _ => Err(anyhow!(response.status())),
-        }
+        let request = hub.http.post(url).json(&json!({ "files": Json::from_iter(files) }));
+        hub.send(request).await?.json().await.map_err(no_response)
     }
 }

@@ -1,16 +1,16 @@
-//! Setting up the `hf-hub` client, waiting out rate limits, and redacting its errors.
+//! Requests, ours and `hf-hub`'s: where the token goes, retries, and redacted errors.
 
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hf_hub::{HFClient, HFError, HFResult};
-use reqwest::{StatusCode, Url, redirect};
-use rlcore::{bad_input, ensure_input};
+use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
+use rlcore::{Json, bad_input, ensure_input};
 use temper_http::AttemptError;
 
-pub(crate) const MAX_ATTEMPTS: usize = 6;
+const MAX_ATTEMPTS: usize = 6;
 
 /// It also bounds the upload of a commit's small files.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
@@ -26,6 +26,7 @@ pub struct Hub {
     pub(crate) client: HFClient,
     pub(crate) http: reqwest::Client,
     pub(crate) token: Option<String>,
+    endpoint: Url,
 }
 
 /// A response with an error status.
@@ -50,7 +51,7 @@ impl Hub {
         Self::new(endpoint.as_deref().unwrap_or("https://huggingface.co"), token.as_deref())
     }
 
-    /// Uses no other token than `token`, and does not pass it on in a redirect to another host.
+    /// Uses no other token than `token`, and sends it only to the origin of `endpoint`.
     pub fn new(endpoint: &str, token: Option<&str>) -> Result<Self> {
         let is_plain = |url: &Url| {
             ["http", "https"].contains(&url.scheme())
@@ -72,13 +73,13 @@ impl Hub {
             if is_loopback { builder.no_proxy() } else { builder }
         })?;
         let client = HFClient::builder()
-            .endpoint(endpoint)
+            .endpoint(endpoint.as_str())
             .token(token.unwrap_or(NO_TOKEN))
             .client(http.clone())
             .cache_enabled(false)
             .retry_base_delay(RETRY_BASE_DELAY)
             .build()?;
-        Ok(Self { client, http, token: token.map(String::from) })
+        Ok(Self { client, http, token: token.map(String::from), endpoint })
     }
 
     /// Makes an `hf-hub` call, whose own retries end too soon to outlast a rate limit.
@@ -87,26 +88,51 @@ impl Hub {
         temper_http::retry(MAX_ATTEMPTS, attempt).await
     }
 
-    fn classify(&self, error: HFError) -> AttemptError {
-        let mut wait = RATE_LIMIT_WAIT;
-        let response = match error {
-            HFError::RateLimited { retry_after, context } => {
-                wait = retry_after.unwrap_or(wait);
-                context
+    /// Sends a request of our own, with retries. It gets the token only if it goes to the Hub.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let mut request = request.build()?;
+        if request.url().origin() == self.endpoint.origin() {
+            request.headers_mut().extend(temper_http::bearer("HF_TOKEN", self.token.as_deref())?);
+        }
+        let attempt = || async {
+            let request = request.try_clone().context("the request cannot be repeated")?;
+            match self.http.execute(request).await {
+                Ok(response) if response.status().is_success() => Ok(response),
+                Ok(response) => Err(self.classify_response(response).await),
+                Err(error) if error.is_redirect() => Err(no_response(error).into()),
+                Err(error) => Err(AttemptError::Down(no_response(error))),
             }
+        };
+        temper_http::retry(MAX_ATTEMPTS, attempt).await
+    }
+
+    async fn classify_response(&self, response: Response) -> AttemptError {
+        let status = response.status();
+        let retry_after = temper_http::retry_after(response.headers());
+        if let Some(busy) = rate_limit(status, retry_after) {
+            return busy;
+        }
+        let body = response.json::<Json>().await.unwrap_or_default();
+        let message = self.redact(body["error"].as_str().unwrap_or_default());
+        let error = anyhow!(HttpError { status, code: None, message });
+        match status.as_u16() {
+            408 | 500 | 502..=504 => AttemptError::Down(error),
+            _ => AttemptError::Final(error),
+        }
+    }
+
+    fn classify(&self, error: HFError) -> AttemptError {
+        let (response, retry_after) = match error {
+            HFError::RateLimited { retry_after, context } => (context, retry_after),
             HFError::Http { context }
             | HFError::AuthRequired { context }
             | HFError::Forbidden { context }
-            | HFError::RevisionNotFound { context: Some(context), .. } => context,
-            HFError::Request { source, .. } => {
-                let advice = "no valid response from the Hub. Check the network and HF_ENDPOINT";
-                return anyhow!(source.without_url()).context(advice).into();
-            }
+            | HFError::RevisionNotFound { context: Some(context), .. } => (context, None),
+            HFError::Request { source, .. } => return no_response(source).into(),
             other => return anyhow!(self.redact(&other.to_string())).into(),
         };
-        if response.status == StatusCode::TOO_MANY_REQUESTS && wait <= MAX_RETRY_AFTER {
-            tracing::warn!("the Hub's rate limit is reached; waiting {} s", wait.as_secs());
-            return AttemptError::Busy(wait);
+        if let Some(busy) = rate_limit(response.status, retry_after) {
+            return busy;
         }
         let message = self.redact(&response.server_message.unwrap_or_default());
         anyhow!(HttpError { status: response.status, code: response.error_code, message }).into()
@@ -132,6 +158,21 @@ impl fmt::Display for HttpError {
 }
 
 impl std::error::Error for HttpError {}
+
+/// `None` unless the response is a rate limit that is short enough to wait out.
+fn rate_limit(status: StatusCode, retry_after: Option<Duration>) -> Option<AttemptError> {
+    let wait = retry_after.unwrap_or(RATE_LIMIT_WAIT);
+    (status == StatusCode::TOO_MANY_REQUESTS && wait <= MAX_RETRY_AFTER).then(|| {
+        tracing::warn!("the Hub's rate limit is reached; waiting {} s", wait.as_secs());
+        AttemptError::Busy(wait)
+    })
+}
+
+/// Leaves out the URL, which may hold a signature.
+pub(crate) fn no_response(error: reqwest::Error) -> anyhow::Error {
+    let advice = "no valid response from the Hub. Check the network and HF_ENDPOINT";
+    anyhow!(error.without_url()).context(advice)
+}
 
 /// reqwest drops the token on a redirect to another host, but resends it on one within that host.
 fn redirect_policy(endpoint: &Url, has_token: bool) -> redirect::Policy {

@@ -1,7 +1,7 @@
 //! Sends task folders and models to the Hugging Face Hub, and fetches task folders.
 //!
 //! This crate never depends on burn or on `envs`: a task is a folder of files to it. `hf-hub`
-//! makes the requests, and uploads large files through Xet.
+//! makes the commits, and uploads large files through Xet.
 //!
 //! Only Temper's own crates call this one, so its API may change in any release.
 //!

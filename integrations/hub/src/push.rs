@@ -65,7 +65,7 @@ struct TaskUpload {
     name: String,
     /// Its folder in the dataset.
     dir: String,
-    /// With only the files that differ from the Hub's.
+    /// With only the files to send.
     folder: Folder,
     /// By their paths in the dataset.
     deleted: Vec<String>,
@@ -158,9 +158,18 @@ impl<'a> Dataset<'a> {
                 // Files have no such bit here, so its absence is not the user's choice.
                 folder.metadata.executable = metadata.executable;
             }
-            let deleted = remote.keys().filter(|path| !folder.files.contains_key(**path));
-            let deleted = deleted.map(|path| format!("{dir}/{path}")).collect();
-            folder.files.retain(|path, digest| !before.contains(&format!("{dir}/{path}"), digest));
+            let mut kept = remote.clone();
+            kept.retain(|path, file| folder.contains(path, file));
+            let mut deleted = Vec::from_iter(remote.keys());
+            deleted.retain(|path| !folder.files.contains_key(**path));
+            if deleted.len() + folder.files.len() - kept.len() > TASK_FILES_PER_COMMIT {
+                // Without its markers, a half-replaced task cannot be pulled. Without its other
+                // old files, it is resumed like a new one.
+                kept.retain(|path, _| !paths::TASK_MARKERS.contains(path));
+                deleted = remote.keys().filter(|path| !kept.contains_key(*path)).collect();
+            }
+            let deleted = deleted.iter().map(|path| format!("{dir}/{path}")).collect();
+            folder.files.retain(|path, _| !kept.contains_key(path.as_str()));
             uploads.push(TaskUpload { name, dir, folder, deleted });
         }
         Ok(uploads)
@@ -192,13 +201,18 @@ impl<'a> Dataset<'a> {
         let mut batch = Vec::new();
         let mut inline_bytes = 0;
         for (index, task) in tasks.iter().enumerate() {
-            let operations = task.operations();
+            let mut operations = task.operations();
             let is_full = batch.len() + operations.len() > TASK_FILES_PER_COMMIT
                 || inline_bytes >= INLINE_BYTES_PER_COMMIT;
             if is_full && !batch.is_empty() {
                 self.commit(std::mem::take(&mut batch)).await?;
                 inline_bytes = 0;
                 tracing::info!("pushed {index} of {} tasks", tasks.len());
+            }
+            if operations.len() > TASK_FILES_PER_COMMIT && !task.deleted.is_empty() {
+                let deletions = operations.drain(..task.deleted.len()).collect();
+                let message = format!("Remove the old version of {}", task.name);
+                self.branch.commit_atomically(&message, deletions).await?;
             }
             batch.extend(operations);
             let inline = task.folder.files.values().filter(|digest| digest.is_inline);
@@ -227,7 +241,7 @@ impl<'a> Dataset<'a> {
 }
 
 impl TaskUpload {
-    /// The markers come last, so a new task that is split over commits appears only when whole.
+    /// Deletions come first and markers last, so a task split over commits appears only when whole.
     fn operations(&self) -> Vec<CommitOperation> {
         let mut added = Vec::from_iter(self.folder.files.keys());
         added.sort_by_key(|path| paths::TASK_MARKERS.contains(&path.as_str()));

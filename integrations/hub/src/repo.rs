@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::io::{Cursor, Read, Seek, Write};
-use std::pin::pin;
 
-use anyhow::{Context, Result, anyhow, bail};
-use futures::TryStreamExt;
-use hf_hub::repository::RepoTreeEntry;
-use hf_hub::{HFError, HFRepository, HFResult, RepoType, RepoTypeAny, RepoTypeDataset};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use hf_hub::{HFRepository, HFResult, RepoType, RepoTypeAny};
+use reqwest::header::LINK;
+use reqwest::{Response, Url};
 use rlcore::{bad_input, ensure_input};
+use serde::Deserialize;
 
-use crate::client::{HttpError, Hub};
+use crate::client::{HttpError, Hub, no_response};
 use crate::digest::Digest;
 
 /// The branch that is pushed to.
@@ -32,11 +32,26 @@ pub(crate) struct Snapshot {
     pub files: BTreeMap<String, RemoteFile>,
 }
 
-#[derive(PartialEq)]
+#[derive(Deserialize, PartialEq)]
 pub(crate) struct RemoteFile {
+    #[serde(default)]
     size: u64,
     oid: String,
-    is_lfs: bool,
+    lfs: Option<LfsPointer>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct LfsPointer {
+    oid: String,
+}
+
+/// A file or a folder in a listing.
+#[derive(Deserialize)]
+struct TreeEntry {
+    r#type: String,
+    path: String,
+    #[serde(flatten)]
+    file: RemoteFile,
 }
 
 impl<'a> Repo<'a> {
@@ -58,6 +73,11 @@ impl<'a> Repo<'a> {
         format!("{}/{prefix}{}", self.hub.client.endpoint(), self.api.repo_path())
     }
 
+    pub fn api_url(&self, route: &str) -> String {
+        let kind = self.api.repo_type().plural();
+        format!("{}/api/{kind}/{}/{route}", self.hub.client.endpoint(), self.api.repo_path())
+    }
+
     /// `None` if there is no such repository, or none that the token may see.
     pub async fn snapshot(&self, revision: &str) -> Result<Option<Snapshot>> {
         let (commit, private) = match self.hub.call(async || self.info(revision).await).await {
@@ -76,11 +96,13 @@ impl<'a> Repo<'a> {
         let commit = commit
             .filter(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
             .with_context(|| format!("the Hub named no commit of {self}"))?;
-        let files = self.call("read", async || self.list(&commit).await).await?;
+        let files = self.list(&commit).await.map_err(|error| self.explain("read", error))?;
         Ok(Some(Snapshot { commit, private: private == Some(true), files }))
     }
 
-    /// Writes a dataset's file to the empty `target`, and again if its size or hash is wrong.
+    /// Writes a file to the empty `target`, and again if its size or hash is wrong.
+    ///
+    /// `hf-hub` would first send a HEAD, which doubles the requests that count to the rate limit.
     pub async fn download(
         &self,
         at: &Snapshot,
@@ -88,12 +110,14 @@ impl<'a> Repo<'a> {
         target: &mut (impl Read + Write + Seek),
     ) -> Result<()> {
         let listed = at.files.get(path).with_context(|| format!("{self} has no {path}"))?;
-        let dataset = self.as_dataset();
-        let request = dataset.download_file_stream().filename(path).revision(&at.commit);
+        let mut url = Url::parse(&self.url())?;
+        let segments = ["resolve", &at.commit].into_iter().chain(path.split('/'));
+        url.path_segments_mut().map_err(|()| anyhow!("{self} has no URL"))?.extend(segments);
         for _ in 0..DOWNLOAD_ATTEMPTS {
-            let (_, mut body) = self.call("read", async || request.clone().send().await).await?;
+            let response = self.hub.send(self.hub.http.get(url.clone())).await;
+            let mut response = response.map_err(|error| self.explain("read", error))?;
             let mut received = 0;
-            while let Ok(Some(chunk)) = body.try_next().await {
+            while let Ok(Some(chunk)) = response.chunk().await {
                 received += chunk.len() as u64;
                 if received > listed.size {
                     break;
@@ -126,7 +150,7 @@ impl<'a> Repo<'a> {
         self.hub.call(call).await.map_err(|error| self.explain(access, error))
     }
 
-    fn explain(&self, access: &str, error: anyhow::Error) -> anyhow::Error {
+    pub fn explain(&self, access: &str, error: anyhow::Error) -> anyhow::Error {
         match error.downcast_ref::<HttpError>().map(|response| response.status.as_u16()) {
             Some(401 | 403) => bad_input!(
                 "cannot {access} {self} ({error:#}). Set HF_TOKEN to a token with {access} access to it"
@@ -137,16 +161,13 @@ impl<'a> Repo<'a> {
         }
     }
 
-    /// With `RepoTypeAny`, `hf-hub` has no `info`, and streams files from a model of the same name.
-    fn as_dataset(&self) -> HFRepository<RepoTypeDataset> {
-        self.hub.client.dataset(self.api.owner(), self.api.name())
-    }
-
     /// The commit that `revision` names, and whether the repository is private.
     async fn info(&self, revision: &str) -> HFResult<(Option<String>, Option<bool>)> {
         let fields = vec!["sha".into(), "private".into()];
+        // With `RepoTypeAny`, `hf-hub` has no `info`.
         if *self.api.repo_type() == RepoTypeAny::Dataset {
-            let info = self.as_dataset().info().revision(revision).expand(fields).send().await?;
+            let dataset = self.hub.client.dataset(self.api.owner(), self.api.name());
+            let info = dataset.info().revision(revision).expand(fields).send().await?;
             Ok((info.sha, info.private))
         } else {
             let model = self.hub.client.model(self.api.owner(), self.api.name());
@@ -155,20 +176,18 @@ impl<'a> Repo<'a> {
         }
     }
 
-    async fn list(&self, commit: &str) -> HFResult<BTreeMap<String, RemoteFile>> {
-        let mut entries = pin!(self.api.list_tree().revision(commit).recursive(true).send()?);
+    /// `hf-hub` would send the token wherever a page links to, and stop at a relative link.
+    async fn list(&self, commit: &str) -> Result<BTreeMap<String, RemoteFile>> {
+        let mut next = Some(Url::parse(&self.api_url(&format!("tree/{commit}?recursive=true")))?);
+        let mut visited = HashSet::new();
         let mut files = BTreeMap::new();
-        let mut folders = HashSet::new();
-        while let Some(entry) = entries.try_next().await? {
-            let is_new = match entry {
-                RepoTreeEntry::Directory { path, .. } => folders.insert(path),
-                RepoTreeEntry::File { path, size, oid, lfs, .. } => {
-                    files.insert(path, RemoteFile { size, oid, is_lfs: lfs.is_some() }).is_none()
-                }
-            };
-            if !is_new {
-                return Err(HFError::Other("the pages of its listing go in a circle".into()));
-            }
+        while let Some(url) = next {
+            ensure!(visited.insert(url.clone()), "the pages of its listing go in a circle");
+            let page = self.hub.send(self.hub.http.get(url)).await?;
+            next = next_link(&page).map(|link| page.url().join(link)).transpose()?;
+            let mut entries: Vec<TreeEntry> = page.json().await.map_err(no_response)?;
+            entries.retain(|entry| entry.r#type == "file");
+            files.extend(entries.into_iter().map(|entry| (entry.path, entry.file)));
         }
         Ok(files)
     }
@@ -195,7 +214,14 @@ impl Snapshot {
 
 impl RemoteFile {
     pub fn matches(&self, digest: &Digest) -> bool {
-        let oid = if self.is_lfs { &digest.pointer_id } else { &digest.blob_id };
-        self.size == digest.size && self.oid == *oid
+        self.size == digest.size
+            && self.lfs.as_ref().map_or(self.oid == digest.blob_id, |lfs| lfs.oid == digest.sha256)
     }
+}
+
+/// The URL in `Link: <URL>; rel="next"`.
+fn next_link(page: &Response) -> Option<&str> {
+    let headers = page.headers().get_all(LINK).into_iter().filter_map(|value| value.to_str().ok());
+    let mut links = headers.flat_map(|text| text.split('<')).filter_map(|it| it.split_once('>'));
+    links.find(|(_, rest)| rest.replace('"', "").contains("rel=next")).map(|(url, _)| url)
 }

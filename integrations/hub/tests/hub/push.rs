@@ -52,15 +52,10 @@ async fn mined_tasks_make_a_round_trip_in_repo2rlenvs_layout() {
     let uploaded: usize = fixture.xorbs().iter().map(|(size, _)| size).sum();
     assert!((LARGE..LARGE + 50_000).contains(&uploaded), "{uploaded}");
     assert!(count(&requests, "cursor=") > 1 && count(&requests, "GET /store") == 3);
+    assert_eq!(count(&requests, "HEAD "), 0);
     for line in &requests {
         assert_eq!(line.contains(" /store/"), line.ends_with("without token"), "{line}");
     }
-
-    fixture.server.ask(json!(["download_by_xet", KEY]));
-    fixture.pull("by-xet").await.unwrap();
-    fixture.assert_same("out", "by-xet");
-    let requests = fixture.requests();
-    assert_eq!((count(&requests, "/xet-read-token/"), count(&requests, "/store/")), (3, 0));
 
     let again = fixture.push("out").await.unwrap();
     assert_eq!((again.unchanged, again.commit), (3, pushed.commit));

@@ -53,7 +53,7 @@ def xet_hex(raw):
 
 
 def xet_files():
-    """The Xet hash of each file in the CAS and its ranges of chunks, by its SHA-256."""
+    """The ranges of chunks of each file in the CAS, by its SHA-256."""
     files = {}
     for shard in SHARDS.glob("*.mdb"):
         data = shard.read_bytes()
@@ -63,7 +63,7 @@ def xet_files():
             ranges = [struct.unpack("<32s8xII", next(records)) for _ in range(count)]
             for _verification in range(count if flags >> 31 else 0):
                 next(records)
-            files[xet_hex(next(records)[:32])] = xet_hex(header[:32]), ranges
+            files[xet_hex(next(records)[:32])] = ranges
     return files
 
 
@@ -72,7 +72,7 @@ def stored_bytes(oid):
     if oid in objects:
         return objects[oid]
     chunks = []
-    for xorb, first, end in xet_files()[oid][1]:
+    for xorb, first, end in xet_files()[oid]:
         with (XORBS / f"default.{xet_hex(xorb)}").open("rb") as file:
             for index in range(end):
                 header = file.read(8)
@@ -88,7 +88,6 @@ class Repo:
 
     def __init__(self, private):
         self.private, self.commits, self.refs = private, {}, {}
-        self.downloads_by_xet = False
         self.commit({".gitattributes": (b"*.gz filter=lfs\n", None)})
 
     def commit(self, files):
@@ -122,6 +121,7 @@ class Handler(BaseHTTPRequestHandler):
                 status, body, headers = self.route(fault)
             except HttpError as refusal:
                 status, body, headers = refusal.args[0], {"error": refusal.args[1]}, refusal.args[2]
+        headers |= fault.get("headers", {})
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
@@ -137,7 +137,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self, fault):
         if "status" in fault:
-            raise HttpError(fault["status"], f"not for {self.token}", fault.get("headers", {}))
+            raise HttpError(fault["status"], f"not for {self.token}", {})
         if "race" in fault:
             Control.put(fault["race"], {"theirs.txt": "theirs"})
         for method, pattern, handle in self.routes():
@@ -174,7 +174,7 @@ class Hub(Handler):
             ("POST", rf"/api/{REPO}/preupload/main", self.preupload),
             ("POST", rf"/api/{REPO}/commit/main", self.commit),
             ("POST", rf"/{REPO}\.git/info/lfs/objects/batch", self.batch),
-            ("GET", rf"/api/{REPO}/xet-(?P<access>read|write)-token/[^/]+", self.xet_token),
+            ("GET", rf"/api/{REPO}/xet-write-token/[^/]+", self.xet_token),
             ("POST", r"/complete/(?P<oid>\w+)", self.complete),
             ("POST", "/verify", self.verify),
             ("GET", rf"/{REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)", self.resolve),
@@ -242,9 +242,9 @@ class Hub(Handler):
             each["actions"] = {"upload": upload, "verify": {"href": f"{hub}/verify"}}
         return 200, {"objects": asked["objects"]}, {}
 
-    def xet_token(self, kind, id, access):
+    def xet_token(self, kind, id):
         self.repo(kind, id)
-        require(access == "read" or self.token == WRITER, 403, "read only")
+        require(self.token == WRITER, 403, "read only")
         return 200, {"casUrl": f"local://{CAS}", "accessToken": "xet", "exp": 2**40}, {}
 
     def complete(self, oid):
@@ -292,8 +292,6 @@ class Hub(Handler):
         if not lfs:
             return 200, blob, {**headers, "ETag": f'"{blob_id(blob)}"'}
         headers |= {"X-Linked-Etag": f'"{lfs["oid"]}"', "X-Linked-Size": lfs["size"]}
-        if repo.downloads_by_xet:
-            return 200, b"", {**headers, "X-Xet-Hash": xet_files()[lfs["oid"]][0]}
         return 302, b"", {**headers, "Location": f"{storage}/store/{lfs['oid']}?signature=secret"}
 
 
@@ -318,11 +316,6 @@ class Control:
         return {p: lfs["oid"] if lfs else d.decode(errors="replace") for p, (d, lfs) in files}
 
     @staticmethod
-    def download_by_xet(key):
-        """Has a large file's URL give its Xet hash in place of a redirect to the storage."""
-        repos[key].downloads_by_xet = True
-
-    @staticmethod
     def xorbs():
         """The size of each block of chunks in the CAS, and when it was last written."""
         stats = (xorb.stat() for xorb in sorted(XORBS.glob("default.*")) if len(xorb.name) == 72)
@@ -330,7 +323,7 @@ class Control:
 
     @staticmethod
     def fault(fault):
-        """Has a `status`, a `damage` or a `race` meet the next `times` requests that match `on`."""
+        """Applies `status`, `headers`, `damage` or `race` to the next `times` matches of `on`."""
         faults.append(fault)
 
     @staticmethod
