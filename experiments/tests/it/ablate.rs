@@ -90,7 +90,7 @@ fn a_run_that_fails_leaves_the_others_to_be_compared() {
 
 #[test]
 #[cfg(unix)]
-fn an_ablation_that_is_stopped_goes_on_where_it_was() {
+fn an_ablation_that_is_stopped_resumes_where_it_was() {
     use std::io::{BufRead, BufReader};
 
     let project = project();
@@ -103,7 +103,7 @@ fn an_ablation_that_is_stopped_goes_on_where_it_was() {
     let kill = std::process::Command::new("sh")
         .args(["-c", r#"kill "$0""#, &child.id().to_string()])
         .status();
-    assert!(kill.unwrap().success() && lines.last().unwrap().contains("the same command goes on"));
+    assert!(kill.unwrap().success() && lines.last().unwrap().contains("the same command resumes"));
     assert!(child.wait().unwrap().success() && second.contains("another process is writing"));
 
     let done = project.log("study/default/seed-0", "metrics.jsonl").len();

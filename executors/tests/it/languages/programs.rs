@@ -8,7 +8,8 @@ use crate::{PYTHON, calls, limits, sandbox, stdio};
 
 #[tokio::test]
 async fn each_toolchain_works_and_a_missing_one_gets_advice() {
-    assert_eq!(registry::names("executors").len(), ALL.len());
+    // The one more is that of `extension.rs`.
+    assert_eq!(registry::names("executors").len(), ALL.len() + 1);
     let found = toolchains(&[]);
     for language in ALL {
         found.check(language).await.unwrap();
