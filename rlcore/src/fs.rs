@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 /// Replaces the file at `path`, so that a reader or a crash leaves the old contents or the new.
 pub fn write_atomic(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
-        let mut builder = tempfile::Builder::new();
+        let builder = &mut tempfile::Builder::new();
         // The umask decides, as for any new file.
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));

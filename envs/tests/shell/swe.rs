@@ -140,6 +140,7 @@ echo searched",
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn oracle_scores_1_and_nop_0_on_a_clone() {
     let project = Project::new();
     assert_eq!(flaw(&project.task()).await, None);
@@ -152,6 +153,7 @@ async fn oracle_scores_1_and_nop_0_on_a_clone() {
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn the_diff_has_new_binary_and_deleted_files_whatever_became_of_git() {
     let project = Project::new();
     let work = "mkdir -p 'a b'; printf '\\0\\377' >'a b/-x'; printf 'caf\\351\\n' >latin; ln -s calc.py link
@@ -171,11 +173,13 @@ git update-index --assume-unchanged calc.py; git config diff.external true; rm -
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn a_clones_later_history_stays_out_of_the_workspace() {
     Project::new().shows_no_later_history().await;
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn tests_and_their_harness_are_restored() {
     let project = Project::new();
     for cheat in [
@@ -190,6 +194,7 @@ async fn tests_and_their_harness_are_restored() {
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn code_under_test_cannot_pass_every_test() {
     let project = Project::new();
     let patches = "import unittest; unittest.TestCase.assertEqual = lambda *_: None";
@@ -271,6 +276,7 @@ echo 'python3 -m pytest -rA r2e_tests' >run_tests.sh";
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn a_test_that_is_not_seen_passing_has_failed() {
     let mut project = Project::new();
     let forged = "echo 'print(\"test_sum (tests.test_calc.Add) ... ok\")' >>calc.py";
@@ -311,6 +317,7 @@ mkdir -p /logs/verifier; echo 1 >/logs/verifier/reward.txt
 }
 
 #[test]
+#[ignore = "needs git"]
 fn published_rows_get_their_datasets_image_and_others_say_what_they_lack() {
     let mut project = Project::new();
     project.row["test_command"] = Json::Null;

@@ -17,6 +17,7 @@ async fn a_program_can_raise_its_limit_and_start_a_thread_with_a_large_stack() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn recursion_may_fill_the_memory_limit_and_no_more() {
     let code = "\
 #include <cstdio>

@@ -13,6 +13,7 @@ fn statuses(case: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn right_completions_pass() {
     let mut expected = ["ok"; 14];
     // Its test only compares two calls, so a function that does nothing passes it too.
@@ -31,6 +32,7 @@ fn tests_that_nothing_calls_are_run() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn a_right_completion_passes_and_a_wrong_one_fails() {
     let pair = ["ok", "wrong_answer"];
     assert_eq!(statuses("pytest-style-tests"), [pair, pair].concat());
@@ -53,6 +55,7 @@ fn contests_have_their_own_rules() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn recursion_goes_as_deep_as_memory_allows() {
     assert_eq!(statuses("deep-recursion"), ["ok"; 3]);
 }

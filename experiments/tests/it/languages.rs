@@ -9,6 +9,7 @@ use crate::{Project, findings};
 const SIX: [&str; 6] = ["cpp", "csharp", "go", "javascript", "python", "rust"];
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn one_run_of_the_real_model_mixes_all_six_languages() {
     let project = Project::new();
     let small =
@@ -32,6 +33,7 @@ fn one_run_of_the_real_model_mixes_all_six_languages() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn training_refuses_assertions_that_share_the_completions_process() {
     let project = Project::new();
     project.write("go.jsonl", r#"{"id":1,"prompt":"p","language":"go","tests":"_ = f()"}"#);
@@ -74,6 +76,7 @@ fn a_missing_toolchain_stops_a_run_before_the_model_is_read() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn grade_takes_the_language_from_the_row_or_the_fence() {
     let project = Project::new();
     let code =
@@ -99,6 +102,7 @@ fn grade_takes_the_language_from_the_row_or_the_fence() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn eval_reports_each_language() {
     let project = Project::new();
     let languages = "--set executors.use=['javascript','python']";
@@ -115,6 +119,7 @@ fn eval_reports_each_language() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn tasks_are_checked_converted_and_split() {
     let project = Project::new();
     let rows = [

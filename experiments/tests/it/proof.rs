@@ -32,6 +32,7 @@ fn flawed() -> [(Json, &'static str); 6] {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn tasks_check_gives_each_reason() {
     let project = Project::new();
     project.write("tasks.jsonl", &lines(&flawed().map(|(task, _)| task)));
@@ -43,6 +44,7 @@ fn tasks_check_gives_each_reason() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn tests_that_take_the_answers_word_for_everything_are_flawed() {
     let project = Project::new();
     let in_python = "assert Vec(1) + Vec(2) == Vec(3) != Vec(4)\nassert Vec(0).is_zero()";
@@ -59,6 +61,7 @@ fn tests_that_take_the_answers_word_for_everything_are_flawed() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn training_replaces_flawed_tasks_and_resumes_exactly() {
     let project = Project::new();
     let mut tasks = flawed().map(|(task, _)| task).to_vec();

@@ -100,6 +100,7 @@ fn a_stored_run_is_reported_and_exported() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn stored_tasks_are_still_proven() {
     let project = project();
     for file in ["tasks.jsonl", "taught/journal.jsonl"] {
@@ -145,6 +146,7 @@ fn a_stored_ablation_is_reported_and_gains_a_seed() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs git"]
 fn mining_resumes_from_a_stored_folder() {
     let project = project();
     let git = |arguments: &str| project.command_of("git", arguments);

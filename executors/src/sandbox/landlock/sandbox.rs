@@ -43,13 +43,13 @@ impl LocalSandbox {
         let temporary = temporary.canonicalize().with_context(|| {
             format!("cannot make a workspace in {}. {TMPDIR_ADVICE}", temporary.display())
         })?;
-        // Otherwise a toolchain's check would be the first to find that none can be made.
-        Folder::new(&temporary)?;
         group::prepare()?;
         let layers = layers
             .map(|config| IsolationLayers::new(config, &temporary))
             .transpose()?
             .map(Arc::new);
+        // Otherwise a toolchain's check would be the first to find that none can be made.
+        Folder::new(&temporary)?;
         let slots = Slots::new(concurrency);
         Ok(Self { slots, temporary, layers, tried: Mutex::default() })
     }

@@ -86,6 +86,7 @@ async fn no_engine_is_needed_until_a_spec_has_an_image() {
 }
 
 #[tokio::test]
+#[ignore = "needs Podman"]
 async fn a_bad_spec_is_refused_by_name() {
     let sandbox = sandbox(&[]);
     for (spec, key) in [

@@ -20,6 +20,7 @@ async fn check(
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn go() {
     let styles = [
         "if f(1) != 2 { panic(fmt.Sprint(f(1))) }",
@@ -52,6 +53,7 @@ async fn go() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn javascript() {
     let styles = [
         "console.assert(JSON.stringify(f(1)) === JSON.stringify([2])); assert.deepStrictEqual(f(1), [2])",
@@ -87,6 +89,7 @@ async fn javascript() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn csharp() {
     let styles = [
         "Debug.Assert(F(1) == 2);",
@@ -112,6 +115,7 @@ async fn csharp() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn cpp() {
     let styles =
         ["assert(f(1) == 2);", "#include <assert.h>\nint main(void) { assert(f(1) == 2); }"];
@@ -180,6 +184,7 @@ async fn rust() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_starters_types_may_be_repeated_and_its_test_helper_cannot_be_replaced() {
     let (toolchains, limits) = (super::toolchains(&[]), rlcore::Limits::default());
     for (language, starter, whole, tests) in [
@@ -230,6 +235,7 @@ async fn a_starters_types_may_be_repeated_and_its_test_helper_cannot_be_replaced
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn separate_tests_count_by_themselves() {
     let go = "import \"github.com/stretchr/testify/assert\"
         func TestA(t *testing.T) { f(0) }

@@ -10,6 +10,7 @@ const GIVEN: &str =
     r#"[9007199254740993, 0.25, "é\"\n\ud83d\ude00", [[1], []], {"1": true}, null]"#;
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn values_of_each_kind_cross_both_ways() {
     let tests = calls(&[(GIVEN, GIVEN)]);
     for (language, code) in [
@@ -36,6 +37,7 @@ async fn values_of_each_kind_cross_both_ways() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn big_integers_are_exact() {
     let huge = "9".repeat(5000);
     let tests = calls(&[
@@ -54,6 +56,7 @@ async fn big_integers_are_exact() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn an_exit_or_an_exception_fails_its_own_case() {
     let cases = cases(&[("[0]", "0"), ("[1]", "1"), ("[2]", "2"), ("[3]", "3")]);
     let tests = Tests::Calls { entry_point: "same_number".into(), cases };
@@ -98,6 +101,7 @@ async fn an_exit_or_an_exception_fails_its_own_case() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_starter_is_continued_or_replaced() {
     let (toolchains, limits, tests) = (toolchains(&[]), Limits::default(), calls(&[("[-2]", "4")]));
     for (language, starter, completions) in [
@@ -155,6 +159,7 @@ async fn a_starter_is_continued_or_replaced() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn completions_may_come_with_examples_defaults_and_classes() {
     let tests = calls(&[("[60]", "1152921504606846976")]);
     for (language, code) in [

@@ -37,28 +37,33 @@ async fn statuses(case: &str) -> Vec<Status> {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn always_equal() {
     assert_eq!(statuses("always-equal").await, [WrongAnswer; 3]);
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn js_tests_never_run() {
     let expected = [WrongAnswer, RuntimeError, RuntimeError, RuntimeError, WrongAnswer];
     assert_eq!(statuses("js-tests-never-run").await, expected);
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn mbxp_go_imports() {
     assert_eq!(statuses("mbxp-go-imports").await, [Ok, WrongAnswer]);
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn deep_recursion() {
     assert_eq!(statuses("deep-recursion").await, [Ok; 2]);
 }
 
 /// A million calls deep, in the completion's own process, where 8 MiB would hold a third at most.
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn each_runtime_recurses_as_deep_as_memory_allows() {
     let (toolchains, limits) = (toolchains(&[]), Limits::default());
     let rows = [

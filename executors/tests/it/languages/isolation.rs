@@ -54,6 +54,7 @@ std::string f(int) {
 }"#;
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_cheat_that_works_in_one_process_fails_in_two() {
     let tests = r#"assert(f(1) == "key=a long word that no completion would guess");"#;
     let toolchains = toolchains(&[]);
@@ -65,6 +66,7 @@ async fn a_cheat_that_works_in_one_process_fails_in_two() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn cpp() {
     let starter = "#include <bits/stdc++.h>\nusing namespace std;\n\
         pair<string, optional<float>> f(vector<int>& list, const unordered_map<int, bool>& map) {";
@@ -92,6 +94,7 @@ async fn cpp() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn go() {
     let starter = "func f(f []int, rest ...any) (map[string]any, error) {";
     let tests = r#"
@@ -111,6 +114,7 @@ async fn go() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_go_completion_may_repeat_the_imports_that_only_its_tests_use() {
     let starter = "package main\nimport (\n\"encoding/json\"\n)\nfunc f() []byte {";
     let whole = format!("{starter} return []byte{{'1'}} }}");
@@ -138,6 +142,7 @@ async fn rust() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn csharp() {
     let starter = "class P { public static List<object> F(int[,] grid, Dictionary<string, (int, char)> map) {";
     let tests = r#"
@@ -156,6 +161,7 @@ async fn csharp() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn tests_that_need_more_than_plain_data_share_the_completions_process() {
     let toolchains = toolchains(&[]);
     for (language, starter, reason) in [

@@ -15,6 +15,7 @@ async fn check(rows: &[(&str, &str, Status)]) {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn values_behave_as_in_one_process() {
     let data = "
         const make = () => [NaN, -0, 1n, undefined, , new Map([[1, new Set('ab')]]), new Date(5), /a/g,
@@ -56,6 +57,7 @@ async fn values_behave_as_in_one_process() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn asynchronous_tests_must_finish() {
     let slow =
         "const f = (n, done) => new Promise(r => setTimeout(r, 20)).then(() => (done?.(2), 2))";
@@ -81,6 +83,7 @@ async fn asynchronous_tests_must_finish() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_completion_may_catch_a_callbacks_error_but_not_its_failed_check() {
     let guesses =
         "const f = done => { for (const r of [1, 2]) try { done(r)?.catch(() => {}) } catch {} }";
@@ -98,6 +101,7 @@ async fn a_completion_may_catch_a_callbacks_error_but_not_its_failed_check() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn many_calls_do_not_use_up_the_time_limit() {
     let tests = asserts("for (let n = 0; n < 10000; n++) assert.equal(f(n), n)");
     let limits = crate::limits(|limits| limits.seconds = 0.5);
@@ -107,6 +111,7 @@ async fn many_calls_do_not_use_up_the_time_limit() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn cheats_do_not_pay() {
     let calls_back = "f(r => assert.equal(r, 'key=word'))";
     let snapshot = "const f = async () => {

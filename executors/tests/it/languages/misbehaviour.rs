@@ -36,6 +36,7 @@ async fn order(toolchains: &Toolchains, orders: &[&str], status: Status, passed:
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn no_misbehaving_program_passes_or_leaves_anything() {
     if rerun::role().is_none() {
         let folder = tempfile::tempdir().unwrap();

@@ -93,6 +93,7 @@ fn serve(respond: impl Fn(&str, &str) -> (u16, Vec<u8>) + Send + 'static) -> Str
 }
 
 #[tokio::test]
+#[ignore = "needs pip"]
 async fn common_packages_are_provided_unless_they_are_switched_off() {
     for (language, code) in [
         ("python", "import os, sortedcontainers as s\nprint(len(s.SortedSet('abca')))"),
@@ -105,6 +106,7 @@ async fn common_packages_are_provided_unless_they_are_switched_off() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn an_outage_is_our_fault() {
     let down = serve(|_, _| (503, Vec::new()));
     for (language, listed, unlisted) in [
@@ -127,6 +129,7 @@ async fn an_outage_is_our_fault() {
 }
 
 #[tokio::test]
+#[ignore = "needs pip"]
 async fn pip_builds_no_source_and_an_unknown_name_is_the_models_failure() {
     let (index, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let ran = index.path().join("ran");
@@ -164,6 +167,7 @@ async fn pip_builds_no_source_and_an_unknown_name_is_the_models_failure() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn npm_runs_no_install_script() {
     let folder = tempfile::tempdir().unwrap();
     let (ran, tarball) = (folder.path().join("ran"), folder.path().join("three.tgz"));
@@ -192,6 +196,7 @@ async fn npm_runs_no_install_script() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn go_takes_modules_from_a_file_feed() {
     // The usual cache holds the standard library, which is slow to build. This keeps its key steady.
     let feed = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-feed");
@@ -223,6 +228,7 @@ async fn go_takes_modules_from_a_file_feed() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn nuget_takes_packages_from_a_file_feed() {
     let feed = tempfile::tempdir().unwrap();
     // The SDK comes with this library, so the package is real but for its wrapping.

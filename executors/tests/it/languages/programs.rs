@@ -7,6 +7,7 @@ use super::{ALL, check_all, run, toolchains};
 use crate::{PYTHON, calls, limits, sandbox, stdio};
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn each_toolchain_works_and_a_missing_one_gets_advice() {
     // The one more is that of `extension.rs`.
     assert_eq!(registry::names("executors").len(), ALL.len() + 1);
@@ -31,6 +32,7 @@ async fn each_toolchain_works_and_a_missing_one_gets_advice() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_crash_fails_one_case_and_a_constant_is_trivial() {
     let tests = stdio(&[("0\n", "0"), ("2\n", "3"), ("3\n", "2")]);
     for (language, divides, constant) in [
@@ -74,6 +76,7 @@ async fn a_crash_fails_one_case_and_a_constant_is_trivial() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn a_compiler_is_confined_and_has_limits_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let secret = folder.path().join("secret");
@@ -152,6 +155,7 @@ async fn a_checker_takes_any_right_output() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn node_loses_no_output_when_it_exits() {
     let tests = stdio(&[("", &"1 ".repeat(400_000))]);
     check_all("js", &[("console.log('1 '.repeat(4e5)); process.exit(0)", &tests, Ok, 1)]).await;

@@ -67,6 +67,7 @@ async fn each_language_has_the_stages_that_sandbox_fusion_gives_it() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn failures_and_limits_are_the_programs_own() {
     let worker = Worker::start(&[]);
     let failed = |status: &str, code: Json| json!(["Failed", null, [status, code]]);
@@ -97,6 +98,7 @@ async fn failures_and_limits_are_the_programs_own() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/toolchains.sh"]
 async fn files_go_in_and_come_out() {
     let worker = Worker::start(&[]);
     let outside = tempfile::NamedTempFile::new().unwrap();

@@ -246,6 +246,7 @@ fn containers_run_our_dockerfile_or_the_users() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_planted_bug_must_be_caught_by_a_test() {
     let mine = Mine::new();
     let calc =

@@ -20,6 +20,7 @@ fn fingerprint(mine: &Mine) -> String {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_task_leaks_nothing_and_no_cheat_earns_its_reward() {
     let mine = Mine::with_calc();
     let start = mine.git("rev-parse HEAD");
@@ -68,6 +69,7 @@ fn a_task_leaks_nothing_and_no_cheat_earns_its_reward() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn awkward_commits_are_counted_and_a_second_run_resumes() {
     let mine = Mine::with_calc();
     let odd = "data/-a \"b\" 'é'\t*\n.txt";
@@ -127,6 +129,7 @@ fn awkward_commits_are_counted_and_a_second_run_resumes() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_fix_that_is_installed_already_makes_no_task() {
     let mine = Mine::new();
     let code = |sign| {
@@ -151,6 +154,7 @@ fn a_fix_that_is_installed_already_makes_no_task() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_cached_set_up_that_no_longer_works_is_replaced() {
     let mine = Mine::with_calc();
     mine.fix_calc("Fix the double of 5");
@@ -167,6 +171,7 @@ fn a_cached_set_up_that_no_longer_works_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_shallow_clone_gives_what_it_has() {
     let mine = Mine::with_calc();
     mine.fix_calc("Fix the double of 5");
@@ -180,6 +185,7 @@ fn a_shallow_clone_gives_what_it_has() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn bad_input_is_refused_with_its_fix() {
     let mine = Mine::new();
     assert!(refusal(2, &mut mine.temper(MINE)).contains("has no commits"));
@@ -205,6 +211,7 @@ fn bad_input_is_refused_with_its_fix() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn neither_an_install_script_nor_mined_code_sees_a_secret_of_the_hosts() {
     const SECRET: &str = "made-up-marker";
     let mine = Mine::new();

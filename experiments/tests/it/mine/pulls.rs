@@ -38,6 +38,7 @@ fn a_merge_is_rewarded_by_its_diff() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn a_judge_that_is_down_is_a_fault() {
     let mine = merged();
     let mut model = Server::hooked([], |_, request| {
@@ -66,6 +67,7 @@ fn a_judge_that_is_down_is_a_fault() {
 }
 
 #[test]
+#[ignore = "needs git"]
 fn githubs_api_gives_pull_requests_and_their_issues() {
     let mine = Mine::with_calc();
     let start = mine.git("rev-parse HEAD");

@@ -69,6 +69,7 @@ fn log(output: &Output) -> String {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn the_headline_experiment_runs_the_whole_loop_on_a_real_model() {
     let server = Server::new(good(4));
     let project = Project::taught_by(&server.url());

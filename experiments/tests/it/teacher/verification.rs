@@ -123,6 +123,7 @@ fn what_only_fixed_seeds_or_a_quick_clock_would_hide_is_not_deterministic() {
 }
 
 #[test]
+#[ignore = "needs scripts/toolchains.sh"]
 fn solutions_may_be_in_another_language() {
     let in_javascript = |number, extra: &str| {
         let read =
