@@ -113,7 +113,7 @@ fn less_memory_lowers_the_sizes_and_then_names_a_setting_that_helps() {
     let said = project.fail(
         2,
         "train 7b.toml --model 7b --tasks tasks.jsonl --set device=cpu --set memory.limit_gib=16 \
-         --set executors.use=python",
+         --set executors.use=['python']",
     );
     assert!(
         said.contains("but 16.00 GiB are available. To fit, lower `sampling.max_new_tokens` to"),
