@@ -7,10 +7,10 @@ use anyhow::Result;
 use base64::Engine;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use rlcore::run::{ROLLOUTS, RolloutRow, TraceRow};
-use rlcore::{Json, Message, Segment, Trace};
+use rlcore::run::ROLLOUTS;
 use serde_json::json;
 
+use crate::completion::Completion;
 use crate::run::for_each_row;
 use crate::{Run, paired};
 
@@ -50,19 +50,12 @@ pub(crate) struct Summary {
     pub zero_variance: bool,
 }
 
-/// One trace of a group, or an episode that was lost.
-struct Completion<'a> {
-    trace: &'a Trace,
-    advantage: Option<f64>,
-    fault: Option<&'a str>,
-}
-
 impl Groups {
     /// Past `most_bytes` it keeps evenly spaced chunks, and the last.
     pub fn read(run: &Run, most_bytes: usize) -> Result<Self> {
         let mut groups = Self::default();
-        let mut rows = Vec::<RolloutRow>::new();
-        groups.unreadable = for_each_row(&run.folder, ROLLOUTS, |row: RolloutRow| {
+        let mut rows = Vec::<Completion>::new();
+        groups.unreadable = for_each_row(&run.folder, ROLLOUTS, |row: Completion| {
             if rows.last().is_some_and(|last| (last.step, last.group) != (row.step, row.group)) {
                 groups.add(&std::mem::take(&mut rows), most_bytes);
             }
@@ -75,21 +68,14 @@ impl Groups {
         Ok(groups)
     }
 
-    fn add(&mut self, episodes: &[RolloutRow], most_bytes: usize) {
+    fn add(&mut self, episodes: &[Completion], most_bytes: usize) {
         if self.open.text.len() >= CHUNK_BYTES.min(most_bytes) {
             self.end_chunk(most_bytes);
         }
-        let blank = TraceRow::default();
-        let mut completions = Vec::new();
-        for row in episodes {
-            let first = row.first_trace.as_ref().unwrap_or(&blank);
-            for TraceRow { trace, advantage } in [first].into_iter().chain(&row.other_traces) {
-                let fault = row.fault.as_deref();
-                completions.push(Completion { trace, advantage: *advantage, fault });
-            }
-        }
+        let traces = episodes.iter().flat_map(|row| [row].into_iter().chain(&row.other_traces));
+        let completions = Vec::from_iter(traces);
         // A completion with no code has no language of its own.
-        let usual = completions.iter().find_map(Completion::language).unwrap_or("none");
+        let usual = completions.iter().find_map(|one| one.language()).unwrap_or("none");
         for one in &completions {
             let counts = self.verdicts.entry(one.language().unwrap_or(usual).into()).or_default();
             *counts.entry(one.status()).or_default() += 1;
@@ -97,20 +83,19 @@ impl Groups {
         self.episodes += episodes.len();
         self.count += 1;
 
-        let first_traces = episodes.iter().filter_map(|row| Some(&row.first_trace.as_ref()?.trace));
-        let opening = first_traces.clone().map(|trace| &trace.messages).find(|all| !all.is_empty());
+        let opening = episodes.iter().map(|row| &row.messages).find(|all| !all.is_empty());
         let prompt = opening.into_iter().flatten().take_while(|one| one.role != "assistant");
         let prompt = Vec::from_iter(prompt.cloned());
         let shown = Vec::from_iter(completions.iter().map(|one| one.to_json(&prompt)));
         let group = json!({ "prompt": prompt, "tests": episodes[0].tests, "completions": shown });
         let comma = if self.open.index.is_empty() { "" } else { "," };
         self.open.text += &format!("{comma}{group}");
-        let rewards = Vec::from_iter(first_traces.filter_map(|trace| trace.reward).map(f64::from));
+        let rewards = Vec::from_iter(episodes.iter().filter_map(|row| row.reward));
         self.open.index.push(Summary {
             step: episodes[0].step,
             task: episodes[0].task_id.clone(),
             reward: paired::mean(rewards.iter().copied()),
-            passed: completions.iter().filter(|one| one.trace.passed() == Some(true)).count(),
+            passed: completions.iter().filter(|one| one.passed()).count(),
             size: completions.len(),
             zero_variance: rewards.iter().all(|reward| *reward == rewards[0]),
         });
@@ -140,36 +125,5 @@ impl Chunk {
         let bytes =
             write!(gzip, "[{}]", self.text).and_then(|()| gzip.finish()).unwrap_or_default();
         Self { text: base64::engine::general_purpose::STANDARD.encode(bytes), ..self }
-    }
-}
-
-impl Completion<'_> {
-    fn language(&self) -> Option<&str> {
-        self.trace.verdict.as_ref()?.language.as_deref()
-    }
-
-    fn status(&self) -> String {
-        let without = if self.fault.is_some() { "fault" } else { "untested" };
-        let status = json!(self.trace.verdict.as_ref().map(|verdict| verdict.status));
-        status.as_str().unwrap_or(without).into()
-    }
-
-    fn to_json(&self, prompt: &[Message]) -> Json {
-        let trace = self.trace;
-        let verdict = trace.verdict.as_ref();
-        json!({
-            "messages": trace.messages.strip_prefix(prompt).unwrap_or(&trace.messages),
-            "role": trace.role,
-            "status": self.status(),
-            "passed": verdict.map(|verdict| verdict.passed),
-            "total": verdict.map(|verdict| verdict.total),
-            "language": self.language(),
-            "detail": self.fault.or(verdict.map(|verdict| &*verdict.detail)).unwrap_or(""),
-            "reward": trace.reward,
-            "advantage": self.advantage,
-            "scores": Vec::from_iter(&trace.scores),
-            "tokens": trace.segments.iter().map(Segment::sampled_len).sum::<usize>(),
-            "truncated": trace.truncated(),
-        })
     }
 }

@@ -8,6 +8,7 @@
 #![doc(hidden)]
 
 mod comparison;
+mod completion;
 mod curves;
 mod diagnostics;
 mod groups;

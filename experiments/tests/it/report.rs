@@ -137,6 +137,9 @@ fn a_report_reads_logs_as_they_are_found_and_replaces_only_a_page() {
     assert!(page() == clean);
     project.write("run/metrics.jsonl", &(log("run/metrics.jsonl") + "\n"));
     assert!(page().contains("Damaged lines in its logs are left out: 1."));
+    let damaged = log("run/rollouts.jsonl").replacen("\"segments\":[", "\"segments\":[7,", 1);
+    project.write("run/rollouts.jsonl", &damaged);
+    assert!(page().contains("Damaged lines in its logs are left out: 2."));
     assert!(project.fail(2, "report run --to run/config.toml").contains("is no HTML page"));
     project.write("run/metrics.jsonl", "{\"version\":2}\n");
     assert!(project.fail(2, "report run").contains("format version 2"));
