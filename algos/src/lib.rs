@@ -6,6 +6,7 @@
 
 pub mod advantage;
 pub mod check;
+pub mod divergence;
 mod kl;
 pub mod objective;
 mod reduction;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rlcore::{Context, Json, Plugin, Stateful, ensure_input};
-use rltrain::{Algorithm, Datum, Loss, LossInputs, Needs, Step};
+use rltrain::{Algorithm, Datum, Loss, LossInputs, Needs, Step, Teacher};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,7 @@ pub trait Variant: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn credit(&self, step: &Step<'_>) -> Result<Vec<Datum>>;
 
     /// Each token's loss, without KL. It must scale with the advantage: a datum with none is
-    /// skipped, and importance weights multiply it.
+    /// skipped unless there is a teacher, and importance weights multiply it.
     fn loss(&self, x: &LossInputs) -> Loss;
 
     /// How the tokens' losses are averaged.
@@ -53,6 +53,11 @@ pub trait Variant: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its KL penalty.
     fn kl(&self) -> Kl {
         Kl::default()
+    }
+
+    /// See [`Algorithm::teacher`].
+    fn teacher(&self) -> Option<Teacher> {
+        None
     }
 
     /// See [`Algorithm::more_groups`].
@@ -104,6 +109,10 @@ impl<V: Variant> Algorithm for Built<V> {
         needs
     }
 
+    fn teacher(&self) -> Option<Teacher> {
+        self.variant.teacher()
+    }
+
     fn more_groups(&mut self, step: &Step<'_>) -> Result<usize> {
         Ok(self.variant.more_groups(step))
     }
@@ -117,7 +126,9 @@ impl<V: Variant> Algorithm for Built<V> {
     }
 
     fn has_gradient(&self, datum: &Datum) -> bool {
-        self.variant.kl().has_gradient() || datum.advantages.iter().any(|value| *value != 0.0)
+        self.variant.kl().has_gradient()
+            || self.variant.teacher().is_some()
+            || datum.advantages.iter().any(|value| *value != 0.0)
     }
 
     fn loss(&self, x: &LossInputs) -> Loss {

@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use anyhow::Result;
 use burn::tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
 use kernels::{
-    Embedding, KvCache, Layout, Linear, Norm, Parameters, Part, Placement, Processor, Scored,
-    Targets,
+    DeviceError, Embedding, KvCache, Layout, Linear, Norm, Parameters, Part, Placement, Processor,
 };
-use rlcore::ensure_input;
+use rlcore::{TokenLogprobs, ensure_input};
 use rltrain::Batch;
 
 use crate::architecture::Architecture;
 use crate::block::{Activations, Block, Pass};
+use crate::device::retryable;
 use crate::device_lock::DeviceLock;
 use crate::embeddings::Embeddings;
+use crate::head::{Head, Scores, TargetRows};
 use crate::lora::Lora;
 use crate::weights::WeightLoader;
 
@@ -47,13 +48,18 @@ pub(crate) struct SaveForBackward {
 
 /// A forward pass over a [`Batch`].
 pub(crate) struct Forward {
-    pub scored: Scored,
+    pub scores: Scores,
+    hidden: Hidden,
+}
+
+/// That pass, up to the output layer.
+struct Hidden {
     pass: Pass,
     blocks: Saved,
-    /// The last block's output at each target's row.
+    /// The last block's output at the targets' rows.
     picked: Tensor<2>,
     rows: Tensor<1, Int>,
-    targets: Targets,
+    targets: TargetRows,
 }
 
 /// Each block's input, with its activations if they were saved.
@@ -184,9 +190,53 @@ impl Decoder {
         save: Option<SaveForBackward>,
         cached: Option<Vec<Tensor<2>>>,
     ) -> Result<Forward> {
-        let (rows, targets): (Vec<i64>, Vec<u32>) =
-            batch.targets.iter().map(|&(row, token)| (row as i64, token)).unzip();
-        self.check_tokens(batch.tokens.iter().chain(&targets).copied())?;
+        let hidden = self.hidden(batch, batch.is_wide, lora, save, cached)?;
+        let saves_logits = save.is_some_and(|save| save.logits);
+        let x = self.norm.forward(&hidden.picked);
+        let scores = self.head().forward(&x, &hidden.targets, saves_logits).map_err(retryable)?;
+        Ok(Forward { scores, hidden })
+    }
+
+    /// Each target's log-prob under the base weights, with the `count` likeliest tokens.
+    pub fn likeliest(&self, batch: &Batch, count: usize) -> Result<Vec<TokenLogprobs>> {
+        let Hidden { picked, targets, .. } = self.hidden(batch, true, None, None, None)?;
+        let x = self.norm.forward(&picked);
+        self.head().likeliest(&x, &targets, count).map_err(retryable)
+    }
+
+    /// Adds the gradient of `lora` to `sums`, from those of each target's log-prob and entropy.
+    pub fn backward(
+        &self,
+        Forward { scores, hidden }: Forward,
+        lora: &Lora,
+        grad: &[[f32; 2]],
+        sums: &mut Parameters,
+    ) -> Result<(), DeviceError> {
+        let Hidden { pass, blocks, picked, rows, targets } = hidden;
+        let mut grad = self.head().backward(&self.norm.forward(&picked), &targets, scores, grad)?;
+        grad = self.norm.backward(&picked, &grad);
+        drop(picked);
+        grad = blocks[0].0.zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
+        for (index, (block, saved)) in self.blocks.iter().zip(blocks).enumerate().rev() {
+            grad = block.backward(saved, lora.block(index), &pass, grad, sums);
+        }
+        Ok(())
+    }
+
+    fn head(&self) -> Head<'_> {
+        Head { linear: &*self.head, processor: &self.processor, vocabulary: self.shape.vocabulary }
+    }
+
+    fn hidden(
+        &self,
+        batch: &Batch,
+        is_wide: bool,
+        lora: Option<&Lora>,
+        save: Option<SaveForBackward>,
+        cached: Option<Vec<Tensor<2>>>,
+    ) -> Result<Hidden> {
+        let targets = batch.targets.iter().map(|(_, token)| token);
+        self.check_tokens(batch.tokens.iter().chain(targets).copied())?;
         let layout = Layout::tree(batch.spans.iter().map(|span| (span.len, span.parent)));
         // The last target stands one past the last row.
         let len = layout.positions().iter().max().map_or(0, |last| last + 2);
@@ -204,32 +254,11 @@ impl Decoder {
                 self.run_blocks(&batch.tokens, lora, &pass, save.map(|save| (save, &mut blocks)))
             }
         };
-        let rows =
-            Tensor::from_data(TensorData::new(rows, [targets.len()]), &self.processor.device);
-        let picked = x.select(0, rows.clone());
         let piece = piece(pass.chunk, self.processor.uses_tensor_cores());
-        let targets = Targets { tokens: targets, temperature: batch.temperature, piece };
-        let saves_logits = save.is_some_and(|save| save.logits);
-        let scored = self.head.scores(&self.norm.forward(&picked), &targets, saves_logits);
-        Ok(Forward { scored, pass, blocks, picked, rows, targets })
-    }
-
-    /// Adds the gradient of `lora` to `sums`, from that of the pass's scores.
-    pub fn backward(
-        &self,
-        forward: Forward,
-        lora: &Lora,
-        mut grad: Tensor<2>,
-        sums: &mut Parameters,
-    ) {
-        let Forward { scored, pass, blocks, picked, rows, targets } = forward;
-        grad = self.head.scores_backward(&self.norm.forward(&picked), &targets, scored, &grad);
-        grad = self.norm.backward(&picked, &grad);
-        drop(picked);
-        grad = blocks[0].0.zeros_like().select_assign(0, rows, grad, IndexingUpdateOp::Add);
-        for (index, (block, saved)) in self.blocks.iter().zip(blocks).enumerate().rev() {
-            grad = block.backward(saved, lora.block(index), &pass, grad, sums);
-        }
+        let targets = TargetRows::new(batch, is_wide, piece);
+        let rows = TensorData::new(targets.rows.clone(), [targets.rows.len()]);
+        let rows = Tensor::from_data(rows, &self.processor.device);
+        Ok(Hidden { picked: x.select(0, rows.clone()), pass, blocks, rows, targets })
     }
 
     /// The last blocks save their activations, since the backward pass frees those first.

@@ -12,6 +12,7 @@ mod device_lock;
 mod embeddings;
 mod export;
 mod fingerprint;
+mod head;
 mod hub;
 mod lora;
 mod plan;

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
-use burn::tensor::{DType, Device, Tensor, TensorData};
+use burn::tensor::{DType, Device, Tensor};
 use kernels::{Parameters, Processor};
 use rlcore::config::Model;
 use rlcore::{
-    Adapter, Context, Matrices, NotFinite, Plugin, Sampler, Seed, Template, Weights, bad_input,
-    text,
+    Adapter, Context, Matrices, NotFinite, Plugin, Sampler, Seed, Template, TokenLogprobs, Weights,
+    bad_input, text,
 };
 use rltrain::{AdamW, Batch, Policy, Scores};
 use serde::{Deserialize, Serialize};
@@ -144,6 +144,7 @@ impl Policy for DecoderPolicy {
         self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
         let lora = match weights {
             Weights::Reference => self.reference.clone(),
+            Weights::Base => None,
             _ => Some(self.current()?),
         };
         let layers = self.decoder.shape.layers;
@@ -153,12 +154,21 @@ impl Policy for DecoderPolicy {
             .decoder
             .processor
             .pass(|| self.decoder.forward(batch, lora.as_deref(), None, cached))?;
-        let logprobs = column(&kernels::read(&forward.scored.scores).map_err(retryable)?, 0);
+        let logprobs = forward.scores.logprobs;
         ensure!(
             logprobs.iter().all(|value| value.is_finite()),
             NotFinite("the model's log-probs".into())
         );
         Ok(logprobs)
+    }
+
+    fn top_logprobs(&self, batch: &Batch, top_k: usize) -> Result<Vec<TokenLogprobs>> {
+        if batch.targets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let _lock = self.decoder.device_lock.lock_after_sampling();
+        self.last_rows.store(batch.tokens.len(), Ordering::Relaxed);
+        self.decoder.processor.pass(|| self.decoder.likeliest(batch, top_k))
     }
 
     fn backward(
@@ -176,23 +186,20 @@ impl Policy for DecoderPolicy {
         let forward =
             decoder.processor.pass(|| decoder.forward(batch, Some(&lora), Some(save), cached))?;
         // The loss has a few numbers for each token, so the host computes it.
-        let scores = kernels::read(&forward.scored.scores).map_err(retryable)?;
-        let [logprobs, entropy] =
-            [0, 1].map(|at| Tensor::from_floats(column(&scores, at).as_slice(), &Device::flex()));
+        let [logprobs, entropy] = [&forward.scores.logprobs, &forward.scores.entropy]
+            .map(|scores| Tensor::from_floats(scores.as_slice(), &Device::flex()));
         let Scores { logprobs, entropy } = loss(Scores { logprobs, entropy })?;
         let grad = kernels::read(&logprobs)?.into_iter().zip(kernels::read(&entropy)?);
-        let grad: Vec<f32> = grad.flat_map(|(logprob, entropy)| [logprob, entropy, 0.0]).collect();
+        let grad = Vec::from_iter(grad.map(<[f32; 2]>::from));
+        let targets = batch.targets.len();
         ensure!(
-            grad.len() == scores.len(),
-            "the loss gave {} gradients for {} targets",
-            grad.len() / 3,
-            scores.len() / 3
+            grad.len() == targets,
+            "the loss gave {} gradients for {targets} targets",
+            grad.len()
         );
         let checked = decoder.processor.pass(|| {
-            let grad =
-                decoder.processor.upload(TensorData::new(grad, [scores.len() / 3, 3]), DType::F32);
             let sums = self.gradient.get_or_insert_with(|| self.weights.zeros_like());
-            decoder.backward(forward, &lora, grad, sums);
+            decoder.backward(forward, &lora, &grad, sums)?;
             sums.check()
         });
         checked.map_err(retryable)
@@ -354,9 +361,4 @@ fn announce(processor: &Processor, why: &str, plan: &Plan, config: &rlcore::Conf
             "`model.precision` is f16, in which small gradients are lost. bf16 and f32 keep them"
         );
     }
-}
-
-/// One column of a pass's scores: the log-prob, the entropy or the log-sum-exp.
-fn column(scores: &[f32], at: usize) -> Vec<f32> {
-    scores.iter().skip(at).step_by(3).copied().collect()
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::{
-    Completion, ConversationCache, Json, Message, Request, Sampler, Sampling, Seed, Segment, Stop,
-    Template, Trace, Turn, Weights, tools,
+    Completion, ConversationCache, Grammar, Json, Message, Request, Sampler, Sampling, Seed,
+    Segment, Stop, Template, Trace, Turn, Weights, tools,
 };
 
 /// The replies of a demonstration that are still to be given, in place of sampled ones.
@@ -29,6 +29,8 @@ pub struct Chat<'a> {
     pub chat_template_kwargs: BTreeMap<String, Json>,
     /// Receives the next reply's text piece by piece.
     pub stream: Option<UnboundedSender<String>>,
+    /// See [`Request::grammar`]. It leaves no room for reasoning.
+    pub grammar: Option<Grammar>,
     /// See [`Request::group`].
     pub(crate) group: Option<u64>,
     sampler: &'a dyn Sampler,
@@ -58,6 +60,7 @@ impl<'a> Chat<'a> {
             tools: Vec::new(),
             chat_template_kwargs: BTreeMap::new(),
             stream: None,
+            grammar: None,
             group: None,
             sampler,
             template,
@@ -122,6 +125,8 @@ impl<'a> Chat<'a> {
         let mut start = String::new();
         if must_call {
             start = tools::forced_call_prefix(&self.tools);
+        }
+        if must_call || self.grammar.is_some() {
             let reasoning = template.opened_reasoning(&context)?.map_or("", |_| "\n</think>\n\n");
             context.extend(template.encode_reply(&format!("{reasoning}{start}"))?);
         }
@@ -228,6 +233,7 @@ impl<'a> Chat<'a> {
         request.conversation_cache = Some(self.conversation_cache.clone());
         request.sampled_before = self.trace.segments.iter().map(Segment::sampled_len).sum();
         request.group = self.group;
+        request.grammar.clone_from(&self.grammar);
         request.stream = self.stream.take();
         if self.trace.frozen {
             request.weights = Weights::Reference;

@@ -38,7 +38,7 @@ pub use {::anyhow, inventory};
 
 use crate::config::{Layers, Table};
 use crate::{
-    Config, Env, Executor, Json, Reward, Sampler, Sandbox, TaskSource, Template, bad_input,
+    Config, Env, Executor, Json, Reward, Sampler, Sandbox, Scorer, TaskSource, Template, bad_input,
     unknown_name,
 };
 
@@ -208,4 +208,8 @@ impl Kind for dyn Sandbox {
 
 impl Kind for dyn Sampler {
     const TABLE: &'static str = "sampler";
+}
+
+impl Kind for dyn Scorer {
+    const TABLE: &'static str = "scorer";
 }

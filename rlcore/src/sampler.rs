@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::{Adapter, Context, ConversationCache, Plugin, Seed};
+use crate::{Adapter, Context, ConversationCache, Json, Plugin, Seed};
 
 /// The `sampling` table. A model's own `generation_config.json` never changes these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,18 @@ pub enum Weights {
     Current,
     /// The policy as the run started: the base model, with the initial adapter if there was one.
     Reference,
+    /// The base model, with no adapter.
+    Base,
+}
+
+/// What a completion's text must match. Tokens that would break it are never drawn.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Grammar {
+    /// JSON that satisfies this schema.
+    JsonSchema(Json),
+    /// This regular expression, from start to end.
+    Regex(String),
 }
 
 /// One turn's worth of sampling. Dropping the future of [`Sampler::sample`] cancels it.
@@ -59,6 +71,9 @@ pub struct Request {
     pub seed: Seed,
     /// Which weights to sample from.
     pub weights: Weights,
+    /// Only the policy's own sampler takes one. Its completions are not for training, since the
+    /// learner knows nothing of the tokens that were ruled out.
+    pub grammar: Option<Grammar>,
     /// The same for all turns of a trace, so that a sampler can keep them together.
     pub conversation: Option<u64>,
     /// The same for all episodes of a group, which share their prompt.
@@ -182,6 +197,7 @@ impl Request {
             sampling,
             seed,
             weights: Weights::Current,
+            grammar: None,
             conversation: None,
             group: None,
             conversation_cache: None,

@@ -1,12 +1,13 @@
 //! Tasks and where they come from.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Json, Message, Seed, Tests, Toolchains};
+use crate::{Group, Json, LocalModels, Message, Seed, Tests, Toolchains};
 
 /// One problem for the model.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub struct OpenContext<'a> {
     pub held_out: &'a [Task],
     /// Whether the run has been started before.
     pub resumes: bool,
+    /// Where a source asks for a model in this process.
+    pub models: Arc<LocalModels>,
 }
 
 /// What a checkpoint must hold for a plugin to resume exactly where it stopped.
@@ -111,7 +114,7 @@ pub trait TaskSource: Stateful + Send + Sync {
 impl<'a> OpenContext<'a> {
     /// That of a new run.
     pub fn new(toolchains: &'a Toolchains, held_out: &'a [Task]) -> Self {
-        Self { toolchains, held_out, resumes: false }
+        Self { toolchains, held_out, resumes: false, models: Arc::default() }
     }
 }
 

@@ -64,6 +64,11 @@ pub trait Template: Send + Sync {
     /// The most tokens that the model can see.
     fn context_len(&self) -> usize;
 
+    /// The text of each token, by id. Two models with the same one read ids alike.
+    fn vocabulary(&self) -> BTreeMap<u32, String> {
+        BTreeMap::new()
+    }
+
     /// The tokens with which the model ends its turn.
     fn stop_tokens(&self) -> Vec<u32> {
         Vec::new()

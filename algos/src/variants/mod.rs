@@ -2,6 +2,7 @@
 
 mod cispo;
 mod dapo;
+mod distill;
 mod dr_grpo;
 mod grpo;
 mod gspo;

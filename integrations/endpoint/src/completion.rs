@@ -100,6 +100,7 @@ impl CompletionRequest {
         let off = ["stream", "echo", "use_beam_search", "include_stop_str_in_output"];
         let unset = ["prompt_logprobs", "allowed_token_ids", "structured_outputs", "suffix"];
         refuse_others(body, unsupported())?;
+        refuse_others(body, [("response_format", json!({ "type": "text" }))])?;
         refuse_others(body, numbers.map(|(key, value)| (key, json!(value))))?;
         refuse_others(body, off.map(|key| (key, json!(false))))?;
         refuse_others(body, unset.map(|key| (key, Json::Null)))?;

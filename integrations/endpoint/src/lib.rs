@@ -94,7 +94,8 @@ impl Server {
             let is_huge = chat_request.body_bytes > HUGE_BYTES;
             let (sampler, template) = (sampler.clone(), template.clone());
             let work = async move {
-                let chat = Chat::alone(sampler.as_ref(), template.as_ref(), sampling, seed);
+                let mut chat = Chat::alone(sampler.as_ref(), template.as_ref(), sampling, seed);
+                chat.grammar.clone_from(&pending.chat_request.grammar);
                 if let Err(error) = Session::new(chat).serve(pending).await {
                     tracing::warn!("a request failed: {error:#}");
                 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use envs::agent::{after_reasoning, is_context_full};
-use rlcore::{BadInput, Chat, Message, Sampling, bad_input, token_count};
+use rlcore::{BadInput, Chat, Message, Sampling, bad_input, ensure_input, token_count};
 
 use crate::error::ContextExceeded;
 use crate::http::PendingRequest;
@@ -52,6 +52,11 @@ impl<'a> Session<'a> {
     /// A history that goes on from the last one keeps its tokens as they were sampled. Any other is
     /// tokenized whole, and starts a new segment.
     async fn respond(&mut self, chat_request: ChatRequest) -> Result<ChatResponse> {
+        // `serve` gives its chat the grammar. An agent's completions are trained on, and get none.
+        ensure_input!(
+            chat_request.grammar == self.chat.grammar,
+            "`response_format` is not supported in training. Leave it out"
+        );
         let known = self.expected.len();
         let goes_on = chat_request.tools == self.chat.tools
             && chat_request.chat_template_kwargs == self.chat.chat_template_kwargs

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rlcore::{Json, Message, Sampling};
+use rlcore::{Grammar, Json, Message, Sampling};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -21,6 +21,8 @@ pub(crate) struct ChatRequest {
     /// How many replies are wanted.
     pub n: usize,
     pub logprobs: bool,
+    /// From `response_format`.
+    pub grammar: Option<Grammar>,
     pub chat_template_kwargs: BTreeMap<String, Json>,
     pub stream: bool,
     pub streams_usage: bool,
@@ -67,6 +69,7 @@ impl ChatRequest {
             must_call,
             n: field(&body, "n")?.unwrap_or(1),
             logprobs: field(&body, "logprobs")?.unwrap_or(false),
+            grammar: grammar(&body["response_format"])?,
             chat_template_kwargs: field(&body, "chat_template_kwargs")?.unwrap_or_default(),
             stream: field(&body, "stream")?.unwrap_or(false),
             streams_usage: body["stream_options"]["include_usage"] == true,
@@ -93,6 +96,8 @@ impl ChatRequest {
             "`messages` is missing or empty"
         } else if self.must_call && self.tools.is_empty() {
             "`tool_choice` asks for a call, and `tools` has no such tool"
+        } else if self.grammar.is_some() && !self.tools.is_empty() {
+            "`response_format` leaves no room for a tool call. Leave out one of the two"
         } else if !(1..=MAX_CHOICES).contains(&self.n) {
             "`n` must be from 1 to 128"
         } else if self.n * self.body_bytes > MAX_BODY_MIB << 20 {
@@ -163,13 +168,8 @@ pub(crate) fn object(body: &[u8], token_ids: usize) -> Result<Json, String> {
 }
 
 /// The keys that no route supports, each with the value that changes nothing.
-pub(crate) fn unsupported() -> [(&'static str, Json); 4] {
-    [
-        ("response_format", json!({ "type": "text" })),
-        ("logit_bias", json!({})),
-        ("frequency_penalty", json!(0)),
-        ("presence_penalty", json!(0)),
-    ]
+pub(crate) fn unsupported() -> [(&'static str, Json); 3] {
+    [("logit_bias", json!({})), ("frequency_penalty", json!(0)), ("presence_penalty", json!(0))]
 }
 
 /// Refuses each of these keys, unless it has the value beside it.
@@ -203,6 +203,20 @@ pub(crate) fn field<'a, T: Deserialize<'a>>(
     key: &str,
 ) -> Result<Option<T>, String> {
     Option::deserialize(&object[key]).map_err(|error| format!("`{key}`: {error}"))
+}
+
+fn grammar(format: &Json) -> Result<Option<Grammar>, String> {
+    let schema = match format["type"].as_str() {
+        None if format.is_null() => return Ok(None),
+        Some("text") => return Ok(None),
+        Some("json_object") => &json!({ "type": "object" }),
+        Some("json_schema") => &format["json_schema"]["schema"],
+        _ => return Err("`response_format.type` must be text, json_object or json_schema".into()),
+    };
+    if !schema.is_object() {
+        return Err("`response_format.json_schema.schema` must be an object".into());
+    }
+    Ok(Some(Grammar::JsonSchema(schema.clone())))
 }
 
 fn message(fields: &Json) -> Result<Message, String> {

@@ -5,7 +5,9 @@
 //! Only Temper's own crates call this one, so its API may change in any release.
 #![doc(hidden)]
 
+mod http;
 mod sampler;
+mod scorer;
 mod teacher;
 
 pub use teacher::{BudgetSpent, Outage, Question, Refusal, Reply, Teacher, Usage};

@@ -36,7 +36,7 @@ mod weight;
 
 pub use attention::{KvCache, attention, attention_backward};
 pub use backend::{AdamStep, Draw, Targets};
-pub use cpu::{instruction_set, on_all_cores, peak_gflops};
+pub use cpu::{Distribution, each_distribution, instruction_set, on_all_cores, peak_gflops};
 pub use error::DeviceError;
 pub use layers::*;
 pub use layout::{GraphCapacity, Heads, Layout, PAGE, Page, Run};

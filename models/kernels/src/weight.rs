@@ -83,6 +83,11 @@ impl Weight {
         wrap(Dispatch::frozen_linear(raw(x), self.packed.clone(), self.outputs, true))
     }
 
+    /// The gradient of `x` in [`Weight::logits`], from that of the logits in the type of `x`.
+    pub fn logits_backward(&self, x: &Tensor<2>, grad: &Tensor<2>) -> Tensor<2> {
+        wrap(Dispatch::frozen_linear_backward(raw(x), self.packed.clone(), raw(grad)))
+    }
+
     /// Uses the matrix as an output layer. Each row of the result holds, in f32, its target's
     /// log-probability, the entropy, and the log of the softmax's sum.
     pub fn scores(&self, x: &Tensor<2>, targets: &Targets) -> Tensor<2> {

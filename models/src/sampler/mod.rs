@@ -4,6 +4,7 @@ mod activation_cache;
 mod conversations;
 mod detokenizer;
 mod engine;
+mod grammar;
 mod graphs;
 mod pages;
 mod sequence;
@@ -23,6 +24,7 @@ use tokio::sync::oneshot;
 use self::activation_cache::{ActivationCache, Prefix};
 use self::conversations::ConversationHandle;
 use self::engine::CacheBudget;
+use self::grammar::{Constraint, GrammarCompiler};
 use crate::decoder::Decoder;
 use crate::lora::{self, Lora};
 use crate::plan::Sizes;
@@ -35,6 +37,8 @@ pub(crate) struct LocalSampler {
     live_handles: Arc<AtomicUsize>,
     current: RwLock<Arc<WeightVersion>>,
     reference: Arc<WeightVersion>,
+    base: Arc<WeightVersion>,
+    grammars: Arc<GrammarCompiler>,
     kept_tokens: usize,
 }
 
@@ -55,6 +59,7 @@ enum Command {
 struct Job {
     request: Request,
     version: Arc<WeightVersion>,
+    constraint: Option<Constraint>,
     /// Alive while the conversation may go on.
     conversation: Weak<()>,
     /// Closed when the caller cancels.
@@ -74,14 +79,28 @@ impl LocalSampler {
             reserved: reserved_tokens / kernels::PAGE,
         };
         let (commands, queue) = mpsc::channel();
+        let grammars = Arc::new(GrammarCompiler::new(template.clone()));
         let shared = decoder.clone();
         std::thread::Builder::new()
             .name("sampler".into())
             .spawn(move || engine::run(&shared, &template, budget, &queue))?;
-        let reference = Arc::new(WeightVersion { lora: reference, ..WeightVersion::default() });
+        let base = Arc::<WeightVersion>::default();
+        let reference = match reference {
+            None => base.clone(),
+            lora => Arc::new(WeightVersion { lora, ..WeightVersion::default() }),
+        };
         let live_handles = Arc::default();
         let current = RwLock::new(reference.clone());
-        Ok(Self { decoder, commands, live_handles, current, reference, kept_tokens })
+        Ok(Self {
+            decoder,
+            commands,
+            live_handles,
+            current,
+            reference,
+            base,
+            grammars,
+            kept_tokens,
+        })
     }
 
     /// The cached hidden states from block `first` on, if the whole batch was sampled for a
@@ -138,8 +157,11 @@ impl Sampler for LocalSampler {
         self.decoder.check_tokens(request.ids.iter().copied())?;
         let version = match request.weights {
             Weights::Reference => self.reference.clone(),
+            Weights::Base => self.base.clone(),
             _ => self.current(),
         };
+        let constraint = request.grammar.as_ref().map(|grammar| self.grammars.compile(grammar));
+        let constraint = constraint.transpose()?;
         let room = self.decoder.shape.context.saturating_sub(request.ids.len());
         request.sampling.max_new_tokens = request.sampling.max_new_tokens.min(room);
         let has_budget =
@@ -154,7 +176,7 @@ impl Sampler for LocalSampler {
         let make = || ConversationHandle::new(self.commands.clone(), self.live_handles.clone());
         let conversation = cache.as_ref().and_then(|cache| cache.get_or_make(make));
         let conversation = conversation.map(ConversationHandle::downgrade).unwrap_or_default();
-        let job = Job { request, version, conversation, done };
+        let job = Job { request, version, constraint, conversation, done };
         let _pending = self.decoder.device_lock.track_request();
         // If the send fails, so does the wait.
         let _ = self.commands.send(Command::Sample(Box::new(job)));
@@ -180,6 +202,8 @@ impl Sampler for LocalSampler {
             live_handles: self.live_handles.clone(),
             current: RwLock::new(self.current()),
             reference: self.reference.clone(),
+            base: self.base.clone(),
+            grammars: self.grammars.clone(),
             kept_tokens: self.kept_tokens,
         }))
     }
@@ -239,10 +263,10 @@ mod tests {
         let learn = |blocks, cached| {
             let save = SaveForBackward { blocks, logits: false };
             let forward = decoder.forward(&batch, Some(&lora), Some(save), cached).unwrap();
-            let scores = forward.scored.scores.clone();
+            let scores = [&forward.scores.logprobs, &forward.scores.entropy].map(Vec::clone);
             let mut sums = parameters.zeros_like();
-            decoder.backward(forward, &lora, scores.ones_like(), &mut sums);
-            (kernels::read(&scores).unwrap(), sums.read().unwrap())
+            decoder.backward(forward, &lora, &vec![[1.0; 2]; scores[0].len()], &mut sums).unwrap();
+            (scores, sums.read().unwrap())
         };
         let recomputed = learn(0, None);
         assert!(

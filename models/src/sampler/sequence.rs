@@ -52,7 +52,8 @@ impl Sequence {
     /// allows.
     pub fn draft(&self, max_tokens: usize) -> Vec<u32> {
         let left = self.job.request.sampling.max_new_tokens - self.ids.len();
-        let proposer = self.proposer.as_ref().filter(|_| self.prefix.is_none());
+        let may_draft = self.prefix.is_none() && self.job.constraint.is_none();
+        let proposer = self.proposer.as_ref().filter(|_| may_draft);
         proposer.map_or(Vec::new(), |proposer| proposer.draft(max_tokens.min(left - 1)))
     }
 
@@ -101,6 +102,7 @@ impl Sequence {
         } else if is_stuck {
             Stop::Repetition
         } else {
+            self.job.constraint.as_mut().map(|constraint| constraint.advance(token)).transpose()?;
             return Ok(None);
         };
         self.detokenizer.finish(&self.ids, request, template)?;

@@ -195,6 +195,10 @@ impl Template for ChatTemplate {
         self.context
     }
 
+    fn vocabulary(&self) -> BTreeMap<u32, String> {
+        self.tokenizer.vocabulary()
+    }
+
     fn stop_tokens(&self) -> Vec<u32> {
         self.stop_tokens.iter().copied().collect()
     }

@@ -9,6 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 use anyhow::{Result, anyhow};
+use llguidance::token_bytes_from_tokenizer_json;
+use llguidance::toktrie::TokTrie;
 use rlcore::{Json, SURPLUS_TOKENS};
 use tokenizers::{AddedToken, Model, OffsetType, PreTokenizer, Token};
 
@@ -54,6 +56,22 @@ impl Tokenizer {
             limit: context.saturating_add(SURPLUS_TOKENS),
             inner,
         })
+    }
+
+    /// The text of each token, by id.
+    pub(super) fn vocabulary(&self) -> BTreeMap<u32, String> {
+        self.inner.get_vocab(true).into_iter().map(|(text, id)| (id, text)).collect()
+    }
+
+    /// The bytes of each token as llguidance takes them, in which no control token is text.
+    pub fn token_bytes(&self) -> Result<Vec<Vec<u8>>> {
+        let mut tokens = token_bytes_from_tokenizer_json(&serde_json::to_value(&self.inner)?)?;
+        for (id, text) in &self.controls {
+            if let Some(bytes) = tokens.get_mut(*id as usize) {
+                *bytes = [&[TokTrie::SPECIAL_TOKEN_MARKER], text.as_bytes()].concat();
+            }
+        }
+        Ok(tokens)
     }
 
     /// `text` in a form that spells no control token.

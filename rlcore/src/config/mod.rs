@@ -51,7 +51,7 @@ const FORMAT_VERSION: u32 = 1;
 const DEFAULTS: &str = "built-in defaults";
 
 /// The tables in which `use` names one plugin.
-const CHOICES: [&str; 6] = ["model", "algorithm", "tasks", "env", "sampler", "sandbox"];
+const CHOICES: [&str; 7] = ["model", "algorithm", "tasks", "env", "sampler", "scorer", "sandbox"];
 
 /// Name, weight and reward.
 type WeightedReward = (String, f32, Box<dyn Reward>);
@@ -84,6 +84,24 @@ impl Config {
     ) -> Result<Arc<dyn Sampler>> {
         let cx = Context { config: self, local_sampler: Some(local), template: Some(template) };
         Ok(self.build_chosen::<dyn Sampler>(&cx)?.into())
+    }
+
+    /// The config with which the teacher `name` is loaded beside this one's model. It is not trained.
+    pub fn for_teacher(&self, name: &str) -> Self {
+        let mut config = self.clone();
+        config.model = Model {
+            name: name.into(),
+            quant: self.model.teacher_quant,
+            precision: self.model.precision,
+            ..Model::default()
+        };
+        config.memory.learns = false;
+        config
+    }
+
+    /// Whether a config file, a variable or a flag names a server as the teacher.
+    pub fn names_teacher_server(&self) -> bool {
+        self.is_explicit("oai.base_url") || self.is_explicit("oai.model")
     }
 
     /// Builds the enabled executors, with their names.

@@ -3,7 +3,7 @@
 use crate::registry;
 
 /// These keys and tables leave every step's result alone, or in the case of sizes, precision,
-/// learners and samplers change only its rounding, and where a spent token budget cuts. The model's
+/// learners, samplers and scorers change only its rounding, and where a spent token budget cuts. The model's
 /// name is among them since the checkpoint holds a hash of the model. Plugins list their own.
 const OPERATIONAL: &[&str] = &[
     "train.steps",
@@ -18,12 +18,14 @@ const OPERATIONAL: &[&str] = &[
     "shell_tasks",
     "learners",
     "sampler",
+    "scorer",
     "eval",
     "memory",
     "device",
     "model.precision",
     "model.name",
     "model.revision",
+    "model.teacher",
     "oai",
 ];
 

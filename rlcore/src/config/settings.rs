@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Eval, Learners, Oai, Objective};
-use crate::{Json, Limits, Sampling};
+use crate::{Json, Limits, LocalModels, Sampling};
 
 /// Every setting outside the plugins' own tables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +89,13 @@ pub struct Model {
     pub chat_template_kwargs: BTreeMap<String, Json>,
     /// The shape of the trained adapter.
     pub lora: Lora,
+    /// The model in this process that writes problems: a folder, a Hub id, or `self` for the base
+    /// weights of the one in training. If empty, it is the `oai` server when that is named or
+    /// running, and otherwise `self`.
+    pub teacher: String,
+    /// How the weights of a teacher in this process are held, whether it writes problems or is
+    /// distilled from.
+    pub teacher_quant: Quant,
 }
 
 /// The `model.quant` key.
@@ -242,7 +249,8 @@ impl Settings {
     /// Makes paths absolute, so that a stored config means the same from any working folder.
     pub(super) fn anchor_paths(&mut self) {
         let names = [&mut self.model.name, &mut self.eval.tasks];
-        for name in names.into_iter().chain(self.eval.sets.values_mut()) {
+        let teacher = Some(&mut self.model.teacher).filter(|name| *name != LocalModels::OWN);
+        for name in names.into_iter().chain(teacher).chain(self.eval.sets.values_mut()) {
             // What is not on disk is a Hub id or a bundled file, or is refused when it is read.
             // A task file's name may have `:KEY=COLUMN` after it.
             let options = name.match_indices(':').filter(|(at, _)| name[*at..].contains('='));
@@ -285,6 +293,8 @@ impl Default for Model {
             adapter: None,
             chat_template_kwargs: BTreeMap::new(),
             lora: Lora::default(),
+            teacher: String::new(),
+            teacher_quant: Quant::None,
         }
     }
 }

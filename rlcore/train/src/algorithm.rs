@@ -4,7 +4,7 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 use rlcore::config::Settings;
 use rlcore::registry::Kind;
-use rlcore::{Group, Segment, Stateful, Trace, TraceId, Weights};
+use rlcore::{Group, Segment, Stateful, TokenLogprobs, Trace, TraceId, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::Policy;
@@ -48,6 +48,11 @@ pub trait Algorithm: Stateful + Send + Sync {
     /// What [`Algorithm::loss`] reads beyond what comes for free.
     fn needs(&self) -> Needs;
 
+    /// The model that it distils from, if any. [`LossInputs::teacher`] is then there.
+    fn teacher(&self) -> Option<Teacher> {
+        None
+    }
+
     /// How many more groups to roll out before this step learns. It is asked until it says 0.
     fn more_groups(&mut self, _step: &Step<'_>) -> Result<usize> {
         Ok(0)
@@ -79,6 +84,15 @@ pub struct Needs {
     pub demonstrations: bool,
 }
 
+/// A model whose log-probs an [`Algorithm`] asks for. A [`Scorer`](rlcore::Scorer) gives them.
+#[derive(Clone, Debug)]
+pub struct Teacher {
+    /// A folder or a Hub id, or its name on a server.
+    pub model: String,
+    /// How many of its likeliest tokens are scored at each position, beside the sampled one.
+    pub top_k: usize,
+}
+
 /// The scored groups of one step.
 #[non_exhaustive]
 pub struct Step<'a> {
@@ -103,6 +117,8 @@ pub struct Datum {
     pub old_logprobs: Option<Vec<f32>>,
     /// Under the reference. The loop fills these in if they are needed, unless `credit` did.
     pub reference_logprobs: Option<Vec<f32>>,
+    /// Under [`Algorithm::teacher`]. The loop fills these in.
+    pub teacher_logprobs: Option<Vec<TokenLogprobs>>,
 }
 
 /// One micro-batch, as `[segments, tokens]`. Every tensor is 0 where the mask is, so that no
@@ -127,6 +143,21 @@ pub struct LossInputs {
     pub advantages: Tensor<2>,
     /// 1 for tokens whose weight is not 0.
     pub mask: Tensor<2>,
+    /// There if the algorithm has an [`Algorithm::teacher`].
+    pub teacher: Option<TeacherInputs>,
+}
+
+/// The policy beside its teacher, as `[segments, tokens, choices]`. The first choice is the sampled
+/// token, and the others are the teacher's likeliest. No token stands twice.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TeacherInputs {
+    /// Under the current weights. Differentiable.
+    pub logprobs: Tensor<3>,
+    /// Under the teacher.
+    pub teacher_logprobs: Tensor<3>,
+    /// 1 where there is a choice. Both log-probs are 0 elsewhere.
+    pub mask: Tensor<3>,
 }
 
 /// What [`Algorithm::loss`] gives, in the shape of its inputs.
@@ -172,6 +203,7 @@ impl<'a> Step<'a> {
             weights: vec![1.0; len],
             old_logprobs: None,
             reference_logprobs: None,
+            teacher_logprobs: None,
         };
         lengths.enumerate().filter(|(_, len)| *len > 0).map(datum).collect()
     }

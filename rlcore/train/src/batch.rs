@@ -34,6 +34,8 @@ pub struct Batch {
     pub targets: Vec<(usize, u32)>,
     /// Divides the logits.
     pub temperature: f32,
+    /// Whether each row has many targets, as in distillation. Their logits are then worth sharing.
+    pub is_wide: bool,
     /// For each sequence, the index in `targets` of each scored token.
     pub(crate) picks: Vec<Vec<usize>>,
 }
@@ -104,12 +106,28 @@ impl Batch {
             sequence.scored.iter().map(|&at| pick((rows[at - 1], sequence.tokens[at]))).collect()
         });
         let picks = picks.collect();
-        Self { tokens, spans, targets, temperature: temperature as f32, picks }
+        Self { tokens, spans, targets, temperature: temperature as f32, is_wide: false, picks }
     }
 
     /// Maps one value per target to the scored tokens of each sequence.
-    pub fn by_sequence(&self, values: &[f32]) -> Vec<Vec<f32>> {
-        self.picks.iter().map(|picks| picks.iter().map(|pick| values[*pick]).collect()).collect()
+    pub fn by_sequence<T: Clone>(&self, values: &[T]) -> Vec<Vec<T>> {
+        let pick = |picks: &Vec<usize>| picks.iter().map(|pick| values[*pick].clone()).collect();
+        self.picks.iter().map(pick).collect()
+    }
+
+    /// Returns a function that gives the index of the target with another target's row and some token.
+    /// That target is added if need be.
+    pub(crate) fn widen(&mut self) -> impl FnMut(usize, u32) -> usize {
+        self.is_wide = true;
+        let targets = &mut self.targets;
+        let mut known: HashMap<_, _> = targets.iter().copied().zip(0..).collect();
+        move |beside, token| {
+            let target = (targets[beside].0, token);
+            *known.entry(target).or_insert_with(|| {
+                targets.push(target);
+                targets.len() - 1
+            })
+        }
     }
 }
 

@@ -14,9 +14,10 @@ mod policy;
 #[doc(hidden)]
 pub mod progress;
 mod run_folder;
+mod scorer;
 mod trainer;
 
-pub use algorithm::{Algorithm, Datum, Loss, LossInputs, Needs, Step};
+pub use algorithm::{Algorithm, Datum, Loss, LossInputs, Needs, Step, Teacher, TeacherInputs};
 pub use batch::{Batch, Sequence, Span};
 /// burn's tensors, so that an algorithm's crate need not name burn's version and features.
 pub use burn::tensor;

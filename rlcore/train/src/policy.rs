@@ -8,7 +8,7 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 use rlcore::config::{Decay, Train};
 use rlcore::registry::Kind;
-use rlcore::{Adapter, Matrices, Sampler, Template, Weights};
+use rlcore::{Adapter, Matrices, Sampler, Template, TokenLogprobs, Weights};
 
 use crate::Batch;
 
@@ -58,6 +58,12 @@ pub struct AdamW {
 pub trait Policy: Send {
     /// The log-probability of each target, with no gradient.
     fn logprobs(&self, batch: &Batch, weights: Weights) -> Result<Vec<f32>>;
+
+    /// The same for the base weights, each with the `top_k` likeliest tokens of its row. Only a
+    /// teacher needs this.
+    fn top_logprobs(&self, _batch: &Batch, _top_k: usize) -> Result<Vec<TokenLogprobs>> {
+        anyhow::bail!("this policy cannot be a teacher")
+    }
 
     /// Scores the batch, asks `loss` for the gradients of those scores, and adds the adapter's
     /// gradient to what has accumulated. The loss is a closure so that the policy is free to keep

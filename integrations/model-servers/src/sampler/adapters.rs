@@ -12,8 +12,8 @@ use rlcore::{Adapter, bad_input, ensure_input, token};
 use serde_json::json;
 
 use super::dialect::Dialect;
-use super::http::Http;
 use super::lock;
+use crate::http::Http;
 
 const UNLOAD_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use temper_http::AttemptError;
 
-use super::http::Response;
+use crate::http::Response;
 
 /// vLLM refuses more stop strings than this. The completion is cut at the others afterwards.
 const VLLM_STOP_STRINGS: usize = 4;

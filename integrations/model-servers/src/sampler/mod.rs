@@ -2,7 +2,6 @@
 
 mod adapters;
 mod dialect;
-mod http;
 mod server;
 mod settings;
 mod stopping;
@@ -37,9 +36,14 @@ struct Shared {
 impl Sampler for RemoteSampler {
     async fn sample(&self, mut request: Request) -> Result<Completion> {
         ensure_input!(!request.ids.is_empty(), "the prompt has no tokens");
+        ensure_input!(
+            request.grammar.is_none(),
+            "a server's completions cannot be held to a grammar. Set `sampler.use` to `local`"
+        );
         let Shared { fleet, client, servers, reference, .. } = &*self.shared;
         let version = match request.weights {
             Weights::Reference => reference.clone(),
+            Weights::Base => None,
             _ => lock(&self.current).clone(),
         };
         let number = version.as_ref().map_or(0, |version| version.number);

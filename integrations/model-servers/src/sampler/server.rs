@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::adapters::AdapterVersion;
 use super::dialect::{Dialect, ModelInfo, RawCompletion, ServerInfo};
-use super::http::{Http, Response};
+use crate::http::{Http, Response};
 
 const MODELS: &str = "/v1/models";
 

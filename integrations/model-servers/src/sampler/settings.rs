@@ -11,9 +11,9 @@ use temper_http::{Fleet, fleet};
 
 use super::adapters::AdapterStore;
 use super::dialect::Dialect;
-use super::http::Http;
 use super::server::Client;
 use super::{RemoteSampler, Shared};
+use crate::http::Http;
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,6 +1,7 @@
 //! The kernels on burn's CPU backend.
 
 mod attention;
+mod distribution;
 mod draw;
 mod math;
 mod operand;
@@ -20,6 +21,7 @@ use std::borrow::Cow;
 use burn::backend::tensor::FloatTensor;
 use burn::backend::{Flex, TensorMetadata};
 use burn::tensor::{DType, Element, Shape, TensorData};
+pub use distribution::{Distribution, each_distribution};
 use half::{bf16, f16};
 use operand::{Right, View};
 use packed::Packed;

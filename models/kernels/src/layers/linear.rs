@@ -72,6 +72,9 @@ pub trait Linear: Send + Sync {
     /// The only part's outputs, in f32.
     fn logits(&self, x: &Tensor<2>) -> Tensor<2>;
 
+    /// The gradient of `x` in [`Linear::logits`], from that of the logits on the host.
+    fn logits_backward(&self, x: &Tensor<2>, grad: Vec<f32>, on: &Processor) -> Tensor<2>;
+
     /// Uses the only part as an output layer. Only the tensor cores' kernels can `keep` the logits.
     fn scores(&self, x: &Tensor<2>, targets: &Targets, keep: bool) -> Scored;
 
@@ -208,6 +211,11 @@ impl Linear for PortableLinear {
 
     fn logits(&self, x: &Tensor<2>) -> Tensor<2> {
         self.0[0].0.logits(x)
+    }
+
+    fn logits_backward(&self, x: &Tensor<2>, grad: Vec<f32>, on: &Processor) -> Tensor<2> {
+        let shape = [x.dims()[0], grad.len() / x.dims()[0]];
+        self.0[0].0.logits_backward(x, &on.upload(TensorData::new(grad, shape), on.dtype()))
     }
 
     fn scores(&self, x: &Tensor<2>, targets: &Targets, _: bool) -> Scored {

@@ -160,6 +160,16 @@ impl Linear for tensor_core::Linear {
         tensor(self.forward(&gpu_buffer(x), None, None, DType::F32))
     }
 
+    fn logits_backward(&self, x: &Tensor<2>, grad: Vec<f32>, on: &Processor) -> Tensor<2> {
+        let shape = [x.dims()[0], self.padded_outputs()];
+        let mut padded = vec![0.0; shape[0] * shape[1]];
+        for (to, from) in padded.chunks_mut(shape[1]).zip(grad.chunks(grad.len() / shape[0])) {
+            to[..from.len()].copy_from_slice(from);
+        }
+        let grad: Tensor<2> = on.upload(TensorData::new(padded, shape), DType::BF16);
+        tensor(self.input_gradient(&gpu_buffer(&grad)))
+    }
+
     fn scores(&self, x: &Tensor<2>, targets: &Targets, keep: bool) -> Scored {
         let (scores, kept) = output(self, targets).forward(&gpu_buffer(x), keep);
         Scored {

@@ -16,6 +16,7 @@ use kernels::{DeviceError, KvCache, Layout, PAGE, Processor, Run};
 use rlcore::Stop;
 
 use super::conversations::IdleConversations;
+use super::grammar;
 use super::graphs::GraphCache;
 use super::pages::PagePool;
 use super::sequence::Sequence;
@@ -206,7 +207,9 @@ impl<'a> Engine<'a> {
             sequence.prompt_logits = computed.or(sequence.prompt_logits.take());
             let logits: &Tensor<2> =
                 sequence.prompt_logits.as_ref().expect("`admit` leaves a token to compute");
-            let sampled = kernels::sample(logits, &[sequence.draw(0)])?;
+            let constraints = [sequence.job.constraint.as_ref()];
+            let logits = grammar::mask(logits.clone(), &constraints, &decoder.processor);
+            let sampled = kernels::sample(&logits, &[sequence.draw(0)])?;
             self.push(newest, vec![sampled]);
         }
         Ok(())
@@ -252,7 +255,9 @@ impl<'a> Engine<'a> {
         let step = Step::new(&mut self.running[batch.clone()], &self.pool, spare);
         let layout = self.layout(step.runs.clone());
         let (batch, caches) = (&mut self.running[batch], &mut self.caches[..]);
-        let graph = self.graphs.as_mut().map_or(Ok(None), |graphs| {
+        // A graph has no place for a mask.
+        let is_free = batch.iter().all(|sequence| sequence.job.constraint.is_none());
+        let graph = self.graphs.as_mut().filter(|_| is_free).map_or(Ok(None), |graphs| {
             graphs.find(decoder, &batch[0].job.version, &layout, (caches, self.capacity))
         });
         let sampled = match graph {
@@ -261,7 +266,11 @@ impl<'a> Engine<'a> {
             }
             Ok(None) => on.pass(|| {
                 let rows = extend(decoder, batch, &step.tokens, layout, caches)?;
-                kernels::sample(&decoder.logits(&rows), &step.draws)
+                let constraints = batch.iter().zip(&step.runs).flat_map(|(sequence, run)| {
+                    std::iter::repeat_n(sequence.job.constraint.as_ref(), run.len)
+                });
+                let logits = grammar::mask(decoder.logits(&rows), &Vec::from_iter(constraints), on);
+                kernels::sample(&logits, &step.draws)
             })?,
             Err(DeviceError::OutOfMemory) => return Err(DeviceError::OutOfMemory),
             Err(failure) => {

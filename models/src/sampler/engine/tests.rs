@@ -30,6 +30,7 @@ fn with_group(
         engine.add_request(Job {
             request,
             version: version.clone(),
+            constraint: None,
             conversation: Weak::new(),
             done,
         });

@@ -28,7 +28,7 @@ const COMPLETIONS: [(usize, f32, bool, &[u32]); 9] = [
     (2, 0.35, false, &[3]),
 ];
 /// No token is sampled twice, so each stands for one place in one completion.
-const TOKENS: usize = 38;
+pub(super) const TOKENS: usize = 38;
 
 pub(super) struct TablePolicy {
     /// Each token's log-prob, and then each token's entropy.

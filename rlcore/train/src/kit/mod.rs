@@ -14,10 +14,10 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Tensor;
 use rlcore::config::Settings;
-use rlcore::{Group, Json, Seed, Stateful};
+use rlcore::{Group, Json, Seed, Stateful, TokenLogprobs};
 
 use self::fixture::TablePolicy;
-use crate::{Algorithm, Datum, Loss, LossInputs, Metrics, Needs, Step, accumulate};
+use crate::{Algorithm, Datum, Loss, LossInputs, Metrics, Needs, Step, Teacher, accumulate};
 
 /// How far a score is moved for a finite difference.
 const DELTA: f32 = 0.01;
@@ -48,6 +48,17 @@ pub fn check(algorithm: &mut dyn Algorithm, settings: &Settings) -> Result<()> {
             Some(tokens.iter().map(|token| policy.logprob(*token) + 0.8 * noise(*token)).collect())
         };
         (datum.old_logprobs, datum.reference_logprobs) = (moved("old"), moved("reference"));
+        // The teacher's other choice is the token that follows in the table.
+        let taught = |token: &u32| {
+            let other = (token + 1) % fixture::TOKENS as u32;
+            let logprob =
+                |label, token: u32| -1.0 - Seed(0).child(label, token.into()).uniform() as f32;
+            TokenLogprobs {
+                logprob: logprob("own", *token),
+                top: vec![(other, logprob("top", other))],
+            }
+        };
+        datum.teacher_logprobs = Some(tokens.iter().map(taught).collect());
     }
 
     let algorithm = &*algorithm;
@@ -113,7 +124,9 @@ fn without_last_tokens(groups: &[Group], data: &[Datum]) -> (Vec<Datum>, Vec<Gro
         segment.turns[0].sampled.pop();
         segment.turns[0].logprobs.pop();
     }
-    for Datum { advantages, weights, old_logprobs, reference_logprobs, .. } in &mut shortened {
+    for datum in &mut shortened {
+        let Datum { advantages, weights, old_logprobs, reference_logprobs, .. } = datum;
+        datum.teacher_logprobs.as_mut().and_then(Vec::pop);
         for values in
             [advantages, weights].into_iter().chain(old_logprobs).chain(reference_logprobs)
         {
@@ -139,6 +152,10 @@ fn largest(values: &[f32]) -> f32 {
 impl Algorithm for FixedStopGradients<'_> {
     fn needs(&self) -> Needs {
         self.0.needs()
+    }
+
+    fn teacher(&self) -> Option<Teacher> {
+        self.0.teacher()
     }
 
     fn credit(&mut self, _: &Step<'_>) -> Result<Vec<Datum>> {

@@ -3,6 +3,7 @@
 pub(crate) mod distributed;
 mod metrics;
 mod objective;
+mod support;
 
 use std::ops::Range;
 use std::time::Instant;
@@ -13,7 +14,8 @@ use rlcore::{Group, Weights};
 
 use self::distributed::Followers;
 pub use self::metrics::Metrics;
-use self::objective::differentiate;
+use self::objective::{MicroBatch, differentiate};
+use self::support::Support;
 use crate::micro_batch::{logprobs, micro_batches};
 use crate::{AdamW, Algorithm, Datum, OutOfMemory, Policy};
 
@@ -144,7 +146,7 @@ impl Learner<'_> {
     ) -> Result<()> {
         let Self { algorithm, groups, settings } = self;
         let segments: Vec<_> = data.iter().map(|datum| datum.segment).collect();
-        for (range, batch) in micro_batches(policy, groups, &segments, settings)? {
+        for (range, mut batch) in micro_batches(policy, groups, &segments, settings)? {
             let data = &mut data[range];
             if algorithm.needs().reference
                 && data.iter().any(|datum| datum.reference_logprobs.is_none())
@@ -156,13 +158,16 @@ impl Learner<'_> {
                 }
                 metrics.reference_time += start.elapsed();
             }
+            let support = algorithm.teacher().map(|_| Support::add_to(&mut batch, data));
+            let support = support.transpose()?;
             policy.backward(&batch, &mut |scores| {
                 // Before the first update, the current weights are those that the step starts from.
                 let current = batch.by_sequence(&scores.logprobs.try_to_vec_as()?);
                 for (datum, logprobs) in data.iter_mut().zip(current) {
                     datum.old_logprobs.get_or_insert(logprobs);
                 }
-                differentiate(algorithm, &settings.algorithm, groups, data, &batch, scores, metrics)
+                let inputs = MicroBatch { groups, data, batch: &batch, support: support.as_ref() };
+                differentiate(algorithm, &settings.algorithm, inputs, scores, metrics)
             })?;
             metrics.rows += batch.tokens.len();
         }

@@ -5,15 +5,22 @@ use burn::tensor::{Int, Tensor, TensorData};
 use rlcore::config::{Correction, Importance, Objective};
 use rlcore::{Group, NotFinite};
 
+use super::support::Support;
 use crate::{Algorithm, Batch, Datum, Loss, LossInputs, Metrics, Scores};
 
+/// Some of an update's data, and the batch that was made of them.
+pub(super) struct MicroBatch<'a> {
+    pub groups: &'a [Group],
+    pub data: &'a [Datum],
+    pub batch: &'a Batch,
+    pub support: Option<&'a Support>,
+}
+
 /// Runs the algorithm's loss under autodiff, and returns the gradients of the scores.
-pub(crate) fn differentiate(
+pub(super) fn differentiate(
     algorithm: &dyn Algorithm,
     options: &Objective,
-    groups: &[Group],
-    data: &[Datum],
-    batch: &Batch,
+    MicroBatch { groups, data, batch, support }: MicroBatch<'_>,
     scores: Scores,
     metrics: &mut Metrics,
 ) -> Result<Scores> {
@@ -68,6 +75,7 @@ pub(crate) fn differentiate(
         reference_logprobs: algorithm.needs().reference.then(|| padded(&reference)).transpose()?,
         advantages: padded(&|datum| Ok(datum.advantages.clone()))?,
         mask: masked.clone().bool_not().float(),
+        teacher: support.map(|support| support.inputs(leaves[0].clone(), &masked)),
     };
 
     let count = f64::from(inputs.mask.clone().sum().into_scalar::<f32>());

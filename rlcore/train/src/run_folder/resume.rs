@@ -56,6 +56,9 @@ pub(crate) fn keep_defaults(stored: &Config, config: &mut Config) {
     if config.is_default("algorithm.importance.mode") && config.train.staleness == 0 {
         config.algorithm.importance.mode = stored.algorithm.importance.mode;
     }
+    if config.is_default("model.teacher") && !config.names_teacher_server() {
+        config.model.teacher.clone_from(&stored.model.teacher);
+    }
     // A run that has no such key began on tasks that might now be set aside.
     if stored.is_default("shell_tasks.strict") && config.is_default("shell_tasks.strict") {
         config.shell_tasks.strict = false;

@@ -9,11 +9,13 @@ use rlcore::config::{Correction, Sources};
 use rlcore::run::CONFIG;
 use rlcore::signals::unless_stopped;
 use rlcore::{
-    Config, Env, OpenContext, Reward, Runner, Sampler, Task, TaskSource, Toolchains, ensure_input,
+    Config, Env, LocalModels, OpenContext, Reward, Runner, Sampler, Task, TaskSource, Toolchains,
+    ensure_input,
 };
 use tokio::runtime::Runtime;
 
 use super::held_out::{HeldOut, Overlap};
+use super::teachers::{self, Distiller};
 use super::{Event, Outcome, Trainer, mismatch, shared_process};
 use crate::learner::distributed::{self, Followers};
 use crate::run_folder::checkpoint::{self, PluginStates};
@@ -157,7 +159,17 @@ impl TrainerBuilder {
         let mut opening = OpenContext::new(&toolchains, &held_out);
         opening.resumes = resumes;
         runtime.block_on(unless_stopped(tasks.open(&opening)))?;
-        let mut policy = self.policy.map_or_else(|| config.build(), Ok)?;
+        let models = opening.models;
+        // The stored config must choose the same teacher, whatever server is running by then.
+        if models.requested().iter().any(|model| model.name() == LocalModels::OWN) {
+            config.model.teacher = LocalModels::OWN.into();
+        }
+        let mut distiller = Distiller::new(&config, algorithm.as_ref())?;
+        let load_policy = || self.policy.map_or_else(|| config.build(), Ok);
+        let mut policy = teachers::load_with_policy(&config, &models, load_policy)?;
+        if let Some(distiller) = &mut distiller {
+            runtime.block_on(unless_stopped(distiller.check(policy.template().as_ref())))?;
+        }
         let sampler = config.sampler(policy.sampler(), policy.template())?;
         check_staleness(&config, sampler.as_ref())?;
         let mut runner = Runner::with(toolchains, &config, sampler.clone(), policy.template())?;
@@ -223,6 +235,8 @@ impl TrainerBuilder {
             policy,
             algorithm,
             tasks,
+            models,
+            distiller,
             set_aside: Default::default(),
             held_out: sets,
             runner: Arc::new(runner),

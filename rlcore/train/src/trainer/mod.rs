@@ -9,6 +9,7 @@ mod rollout;
 mod rows;
 mod shared_process;
 mod step_sampler;
+mod teachers;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -17,7 +18,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use rlcore::run::{METRICS, MetricsRow, ROLLOUTS};
-use rlcore::{Adapter, Config, NotFinite, Runner, Sampler, Segment, TaskSource, Weights};
+use rlcore::{
+    Adapter, Config, LocalModels, NotFinite, Runner, Sampler, Segment, TaskSource, Weights,
+};
 use tokio::runtime::Runtime;
 
 pub use self::builder::TrainerBuilder;
@@ -25,6 +28,7 @@ use self::draw::SetAside;
 use self::held_out::HeldOut;
 use self::rollout::PendingStep;
 use self::rows::{metrics_row, rollout_rows};
+use self::teachers::Distiller;
 use crate::learner::distributed::Followers;
 use crate::learner::{Learner, retry_on_oom};
 use crate::run_folder::ahead::DrawnStep;
@@ -41,6 +45,9 @@ pub struct Trainer {
     policy: Box<dyn Policy>,
     algorithm: Box<dyn Algorithm>,
     tasks: Box<dyn TaskSource>,
+    /// Those that write for `tasks`.
+    models: Arc<LocalModels>,
+    distiller: Option<Distiller>,
     set_aside: SetAside,
     held_out: Vec<HeldOut>,
     runner: Arc<Runner>,
@@ -144,6 +151,9 @@ impl Trainer {
         let Some(rollout) = rollout.filter(|rollout| !rollout.groups.is_empty()) else {
             return Ok(None);
         };
+        let Some(_paused) = runtime.block_on(interrupt.or_cancel(self.pause_teachers()))? else {
+            return Ok(None);
+        };
         let rollout_time = start.elapsed();
         let groups = &rollout.groups;
 
@@ -153,12 +163,17 @@ impl Trainer {
         );
         let before = self.algorithm.save()?;
         let mut attempts = 0..;
-        let data = retry_on_oom(self.policy.as_mut(), |policy| {
+        let mut data = retry_on_oom(self.policy.as_mut(), |policy| {
             if attempts.next() != Some(0) {
                 self.algorithm.restore(before.clone())?;
             }
             self.algorithm.credit(&Step::new(groups, &self.config, policy))
         })?;
+
+        if let Some(distiller) = &self.distiller {
+            let scoring = interrupt.or_cancel(distiller.score(groups, &mut data));
+            let Some(()) = runtime.block_on(scoring)? else { return Ok(None) };
+        }
 
         let optimizer = AdamW::at_step(&self.config.train, self.done);
         self.probe = data.first().map(|datum| probe(datum.segment.find(groups)?)).transpose()?;
@@ -183,6 +198,10 @@ impl Trainer {
         self.updating = false;
         self.tensorboard.add("train", &serde_json::json!(row))?;
         Ok(Some(row))
+    }
+
+    async fn pause_teachers(&self) -> Result<impl Sized + use<>> {
+        Ok(self.models.pause().await)
     }
 
     fn log(&self, log: &str, rows: &[impl serde::Serialize]) -> Result<()> {

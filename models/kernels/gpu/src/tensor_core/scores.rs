@@ -31,6 +31,18 @@ pub struct Output<'a> {
 /// The summaries and the logits of one product.
 pub type KeptLogits = [CubeTensor; 2];
 
+impl Linear {
+    /// The width of the rows that [`Linear::input_gradient`] takes.
+    pub fn padded_outputs(&self) -> usize {
+        self.outputs().next_multiple_of(WARP_COLUMNS)
+    }
+
+    /// The gradient of an output layer's input, from that of its logits in bf16, padded with zeros.
+    pub fn input_gradient(&self, grad: &CubeTensor) -> CubeTensor {
+        self.pull_back(grad, None)
+    }
+}
+
 impl Output<'_> {
     /// For each row: the target's log-probability, the entropy, and the log of the softmax's sum. Also
     /// the logits, if it is to `keep` them.

@@ -15,13 +15,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A shorter token would match by chance.
 const SHORTEST_TOKEN: usize = 8;
 
-pub(super) struct Http {
+pub(crate) struct Http {
     client: Client,
     token_env: String,
     token: Option<String>,
 }
 
-pub(super) struct Response {
+pub(crate) struct Response {
     pub status: u16,
     body: Vec<u8>,
     /// The server's error message, with the token redacted. Empty for a success.
