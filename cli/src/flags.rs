@@ -45,6 +45,10 @@ pub struct TrainArgs {
     /// A file or folder of tasks, or a Hub dataset
     #[arg(long, value_name = "PATH")]
     tasks: Option<String>,
+    /// Have this model write the tasks, in this process: a Hub id, a folder, or `self` for the one
+    /// in training
+    #[arg(long, value_name = "MODEL", conflicts_with = "tasks")]
+    teacher: Option<String>,
     /// Steps in the whole run; -1 is endless
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     steps: Option<i64>,
@@ -213,7 +217,8 @@ impl TrainArgs {
             let named = self.config.is_some()
                 || self.from.is_some()
                 || self.model.is_some()
-                || self.tasks.is_some();
+                || self.tasks.is_some()
+                || self.teacher.is_some();
             ensure_input!(
                 named || !profiles.is_empty() || !assignments.is_empty(),
                 "{} holds no run to resume. Check the name, or leave out --resume to start one",
@@ -221,16 +226,25 @@ impl TrainArgs {
             );
         }
         ensure_input!(self.tasks.as_deref() != Some(""), "--tasks is empty. Name a task file");
-        let flags = [
+        let mut flags = vec![
             ("--model", "model.name", self.model.clone()),
             ("--tasks", "tasks.use", self.tasks.as_ref().map(|_| "dataset".into())),
             ("--tasks", "tasks.dataset.path", self.tasks.clone()),
+            ("--teacher", "model.teacher", self.teacher.clone()),
             ("--steps", "train.steps", given(&self.steps)),
             ("--max-new-tokens", "sampling.max_new_tokens", given(&self.max_new_tokens)),
             ("--lr", "train.lr", given(&self.lr)),
             ("--from", "model.adapter", self.from.as_ref().map(|path| path.display().to_string())),
         ];
-        let config = self.layers.resolve_run(file, sources, &flags);
+        let resolve =
+            |flags: &[Flag]| self.layers.resolve_run(file.clone(), sources.clone(), flags);
+        // A mix keeps its parts.
+        let is_mixed =
+            || resolve(&flags).is_ok_and(|config| config.plugin("tasks", "mix").is_some());
+        if self.teacher.is_some() && !is_mixed() {
+            flags.push(("--teacher", "tasks.use", Some("teacher".into())));
+        }
+        let config = resolve(&flags);
         match resumed.filter(|_| self.config.is_none() && !self.layers.profiles.is_empty()) {
             Some(_) => config.context(
                 "a run's stored config already includes its profiles, so --resume needs none",
@@ -242,7 +256,7 @@ impl TrainArgs {
     fn names_tasks(&self) -> bool {
         let keys = ["tasks.use=", "tasks.dataset.path="];
         let names = |assignment: &String| keys.iter().any(|key| assignment.starts_with(key));
-        self.tasks.is_some() || self.layers.assignments.iter().any(names)
+        self.tasks.is_some() || self.teacher.is_some() || self.layers.assignments.iter().any(names)
     }
 
     /// Prints every setting with its source.

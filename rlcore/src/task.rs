@@ -94,6 +94,9 @@ pub trait TaskSource: Stateful + Send + Sync {
     /// Sees each scored group, in the order drawn. Curricula steer by it.
     fn observe(&mut self, _group: &Group) {}
 
+    /// Sees the groups of the other sources in a mix.
+    fn observe_other(&mut self, _group: &Group) {}
+
     /// Checks what the source depends on, before any weights load.
     async fn open(&mut self, _cx: &OpenContext<'_>) -> Result<()> {
         Ok(())

@@ -1,12 +1,13 @@
 //! `temper tasks`.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use envs::{HeldOut, SplitOptions, SynthReport, SynthStats};
 use futures::{StreamExt, stream};
-use rlcore::{BadInput, Toolchains};
-use rltrain::progress;
+use rlcore::{BadInput, Config, LocalModels, Toolchains};
+use rltrain::{Policy, progress};
 use serde_json::json;
 use temper_hub::{Hub, Pulled, PushOptions, Pushed};
 
@@ -41,6 +42,10 @@ enum Action {
         /// The JSON Lines file to write or to add to
         #[arg(long, visible_alias = "to", value_name = "FILE")]
         out: PathBuf,
+        /// The model that writes, in this process: a Hub id or a folder [default: the OAI_BASE_URL
+        /// server if it is named or running, and otherwise `model.name`]
+        #[arg(long, value_name = "MODEL")]
+        teacher: Option<String>,
         #[command(flatten)]
         settings: Settings,
     },
@@ -102,7 +107,9 @@ impl Args {
         let json = self.json;
         match self.action {
             Action::Check { path, settings } => check(&path, &settings, json),
-            Action::Synth { count, out, settings } => synth(count, &out, &settings, json),
+            Action::Synth { count, out, teacher, settings } => {
+                synth(count, &out, teacher, &settings, json)
+            }
             Action::Convert { path, out } => {
                 let tasks = envs::convert(&path, &out)?;
                 let out = out.display().to_string();
@@ -174,8 +181,17 @@ fn check(path: &str, settings: &Settings, json: bool) -> Result<()> {
     })
 }
 
-fn synth(count: u32, out: &Path, settings: &Settings, json: bool) -> Result<()> {
-    let config = settings.config(&[("tasks synth", "tasks.use", Some("teacher".into()))])?;
+fn synth(
+    count: u32,
+    out: &Path,
+    teacher: Option<String>,
+    settings: &Settings,
+    json: bool,
+) -> Result<()> {
+    let config = settings.config(&[
+        ("tasks synth", "tasks.use", Some("teacher".into())),
+        ("--teacher", "model.teacher", teacher),
+    ])?;
     let bar = progress::bar("writing", Some(count.into()));
     let mut shown = 0;
     let progress = |held: usize, stats: &SynthStats| {
@@ -185,13 +201,28 @@ fn synth(count: u32, out: &Path, settings: &Settings, json: bool) -> Result<()> 
             tracing::info!("{held}/{count}: {stats}");
         }
     };
-    let making = envs::synth(&config, count as usize, out, progress);
+    let load = async |models: Arc<LocalModels>| {
+        let config = config.clone();
+        tokio::task::spawn_blocking(move || load_teachers(&config, &models)).await?
+    };
+    let making = envs::synth(&config, count as usize, out, load, progress);
     let SynthReport { tasks, stats, failure, .. } = block_on(making)?;
     let mut row = serde_json::to_value(&stats)?;
     let out = out.display().to_string();
     (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
     print_result(json, row, format!("{out} holds {tasks} tasks. The teacher has {stats}"))?;
     failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
+}
+
+fn load_teachers(config: &Config, models: &LocalModels) -> Result<()> {
+    for model in models.requested() {
+        let teacher: Box<dyn Policy> = match model.name() {
+            LocalModels::OWN => config.build()?,
+            name => config.for_teacher(name).build()?,
+        };
+        model.load(teacher.sampler(), teacher.template());
+    }
+    Ok(())
 }
 
 fn push(dir: &Path, id: &str, options: &PushOptions, json: bool) -> Result<()> {

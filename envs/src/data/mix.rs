@@ -127,11 +127,19 @@ impl TaskSource for Mix {
 
     fn observe(&mut self, group: &Group) {
         let Some((name, id)) = group.task.id.split_once('/') else { return };
-        if let Some(part) = self.0.iter_mut().find(|part| part.name == name) {
+        for part in &mut self.0 {
+            if part.name != name {
+                part.source.observe_other(group);
+                continue;
+            }
             let mut group = group.clone();
             group.task.id = id.into();
             part.source.observe(&group);
         }
+    }
+
+    fn observe_other(&mut self, group: &Group) {
+        self.0.iter_mut().for_each(|part| part.source.observe_other(group));
     }
 
     async fn open(&mut self, cx: &OpenContext<'_>) -> Result<()> {

@@ -4,7 +4,7 @@
 pub(crate) mod completions;
 pub(crate) mod convert;
 pub(crate) mod curriculum;
-mod dataset;
+pub(crate) mod dataset;
 pub(crate) mod duplicates;
 pub(crate) mod fields;
 mod files;

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rlcore::{Seed, Task};
-use temper_model_servers::{BudgetSpent, Teacher};
+use temper_model_servers::BudgetSpent;
 use tokio::task::JoinHandle;
 
-use super::producer::Producer;
+use super::client::Teacher;
+use super::producer::{Producer, Surplus};
 use super::queue::ProblemQueue;
 use super::settings::Settings;
 use super::stats::SynthStats;
@@ -28,7 +29,7 @@ enum Mode {
     /// A replay has all that it will get.
     Replay,
     /// Beside the learner.
-    Background(JoinHandle<()>, Arc<Teacher>),
+    Background(JoinHandle<()>, Arc<dyn Teacher>),
     /// Whenever the queue is empty, while the learner waits.
     Alternating(Box<Producer>),
 }
@@ -85,7 +86,8 @@ impl Consumer {
                     }
                     (None, Mode::Alternating(_)) => {}
                     (None, Mode::Background(_, teacher)) => {
-                        let (is_down, waited) = (teacher.is_down(), start.elapsed());
+                        let is_down = teacher.server().is_some_and(|server| server.is_down());
+                        let waited = start.elapsed();
                         let why = if is_down { "is down" } else { "has no new problem ready" };
                         let is_due = is_down || waited.as_secs_f64() >= settings.patience_seconds;
                         if state.may_repeat() && (is_due || state.cursor.streak > 0) {
@@ -132,7 +134,7 @@ async fn take_turn(producer: &mut Producer, queue: &ProblemQueue) {
             last_log = Instant::now();
         }
     };
-    if let Err(failure) = producer.fill(queue, progress).await {
+    if let Err(failure) = producer.fill(queue, Surplus::Kept, progress).await {
         queue.fail(failure);
     }
     producer.unload_teacher().await;

@@ -7,18 +7,25 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use rlcore::{Case, Task, Tests};
+use async_trait::async_trait;
+use rlcore::Task;
 
 use super::queue::ProblemQueue;
 use super::similarity::{Fingerprint, summary};
 use super::stats::Reason;
-use super::verify::Verifier;
 use super::weak_tests::{contains_words, words};
 use crate::data::spec::CodeSpec;
 
 /// The share of common words from which a problem is a copy unless execution shows otherwise.
 const CLOSE_TO_EARLIER: f64 = 0.8;
 const CLOSE_TO_HELD_OUT: f64 = 0.6;
+
+/// Runs one kind of reference solution.
+#[async_trait]
+pub(super) trait Tester: Send + Sync {
+    /// Whether `code` passes another problem's tests; `None` if it cannot run on them.
+    async fn solves(&self, code: &str, known: &CodeSpec) -> Result<Option<bool>>;
+}
 
 /// The evaluation's tasks.
 pub(super) struct HeldOut(Vec<(Fingerprint, Known)>);
@@ -29,15 +36,15 @@ pub(super) struct Candidate<'a> {
     statement: String,
     fingerprint: Fingerprint,
     reference: String,
-    verifier: &'a Verifier,
+    tester: &'a dyn Tester,
     cleared: HashSet<String>,
 }
 
 struct Known {
     id: String,
     summary: String,
-    /// Empty unless they are on standard input.
-    cases: Vec<Case>,
+    /// `None` unless it is a code task.
+    spec: Option<CodeSpec>,
 }
 
 impl HeldOut {
@@ -47,10 +54,25 @@ impl HeldOut {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(id: String, statement: String, reference: String, verifier: &'a Verifier) -> Self {
-        let fingerprint = Fingerprint::new(&statement, &reference);
+    /// `prose` is the statement without its examples.
+    pub fn new(prose: &str, statement: &str, reference: String, tester: &'a dyn Tester) -> Self {
+        let words = Vec::from_iter(prose.split_whitespace()).join(" ").to_lowercase();
+        let id = format!("teacher-{}", &blake3::hash(words.as_bytes()).to_hex()[..16]);
+        let fingerprint = Fingerprint::new(statement, &reference);
         let cleared = HashSet::new();
-        Self { id, statement: statement.to_lowercase(), fingerprint, reference, verifier, cleared }
+        Self { id, statement: statement.to_lowercase(), fingerprint, reference, tester, cleared }
+    }
+
+    /// Equal for statements that differ only in their examples, spacing and letter case.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// A variation must differ from the task that it varies.
+    pub async fn check_original(&self, original: &Task) -> Result<()> {
+        let is_copy = self.is_copy_of(&Known::of(original), false).await?;
+        ensure!(!is_copy, Reason::Duplicate.because(&original.id));
+        Ok(())
     }
 
     pub async fn check_held_out(&self, HeldOut(tasks): &HeldOut) -> Result<()> {
@@ -86,16 +108,14 @@ impl<'a> Candidate<'a> {
     }
 
     async fn is_copy_of(&self, known: &Known, is_close: bool) -> Result<bool> {
-        Ok(self.verifier.solves(&self.reference, &known.cases).await?.unwrap_or(is_close))
+        let Some(spec) = &known.spec else { return Ok(is_close) };
+        Ok(self.tester.solves(&self.reference, spec).await?.unwrap_or(is_close))
     }
 }
 
 impl Known {
     fn of(task: &Task) -> Self {
-        let cases = match CodeSpec::of(task) {
-            Ok(CodeSpec { tests: Tests::Stdio(cases), checker: None, .. }) => cases,
-            _ => Vec::new(),
-        };
-        Self { id: task.id.clone(), summary: summary(&task.prompt).to_lowercase(), cases }
+        let spec = CodeSpec::of(task).ok();
+        Self { id: task.id.clone(), summary: summary(&task.prompt).to_lowercase(), spec }
     }
 }

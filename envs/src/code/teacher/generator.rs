@@ -2,37 +2,64 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
-use rlcore::{Config, Json, OpenContext, Task, Tests};
-use temper_model_servers::{Question, Refusal, Reply, Teacher};
+use anyhow::{Context as _, Result};
+use rlcore::{Config, OpenContext, Task};
+use temper_model_servers::{Refusal, Reply};
 
+use super::client::{self, Teacher};
 use super::dedup::{Candidate, HeldOut};
-use super::draft::{self, Draft};
-use super::prompt::{self, ProblemRequest};
+use super::function::FunctionWriter;
+use super::program::ProgramWriter;
 use super::queue::ProblemQueue;
-use super::settings::Settings;
-use super::stats::{Dropped, Reason};
-use super::verify::{DraftRun, Proven, Verifier};
+use super::request::ProblemRequest;
+use super::settings::{Kind, Settings};
+use super::stats::Repairs;
 use crate::data::spec::{CodeSpec, code};
-use crate::data::text::fences;
-
-/// Requests for a second solution, while no reply holds a program. A draft has been paid for.
-const SOLVE_TRIES: usize = 4;
 
 pub(super) struct Generator {
-    pub teacher: Arc<Teacher>,
+    pub teacher: Arc<dyn Teacher>,
     pub settings: Settings,
-    model: String,
-    max_tokens: usize,
-    schema: Json,
-    verifier: Verifier,
+    /// Never `Auto`.
+    pub kind: Kind,
+    writer: Box<dyn Writer>,
     held_out: HeldOut,
     /// Held from the last search for copies until the problem is in the journal.
     append_lock: tokio::sync::Mutex<()>,
 }
 
+/// Has the teacher write one kind of problem, and verifies it by execution.
+#[async_trait::async_trait]
+pub(super) trait Writer: Send + Sync {
+    /// The first reply about a problem.
+    async fn begin(&self, request: &ProblemRequest) -> Result<Result<Reply, Refusal>>;
+
+    /// The rest. A problem that does not survive gives a [`Dropped`](super::stats::Dropped) error.
+    async fn finish<'a>(
+        &'a self,
+        request: &ProblemRequest,
+        reply: &Reply,
+        known: &KnownProblems<'_>,
+    ) -> Result<Problem<'a>>;
+}
+
+/// What a new problem must not be a copy of.
+pub(super) struct KnownProblems<'a> {
+    held_out: &'a HeldOut,
+    original: Option<&'a Task>,
+    queue: &'a ProblemQueue,
+}
+
+/// A verified problem.
+pub(super) struct Problem<'a> {
+    pub statement: String,
+    pub spec: CodeSpec,
+    /// It has been compared with the known problems.
+    pub candidate: Candidate<'a>,
+    pub repairs: Repairs,
+}
+
 impl Generator {
-    /// Checks the toolchain of the solutions. It sends no request.
+    /// Checks the toolchain of the solutions. It asks the teacher nothing.
     pub async fn new(
         config: &Config,
         mut settings: Settings,
@@ -40,103 +67,77 @@ impl Generator {
     ) -> Result<Self> {
         let executor = cx.toolchains.executor(&settings.language);
         settings.language = executor.context("`tasks.teacher.language`")?.names()[0].into();
-        let teacher = Arc::new(Teacher::new(&config.oai)?);
-        cx.toolchains.check(&settings.language).await?;
-        Ok(Self {
-            teacher,
-            model: config.oai.model.clone(),
-            max_tokens: config.oai.max_tokens,
-            schema: prompt::schema(settings.cases),
-            verifier: Verifier::new(config, &settings, cx.toolchains),
-            held_out: HeldOut::new(cx.held_out),
-            append_lock: tokio::sync::Mutex::default(),
-            settings,
-        })
+        let teacher = client::choose(config, cx).await?;
+        let kind = match settings.kind {
+            Kind::Auto if teacher.server().is_some() => Kind::Program,
+            Kind::Auto => Kind::Function,
+            stated => stated,
+        };
+        let writer: Box<dyn Writer> = if kind == Kind::Function {
+            Box::new(FunctionWriter::new(config, &settings, teacher.clone(), cx.toolchains).await?)
+        } else {
+            Box::new(ProgramWriter::new(config, &settings, teacher.clone(), cx.toolchains).await?)
+        };
+        let held_out = HeldOut::new(cx.held_out);
+        Ok(Self { teacher, settings, kind, writer, held_out, append_lock: Default::default() })
     }
 
     /// Whether the teacher makes way for the student.
     pub fn takes_turns(&self) -> bool {
-        self.settings.turns.unwrap_or_else(|| self.teacher.is_local_ollama())
+        let server = self.teacher.server();
+        server.is_some_and(|server| self.settings.turns.unwrap_or(server.is_local_ollama()))
+    }
+
+    /// How many problems to have in flight while so many are `missing`.
+    pub fn concurrency(&self, missing: usize) -> usize {
+        let stated = self.settings.concurrency;
+        match self.teacher.server() {
+            Some(_) => missing.min(stated.unwrap_or(4)),
+            // Most are dropped, and a batch costs little more than one.
+            None => missing.saturating_mul(4).min(stated.unwrap_or(48)),
+        }
     }
 
     pub async fn ask(&self, request: &ProblemRequest) -> Result<Result<Reply, Refusal>> {
-        let mut question = Question::new(&request.text);
-        question.schema = Some(&self.schema);
-        self.teacher.ask(&question).await
+        self.writer.begin(request).await
     }
 
-    /// Proves the problem in a reply and adds it to the queue, or fails with [`Dropped`].
+    /// Proves the problem that a reply begins and adds it to the queue, or fails with `Dropped`.
     pub async fn add(
         &self,
         request: &ProblemRequest,
         reply: &Reply,
         queue: &ProblemQueue,
     ) -> Result<()> {
-        let cut = |dropped| if reply.truncated { Reason::Truncated.because("") } else { dropped };
-        let draft = Draft::read(&reply.text).map_err(cut)?;
-        let mut draft_run = self.verifier.try_reference(&draft).await?;
-        let statement = draft.statement(&[]);
-        let reference = draft_run.reference.clone();
-        let mut candidate = Candidate::new(draft.id(), statement, reference, &self.verifier);
-        candidate.check_held_out(&self.held_out).await?;
-        candidate.check_earlier(queue).await?;
-        let Proven { statement, cases, corrected_cases, dropped_cases } =
-            self.solve(&mut draft_run).await?;
-
-        let mut spec = CodeSpec::new(Tests::Stdio(cases));
-        spec.solution = Some(fences::fenced(&self.settings.language, &draft_run.reference));
+        let original = request.original.as_ref();
+        let known = KnownProblems { held_out: &self.held_out, original, queue };
+        let Problem { statement, mut spec, mut candidate, repairs } =
+            self.writer.finish(request, reply, &known).await?;
         let labels = [
-            ("topic", &request.topic),
+            ("topic", request.topic.as_str()),
             ("difficulty", &request.difficulty),
-            ("teacher", &self.model),
+            ("teacher", self.teacher.name()),
         ];
-        spec.extra =
-            labels.into_iter().map(|(key, label)| (key.into(), label.as_str().into())).collect();
-        let task = Task::new(draft.id(), code::KIND, statement, serde_json::to_value(spec)?);
+        let labels = labels.into_iter().chain(original.map(|task| ("variation_of", &*task.id)));
+        spec.extra = labels.map(|(key, label)| (key.into(), label.into())).collect();
+        let task = Task::new(candidate.id(), code::KIND, statement, serde_json::to_value(spec)?);
 
         let _guard = self.append_lock.lock().await;
         candidate.check_earlier(queue).await?;
         let mut state = queue.lock();
         state.add(task, self.settings.journal_mib)?;
-        state.stats.kept += 1;
-        state.stats.corrected_cases += corrected_cases;
-        state.stats.dropped_cases += dropped_cases;
+        state.stats.keep(&repairs);
         Ok(())
-    }
-
-    /// Has the problem solved from its statement alone, and compares.
-    async fn solve(&self, draft_run: &mut DraftRun<'_>) -> Result<Proven> {
-        let text =
-            prompt::solve(&self.verifier.first_statement(draft_run), &self.settings.language);
-        let mut question = Question::new(&text);
-        let mut dropped = Reason::NoSecondSolution.because("");
-        for _ in 0..SOLVE_TRIES {
-            dropped = match self.teacher.ask(&question).await? {
-                Ok(reply) if reply.truncated => Reason::Truncated.because("its second solution"),
-                Ok(reply) => {
-                    if let Some(code) = self.verifier.code(&draft::solution_in(&reply.text))?
-                        && let Some(proven) = self.verifier.compare(draft_run, &code).await?
-                    {
-                        return Ok(proven);
-                    }
-                    Reason::NoSecondSolution.because(&reply.text)
-                }
-                Err(refusal) if refusal.overflow => {
-                    // vLLM counts the room for the reply too, so less of it may fit.
-                    question.max_tokens =
-                        Some(question.max_tokens.unwrap_or(self.max_tokens).div_ceil(2));
-                    refusal.into()
-                }
-                Err(refusal) => refusal.into(),
-            };
-        }
-        bail!(dropped)
     }
 }
 
-impl From<Refusal> for Dropped {
-    fn from(refusal: Refusal) -> Self {
-        let reason = if refusal.overflow { Reason::ContextOverflow } else { Reason::Refused };
-        reason.because(&refusal.message)
+impl KnownProblems<'_> {
+    /// Drops a copy of any of them.
+    pub async fn check(&self, candidate: &mut Candidate<'_>) -> Result<()> {
+        candidate.check_held_out(self.held_out).await?;
+        if let Some(original) = self.original {
+            candidate.check_original(original).await?;
+        }
+        candidate.check_earlier(self.queue).await
     }
 }

@@ -1,22 +1,24 @@
-//! `tasks.use = "teacher"`: problems without end from another model, each proven by execution.
+//! `tasks.use = "teacher"`: problems without end from a model, each proven by execution.
 //!
 //! The `Producer` has the `Generator` ask for problems and verify them. Those that survive go into
 //! the `Journal`, and the `Consumer` draws from there.
 
+mod client;
 mod consumer;
 mod dedup;
-mod draft;
+mod function;
 mod generator;
 mod journal;
-mod lenient_json;
+mod local;
 mod producer;
-mod prompt;
+mod program;
 mod queue;
+mod request;
 mod settings;
 mod similarity;
 pub(crate) mod stats;
 pub(crate) mod synth;
-mod verify;
+mod variations;
 mod weak_tests;
 
 use std::path::Path;
@@ -34,6 +36,7 @@ use self::journal::Journal;
 use self::producer::Producer;
 use self::queue::{Cursor, ProblemQueue};
 use self::settings::Settings;
+use self::variations::Originals;
 use crate::data::curriculum::{self, Curriculum, Steering};
 use crate::data::source::{self, Spool};
 
@@ -46,10 +49,11 @@ struct TeacherSource {
     config: Config,
     settings: Settings,
     replay: Option<Spool>,
-    /// These three pass to the consumer at the start.
+    /// These four pass to the consumer at the start.
     producer: Option<Producer>,
     cursor: Cursor,
     curriculum: Curriculum,
+    originals: Originals,
     consumer: Option<Consumer>,
 }
 
@@ -67,12 +71,13 @@ impl Plugin<dyn TaskSource> for Settings {
     #[rustfmt::skip]
     const OPERATIONAL: &'static [&'static str] = &[
         "topics", "difficulties", "cases", "prompt", "language", "min_cases", "agreement", "stock",
-        "concurrency", "max_misses", "turns", "patience_seconds", "journal_mib", "replay",
+        "concurrency", "max_misses", "turns", "patience_seconds", "journal_mib", "replay", "kind",
+        "vary", "vary_nearly_solved", "vary_share",
     ];
 
     fn check(&mut self) -> Result<()> {
-        if !self.replay.is_empty() {
-            source::anchor(&mut self.replay)?;
+        for path in [&mut self.replay, &mut self.vary].into_iter().filter(|path| !path.is_empty()) {
+            source::anchor(path)?;
         }
         self.check_ranges()
     }
@@ -85,6 +90,7 @@ impl Plugin<dyn TaskSource> for Settings {
             producer: None,
             cursor: Cursor::default(),
             curriculum: new_curriculum(&self),
+            originals: Originals::default(),
             consumer: None,
             settings: self,
         }))
@@ -121,6 +127,11 @@ impl TaskSource for TeacherSource {
 
     fn observe(&mut self, group: &Group) {
         self.consumer.iter().for_each(|consumer| consumer.queue.lock().curriculum.observe(group));
+        self.observe_other(group);
+    }
+
+    fn observe_other(&mut self, group: &Group) {
+        self.consumer.iter().for_each(|consumer| consumer.queue.lock().originals.observe(group));
     }
 
     async fn open(&mut self, cx: &OpenContext<'_>) -> Result<()> {
@@ -129,12 +140,13 @@ impl TaskSource for TeacherSource {
             return Ok(());
         }
         cx.toolchains.check_enabled().await?;
+        self.originals = Originals::new(&self.settings, cx.held_out)?;
         let generator = Generator::new(&self.config, self.settings.clone(), cx).await?;
         let producer = self.producer.insert(Producer::new(generator, Seed(self.config.seed)));
         // A resumed run has its journal, and need not wait for the teacher.
-        if !cx.resumes {
+        if !cx.resumes && producer.generator.teacher.server().is_some() {
             tracing::info!("asking {} for a first problem", self.config.oai.model);
-            producer.check(&self.curriculum).await?;
+            producer.check(&self.curriculum, &self.originals).await?;
         }
         producer.unload_teacher().await;
         Ok(())
@@ -155,7 +167,9 @@ impl TaskSource for TeacherSource {
         });
         let target = target(&self.config, &self.settings, self.curriculum.draws());
         let curriculum = std::mem::replace(&mut self.curriculum, new_curriculum(&self.settings));
-        let queue = ProblemQueue::new(journal, used, target, self.cursor.clone(), curriculum);
+        let originals = std::mem::take(&mut self.originals);
+        let queue =
+            ProblemQueue::new(journal, used, target, self.cursor.clone(), curriculum, originals);
         self.consumer = Some(Consumer::start(queue, self.producer.take(), &folder.join(STATS))?);
         Ok(())
     }

@@ -10,9 +10,10 @@ use rlcore::{Json, Seed, ensure_input, text};
 use temper_model_servers::{Refusal, Reply};
 
 use super::generator::Generator;
-use super::prompt::ProblemRequest;
 use super::queue::ProblemQueue;
+use super::request::ProblemRequest;
 use super::stats::{DropStreak, Dropped, Reason, SynthStats};
+use super::variations::Originals;
 use crate::data::curriculum::Curriculum;
 
 /// The format version of the statistics file.
@@ -31,6 +32,13 @@ pub(super) struct Producer {
     stats_path: Option<PathBuf>,
 }
 
+/// What becomes of the problems in flight once the queue has its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Surplus {
+    Kept,
+    Cancelled,
+}
+
 impl Producer {
     pub fn new(generator: Generator, seed: Seed) -> Self {
         Self {
@@ -44,10 +52,11 @@ impl Producer {
     }
 
     /// Fails unless the teacher replies to a request for a problem. The reply is not wasted.
-    pub async fn check(&mut self, curriculum: &Curriculum) -> Result<()> {
+    pub async fn check(&mut self, curriculum: &Curriculum, originals: &Originals) -> Result<()> {
         loop {
             let seed = self.seed.child("first order", self.early.len() as u64);
-            let request = ProblemRequest::new(&self.generator.settings, curriculum, seed);
+            let Generator { settings, kind, .. } = &self.generator;
+            let request = ProblemRequest::new(settings, *kind, (curriculum, originals), seed)?;
             let reply = self.generator.ask(&request).await?;
             self.early.push_back((request, reply.clone()));
             match reply.map_err(Dropped::from) {
@@ -85,6 +94,7 @@ impl Producer {
     pub async fn fill(
         &mut self,
         queue: &ProblemQueue,
+        surplus: Surplus,
         mut progress: impl FnMut(usize, &SynthStats),
     ) -> Result<()> {
         let Self { generator, seed, requests, early, misses, stats_path } = self;
@@ -92,17 +102,20 @@ impl Producer {
         loop {
             {
                 let state = queue.lock();
-                let wanted =
-                    state.target.saturating_sub(state.ready()).min(generator.settings.concurrency);
+                let wanted = generator.concurrency(state.target.saturating_sub(state.ready()));
+                if wanted == 0 && surplus == Surplus::Cancelled {
+                    break;
+                }
                 while in_flight.len() < wanted && failure.is_none() {
                     // The count of what is there keeps a later process from asking the same again.
                     let seed =
                         seed.child("rows", state.journal.len() as u64).child("order", *requests);
                     *requests += 1;
                     let (request, reply) = early.pop_front().unzip();
-                    let request = request.unwrap_or_else(|| {
-                        ProblemRequest::new(&generator.settings, &state.curriculum, seed)
-                    });
+                    let guides = (&state.curriculum, &state.originals);
+                    let new =
+                        || ProblemRequest::new(&generator.settings, generator.kind, guides, seed);
+                    let request = request.map_or_else(new, Ok)?;
                     in_flight.push(make(generator, request, reply, queue));
                 }
             }
@@ -126,7 +139,7 @@ impl Producer {
     /// Keeps the queue full until it must stop.
     pub async fn run(mut self, queue: &ProblemQueue) {
         loop {
-            if let Err(failure) = self.fill(queue, |_, _| {}).await
+            if let Err(failure) = self.fill(queue, Surplus::Kept, |_, _| {}).await
                 && queue.fail(failure)
             {
                 return;
@@ -137,8 +150,9 @@ impl Producer {
 
     /// Ends the teacher's turn, if it takes turns.
     pub async fn unload_teacher(&self) {
-        if self.generator.takes_turns()
-            && let Err(error) = self.generator.teacher.unload().await
+        if let Some(server) =
+            self.generator.teacher.server().filter(|_| self.generator.takes_turns())
+            && let Err(error) = server.unload().await
         {
             tracing::warn!("{error:#}. Set `tasks.teacher.turns` to false if it need not");
         }

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use super::journal::Journal;
 use super::settings::Settings;
 use super::stats::SynthStats;
+use super::variations::Originals;
 use crate::data::curriculum::labels::Labels;
 use crate::data::curriculum::{CANDIDATES, Curriculum};
 
@@ -36,6 +37,7 @@ pub(super) struct QueueState {
     pub target: usize,
     pub cursor: Cursor,
     pub curriculum: Curriculum,
+    pub originals: Originals,
     pub stats: SynthStats,
     /// Why no more will be made.
     pub end: Option<anyhow::Error>,
@@ -60,6 +62,7 @@ impl ProblemQueue {
         target: usize,
         cursor: Cursor,
         curriculum: Curriculum,
+        originals: Originals,
     ) -> Self {
         let state = QueueState {
             journal,
@@ -67,6 +70,7 @@ impl ProblemQueue {
             target,
             cursor,
             curriculum,
+            originals,
             stats: SynthStats::default(),
             end: None,
         };

@@ -4,36 +4,47 @@ use anyhow::Result;
 use rlcore::{ensure_input, unknown_name};
 use serde::{Deserialize, Serialize};
 
-use super::draft::MAX_CASES;
 use crate::data::curriculum::Steering;
 use crate::data::spec::MAX_SECONDS;
 
-const DEFAULT_PROMPT: &str = "Write a new programming problem about {topic}, of {difficulty} \
-    difficulty. If a story helps, set it in {theme}.";
+/// Further cases of a problem are ignored.
+pub(super) const MAX_CASES: usize = 64;
 pub(super) const PLACEHOLDERS: [&str; 5] = ["topic", "difficulty", "theme", "cases", "language"];
 
-#[rustfmt::skip]
-const TOPICS: [&str; 14] = [
-    "arrays and hashing", "two pointers", "binary search", "sliding windows", "stacks and queues",
-    "sorting", "trees and graphs", "dynamic programming", "greedy choices", "number theory",
-    "strings", "parsing", "geometry", "simulation",
-];
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    /// `function` for a teacher in this process, and `program` for a server.
+    Auto,
+    /// A function, built in short steps that a small model can take.
+    Function,
+    /// A program on standard input and output, written in one reply.
+    Program,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Settings {
-    /// The curriculum picks one of these for each problem.
-    pub topics: Vec<String>,
+    /// What a problem asks for.
+    pub kind: Kind,
+    /// The curriculum picks one of these for each problem. Each `kind` has its own defaults.
+    pub topics: Option<Vec<String>>,
     /// Likewise. At a pass rate under 10% or over 90%, the teacher is also told to go easier or
     /// harder.
     pub difficulties: Vec<String>,
     /// How many hidden cases to ask for, from 2 to 64.
     pub cases: usize,
     /// The request for a problem, in which `{topic}`, `{difficulty}`, `{theme}`, `{cases}` and
-    /// `{language}` are filled in. `{theme}` is a random setting for the story. The reply's format
-    /// is added after it.
-    pub prompt: String,
-    /// The language of the teacher's two solutions.
+    /// `{language}` are filled in. `{theme}` is a random setting for a program's story, or a notion
+    /// for a function. The reply's format is added after it. Each `kind` has its own default.
+    pub prompt: Option<String>,
+    /// A task file, of whose tasks the teacher writes variations. Those that are held out are skipped.
+    pub vary: String,
+    /// Whether it also varies the tasks that the student has nearly solved of late.
+    pub vary_nearly_solved: bool,
+    /// The share of problems that are variations, while there are tasks to vary.
+    pub vary_share: f64,
+    /// The language of the teacher's two solutions to a program. Functions are written in Python.
     pub language: String,
     /// Hidden cases that must survive.
     pub min_cases: usize,
@@ -41,11 +52,11 @@ pub(super) struct Settings {
     pub agreement: f64,
     /// Problems that are kept ready.
     pub stock: usize,
-    /// Problems in flight at once.
-    pub concurrency: usize,
+    /// Problems in flight at once. If unset, 4 for a server and 48 for a teacher in this process.
+    pub concurrency: Option<usize>,
     /// After this many problems in a row are dropped, no more are made.
     pub max_misses: u64,
-    /// Whether teacher and student take turns on the GPU. If unset, they do for a teacher at
+    /// Whether a server and the student take turns on the GPU. If unset, they do for one at
     /// `localhost:11434`.
     pub turns: Option<bool>,
     /// How long a draw waits for a new problem before it repeats an old one.
@@ -66,15 +77,19 @@ pub(super) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            topics: TOPICS.map(String::from).into(),
+            kind: Kind::Auto,
+            topics: None,
             difficulties: ["easy", "medium", "hard"].map(String::from).into(),
             cases: 8,
-            prompt: DEFAULT_PROMPT.into(),
+            prompt: None,
+            vary: String::new(),
+            vary_nearly_solved: false,
+            vary_share: 0.5,
             language: "python".into(),
             min_cases: 3,
             agreement: 0.75,
             stock: 64,
-            concurrency: 4,
+            concurrency: None,
             max_misses: 50,
             turns: None,
             patience_seconds: 30.0,
@@ -89,7 +104,8 @@ impl Default for Settings {
 
 impl Settings {
     pub fn check_ranges(&self) -> Result<()> {
-        for (key, labels) in [("topics", &self.topics), ("difficulties", &self.difficulties)] {
+        let topics = self.topics.iter().map(|topics| ("topics", topics));
+        for (key, labels) in topics.chain([("difficulties", &self.difficulties)]) {
             ensure_input!(
                 !labels.is_empty() && labels.iter().all(|label| !label.trim().is_empty()),
                 "`{key}` is {labels:?}, but must list at least one, and none that is empty"
@@ -99,8 +115,9 @@ impl Settings {
             ("cases", self.cases as f64, 2.0, MAX_CASES as f64),
             ("min_cases", self.min_cases as f64, 2.0, MAX_CASES as f64),
             ("agreement", self.agreement, 0.0, 1.0),
+            ("vary_share", self.vary_share, 0.0, 1.0),
             ("stock", self.stock as f64, 1.0, 1e6),
-            ("concurrency", self.concurrency as f64, 1.0, 1024.0),
+            ("concurrency", self.concurrency.unwrap_or(1) as f64, 1.0, 1024.0),
             ("max_misses", self.max_misses as f64, 1.0, 1e9),
             ("patience_seconds", self.patience_seconds, 0.0, MAX_SECONDS),
             ("reuse", self.reuse.into(), 0.0, 1e6),
@@ -112,7 +129,9 @@ impl Settings {
                 "`{key}` is {value}, but must be from {least} to {most}"
             );
         }
-        let names = self.prompt.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        self.steering.check()?;
+        let Some(prompt) = &self.prompt else { return Ok(()) };
+        let names = prompt.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         for name in names.filter(|name| !PLACEHOLDERS.contains(name)) {
             ensure_input!(
                 PLACEHOLDERS.iter().all(|blank| strsim::osa_distance(name, blank) > 1),
@@ -120,7 +139,7 @@ impl Settings {
                 unknown_name("blank", name, PLACEHOLDERS)
             );
         }
-        ensure_input!(!self.prompt.trim().is_empty(), "`prompt` is empty. Say what to write");
-        self.steering.check()
+        ensure_input!(!prompt.trim().is_empty(), "`prompt` is empty. Say what to write");
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use rlcore::text::excerpt;
 use serde::{Deserialize, Serialize};
-use temper_model_servers::Usage;
+use temper_model_servers::{Refusal, Usage};
 
 /// The reasons that get advice in a message.
 const ADVISED: usize = 3;
@@ -16,6 +16,7 @@ pub(super) enum Reason {
     Refused,
     ContextOverflow,
     Truncated,
+    Unfinished,
     Unreadable,
     Incomplete,
     TooLarge,
@@ -54,12 +55,43 @@ pub struct SynthStats {
     pub(super) corrected_cases: u64,
     /// Likewise, inputs without an output on which both solutions agree.
     pub(super) dropped_cases: u64,
+    /// Likewise, steps that were asked for again.
+    pub(super) repeated_steps: u64,
     pub(super) usage: Usage,
+}
+
+/// What it took to keep one problem; see [`SynthStats`].
+#[derive(Default)]
+pub(super) struct Repairs {
+    pub corrected_cases: u64,
+    pub dropped_cases: u64,
+    pub repeated_steps: u64,
 }
 
 /// The problems that have been dropped since one was kept: by reason, how many and the last.
 #[derive(Default)]
 pub(super) struct DropStreak(BTreeMap<Reason, (u64, Dropped)>);
+
+/// A problem is dropped for a failure of ours.
+pub(super) fn fault(error: anyhow::Error) -> Dropped {
+    Reason::Fault.because(&format!("{error:#}"))
+}
+
+impl SynthStats {
+    pub(super) fn keep(&mut self, repairs: &Repairs) {
+        self.kept += 1;
+        self.corrected_cases += repairs.corrected_cases;
+        self.dropped_cases += repairs.dropped_cases;
+        self.repeated_steps += repairs.repeated_steps;
+    }
+}
+
+impl From<Refusal> for Dropped {
+    fn from(refusal: Refusal) -> Self {
+        let reason = if refusal.overflow { Reason::ContextOverflow } else { Reason::Refused };
+        reason.because(&refusal.message)
+    }
+}
 
 impl Reason {
     pub fn because(self, detail: &str) -> Dropped {

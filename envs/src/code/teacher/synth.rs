@@ -1,17 +1,19 @@
 //! Making a journal with no student.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use rlcore::{Config, OpenContext, Seed, Toolchains};
+use rlcore::{Config, LocalModels, OpenContext, Seed, Toolchains};
 
 use super::generator::Generator;
 use super::journal::Journal;
 use super::new_curriculum;
-use super::producer::Producer;
+use super::producer::{Producer, Surplus};
 use super::queue::{Cursor, ProblemQueue};
 use super::settings::Settings;
 use super::stats::SynthStats;
+use super::variations::Originals;
 use crate::data::native::write;
 use crate::data::source::spool;
 
@@ -28,30 +30,36 @@ pub struct SynthReport {
 }
 
 /// Adds verified problems to the task file `out` until it holds `count`, with the settings of
-/// `tasks.teacher`. After each problem, `progress` is told how many it holds.
+/// `tasks.teacher`. `load` is given the teacher to load, if that runs in this process. After each
+/// problem, `progress` is told how many it holds.
 ///
 /// The file keeps each problem from the moment that it is proven.
 pub async fn synth(
     config: &Config,
     count: usize,
     out: &Path,
+    load: impl AsyncFnOnce(Arc<LocalModels>) -> Result<()>,
     progress: impl FnMut(usize, &SynthStats),
 ) -> Result<SynthReport> {
     let settings = config.plugin("tasks", "teacher").context("`tasks.use` is not `teacher`")?;
     let settings: Settings = serde_json::from_value(settings.clone())?;
     write::check_plain_name(out)?;
-    let held_out = match config.eval.tasks.as_str() {
-        "" => Vec::new(),
-        path => spool::read(path)?,
-    };
+    let sets =
+        config.eval.sets.values().chain([&config.eval.tasks]).filter(|path| !path.is_empty());
+    let held_out = sets.map(|path| spool::read(path)).collect::<Result<Vec<_>>>()?.concat();
+    let originals = Originals::new(&settings, &held_out)?;
     let toolchains = Toolchains::new(config)?;
     let curriculum = new_curriculum(&settings);
-    let generator =
-        Generator::new(config, settings, &OpenContext::new(&toolchains, &held_out)).await?;
+    let cx = OpenContext::new(&toolchains, &held_out);
+    let generator = Generator::new(config, settings, &cx).await?;
     let mut producer = Producer::new(generator, Seed(config.seed));
     // Nothing is drawn, so nothing is trimmed.
-    let queue = ProblemQueue::new(Journal::open(out)?, 0, count, Cursor::default(), curriculum);
-    let failure = producer.fill(&queue, progress).await.err();
+    let queue =
+        ProblemQueue::new(Journal::open(out)?, 0, count, Cursor::default(), curriculum, originals);
+    if queue.lock().ready() < count {
+        load(cx.models).await?;
+    }
+    let failure = producer.fill(&queue, Surplus::Cancelled, progress).await.err();
     if producer.generator.teacher.usage().tokens > 0 {
         producer.unload_teacher().await;
     }

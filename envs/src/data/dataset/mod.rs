@@ -1,6 +1,6 @@
 //! `tasks.use = "dataset"`: endless epochs over a set of tasks.
 
-mod overlap;
+pub(crate) mod overlap;
 
 use std::collections::HashMap;
 

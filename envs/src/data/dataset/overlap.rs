@@ -13,7 +13,7 @@ use crate::data::spec::shell;
 ///
 /// `held_out` holds all of `tasks` once for each of `own_sets`, in which the user asks for a score on
 /// the training set. Those copies do not count.
-pub(super) fn find(tasks: &Spool, held_out: &[Task], own_sets: usize) -> Result<Vec<usize>> {
+pub(crate) fn find(tasks: &Spool, held_out: &[Task], own_sets: usize) -> Result<Vec<usize>> {
     let mut copies = HashMap::new();
     if own_sets > 0 {
         copies = tasks.iter().map(|task| Ok((digest(&task?)?, own_sets))).collect::<Result<_>>()?;

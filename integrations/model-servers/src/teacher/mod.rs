@@ -9,8 +9,8 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use rlcore::Json;
 use rlcore::config::{Format, Oai};
+use rlcore::{Json, Message};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -37,10 +37,14 @@ pub struct Teacher {
 pub struct Question<'a> {
     /// The message.
     pub text: &'a str,
+    /// Earlier questions with their replies.
+    pub examples: &'a [Message],
     /// What the reply should satisfy. Not every server enforces it, so `text` must describe it too.
     pub schema: Option<&'a Json>,
     /// In place of `oai.max_tokens`.
     pub max_tokens: Option<usize>,
+    /// Times `oai.temperature`.
+    pub temperature_scale: f64,
 }
 
 /// What the teacher wrote.
@@ -170,6 +174,11 @@ impl Teacher {
         self.server.is_local_ollama()
     }
 
+    /// Whether anything takes connections at its address.
+    pub async fn is_listening(&self) -> bool {
+        self.server.is_listening().await
+    }
+
     /// Whether the last several requests have all failed.
     pub fn is_down(&self) -> bool {
         self.state().health.is_down()
@@ -187,18 +196,16 @@ impl Teacher {
         while let Some(until) = held_until() {
             tokio::time::sleep_until(until).await;
         }
-        let budget = self.settings.token_budget;
-        let mut state = self.state();
-        if budget > 0 && state.usage.tokens >= budget {
-            return Err(BudgetSpent(budget).into());
-        }
-        state.usage.requests += 1;
-        Ok(())
+        Ok(self.state().usage.admit(self.settings.token_budget)?)
     }
 
     fn body(&self, question: &Question<'_>, format: Format, limit_key: &str) -> Json {
         let Oai { model, temperature, max_tokens, extra, .. } = &self.settings;
-        let messages = [json!({ "role": "user", "content": question.text })];
+        let examples =
+            question.examples.iter().map(|one| (one.role.as_str(), one.content.as_str()));
+        let message = |(role, content)| json!({ "role": role, "content": content });
+        let messages = Vec::from_iter(examples.chain([("user", question.text)]).map(message));
+        let temperature = temperature * question.temperature_scale;
         let mut body = json!({ "model": model, "messages": messages, "temperature": temperature });
         body[limit_key] = question.max_tokens.unwrap_or(*max_tokens).into();
         if format == Format::Schema {
@@ -240,7 +247,32 @@ impl Teacher {
 impl<'a> Question<'a> {
     /// A question that is answered in free text.
     pub fn new(text: &'a str) -> Self {
-        Self { text, schema: None, max_tokens: None }
+        Self { text, examples: &[], schema: None, max_tokens: None, temperature_scale: 1.0 }
+    }
+}
+
+impl Reply {
+    /// A reply from its parts.
+    pub fn new(text: String, truncated: bool) -> Self {
+        Self { text, truncated }
+    }
+}
+
+impl Refusal {
+    /// That of a question which is too long.
+    pub fn overflow(message: &str) -> Self {
+        Self { overflow: true, message: message.into() }
+    }
+}
+
+impl Usage {
+    /// Counts a request, unless `budget` tokens have been spent. 0 is no limit.
+    pub fn admit(&mut self, budget: u64) -> Result<(), BudgetSpent> {
+        if budget > 0 && self.tokens >= budget {
+            return Err(BudgetSpent(budget));
+        }
+        self.requests += 1;
+        Ok(())
     }
 }
 

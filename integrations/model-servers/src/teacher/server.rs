@@ -10,6 +10,7 @@ use rlcore::text::excerpt;
 use rlcore::{Json, bad_input};
 use serde_json::json;
 use temper_http::is_loopback;
+use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 
 use super::response::{self, Failure, Kind};
@@ -17,6 +18,7 @@ use super::{Reply, ollama};
 
 const MAX_BODY_MIB: usize = 8;
 const UNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const OLLAMA_PORT: u16 = 11434;
 const OLLAMA_FINGERPRINT: &str = "\"fp_ollama\"";
 /// A shorter key would match by chance.
@@ -137,6 +139,13 @@ impl Server {
         unloaded
             .unwrap_or_else(|_| Err(anyhow!("it is still in use")))
             .with_context(|| format!("{} did not unload {model} as Ollama would", self.name))
+    }
+
+    pub async fn is_listening(&self) -> bool {
+        let host = self.base.host_str().zip(self.base.port_or_known_default());
+        let Some((host, port)) = host else { return false };
+        let connected = TcpStream::connect(format!("{host}:{port}"));
+        tokio::time::timeout(PROBE_TIMEOUT, connected).await.is_ok_and(|stream| stream.is_ok())
     }
 
     pub fn is_local_ollama(&self) -> bool {

@@ -3,11 +3,10 @@
 use rlcore::{Case, Json};
 
 use super::lenient_json::{self, field};
-use super::stats::{Dropped, Reason};
+use crate::code::teacher::settings::MAX_CASES;
+use crate::code::teacher::stats::{Dropped, Reason};
 use crate::data::text::unix_newlines;
 
-/// Further cases are ignored.
-pub(super) const MAX_CASES: usize = 64;
 const MAX_EXAMPLES: usize = 3;
 
 const DESCRIPTION: &[&str] =
@@ -27,7 +26,7 @@ const LATEX: [(&str, &str); 7] = [
 
 pub(super) struct Draft {
     /// The statement up to its examples.
-    prose: String,
+    pub prose: String,
     /// The part of that which may hold examples of its own.
     pub description: String,
     /// Code, which may stand in a fence.
@@ -74,12 +73,6 @@ impl Draft {
         let solution =
             solution(problem).or_else(|| solution(outer)).ok_or_else(|| incomplete("solution"))?;
         Ok(Self { prose, description, solution, examples, tests })
-    }
-
-    /// Equal for statements that differ only in their examples, spacing and letter case.
-    pub fn id(&self) -> String {
-        let words = Vec::from_iter(self.prose.split_whitespace()).join(" ").to_lowercase();
-        format!("teacher-{}", &blake3::hash(words.as_bytes()).to_hex()[..16])
     }
 
     /// What a solver is shown, with these examples in place of the teacher's.

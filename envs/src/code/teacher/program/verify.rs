@@ -1,17 +1,20 @@
-//! Verification by execution. A problem that fails it gives a [`Dropped`] error.
+//! Verification by execution. A problem that fails it gives a `Dropped` error.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use async_trait::async_trait;
 use rlcore::compare::same_tokens;
 use rlcore::{Case, Config, Execution, Executor, Program, Status, Tests, Toolchains};
 
 use super::draft::{ClaimedCase, Draft};
-use super::settings::Settings;
-use super::stats::{Dropped, Reason};
-use super::weak_tests::{self, same_input};
 use crate::code::extract::ExtractedCode;
 use crate::code::grader::Grader;
+use crate::code::teacher::dedup::Tester;
+use crate::code::teacher::settings::Settings;
+use crate::code::teacher::stats::{Reason, fault};
+use crate::code::teacher::weak_tests::{self, same_input};
+use crate::data::spec::CodeSpec;
 
 /// So that a statement and its solution fit a small context, and a row of the journal stays small.
 const MAX_STATEMENT_KIB: usize = 8;
@@ -152,20 +155,6 @@ impl Verifier {
         Ok(Some(proven))
     }
 
-    /// Whether `code` passes another problem's cases; `None` if it cannot read them.
-    pub async fn solves(&self, code: &str, cases: &[Case]) -> Result<Option<bool>> {
-        for case in cases.iter().take(TRIED_CASES) {
-            let ran = self.exec(code, &case.input).await?;
-            if ran.status != Status::Ok {
-                return Ok(None);
-            } else if !same_tokens(&case.output, ran.stdout.as_bytes(), self.grader.float_tolerance)
-            {
-                return Ok(Some(false));
-            }
-        }
-        Ok((!cases.is_empty()).then_some(true))
-    }
-
     /// The problem with the outputs that stand. If they are too few, it is dropped for `reason`.
     fn prove(&self, draft_run: &DraftRun, reason: Reason, detail: &str) -> Result<Proven> {
         let (shown, cases) =
@@ -253,6 +242,25 @@ impl Verifier {
     }
 }
 
+#[async_trait]
+impl Tester for Verifier {
+    async fn solves(&self, code: &str, known: &CodeSpec) -> Result<Option<bool>> {
+        let CodeSpec { tests: Tests::Stdio(cases), checker: None, .. } = known else {
+            return Ok(None);
+        };
+        for case in cases.iter().take(TRIED_CASES) {
+            let ran = self.exec(code, &case.input).await?;
+            if ran.status != Status::Ok {
+                return Ok(None);
+            } else if !same_tokens(&case.output, ran.stdout.as_bytes(), self.grader.float_tolerance)
+            {
+                return Ok(Some(false));
+            }
+        }
+        Ok(Some(true))
+    }
+}
+
 impl<'a> DraftRun<'a> {
     fn new(draft: &'a Draft, reference: String) -> Self {
         let mut inputs = Vec::<Input>::new();
@@ -271,10 +279,6 @@ impl<'a> DraftRun<'a> {
         let inputs = self.inputs.iter().filter(|input| wanted(input));
         inputs.filter_map(|one| Some(Case::new(&one.claim.input, one.output.as_ref()?))).collect()
     }
-}
-
-fn fault(error: anyhow::Error) -> Dropped {
-    Reason::Fault.because(&format!("{error:#}"))
 }
 
 fn describe(ran: &Execution) -> String {

@@ -1,0 +1,107 @@
+//! The teacher, wherever it runs, and which one a run has.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use rlcore::{Config, Json, LocalModels, Message, OpenContext, Seed};
+use temper_model_servers::{self as servers, Refusal, Reply, Usage};
+
+use super::local::LocalTeacher;
+
+/// A chat model that writes problems. Its calls may overlap.
+#[async_trait]
+pub(super) trait Teacher: Send + Sync {
+    /// An error means that no question can succeed.
+    async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>>;
+
+    /// What the problems' `teacher` label says.
+    fn name(&self) -> &str;
+
+    fn usage(&self) -> Usage;
+
+    /// Counts on from the usage of an earlier process.
+    fn resume(&self, earlier: Usage);
+
+    /// `None` for a model in this process.
+    fn server(&self) -> Option<&servers::Teacher>;
+}
+
+/// One user message. A server may ignore the constraints on its reply, so `text` describes it too.
+pub(super) struct Question<'a> {
+    pub text: &'a str,
+    /// Earlier questions with their replies, as examples.
+    pub examples: &'a [Message],
+    pub schema: Option<&'a Json>,
+    /// How the reply starts, and a regular expression for the rest.
+    pub form: Option<(&'a str, &'a str)>,
+    /// In place of `oai.max_tokens`.
+    pub max_tokens: Option<usize>,
+    /// Times `oai.temperature`.
+    pub temperature_scale: f64,
+    pub seed: Seed,
+}
+
+struct ServerTeacher {
+    client: servers::Teacher,
+    name: String,
+}
+
+/// The teacher that `model.teacher` names. With none, it is the server if that is named or running,
+/// and otherwise the model in training. A run that began with a server waits for it.
+pub(super) async fn choose(config: &Config, cx: &OpenContext<'_>) -> Result<Arc<dyn Teacher>> {
+    let mut name = config.model.teacher.as_str();
+    if name.is_empty() {
+        let client = servers::Teacher::new(&config.oai)?;
+        if config.names_teacher_server() || cx.resumes || client.is_listening().await {
+            return Ok(Arc::new(ServerTeacher { client, name: config.oai.model.clone() }));
+        }
+        tracing::info!("no teacher is named or running, so the model writes its own problems");
+        name = LocalModels::OWN;
+    }
+    let label = if name == LocalModels::OWN { &config.model.name } else { name };
+    Ok(Arc::new(LocalTeacher::new(cx.models.request(name), label, &config.oai)))
+}
+
+impl<'a> Question<'a> {
+    /// A question that is answered in free text.
+    pub fn new(text: &'a str, seed: Seed) -> Self {
+        Self {
+            text,
+            examples: &[],
+            schema: None,
+            form: None,
+            max_tokens: None,
+            temperature_scale: 1.0,
+            seed,
+        }
+    }
+}
+
+#[async_trait]
+impl Teacher for ServerTeacher {
+    async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
+        let mut sent = servers::Question::new(question.text);
+        sent.examples = question.examples;
+        sent.schema = question.schema;
+        sent.max_tokens = question.max_tokens;
+        sent.temperature_scale = question.temperature_scale;
+        self.client.ask(&sent).await
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn usage(&self) -> Usage {
+        self.client.usage()
+    }
+
+    fn resume(&self, earlier: Usage) {
+        self.client.resume(earlier);
+    }
+
+    fn server(&self) -> Option<&servers::Teacher> {
+        Some(&self.client)
+    }
+}

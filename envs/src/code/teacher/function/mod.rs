@@ -1,0 +1,266 @@
+//! Function problems, built in steps so short that a small model can take them: a function, inputs,
+//! their outputs by execution, a statement, and a solution from that statement alone.
+//!
+//! A step that fails is repaired once before the problem is dropped.
+
+mod cases;
+mod inputs;
+mod prompt;
+mod runner;
+mod source;
+mod types;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use async_trait::async_trait;
+use rlcore::{Case, Config, Json, Seed, Tests, Toolchains};
+use temper_model_servers::{Refusal, Reply};
+
+use self::cases::Cases;
+pub(super) use self::prompt::DEFAULTS;
+use self::prompt::Step;
+use self::runner::{LANGUAGE, Outcome, Runner};
+use self::source::{Function, Input};
+use self::types::RESULTS;
+use super::client::{Question, Teacher};
+use super::dedup::Candidate;
+use super::generator::{KnownProblems, Problem, Writer};
+use super::request::ProblemRequest;
+use super::settings::Settings;
+use super::stats::{Dropped, Reason, Repairs};
+use crate::data::spec::CodeSpec;
+use crate::data::text::fences;
+
+/// Inputs that are made from the teacher's, for each case that is wanted.
+const INPUTS_PER_CASE: usize = 5;
+/// Scales `oai.temperature` for a step that has one right reply.
+const CAREFUL: f64 = 0.25;
+
+pub(super) struct FunctionWriter {
+    teacher: Arc<dyn Teacher>,
+    runner: Runner,
+    cases: usize,
+    min_cases: usize,
+    agreement: f64,
+}
+
+/// One problem on its way through the steps.
+struct Attempt<'a> {
+    writer: &'a FunctionWriter,
+    function: Function,
+    seed: Seed,
+    questions: u64,
+    repairs: Repairs,
+}
+
+/// A function's code, and what it gives.
+#[derive(Clone)]
+struct Solution {
+    code: String,
+    cases: Cases,
+}
+
+/// Two solutions, with the cases on which they agree.
+struct Agreement {
+    codes: [String; 2],
+    cases: Cases,
+}
+
+impl FunctionWriter {
+    pub async fn new(
+        config: &Config,
+        settings: &Settings,
+        teacher: Arc<dyn Teacher>,
+        toolchains: &Toolchains,
+    ) -> Result<Self> {
+        Ok(Self {
+            teacher,
+            runner: Runner::new(config, toolchains).await?,
+            cases: settings.cases,
+            min_cases: settings.min_cases.min(settings.cases),
+            agreement: settings.agreement,
+        })
+    }
+
+    async fn ask(&self, step: &Step, scale: f64, seed: Seed) -> Result<Result<Reply, Refusal>> {
+        let mut question = Question::new(&step.text, seed);
+        question.form = Some((&step.start, &step.regex));
+        question.temperature_scale = scale;
+        let reply = self.teacher.ask(&question).await?;
+        tracing::trace!("the teacher replies {reply:?}");
+        Ok(reply)
+    }
+}
+
+#[async_trait]
+impl Writer for FunctionWriter {
+    async fn begin(&self, request: &ProblemRequest) -> Result<Result<Reply, Refusal>> {
+        self.ask(&prompt::function(request), 1.0, request.seed).await
+    }
+
+    async fn finish<'a>(
+        &'a self,
+        request: &ProblemRequest,
+        reply: &Reply,
+        known: &KnownProblems<'_>,
+    ) -> Result<Problem<'a>> {
+        let unreadable = if reply.truncated { Reason::Unfinished } else { Reason::Unreadable };
+        let function = Function::read(&reply.text).filter(|_| !reply.truncated);
+        let function = function.ok_or_else(|| unreadable.because(&reply.text))?;
+        // A copy is not worth the other steps.
+        let Function { summary, code, .. } = &function;
+        known.check(&mut Candidate::new(code, summary, code.clone(), &self.runner)).await?;
+
+        let repairs = Repairs::default();
+        let mut attempt =
+            Attempt { writer: self, function, seed: request.seed, questions: 0, repairs };
+        let cases = attempt.find_cases().await?;
+        let (sentence, Agreement { codes, cases }) = attempt.state_and_solve(cases).await?;
+
+        let Attempt { function: Function { signature, .. }, repairs, .. } = attempt;
+        let Cases(mut cases) = cases.varied(self.cases + 1);
+        let (input, output) = cases.remove(0);
+        let [prose, statement] = prompt::problem(&signature, &sentence, (&input, &output));
+        let case = |(input, output): (Input, Json)| {
+            Case::new(Json::from(input).to_string(), output.to_string())
+        };
+        let tests = Tests::Calls {
+            entry_point: signature.name,
+            cases: cases.into_iter().map(case).collect(),
+        };
+        for (code, seed) in codes.iter().zip(1..) {
+            self.runner.confirm(code, &tests, seed).await?;
+        }
+        let reference = source::without_docstrings(&codes[0]);
+        let mut spec = CodeSpec::new(tests);
+        spec.solution = Some(fences::fenced(LANGUAGE, &reference));
+        let mut candidate = Candidate::new(&prose, &statement, reference, &self.runner);
+        known.check(&mut candidate).await?;
+        Ok(Problem { statement, spec, candidate, repairs })
+    }
+}
+
+impl Attempt<'_> {
+    /// Twice the cases that are wanted, since some will be lost. A function that fails is corrected,
+    /// and inputs whose outputs are alike are added to.
+    async fn find_cases(&mut self) -> Result<Cases> {
+        let mut given = self.ask_for_inputs(None).await?;
+        let mut cases = match self.run_reference(&given).await? {
+            Ok(cases) => cases,
+            Err(error) => {
+                self.repairs.repeated_steps += 1;
+                let reply = self.ask(&prompt::correction(&self.function, &error), 1.0).await?;
+                self.function.code = source::code_in(&reply).unwrap_or_default();
+                let rerun = self.run_reference(&given).await?;
+                rerun.map_err(|error| Reason::ReferenceFails.because(&error))?
+            }
+        };
+        if self.check(&cases).is_err() {
+            self.repairs.repeated_steps += 1;
+            let usual = cases.usual_output().map(source::show);
+            given.extend(self.ask_for_inputs(usual.as_deref()).await?);
+            cases = self.run_reference(&given).await?.unwrap_or(cases);
+        }
+        self.check(&cases)?;
+        Ok(cases)
+    }
+
+    async fn ask_for_inputs(&mut self, usual: Option<&str>) -> Result<Vec<Input>> {
+        let reply = self.ask(&prompt::inputs(&self.function, usual), 1.0).await?;
+        let inputs = self.function.signature.calls_in(&reply);
+        anyhow::ensure!(!inputs.is_empty(), Reason::Incomplete.because("it has no inputs"));
+        Ok(inputs)
+    }
+
+    /// The function's cases, or its error if it fails on most of the `given` inputs. A result's
+    /// annotation gives way to what the function returns.
+    async fn run_reference(&mut self, given: &[Input]) -> Result<Result<Cases, String>> {
+        let wanted = self.writer.cases;
+        let inputs = inputs::extend(&self.function, given, INPUTS_PER_CASE * wanted, self.seed);
+        let Function { signature, code, .. } = &mut self.function;
+        let outcomes = self.writer.runner.call(code, &signature.name, &inputs).await?;
+        for result in [signature.result].into_iter().chain(RESULTS) {
+            let cases = Cases::new(&inputs, &outcomes, result);
+            if 2 * given.iter().filter(|input| cases.inputs().contains(input)).count() > given.len()
+            {
+                signature.result = result;
+                return Ok(Ok(cases.varied(2 * wanted + 1)));
+            }
+        }
+        let error = inputs.iter().zip(&outcomes).find_map(|(input, outcome)| match outcome {
+            Outcome::Error(error) => Some(format!("`{}` gives {error}", signature.call(input))),
+            Outcome::Value(_) => None,
+        });
+        Ok(Err(error.unwrap_or_else(|| format!("it does not return {}", signature.result))))
+    }
+
+    /// The statement, with two solutions that agree. If the function disagrees with two solutions
+    /// that agree with each other, they replace it. If none agree, it is stated again, from its code
+    /// alone.
+    async fn state_and_solve(&mut self, cases: Cases) -> Result<(String, Agreement)> {
+        let reference = Solution { code: self.function.code.clone(), cases };
+        let mut dropped = Reason::NoSecondSolution.because("");
+        let views = [(reference.code.clone(), 2), (source::without_docstrings(&reference.code), 1)];
+        for (code, tries) in views {
+            let sentence = self.state(&code).await?;
+            let mut solutions = vec![reference.clone()];
+            for scale in [CAREFUL, 1.0].into_iter().take(tries) {
+                let solution = self.solve(&sentence, &reference.cases, scale).await?;
+                for other in &solutions {
+                    match self.agree(other, &solution) {
+                        Ok(agreement) => return Ok((sentence, agreement)),
+                        Err(why) => dropped = why,
+                    }
+                }
+                solutions.push(solution);
+                self.repairs.repeated_steps += 1;
+            }
+        }
+        bail!(dropped)
+    }
+
+    async fn state(&mut self, code: &str) -> Result<String> {
+        let reply = self.ask(&prompt::statement(&self.function.signature, code), CAREFUL).await?;
+        let start = prompt::statement_start(&self.function.signature);
+        let rest = reply.split_once(&start).and_then(|(_, rest)| rest.lines().next());
+        let rest = rest.ok_or_else(|| Reason::Incomplete.because("it has no statement"))?;
+        Ok(format!("{start}{}", rest.trim_end()))
+    }
+
+    async fn solve(&mut self, sentence: &str, cases: &Cases, scale: f64) -> Result<Solution> {
+        let reply = self.ask(&prompt::solution(&self.function.signature, sentence), scale).await?;
+        let code = source::code_in(&reply).unwrap_or_default();
+        let (signature, inputs) = (&self.function.signature, cases.inputs());
+        let outcomes = self.writer.runner.call(&code, &signature.name, &inputs).await?;
+        Ok(Solution { code, cases: Cases::new(&inputs, &outcomes, signature.result) })
+    }
+
+    fn agree(&mut self, first: &Solution, second: &Solution) -> Result<Agreement, Dropped> {
+        let tolerance = self.writer.runner.grader.float_tolerance;
+        let (cases, differing) = first.cases.compare(&second.cases, tolerance);
+        let (agreed, all) = (cases.0.len(), first.cases.0.len());
+        let is_enough = agreed as f64 >= self.writer.agreement * all as f64;
+        if !is_enough || differing > 0 || self.check(&cases).is_err() {
+            return Err(
+                Reason::Disagreement.because(&format!("they agree on {agreed} of {all} inputs"))
+            );
+        }
+        self.repairs.dropped_cases = (all - agreed) as u64;
+        Ok(Agreement { codes: [first.code.clone(), second.code.clone()], cases })
+    }
+
+    /// Whether the hidden cases that would be chosen of these are enough.
+    fn check(&self, cases: &Cases) -> Result<(), Dropped> {
+        let Cases(chosen) = cases.varied(self.writer.cases + 1);
+        Cases(chosen.into_iter().skip(1).collect()).check(self.writer.min_cases)
+    }
+
+    /// The reply's text. One that was cut short is empty.
+    async fn ask(&mut self, step: &Step, scale: f64) -> Result<String> {
+        self.questions += 1;
+        let reply = self.writer.ask(step, scale, self.seed.child("step", self.questions)).await?;
+        let Reply { text, truncated, .. } = reply.map_err(Dropped::from)?;
+        Ok(if truncated { String::new() } else { text })
+    }
+}
