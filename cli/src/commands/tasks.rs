@@ -203,7 +203,10 @@ fn synth(
     };
     let load = async |models: Arc<LocalModels>| {
         let config = config.clone();
-        tokio::task::spawn_blocking(move || load_teachers(&config, &models)).await?
+        // A runtime would wait for a blocking task of its own, and so ignore Ctrl-C during a download.
+        let (done, loaded) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || done.send(load_teachers(&config, &models)));
+        loaded.await?
     };
     let making = envs::synth(&config, count as usize, out, load, progress);
     let SynthReport { tasks, stats, failure, .. } = block_on(making)?;

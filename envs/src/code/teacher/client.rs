@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Config, Json, LocalModels, Message, OpenContext, Seed};
+use rlcore::{Config, Json, LocalModels, OpenContext, Seed};
 use temper_model_servers::{self as servers, Refusal, Reply, Usage};
 
 use super::local::LocalTeacher;
@@ -30,8 +30,6 @@ pub(super) trait Teacher: Send + Sync {
 /// One user message. A server may ignore the constraints on its reply, so `text` describes it too.
 pub(super) struct Question<'a> {
     pub text: &'a str,
-    /// Earlier questions with their replies, as examples.
-    pub examples: &'a [Message],
     pub schema: Option<&'a Json>,
     /// How the reply starts, and a regular expression for the rest.
     pub form: Option<(&'a str, &'a str)>,
@@ -66,15 +64,7 @@ pub(super) async fn choose(config: &Config, cx: &OpenContext<'_>) -> Result<Arc<
 impl<'a> Question<'a> {
     /// A question that is answered in free text.
     pub fn new(text: &'a str, seed: Seed) -> Self {
-        Self {
-            text,
-            examples: &[],
-            schema: None,
-            form: None,
-            max_tokens: None,
-            temperature_scale: 1.0,
-            seed,
-        }
+        Self { text, schema: None, form: None, max_tokens: None, temperature_scale: 1.0, seed }
     }
 }
 
@@ -82,7 +72,6 @@ impl<'a> Question<'a> {
 impl Teacher for ServerTeacher {
     async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
         let mut sent = servers::Question::new(question.text);
-        sent.examples = question.examples;
         sent.schema = question.schema;
         sent.max_tokens = question.max_tokens;
         sent.temperature_scale = question.temperature_scale;

@@ -11,7 +11,7 @@ use temper_model_servers::{self as servers, Refusal, Reply, Usage};
 use super::client::{Question, Teacher};
 
 /// A reply to one short step that goes on for longer is stuck.
-const MAX_STEP_TOKENS: usize = 384;
+const MAX_STEP_TOKENS: usize = 256;
 const MAX_REPEATED_TOKENS: usize = 96;
 
 pub(super) struct LocalTeacher {
@@ -39,9 +39,8 @@ impl Teacher for LocalTeacher {
         let template = self.model.template()?;
         let (start, regex) = question.form.unzip();
         let start = start.unwrap_or_default();
-        let messages = [question.examples, &[Message::user(question.text)]].concat();
         // A reply that has been started skips a reasoning model's thinking.
-        let ids = template.render_prefilled(&messages, start)?;
+        let ids = template.render_prefilled(&[Message::user(question.text)], start)?;
         let prompt_tokens = ids.len();
         if prompt_tokens >= template.context_len() {
             return Ok(Err(Refusal::overflow("the question fills the teacher's context")));

@@ -9,8 +9,8 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use rlcore::Json;
 use rlcore::config::{Format, Oai};
-use rlcore::{Json, Message};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -37,8 +37,6 @@ pub struct Teacher {
 pub struct Question<'a> {
     /// The message.
     pub text: &'a str,
-    /// Earlier questions with their replies.
-    pub examples: &'a [Message],
     /// What the reply should satisfy. Not every server enforces it, so `text` must describe it too.
     pub schema: Option<&'a Json>,
     /// In place of `oai.max_tokens`.
@@ -201,10 +199,7 @@ impl Teacher {
 
     fn body(&self, question: &Question<'_>, format: Format, limit_key: &str) -> Json {
         let Oai { model, temperature, max_tokens, extra, .. } = &self.settings;
-        let examples =
-            question.examples.iter().map(|one| (one.role.as_str(), one.content.as_str()));
-        let message = |(role, content)| json!({ "role": role, "content": content });
-        let messages = Vec::from_iter(examples.chain([("user", question.text)]).map(message));
+        let messages = [json!({ "role": "user", "content": question.text })];
         let temperature = temperature * question.temperature_scale;
         let mut body = json!({ "model": model, "messages": messages, "temperature": temperature });
         body[limit_key] = question.max_tokens.unwrap_or(*max_tokens).into();
@@ -247,7 +242,7 @@ impl Teacher {
 impl<'a> Question<'a> {
     /// A question that is answered in free text.
     pub fn new(text: &'a str) -> Self {
-        Self { text, examples: &[], schema: None, max_tokens: None, temperature_scale: 1.0 }
+        Self { text, schema: None, max_tokens: None, temperature_scale: 1.0 }
     }
 }
 

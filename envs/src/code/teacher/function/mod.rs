@@ -54,16 +54,10 @@ struct Attempt<'a> {
     repairs: Repairs,
 }
 
-/// A function's code, and what it gives.
-#[derive(Clone)]
-struct Solution {
-    code: String,
-    cases: Cases,
-}
-
-/// Two solutions, with the cases on which they agree.
+/// A statement whose solution agrees with the function on these cases.
 struct Agreement {
-    codes: [String; 2],
+    sentence: String,
+    solution: String,
     cases: Cases,
 }
 
@@ -108,6 +102,9 @@ impl Writer for FunctionWriter {
         let unreadable = if reply.truncated { Reason::Unfinished } else { Reason::Unreadable };
         let function = Function::read(&reply.text).filter(|_| !reply.truncated);
         let function = function.ok_or_else(|| unreadable.because(&reply.text))?;
+        if let Some(name) = function.unused_parameter() {
+            bail!(Reason::Incomplete.because(&format!("it does not use `{name}`")));
+        }
         // A copy is not worth the other steps.
         let Function { summary, code, .. } = &function;
         known.check(&mut Candidate::new(code, summary, code.clone(), &self.runner)).await?;
@@ -116,9 +113,9 @@ impl Writer for FunctionWriter {
         let mut attempt =
             Attempt { writer: self, function, seed: request.seed, questions: 0, repairs };
         let cases = attempt.find_cases().await?;
-        let (sentence, Agreement { codes, cases }) = attempt.state_and_solve(cases).await?;
+        let Agreement { sentence, solution, cases } = attempt.state_and_solve(&cases).await?;
 
-        let Attempt { function: Function { signature, .. }, repairs, .. } = attempt;
+        let Attempt { function: Function { signature, code, .. }, repairs, .. } = attempt;
         let Cases(mut cases) = cases.varied(self.cases + 1);
         let (input, output) = cases.remove(0);
         let [prose, statement] = prompt::problem(&signature, &sentence, (&input, &output));
@@ -129,10 +126,9 @@ impl Writer for FunctionWriter {
             entry_point: signature.name,
             cases: cases.into_iter().map(case).collect(),
         };
-        for (code, seed) in codes.iter().zip(1..) {
-            self.runner.confirm(code, &tests, seed).await?;
-        }
-        let reference = source::without_docstrings(&codes[0]);
+        let reference = source::without_docstrings(&code);
+        self.runner.confirm(&reference, &tests, 1).await?;
+        self.runner.confirm(&solution, &tests, 2).await?;
         let mut spec = CodeSpec::new(tests);
         spec.solution = Some(fences::fenced(LANGUAGE, &reference));
         let mut candidate = Candidate::new(&prose, &statement, reference, &self.runner);
@@ -142,15 +138,15 @@ impl Writer for FunctionWriter {
 }
 
 impl Attempt<'_> {
-    /// Twice the cases that are wanted, since some will be lost. A function that fails is corrected,
+    /// Twice the cases that are wanted, since some will be lost. A function that fails is rewritten,
     /// and inputs whose outputs are alike are added to.
     async fn find_cases(&mut self) -> Result<Cases> {
         let mut given = self.ask_for_inputs(None).await?;
         let mut cases = match self.run_reference(&given).await? {
             Ok(cases) => cases,
-            Err(error) => {
+            Err(_) => {
                 self.repairs.repeated_steps += 1;
-                let reply = self.ask(&prompt::correction(&self.function, &error), 1.0).await?;
+                let reply = self.ask(&prompt::rewrite(&self.function), CAREFUL).await?;
                 self.function.code = source::code_in(&reply).unwrap_or_default();
                 let rerun = self.run_reference(&given).await?;
                 rerun.map_err(|error| Reason::ReferenceFails.because(&error))?
@@ -173,7 +169,7 @@ impl Attempt<'_> {
         Ok(inputs)
     }
 
-    /// The function's cases, or its error if it fails on most of the `given` inputs. A result's
+    /// The function's cases, or its error if it fails on most inputs like the `given`. A result's
     /// annotation gives way to what the function returns.
     async fn run_reference(&mut self, given: &[Input]) -> Result<Result<Cases, String>> {
         let wanted = self.writer.cases;
@@ -182,8 +178,7 @@ impl Attempt<'_> {
         let outcomes = self.writer.runner.call(code, &signature.name, &inputs).await?;
         for result in [signature.result].into_iter().chain(RESULTS) {
             let cases = Cases::new(&inputs, &outcomes, result);
-            if 2 * given.iter().filter(|input| cases.inputs().contains(input)).count() > given.len()
-            {
+            if 2 * cases.0.len() > inputs.len() {
                 signature.result = result;
                 return Ok(Ok(cases.varied(2 * wanted + 1)));
             }
@@ -195,25 +190,20 @@ impl Attempt<'_> {
         Ok(Err(error.unwrap_or_else(|| format!("it does not return {}", signature.result))))
     }
 
-    /// The statement, with two solutions that agree. If the function disagrees with two solutions
-    /// that agree with each other, they replace it. If none agree, it is stated again, from its code
-    /// alone.
-    async fn state_and_solve(&mut self, cases: Cases) -> Result<(String, Agreement)> {
-        let reference = Solution { code: self.function.code.clone(), cases };
+    /// The statement, a solution from it alone, and the cases on which that agrees with the function.
+    /// If none does, the function is stated again, from its code without the docstring.
+    async fn state_and_solve(&mut self, cases: &Cases) -> Result<Agreement> {
+        let code = self.function.code.clone();
+        let rounds = [(code.clone(), 2), (source::without_docstrings(&code), 1)];
         let mut dropped = Reason::NoSecondSolution.because("");
-        let views = [(reference.code.clone(), 2), (source::without_docstrings(&reference.code), 1)];
-        for (code, tries) in views {
+        for (code, tries) in rounds {
             let sentence = self.state(&code).await?;
-            let mut solutions = vec![reference.clone()];
             for scale in [CAREFUL, 1.0].into_iter().take(tries) {
-                let solution = self.solve(&sentence, &reference.cases, scale).await?;
-                for other in &solutions {
-                    match self.agree(other, &solution) {
-                        Ok(agreement) => return Ok((sentence, agreement)),
-                        Err(why) => dropped = why,
-                    }
+                let (solution, theirs) = self.solve(&sentence, cases, scale).await?;
+                match self.agree(cases, &theirs) {
+                    Ok(cases) => return Ok(Agreement { sentence, solution, cases }),
+                    Err(why) => dropped = why,
                 }
-                solutions.push(solution);
                 self.repairs.repeated_steps += 1;
             }
         }
@@ -228,26 +218,31 @@ impl Attempt<'_> {
         Ok(format!("{start}{}", rest.trim_end()))
     }
 
-    async fn solve(&mut self, sentence: &str, cases: &Cases, scale: f64) -> Result<Solution> {
+    async fn solve(
+        &mut self,
+        sentence: &str,
+        cases: &Cases,
+        scale: f64,
+    ) -> Result<(String, Cases)> {
         let reply = self.ask(&prompt::solution(&self.function.signature, sentence), scale).await?;
         let code = source::code_in(&reply).unwrap_or_default();
         let (signature, inputs) = (&self.function.signature, cases.inputs());
         let outcomes = self.writer.runner.call(&code, &signature.name, &inputs).await?;
-        Ok(Solution { code, cases: Cases::new(&inputs, &outcomes, signature.result) })
+        Ok((code, Cases::new(&inputs, &outcomes, signature.result)))
     }
 
-    fn agree(&mut self, first: &Solution, second: &Solution) -> Result<Agreement, Dropped> {
-        let tolerance = self.writer.runner.grader.float_tolerance;
-        let (cases, differing) = first.cases.compare(&second.cases, tolerance);
-        let (agreed, all) = (cases.0.len(), first.cases.0.len());
+    /// One input with two outputs shows that the statement or the function is wrong. An input on which
+    /// the solution fails is only dropped.
+    fn agree(&mut self, ours: &Cases, theirs: &Cases) -> Result<Cases, Dropped> {
+        let (cases, differing) = ours.compare(theirs, self.writer.runner.grader.float_tolerance);
+        let (agreed, all) = (cases.0.len(), ours.0.len());
         let is_enough = agreed as f64 >= self.writer.agreement * all as f64;
         if !is_enough || differing > 0 || self.check(&cases).is_err() {
-            return Err(
-                Reason::Disagreement.because(&format!("they agree on {agreed} of {all} inputs"))
-            );
+            let detail = format!("they agree on {agreed} of {all} inputs");
+            return Err(Reason::Disagreement.because(&detail));
         }
         self.repairs.dropped_cases = (all - agreed) as u64;
-        Ok(Agreement { codes: [first.code.clone(), second.code.clone()], cases })
+        Ok(cases)
     }
 
     /// Whether the hidden cases that would be chosen of these are enough.

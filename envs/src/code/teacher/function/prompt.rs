@@ -9,8 +9,7 @@ use crate::data::text::fences::fenced;
 
 #[rustfmt::skip]
 pub(in crate::code::teacher) const DEFAULTS: Defaults = Defaults {
-    prompt: "Invent a short programming exercise about {topic}, of {difficulty} difficulty, that has \
-        to do with {theme}.",
+    prompt: "Write a function about {topic} and {theme}. Difficulty: {difficulty}.",
     topics: &[
         "lists of integers", "strings", "lists of words", "sentences", "digits", "arithmetic",
         "number theory", "matrices", "sorting", "searching", "two lists", "formulas",
@@ -29,8 +28,8 @@ const VERBS: &str = "count, sum, find, is, has, remove, replace, get, max, min, 
     first, last, longest, total, all, convert, calculate, swap, double, split, join, merge, largest";
 
 const OPENING: &str = "```python\n";
-/// Indented lines that are no comments, and the closing fence.
-const BODY: &str = r"(    +[!$-_a-~][ -_a-~]*\n\n?){1,30}```";
+/// Indented lines that are neither comments nor docstrings, and the closing fence.
+const BODY: &str = r"((    )+[(\[a-z_{}\])][ -_a-~]*\n\n?){1,24}```";
 const CALLS: usize = 4;
 
 /// One question.
@@ -41,47 +40,47 @@ pub(super) struct Step {
     pub regex: String,
 }
 
-/// Asks for a function with a docstring.
+/// Asks for a function. Its docstring is one short sentence: a small model fails at what it describes
+/// at length.
 pub(super) fn function(request: &ProblemRequest) -> Step {
     let any = |types: &[Type]| {
-        Vec::from_iter(types.iter().map(|one| regex::escape(&one.to_string()))).join("|")
+        let escaped = types.iter().map(|one| regex::escape(&one.to_string()));
+        // The model's own spelling must be allowed, or it is pushed into a type that it did not mean.
+        Vec::from_iter(escaped).join("|").replace("list", "[Ll]ist").replace("dict", "[Dd]ict")
     };
     let parameter = format!("[a-z][a-z0-9_]{{0,15}}: ({})", any(&PARAMETERS));
     let (start, name) = match request.original {
         Some(_) => (format!("{OPENING}def"), " [a-z][a-z_]{2,40}"),
-        None => (
-            format!("{OPENING}def {}", pick(VERBS, request.seed.child("verb", 0))),
-            "_[a-z_]{2,36}",
-        ),
+        None => {
+            let verb = pick(VERBS, request.seed.child("verb", 0));
+            (format!("{OPENING}def {verb}"), "_[a-z_]{2,36}")
+        }
     };
-    let names = Vec::from_iter(RESULTS.iter().map(Type::to_string)).join(", ");
+    let header = format!(r"{name}\({parameter}(, {parameter})?\) -> ({}):", any(&RESULTS));
     Step {
         text: format!(
-            "Write one Python function for the request below. Annotate it with these types only: \
-             {names}. Its docstring is one sentence that says exactly what it returns.\n\n{}",
+            "Reply with one Python function. It has type annotations, takes numbers, strings or lists, \
+             and has a one-line docstring.\n\n{}",
             request.instruction
         ),
         start,
-        regex: format!(
-            r#"{name}\({parameter}(, {parameter}){{0,2}}\) -> ({}):\n    """Return [ !#-_a-~]{{15,240}}"""\n{BODY}"#,
-            any(&RESULTS)
-        ),
+        regex: format!(r#"{header}\n    """Return [ !#-\-/-_a-~]{{15,160}}\.?"""\n{BODY}"#),
     }
 }
 
-/// Asks for a function again, after it has failed with `error`.
-pub(super) fn correction(function: &Function, error: &str) -> Step {
-    let Function { signature, summary, code } = function;
+/// Asks for a function's body again. Shown its own mistake, a small model copies it.
+pub(super) fn rewrite(function: &Function) -> Step {
+    let opening = with_docstring(function);
     Step {
-        text: format!("{}\n\nThis function fails: {error}\nCorrect it.", fenced("python", code)),
-        start: format!("{OPENING}{}\n    \"\"\"{summary}\"\"\"", signature.header()),
+        text: format!("Complete this function.\n\n{}", fenced("python", &opening)),
+        start: format!("{OPENING}{opening}"),
         regex: format!(r"\n{BODY}"),
     }
 }
 
 /// Asks for calls. Their results must differ from a `usual` one, if that is given.
 pub(super) fn inputs(function: &Function, usual: Option<&str>) -> Step {
-    let Function { signature, summary, .. } = function;
+    let signature = &function.signature;
     let arguments = signature.parameters.iter().map(|(_, kind)| kind.literal_regex());
     let arguments = Vec::from_iter(arguments).join(", ");
     let wish = usual.map_or("Their results should differ.".into(), |usual| {
@@ -91,7 +90,7 @@ pub(super) fn inputs(function: &Function, usual: Option<&str>) -> Step {
         text: format!(
             "Write calls that test a function, one to a line, with varied literal arguments and \
              nothing else.\n\n{}\n\nWrite {CALLS} calls. {wish}",
-            fenced("python", &format!("{}\n    \"\"\"{summary}\"\"\"", signature.header()))
+            fenced("python", &with_docstring(function))
         ),
         start: format!("{OPENING}{}", signature.name),
         regex: format!(r"\({arguments}\)(\n{}\({arguments}\)){{{}}}", signature.name, CALLS - 1),
@@ -139,4 +138,8 @@ pub(super) fn problem(
     let whole =
         format!("{prose}\nExample: `{}` returns `{}`.", signature.call(input), show(output));
     [prose, whole]
+}
+
+fn with_docstring(Function { signature, summary, .. }: &Function) -> String {
+    format!("{}\n    \"\"\"{summary}\"\"\"", signature.header())
 }

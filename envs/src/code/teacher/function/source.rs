@@ -7,7 +7,7 @@ use rlcore::Json;
 
 use super::types::{PARAMETERS, RESULTS, Type};
 use crate::data::fields::literal;
-use crate::data::text::{fences, pattern};
+use crate::data::text::{fences, identifiers, pattern};
 
 /// Small models use these and forget to import them.
 #[rustfmt::skip]
@@ -61,6 +61,13 @@ impl Function {
         };
         let (signature, summary) = HEADER.captures_iter(&code).filter_map(read).last()?;
         Some(Self { signature, summary, code })
+    }
+
+    /// One that stands nowhere but in the signature. No statement could say what it is for.
+    pub fn unused_parameter(&self) -> Option<&str> {
+        let code = without_docstrings(&self.code);
+        let mut names = self.signature.parameters.iter().map(|(name, _)| name.as_str());
+        names.find(|name| identifiers(&code).filter(|word| word == name).count() < 2)
     }
 }
 

@@ -58,11 +58,12 @@ impl Type {
         }
     }
 
-    /// A regular expression for a small literal. No list or string is empty, since a statement seldom
-    /// says what those give.
+    /// A regular expression for a small literal. No list or string is empty, and no lone integer is
+    /// negative, since a statement seldom says what those give.
     pub fn literal_regex(self) -> String {
         match self {
-            Int => "(0|-?[1-9][0-9]{0,3})".into(),
+            Int => "(0|[1-9][0-9]{0,3})".into(),
+            List(Int) => r"\[(0|-?[1-9][0-9]{0,3})(, (0|-?[1-9][0-9]{0,3})){0,9}\]".into(),
             Float => r"-?(0|[1-9][0-9]{0,3})(\.[0-9]{1,2})?".into(),
             Bool => "(True|False)".into(),
             Str => r#""[ !#-\[\]-_a-~]{1,50}""#.into(),
