@@ -93,12 +93,16 @@ fn plugins_lists_keys_and_defaults_that_a_config_accepts() {
         )
         .join(" ")
     };
-    assert_eq!(names("algorithm"), "cispo dapo dr_grpo grpo gspo reinforce_pp rft rloo sapo sft");
+    assert_eq!(
+        names("algorithm"),
+        "cispo dapo distill dr_grpo grpo gspo reinforce_pp rft rloo sapo sft"
+    );
     assert!(
         rows.iter().all(|row| row["defaults"].is_object()) && names("rewards").contains("command")
     );
     let listed = crate::succeeded(project.command("plugins Algorithm").output().unwrap());
     assert!(listed.contains("[algorithm.dapo]\nclip_low = 0.2\nclip_high = 0.28\n"), "{listed}");
+    let listed = listed.replace("teacher = \"\"", "teacher = \"model\"");
     project.write("all.toml", &listed.replace("[algorithm.", "[default.algorithm."));
     for name in names("algorithm").split(' ') {
         project.run(&format!("train all.toml --set algorithm.use={name} --show-config"));

@@ -11,6 +11,7 @@ mod completions;
 mod cuda;
 mod datasets;
 mod defaults;
+mod distill;
 mod evaluation;
 mod export;
 mod extending;

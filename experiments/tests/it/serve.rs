@@ -63,6 +63,45 @@ fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_non
     );
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_reply_is_held_to_its_response_format() {
+    let project = Project::new();
+    let mut command =
+        project.command("serve --model model --device cpu --listen 127.0.0.1:0 --json");
+    let mut server =
+        Running(command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped()).spawn().unwrap());
+    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let ask = |format: Json, tools: Json| {
+        let messages = json!([{ "role": "user", "content": "hi" }]);
+        let body = json!({ "messages": messages, "response_format": format, "tools": tools, "max_tokens": 300 });
+        crate::size::post(&line.parse().unwrap(), "chat/completions", &body.to_string())
+    };
+    let of = |schema: Json| json!({ "type": "json_schema", "json_schema": { "name": "x", "schema": schema } });
+    let text =
+        |reply: &Json| reply["choices"][0]["message"]["content"].as_str().unwrap().to_owned();
+
+    let properties = json!({ "ok": { "type": "boolean" } });
+    let schema = json!({ "properties": properties, "required": ["ok"], "type": "object", "additionalProperties": false });
+    let (_, reply) = ask(of(schema.clone()), Json::Null);
+    assert!(text(&reply).parse::<Json>().unwrap()["ok"].is_boolean());
+    assert_eq!(reply["choices"][0]["finish_reason"], "stop");
+    assert!(text(&ask(json!({ "type": "json_object" }), Json::Null).1).starts_with('{'));
+    for (format, tools, expected) in [
+        (of(json!({ "type": "no such" })), Json::Null, "cannot be enforced"),
+        (of(Json::Null), Json::Null, "must be an object"),
+        (json!({ "type": "yaml" }), Json::Null, "must be text, json_object or json_schema"),
+        (
+            of(schema),
+            json!([{ "type": "function", "function": { "name": "f" } }]),
+            "no room for a tool call",
+        ),
+    ] {
+        let (status, reply) = ask(format, tools);
+        assert!(status == 400 && reply.to_string().contains(expected), "{reply}");
+    }
+}
+
 /// The episodes of one training step with the agent that `command` runs.
 #[cfg(target_os = "linux")]
 fn step_with(command: &str) -> Vec<Json> {

@@ -21,7 +21,7 @@ fn words(megabytes: usize) -> String {
 }
 
 /// The status and body of the reply, from the server that printed `ready`.
-fn post(ready: &Json, route: &str, body: &str) -> (u16, Json) {
+pub fn post(ready: &Json, route: &str, body: &str) -> (u16, Json) {
     let address = ready["url"].as_str().unwrap().split('/').nth(2).unwrap();
     let token = ready["token"].as_str().unwrap();
     let mut stream = TcpStream::connect(address).unwrap();

@@ -63,11 +63,17 @@ impl Stateful for Faulty {
 #[test]
 fn every_algorithm_passes_alone_and_with_the_options() {
     for name in registry::names("algorithm") {
-        let (chosen, kl) =
-            (format!("algorithm.use={name}"), format!("algorithm.{name}.kl_coef=0.3"));
+        let chosen = format!("algorithm.use={name}");
+        let (own, further) = match name {
+            "distill" => ("{teacher='any'}", "{beta=0.4,reward_coef=0.5}"),
+            _ => ("{}", "{kl_coef=0.3}"),
+        };
+        let [own, further] = [own, further].map(|keys| format!("algorithm.{name}={keys}"));
         let importance = "algorithm.importance={mode='truncate',per_sequence=true}";
-        for settings in [&[&*chosen][..], &[&chosen, &kl, "algorithm.entropy_coef=0.1", importance]]
-        {
+        for settings in [
+            &[&*chosen, &own][..],
+            &[&chosen, &own, &further, "algorithm.entropy_coef=0.1", importance],
+        ] {
             let config = config(&golden("qwen2/model"), settings);
             let checked = kit::check(config.build::<dyn Algorithm>().unwrap().as_mut(), &config);
             checked.unwrap_or_else(|error| panic!("{settings:?}: {error:#}"));

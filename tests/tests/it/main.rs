@@ -1,8 +1,10 @@
 //! Tests that cross crates, on real models.
 
 mod control_tokens;
+mod distill;
 mod embeddings;
 mod golden;
+mod grammar;
 mod kit;
 mod layering;
 mod learner;

@@ -179,10 +179,12 @@ fn kept_activations_and_logits_give_the_gradient_of_a_replay() {
     });
 }
 
-/// All but `sft`, which needs solutions and has a test of its own.
+/// All but `sft` and `distill`, which need solutions or a teacher, and have tests of their own.
 #[test]
 fn every_algorithm_learns() {
-    let names = rlcore::registry::names("algorithm").into_iter().filter(|name| *name != "sft");
+    let names = rlcore::registry::names("algorithm")
+        .into_iter()
+        .filter(|name| !["sft", "distill"].contains(name));
     let learn = |name: &'static str| {
         let chosen = format!("algorithm.use={name}");
         let mut settings = vec![&chosen, "train.minibatches=2", "train.steps=60"];

@@ -85,3 +85,44 @@ fn read(path: &str, held_out: &[Task]) -> Result<Spool> {
 fn can_vary(task: &Task) -> bool {
     task.kind == code::KIND && (1..=MAX_STATEMENT_BYTES).contains(&task.prompt.len())
 }
+
+#[cfg(test)]
+mod tests {
+    use rlcore::{Episode, Status, Trace, Verdict};
+
+    use super::*;
+
+    fn group(id: &str, passed: [usize; 4]) -> Group {
+        let episode = |passed| {
+            let mut trace = Trace::default();
+            trace.verdict = Some(Verdict::new(Status::WrongAnswer, passed, 3));
+            Ok(Episode::new(vec![trace]))
+        };
+        let task = Task::new(id, code::KIND, format!("Do {id}."), serde_json::json!({}));
+        Group::new(task, passed.into_iter().map(episode).collect())
+    }
+
+    #[test]
+    fn only_tasks_that_are_nearly_solved_now_are_varied() {
+        let settings = Settings { vary_nearly_solved: true, ..Settings::default() };
+        let mut originals = Originals::new(&settings, &[group("held", [0; 4]).task]).unwrap();
+        for (id, passed) in [
+            ("hopeless", [0, 0, 0, 0]),
+            ("close", [0, 2, 0, 0]),
+            ("rare", [3, 0, 0, 0]),
+            ("held", [3, 0, 0, 0]),
+            ("learnt", [3, 0, 0, 0]),
+            ("learnt", [3, 3, 0, 0]),
+        ] {
+            originals.observe(&group(id, passed));
+        }
+        let chosen = Vec::from_iter(
+            (0..200).filter_map(|n| originals.choose(0.25, Seed(0).child("n", n)).unwrap()),
+        );
+        assert!((30..70).contains(&chosen.len()));
+        assert_eq!(
+            HashSet::from_iter(chosen.iter().map(|task| &*task.id)),
+            HashSet::from(["close", "rare"])
+        );
+    }
+}

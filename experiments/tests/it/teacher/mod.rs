@@ -2,8 +2,10 @@
 
 mod endless;
 mod faults;
+mod functions;
 mod journal;
 mod llama;
+mod local;
 mod problems;
 pub mod server;
 mod services;

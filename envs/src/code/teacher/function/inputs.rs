@@ -159,3 +159,51 @@ fn len(value: &Json) -> i64 {
 fn order(value: &Json) -> (Option<i64>, Option<String>) {
     (value.as_f64().map(|number| (number * 100.0) as i64), value.as_str().map(Into::into))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn made(header: &str, given: Json) -> Vec<Input> {
+        let function =
+            Function::read(&format!("def f{header}:\n    \"\"\"Of sorted items.\"\"\"\n    pass"));
+        let given: Vec<Input> = serde_json::from_value(given).unwrap();
+        let inputs = extend(&function.unwrap(), &given, 200, Seed(1));
+        assert!(inputs.len() > 10 && inputs.starts_with(&given));
+        inputs
+    }
+
+    #[test]
+    fn new_inputs_keep_what_the_teachers_have_in_common() {
+        for input in made("(xs: list[int], n: int) -> int", json!([[[1, 5], 2], [[2, 3, 9], 3]])) {
+            let items: Vec<i64> = serde_json::from_value(input[0].clone()).unwrap();
+            assert!(items.is_sorted() && items[0] >= 1 && input[1] == items.len(), "{input:?}");
+        }
+        for input in made("(a: list[str], b: list[float]) -> int", json!([[["10", "2"], [0.5, 2]]]))
+        {
+            assert_eq!(len(&input[0]), len(&input[1]));
+            assert!(
+                input[0].as_array().unwrap().iter().all(|text| text
+                    .as_str()
+                    .unwrap()
+                    .parse::<u64>()
+                    .is_ok())
+            );
+        }
+        for input in made("(m: list[list[int]], k: int) -> int", json!([[[[1, 2], [4, 3]], 1]])) {
+            assert!(input[0].as_array().unwrap().iter().all(|row| len(row) == len(&input[0])));
+            assert!((1..len(&input[0])).contains(&input[1].as_i64().unwrap()), "{input:?}");
+        }
+        let dates =
+            made("(date: str, days: int) -> str", json!([["2020-01-31", 90], ["2020-01-31", 20]]));
+        assert!(dates.iter().all(|input| input[0] == "2020-01-31"));
+    }
+
+    #[test]
+    fn extreme_values_do_not_panic() {
+        let given = json!([[i32::MIN, [-9e14, 9e14]], [i32::MAX, []], [0, [0.0]]]);
+        made("(n: int, xs: list[float]) -> int", given);
+    }
+}

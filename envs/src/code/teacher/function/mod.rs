@@ -22,7 +22,7 @@ pub(super) use self::prompt::DEFAULTS;
 use self::prompt::Step;
 use self::runner::{LANGUAGE, Outcome, Runner};
 use self::source::{Function, Input};
-use self::types::RESULTS;
+use self::types::{RESULTS, Type};
 use super::client::{Question, Teacher};
 use super::dedup::Candidate;
 use super::generator::{KnownProblems, Problem, Writer};
@@ -176,7 +176,13 @@ impl Attempt<'_> {
         let inputs = inputs::extend(&self.function, given, INPUTS_PER_CASE * wanted, self.seed);
         let Function { signature, code, .. } = &mut self.function;
         let outcomes = self.writer.runner.call(code, &signature.name, &inputs).await?;
-        for result in [signature.result].into_iter().chain(RESULTS) {
+        // Integers that are too large must not pass for real numbers.
+        let has_reals =
+            outcomes.iter().any(|one| matches!(one, Outcome::Value(value) if is_real(value)));
+        let others = RESULTS
+            .into_iter()
+            .filter(|kind| has_reals || ![Type::Float, Type::List(&Type::Float)].contains(kind));
+        for result in [signature.result].into_iter().chain(others) {
             let cases = Cases::new(&inputs, &outcomes, result);
             if 2 * cases.0.len() > inputs.len() {
                 signature.result = result;
@@ -258,4 +264,8 @@ impl Attempt<'_> {
         let Reply { text, truncated, .. } = reply.map_err(Dropped::from)?;
         Ok(if truncated { String::new() } else { text })
     }
+}
+
+fn is_real(value: &Json) -> bool {
+    value.is_f64() || value.as_array().is_some_and(|items| items.iter().any(is_real))
 }
