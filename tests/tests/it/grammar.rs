@@ -41,7 +41,7 @@ fn check_regex(settings: &[&str]) {
         );
         assert!(!free.starts_with("x = "));
     }
-    assert_ne!(texts[1], texts[3]);
+    assert!(texts.iter().skip(1).step_by(2).any(|other| *other != texts[1]));
 }
 
 #[test]

@@ -130,7 +130,8 @@ fn a_failing_step_is_repaired() {
     for (script, repeated) in [
         (Script { bodies: vec!["return xs + k", RIGHT], ..plain() }, 1),
         (Script { calls: vec!["total([1, 2], 900)", plain().calls[0]], ..plain() }, 1),
-        (Script { solutions: vec!["return 0", "return (", RIGHT], ..plain() }, 2),
+        (Script { solutions: vec!["return (", RIGHT], ..plain() }, 1),
+        (Script { bodies: vec!["return sum(xs) + k"], ..plain() }, 1),
         (Script { bodies: vec!["return int(math.fsum(x for x in xs if x > k))"], ..plain() }, 0),
     ] {
         let report = script.report("");
@@ -153,7 +154,7 @@ fn a_problem_that_repairs_do_not_save_is_dropped_with_its_reason() {
         (Script { calls: vec!["I would rather not."], ..Script::default() }, "incomplete"),
         (
             Script {
-                solutions: vec!["return sum(x for x in xs if x > k + 1)"],
+                solutions: vec!["return sum(x for x in xs if x > k + 1)", "return max(xs) + k"],
                 ..Script::default()
             },
             "disagreement",

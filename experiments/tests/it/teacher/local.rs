@@ -58,8 +58,12 @@ fn another_model_is_loaded_beside_the_student_and_held_to_the_form_of_each_step(
     );
     assert!(project.json("run/teacher.json")["usage"]["tokens"].as_u64() > Some(500));
 
-    let (report, log, status) =
-        project.synth(1, &format!("{few} --set device=cpu --set oai.token_budget=1"));
+    let (report, log, status) = project.synth(
+        1,
+        &format!(
+            "{few} --set device=cpu --set oai.token_budget=1 --set tasks.teacher.max_misses=9"
+        ),
+    );
     assert!(
         status == 1 && log.contains("Raise `oai.token_budget`") && report["tasks"] == 0,
         "{log}"

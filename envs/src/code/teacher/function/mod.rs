@@ -54,9 +54,9 @@ struct Attempt<'a> {
     repairs: Repairs,
 }
 
-/// A statement whose solution agrees with the function on these cases.
+/// Two programs, and the cases on which they agree.
 struct Agreement {
-    sentence: String,
+    reference: String,
     solution: String,
     cases: Cases,
 }
@@ -113,9 +113,11 @@ impl Writer for FunctionWriter {
         let mut attempt =
             Attempt { writer: self, function, seed: request.seed, questions: 0, repairs };
         let cases = attempt.find_cases().await?;
-        let Agreement { sentence, solution, cases } = attempt.state_and_solve(&cases).await?;
+        let sentence = attempt.state().await?;
+        let Agreement { reference, solution, cases } =
+            attempt.find_agreement(&sentence, cases).await?;
 
-        let Attempt { function: Function { signature, code, .. }, repairs, .. } = attempt;
+        let Attempt { function: Function { signature, .. }, repairs, .. } = attempt;
         let Cases(mut cases) = cases.varied(self.cases + 1);
         let (input, output) = cases.remove(0);
         let [prose, statement] = prompt::problem(&signature, &sentence, (&input, &output));
@@ -123,13 +125,13 @@ impl Writer for FunctionWriter {
             Case::new(Json::from(input).to_string(), output.to_string())
         };
         let tests = Tests::Calls {
-            entry_point: signature.name,
+            entry_point: signature.name.clone(),
             cases: cases.into_iter().map(case).collect(),
         };
-        let reference = source::without_docstrings(&code);
         self.runner.confirm(&reference, &tests, 1).await?;
         self.runner.confirm(&solution, &tests, 2).await?;
         let mut spec = CodeSpec::new(tests);
+        spec.entry_point = Some(signature.name);
         spec.solution = Some(fences::fenced(LANGUAGE, &reference));
         let mut candidate = Candidate::new(&prose, &statement, reference, &self.runner);
         known.check(&mut candidate).await?;
@@ -196,28 +198,30 @@ impl Attempt<'_> {
         Ok(Err(error.unwrap_or_else(|| format!("it does not return {}", signature.result))))
     }
 
-    /// The statement, a solution from it alone, and the cases on which that agrees with the function.
-    /// If none does, the function is stated again, from its code without the docstring.
-    async fn state_and_solve(&mut self, cases: &Cases) -> Result<Agreement> {
-        let code = self.function.code.clone();
-        let rounds = [(code.clone(), 2), (source::without_docstrings(&code), 1)];
+    /// Has the statement solved until two programs agree. If those are two solutions, the function was
+    /// wrong, and the first takes its place.
+    async fn find_agreement(&mut self, sentence: &str, cases: Cases) -> Result<Agreement> {
+        let inputs = cases.inputs();
+        let mut programs = vec![(source::without_docstrings(&self.function.code), cases)];
         let mut dropped = Reason::NoSecondSolution.because("");
-        for (code, tries) in rounds {
-            let sentence = self.state(&code).await?;
-            for scale in [CAREFUL, 1.0].into_iter().take(tries) {
-                let (solution, theirs) = self.solve(&sentence, cases, scale).await?;
-                match self.agree(cases, &theirs) {
-                    Ok(cases) => return Ok(Agreement { sentence, solution, cases }),
+        for scale in [CAREFUL, 1.0] {
+            let (solution, theirs) = self.solve(sentence, &inputs, scale).await?;
+            for (reference, ours) in &programs {
+                match self.agree(ours, &theirs) {
+                    Ok(cases) => {
+                        return Ok(Agreement { reference: reference.clone(), solution, cases });
+                    }
                     Err(why) => dropped = why,
                 }
-                self.repairs.repeated_steps += 1;
             }
+            programs.push((solution, theirs));
+            self.repairs.repeated_steps += 1;
         }
         bail!(dropped)
     }
 
-    async fn state(&mut self, code: &str) -> Result<String> {
-        let reply = self.ask(&prompt::statement(&self.function.signature, code), CAREFUL).await?;
+    async fn state(&mut self) -> Result<String> {
+        let reply = self.ask(&prompt::statement(&self.function), CAREFUL).await?;
         let start = prompt::statement_start(&self.function.signature);
         let rest = reply.split_once(&start).and_then(|(_, rest)| rest.lines().next());
         let rest = rest.ok_or_else(|| Reason::Incomplete.because("it has no statement"))?;
@@ -227,17 +231,17 @@ impl Attempt<'_> {
     async fn solve(
         &mut self,
         sentence: &str,
-        cases: &Cases,
+        inputs: &[Input],
         scale: f64,
     ) -> Result<(String, Cases)> {
         let reply = self.ask(&prompt::solution(&self.function.signature, sentence), scale).await?;
         let code = source::code_in(&reply).unwrap_or_default();
-        let (signature, inputs) = (&self.function.signature, cases.inputs());
-        let outcomes = self.writer.runner.call(&code, &signature.name, &inputs).await?;
-        Ok((code, Cases::new(&inputs, &outcomes, signature.result)))
+        let signature = &self.function.signature;
+        let outcomes = self.writer.runner.call(&code, &signature.name, inputs).await?;
+        Ok((code, Cases::new(inputs, &outcomes, signature.result)))
     }
 
-    /// One input with two outputs shows that the statement or the function is wrong. An input on which
+    /// One input with two outputs shows that the statement or a program is wrong. An input on which
     /// the solution fails is only dropped.
     fn agree(&mut self, ours: &Cases, theirs: &Cases) -> Result<Cases, Dropped> {
         let (cases, differing) = ours.compare(theirs, self.writer.runner.grader.float_tolerance);

@@ -97,8 +97,8 @@ pub(super) fn inputs(function: &Function, usual: Option<&str>) -> Step {
     }
 }
 
-/// Asks what `code` returns. The reply is [`statement_start`] and a sentence.
-pub(super) fn statement(signature: &Signature, code: &str) -> Step {
+/// Asks what a function returns. The reply is [`statement_start`] and a sentence.
+pub(super) fn statement(Function { signature, code, .. }: &Function) -> Step {
     let start = statement_start(signature);
     Step {
         text: format!(
