@@ -1,6 +1,8 @@
 //! On-policy distillation (arXiv 2306.13649): the student samples, and moves towards a teacher's
 //! distribution at each of its own tokens.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use rltrain::{Algorithm, Datum, Loss, LossInputs, Step, Teacher};
 use serde::{Deserialize, Serialize};
@@ -11,8 +13,7 @@ use crate::{Composed, Reduction, Variant, advantage, check, divergence, objectiv
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Distill {
-    /// A folder or a Hub id, or the model's name on the server that `scorer` names. It must have
-    /// the student's vocabulary.
+    /// A folder or a Hub id. It must have the student's vocabulary.
     teacher: String,
     /// The divergence: 1 is the reverse KL, 0 the forward KL, and between them lies the generalised
     /// Jensen-Shannon divergence.
@@ -61,6 +62,13 @@ impl Variant for Distill {
 
     fn compares(&self) -> bool {
         self.reward_coef > 0.0
+    }
+
+    fn anchor_paths(&mut self) -> Result<()> {
+        if Path::new(&self.teacher).is_dir() {
+            self.teacher = std::path::absolute(&self.teacher)?.display().to_string();
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {

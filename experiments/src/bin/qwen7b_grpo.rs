@@ -1,5 +1,5 @@
-//! Trains Qwen2.5-Coder-7B-Instruct in NF4 with GRPO, on one GPU of 24 GB, until it is stopped. A
-//! teacher writes the problems, and they are solved in six languages.
+//! Trains Qwen2.5-Coder-7B-Instruct in NF4 with GRPO, on one GPU of 24 GB, until it is stopped. It
+//! writes its own problems, unless a server does, and solves them in six languages.
 //!
 //! ```sh
 //! cargo run -p experiments --bin qwen7b_grpo -- --profile smoke

@@ -25,12 +25,13 @@ pub const PROGRAMS: [(&str, &str); 4] = [
 ];
 
 /// A command that holds one of these is only parsed and resolved, for the reason given.
-const NOT_RUN: [(&str, &str); 15] = [
+const NOT_RUN: [(&str, &str); 16] = [
     ("doctor --gpu", "needs a GPU"),
-    ("qwen7b_grpo --", "needs a GPU and a teacher"),
-    ("qwen7b_grpo\n", "needs a GPU and a teacher"),
+    ("qwen7b_grpo --", "needs a GPU"),
+    ("qwen7b_grpo\n", "needs a GPU"),
     ("tasks.use=teacher", "needs a teacher"),
     ("tasks synth", "needs a teacher"),
+    ("use=distill", "needs a teacher"),
     ("temper submit", "needs a Ray cluster"),
     ("learners.count", "needs torchrun"),
     ("sandbox.use=remote", "needs a worker"),

@@ -28,6 +28,8 @@ struct Settings {
     outage_seconds: f64,
     /// The variable, in the environment or in `.env`, that holds the servers' API key.
     token_env: String,
+    /// The servers' name for the teacher, if it is not the one that the algorithm has.
+    model: Option<String>,
 }
 
 struct VllmScorer {
@@ -60,7 +62,7 @@ rlcore::register!(dyn Scorer, "vllm", Settings);
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { urls: Vec::new(), outage_seconds: 300.0, token_env: "VLLM_API_KEY".into() }
+        Self { urls: Vec::new(), outage_seconds: 300.0, token_env: "VLLM_API_KEY".into(), model: None }
     }
 }
 
@@ -79,7 +81,7 @@ impl Plugin<dyn Scorer> for Settings {
         Ok(Box::new(VllmScorer {
             fleet: Fleet::new("scorer.vllm", &self.urls, None, self.outage_seconds)?,
             http: Http::new(&self.token_env, token::find(&self.token_env)?)?,
-            model: cx.config.model.name.clone(),
+            model: self.model.unwrap_or_else(|| cx.config.model.name.clone()),
             concurrency: cx.config.train.concurrency,
         }))
     }

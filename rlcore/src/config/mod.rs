@@ -96,6 +96,8 @@ impl Config {
             ..Model::default()
         };
         config.memory.learns = false;
+        // Its memory plan reserves a KV cache for this many.
+        config.sampling.max_new_tokens = self.sampling.max_new_tokens.min(self.oai.max_tokens);
         config
     }
 

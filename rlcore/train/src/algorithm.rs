@@ -87,7 +87,7 @@ pub struct Needs {
 /// A model whose log-probs an [`Algorithm`] asks for. A [`Scorer`](rlcore::Scorer) gives them.
 #[derive(Clone, Debug)]
 pub struct Teacher {
-    /// A folder or a Hub id, or its name on a server.
+    /// A folder or a Hub id.
     pub model: String,
     /// How many of its likeliest tokens are scored at each position, beside the sampled one.
     pub top_k: usize,

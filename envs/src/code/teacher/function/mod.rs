@@ -12,7 +12,7 @@ mod types;
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use rlcore::{Case, Config, Json, Seed, Tests, Toolchains};
 use temper_model_servers::{Refusal, Reply};
@@ -167,7 +167,7 @@ impl Attempt<'_> {
     async fn ask_for_inputs(&mut self, usual: Option<&str>) -> Result<Vec<Input>> {
         let reply = self.ask(&prompt::inputs(&self.function, usual), 1.0).await?;
         let inputs = self.function.signature.calls_in(&reply);
-        anyhow::ensure!(!inputs.is_empty(), Reason::Incomplete.because("it has no inputs"));
+        ensure!(!inputs.is_empty(), Reason::Incomplete.because("it has no inputs"));
         Ok(inputs)
     }
 
@@ -225,6 +225,7 @@ impl Attempt<'_> {
         let start = prompt::statement_start(&self.function.signature);
         let rest = reply.split_once(&start).and_then(|(_, rest)| rest.lines().next());
         let rest = rest.ok_or_else(|| Reason::Incomplete.because("it has no statement"))?;
+        ensure!(rest.len() <= source::MAX_LINE_BYTES, Reason::TooLarge.because("its statement"));
         Ok(format!("{start}{}", rest.trim_end()))
     }
 

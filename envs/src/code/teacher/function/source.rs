@@ -6,8 +6,12 @@ use regex::Regex;
 use rlcore::Json;
 
 use super::types::{PARAMETERS, RESULTS, Type};
+use crate::code::teacher::settings::MAX_CASES;
 use crate::data::fields::literal;
 use crate::data::text::{fences, identifiers, pattern};
+
+/// A longer call, or sentence of a statement, is not read.
+pub(super) const MAX_LINE_BYTES: usize = 1024;
 
 /// Small models use these and forget to import them.
 #[rustfmt::skip]
@@ -100,7 +104,8 @@ impl Signature {
             };
             rest.match_indices(')').find_map(parse).filter(|input| self.takes(input))
         };
-        reply.lines().filter_map(read).collect()
+        let lines = reply.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
+        lines.filter_map(read).take(MAX_CASES).collect()
     }
 
     pub fn takes(&self, input: &Input) -> bool {
