@@ -62,7 +62,12 @@ rlcore::register!(dyn Scorer, "vllm", Settings);
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { urls: Vec::new(), outage_seconds: 300.0, token_env: "VLLM_API_KEY".into(), model: None }
+        Self {
+            urls: Vec::new(),
+            outage_seconds: 300.0,
+            token_env: "VLLM_API_KEY".into(),
+            model: None,
+        }
     }
 }
 

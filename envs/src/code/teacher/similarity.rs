@@ -87,7 +87,9 @@ fn shorten(hashes: impl Iterator<Item = u64>) -> Box<[u16]> {
 /// The tokens of a program, in which all names are alike but those that are called. A new story
 /// renames the rest.
 fn shape(code: &str) -> Vec<&str> {
-    let lines = code.lines().map(str::trim).filter(|line| !line.starts_with(['#', '`', '/']));
+    // In a short function, annotations would outweigh the body.
+    let is_telling = |line: &&str| !line.starts_with(['#', '`', '/']) && !line.starts_with("def ");
+    let lines = code.lines().map(str::trim).filter(is_telling);
     let mut tokens = Vec::new();
     for piece in lines.flat_map(|line| line.split_inclusive(|c| !is_name_char(c))) {
         let (word, mark) = piece.split_at(piece.trim_end_matches(|c| !is_name_char(c)).len());

@@ -50,7 +50,7 @@ impl Script {
                     .into()
             }
             _ if request.text().starts_with("Write calls") => next(&mut self.calls).into(),
-            _ => code("", next(&mut self.solutions)),
+            _ => code("", next(&mut self.solutions)).replace("def total", "def solve"),
         }
     }
 
@@ -92,6 +92,7 @@ fn a_problem_has_right_cases_and_is_solved_from_its_statement_alone() {
     let last = server.requests().pop().unwrap();
     assert!(
         last.text().contains("the items above k")
+            && !last.text().contains("total")
             && !last.text().contains("sum(")
             && !last.text().contains("13")
     );
@@ -154,7 +155,7 @@ fn a_problem_that_repairs_do_not_save_is_dropped_with_its_reason() {
         (Script { calls: vec!["I would rather not."], ..Script::default() }, "incomplete"),
         (
             Script {
-                solutions: vec!["return sum(x for x in xs if x > k + 1)", "return max(xs) + k"],
+                solutions: vec![RIGHT, "return sum(x for x in xs if x > k + 1)"],
                 ..Script::default()
             },
             "disagreement",

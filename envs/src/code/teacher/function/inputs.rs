@@ -93,7 +93,10 @@ impl Maker<'_> {
                 let most = (any.as_i64().unwrap_or(0).abs() + 4).min(most as i64 + 4);
                 self.rng.random_range((least as i64).max(-most).min(most)..=most).into()
             }
-            Type::Float => ((self.rng.random_range(least..=most + 1.0) * 4.0).ceil() / 4.0).into(),
+            // Quarters are exact in any language, and adding 0 turns -0 into 0.
+            Type::Float => {
+                ((self.rng.random_range(least..=most + 1.0) * 4.0).ceil() / 4.0 + 0.0).into()
+            }
             Type::Str => {
                 self.string(&Vec::from_iter(seen.iter().filter_map(|value| value.as_str()))).into()
             }

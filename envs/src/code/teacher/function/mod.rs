@@ -1,5 +1,5 @@
 //! Function problems, built in steps so short that a small model can take them: a function, inputs,
-//! their outputs by execution, a statement, and a solution from that statement alone.
+//! their outputs by execution, a statement, and solutions from that statement alone.
 //!
 //! A step that fails is repaired once before the problem is dropped.
 
@@ -21,7 +21,7 @@ use self::cases::Cases;
 pub(super) use self::prompt::DEFAULTS;
 use self::prompt::Step;
 use self::runner::{LANGUAGE, Outcome, Runner};
-use self::source::{Function, Input};
+use self::source::{Function, Input, Signature};
 use self::types::{RESULTS, Type};
 use super::client::{Question, Teacher};
 use super::dedup::Candidate;
@@ -30,10 +30,12 @@ use super::request::ProblemRequest;
 use super::settings::Settings;
 use super::stats::{Dropped, Reason, Repairs};
 use crate::data::spec::CodeSpec;
-use crate::data::text::fences;
+use crate::data::text::{fences, pattern};
 
 /// Inputs that are made from the teacher's, for each case that is wanted.
 const INPUTS_PER_CASE: usize = 5;
+/// The function's name, as its solver sees it.
+const UNNAMED: &str = "solve";
 /// Scales `oai.temperature` for a step that has one right reply.
 const CAREFUL: f64 = 0.25;
 
@@ -54,10 +56,9 @@ struct Attempt<'a> {
     repairs: Repairs,
 }
 
-/// Two programs, and the cases on which they agree.
+/// Programs, and the cases on which they agree.
 struct Agreement {
-    reference: String,
-    solution: String,
+    programs: Vec<String>,
     cases: Cases,
 }
 
@@ -107,15 +108,21 @@ impl Writer for FunctionWriter {
         }
         // A copy is not worth the other steps.
         let Function { summary, code, .. } = &function;
-        known.check(&mut Candidate::new(code, summary, code.clone(), &self.runner)).await?;
+        known
+            .check(&mut Candidate::new(
+                code,
+                summary,
+                source::without_docstrings(code),
+                &self.runner,
+            ))
+            .await?;
 
         let repairs = Repairs::default();
         let mut attempt =
             Attempt { writer: self, function, seed: request.seed, questions: 0, repairs };
         let cases = attempt.find_cases().await?;
         let sentence = attempt.state().await?;
-        let Agreement { reference, solution, cases } =
-            attempt.find_agreement(&sentence, cases).await?;
+        let Agreement { mut programs, cases } = attempt.find_agreement(&sentence, cases).await?;
 
         let Attempt { function: Function { signature, .. }, repairs, .. } = attempt;
         let Cases(mut cases) = cases.varied(self.cases + 1);
@@ -128,8 +135,10 @@ impl Writer for FunctionWriter {
             entry_point: signature.name.clone(),
             cases: cases.into_iter().map(case).collect(),
         };
-        self.runner.confirm(&reference, &tests, 1).await?;
-        self.runner.confirm(&solution, &tests, 2).await?;
+        for (program, seed) in programs.iter().zip(1..) {
+            self.runner.confirm(program, &tests, seed).await?;
+        }
+        let reference = programs.swap_remove(0);
         let mut spec = CodeSpec::new(tests);
         spec.entry_point = Some(signature.name);
         spec.solution = Some(fences::fenced(LANGUAGE, &reference));
@@ -198,24 +207,35 @@ impl Attempt<'_> {
         Ok(Err(error.unwrap_or_else(|| format!("it does not return {}", signature.result))))
     }
 
-    /// Has the statement solved until two programs agree. If those are two solutions, the function was
-    /// wrong, and the first takes its place.
+    /// Has the statement solved until three programs agree: with two, a small model's misreadings
+    /// coincide too often. If the function is not among them, it was wrong, and a solution replaces it.
     async fn find_agreement(&mut self, sentence: &str, cases: Cases) -> Result<Agreement> {
         let inputs = cases.inputs();
-        let mut programs = vec![(source::without_docstrings(&self.function.code), cases)];
+        let function = source::without_docstrings(&self.function.code);
+        let mut sides = vec![Agreement { programs: vec![function], cases }];
         let mut dropped = Reason::NoSecondSolution.because("");
-        for scale in [CAREFUL, 1.0] {
-            let (solution, theirs) = self.solve(sentence, &inputs, scale).await?;
-            for (reference, ours) in &programs {
-                match self.agree(ours, &theirs) {
-                    Ok(cases) => {
-                        return Ok(Agreement { reference: reference.clone(), solution, cases });
-                    }
-                    Err(why) => dropped = why,
+        for (index, scale) in [CAREFUL, 1.0, 1.0].into_iter().enumerate() {
+            if index == 2 {
+                if sides.iter().all(|side| side.programs.len() == 1) {
+                    break;
                 }
+                self.repairs.repeated_steps += 1;
             }
-            programs.push((solution, theirs));
-            self.repairs.repeated_steps += 1;
+            let (solution, theirs) = self.solve(sentence, &inputs, scale).await?;
+            let joined = sides.iter().enumerate().find_map(|(at, side)| {
+                let agreed = self.agree(&side.cases, &theirs).map_err(|why| dropped = why);
+                Some((at, agreed.ok()?))
+            });
+            let Some((at, cases)) = joined else {
+                sides.push(Agreement { programs: vec![solution], cases: theirs });
+                continue;
+            };
+            sides[at].cases = cases;
+            sides[at].programs.push(solution);
+            if sides[at].programs.len() == 3 {
+                self.repairs.dropped_cases = (inputs.len() - sides[at].cases.0.len()) as u64;
+                return Ok(sides.swap_remove(at));
+            }
         }
         bail!(dropped)
     }
@@ -229,22 +249,29 @@ impl Attempt<'_> {
         Ok(format!("{start}{}", rest.trim_end()))
     }
 
+    /// The solver is not told the function's name, which may say more than the statement, or otherwise.
     async fn solve(
         &mut self,
         sentence: &str,
         inputs: &[Input],
         scale: f64,
     ) -> Result<(String, Cases)> {
-        let reply = self.ask(&prompt::solution(&self.function.signature, sentence), scale).await?;
-        let code = source::code_in(&reply).unwrap_or_default();
-        let signature = &self.function.signature;
+        let signature = self.function.signature.clone();
+        let rename = |text: &str, from: &str, to: &str| {
+            let calls = pattern(&format!(r"\b{from}\("));
+            calls.replace_all(text, format!("{to}(")).into_owned()
+        };
+        let unnamed = Signature { name: UNNAMED.into(), ..signature.clone() };
+        let step = prompt::solution(&unnamed, &rename(sentence, &signature.name, UNNAMED));
+        let code = source::code_in(&self.ask(&step, scale).await?).unwrap_or_default();
+        let code = rename(&code, UNNAMED, &signature.name);
         let outcomes = self.writer.runner.call(&code, &signature.name, inputs).await?;
         Ok((code, Cases::new(inputs, &outcomes, signature.result)))
     }
 
     /// One input with two outputs shows that the statement or a program is wrong. An input on which
     /// the solution fails is only dropped.
-    fn agree(&mut self, ours: &Cases, theirs: &Cases) -> Result<Cases, Dropped> {
+    fn agree(&self, ours: &Cases, theirs: &Cases) -> Result<Cases, Dropped> {
         let (cases, differing) = ours.compare(theirs, self.writer.runner.grader.float_tolerance);
         let (agreed, all) = (cases.0.len(), ours.0.len());
         let is_enough = agreed as f64 >= self.writer.agreement * all as f64;
@@ -252,7 +279,6 @@ impl Attempt<'_> {
             let detail = format!("they agree on {agreed} of {all} inputs");
             return Err(Reason::Disagreement.because(&detail));
         }
-        self.repairs.dropped_cases = (all - agreed) as u64;
         Ok(cases)
     }
 
