@@ -176,8 +176,11 @@ impl Sampler for LocalSampler {
         let make = || ConversationHandle::new(self.commands.clone(), self.live_handles.clone());
         let conversation = cache.as_ref().and_then(|cache| cache.get_or_make(make));
         let conversation = conversation.map(ConversationHandle::downgrade).unwrap_or_default();
+        // A teacher's requests never cease, so a checkpoint must not wait for them. The trainer pauses
+        // them while it learns.
+        let is_awaited = request.weights != Weights::Base;
+        let _pending = is_awaited.then(|| self.decoder.device_lock.track_request());
         let job = Job { request, version, constraint, conversation, done };
-        let _pending = self.decoder.device_lock.track_request();
         // If the send fails, so does the wait.
         let _ = self.commands.send(Command::Sample(Box::new(job)));
         completion.await.context("the sampler's thread has stopped")?

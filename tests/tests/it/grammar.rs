@@ -1,9 +1,10 @@
 //! Constrained decoding, on a model with random weights, and the base weights beside an adapter.
 
+use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::join_all;
 use rlcore::{BadInput, Grammar, Json, Request, Seed, Stop, Weights};
-use rltrain::Policy;
+use rltrain::{Batch, Policy, Sequence};
 use serde_json::json;
 use tests::{config, golden};
 
@@ -107,4 +108,22 @@ fn the_base_weights_have_no_adapter_even_if_the_reference_has() {
 #[ignore = "needs the emulator"]
 fn a_gpu_masks_too() {
     tests::on_emulator(|| check_regex(&["device=cuda", "sampling.top_p=0.9"]));
+}
+
+#[tokio::test]
+async fn scoring_does_not_wait_for_a_teachers_requests() {
+    let config = config(&golden("qwen2/model"), &["sampling.ignore_stop_tokens=true"]);
+    let policy = config.build::<dyn Policy>().unwrap();
+    let (sampler, (stream, mut pieces)) =
+        (policy.sampler(), tokio::sync::mpsc::unbounded_channel());
+    let mut request = Request::new(vec![7], config.sampling.clone(), Seed(0));
+    (request.weights, request.stream) = (Weights::Base, Some(stream));
+    // It stays pending for as long as it is not polled again.
+    let mut pending = sampler.sample(request);
+    assert!((&mut pending).now_or_never().is_none());
+    pieces.recv().await.unwrap();
+    let batch = Batch::new(&[Sequence::new(&[1], &[2]).unwrap()], 1.0);
+    let (done, scored) = std::sync::mpsc::channel();
+    std::thread::spawn(move || done.send(policy.logprobs(&batch, Weights::Current).unwrap()));
+    assert_eq!(scored.recv_timeout(std::time::Duration::from_secs(60)).unwrap().len(), 1);
 }

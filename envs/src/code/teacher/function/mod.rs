@@ -45,6 +45,7 @@ pub(super) struct FunctionWriter {
     cases: usize,
     min_cases: usize,
     agreement: f64,
+    has_own_prompt: bool,
 }
 
 /// One problem on its way through the steps.
@@ -75,6 +76,7 @@ impl FunctionWriter {
             cases: settings.cases,
             min_cases: settings.min_cases.min(settings.cases),
             agreement: settings.agreement,
+            has_own_prompt: settings.prompt.is_some(),
         })
     }
 
@@ -91,7 +93,7 @@ impl FunctionWriter {
 #[async_trait]
 impl Writer for FunctionWriter {
     async fn begin(&self, request: &ProblemRequest) -> Result<Result<Reply, Refusal>> {
-        self.ask(&prompt::function(request), 1.0, request.seed).await
+        self.ask(&prompt::function(request, self.has_own_prompt), 1.0, request.seed).await
     }
 
     async fn finish<'a>(
@@ -108,14 +110,8 @@ impl Writer for FunctionWriter {
         }
         // A copy is not worth the other steps.
         let Function { summary, code, .. } = &function;
-        known
-            .check(&mut Candidate::new(
-                code,
-                summary,
-                source::without_docstrings(code),
-                &self.runner,
-            ))
-            .await?;
+        let bare = source::without_docstrings(code);
+        known.check(&mut Candidate::new(code, summary, bare, &self.runner)).await?;
 
         let repairs = Repairs::default();
         let mut attempt =

@@ -42,19 +42,17 @@ pub(super) struct Step {
 
 /// Asks for a function. Its docstring is one short sentence: a small model fails at what it describes
 /// at length.
-pub(super) fn function(request: &ProblemRequest) -> Step {
+pub(super) fn function(request: &ProblemRequest, has_own_prompt: bool) -> Step {
     let any = |types: &[Type]| {
         let escaped = types.iter().map(|one| regex::escape(&one.to_string()));
         // The model's own spelling must be allowed, or it is pushed into a type that it did not mean.
         Vec::from_iter(escaped).join("|").replace("list", "[Ll]ist").replace("dict", "[Dd]ict")
     };
     let parameter = format!("[a-z][a-z0-9_]{{0,15}}: ({})", any(&PARAMETERS));
-    let (start, name) = match request.original {
-        Some(_) => (format!("{OPENING}def"), " [a-z][a-z_]{2,40}"),
-        None => {
-            let verb = pick(VERBS, request.seed.child("verb", 0));
-            (format!("{OPENING}def {verb}"), "_[a-z_]{2,36}")
-        }
+    let (start, name) = if has_own_prompt || request.original.is_some() {
+        (format!("{OPENING}def"), " [a-z][a-z_]{2,40}")
+    } else {
+        (format!("{OPENING}def {}", pick(VERBS, request.seed.child("verb", 0))), "_[a-z_]{2,36}")
     };
     let header = format!(r"{name}\({parameter}(, {parameter})?\) -> ({}):", any(&RESULTS));
     Step {
