@@ -234,7 +234,11 @@ impl Config {
         let mut json = serde_json::to_value(&self.settings)?;
         for (table, entries) in self.plugins.as_object().into_iter().flatten() {
             // Such a default names a plugin that is not linked, which a file may not do.
-            if registry::names(table).is_empty() && self.is_default(&format!("{table}.use")) {
+            let linked = registry::names(table);
+            let is_absent = |name: &str| !linked.contains(&name);
+            if (linked.is_empty() || entries["use"].as_str().is_some_and(is_absent))
+                && self.is_default(&format!("{table}.use"))
+            {
                 continue;
             }
             for (key, value) in entries.as_object().into_iter().flatten() {

@@ -25,11 +25,10 @@ pub(super) fn resolve_choice(kind: &str, table: &mut Table) -> Result<Json> {
     let chosen: String = table.take("use")?.unwrap_or_default();
     let mut resolved = json!({ "use": chosen });
     let linked = registry::names(kind);
-    // A program that links nothing of this kind hears of it only if it asks for one.
-    if linked.is_empty() && table.origin("use") == Origin::BuiltIn {
-        return Ok(resolved);
+    // A program that does not link the default hears of it only if it asks for one of this kind.
+    if table.origin("use") != Origin::BuiltIn || linked.contains(&chosen.as_str()) {
+        registry::find(kind, &chosen).with_context(|| format!("`{kind}.use`{from}"))?;
     }
-    registry::find(kind, &chosen).with_context(|| format!("`{kind}.use`{from}"))?;
     for name in linked {
         let settings = table.take_table(name)?;
         if chosen == name {
