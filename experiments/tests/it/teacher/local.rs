@@ -3,12 +3,14 @@
 use crate::Project;
 
 /// An exercise that even the smallest model can write.
+#[cfg(target_os = "linux")]
 const EASY: &str = "[default.tasks.teacher]\nprompt = 'Write a function that adds two integers.'\n\
     concurrency = 4\nmax_misses = 60\n";
 
 /// In a network of its own, where no server of the user's can be running.
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs namespaces"]
 fn with_no_server_the_model_takes_a_step_on_a_problem_of_its_own() {
     let project = Project::new();
     project.run("generate --max-new-tokens 1 download");
