@@ -38,7 +38,12 @@ impl Runner {
     pub async fn call(&self, code: &str, name: &str, inputs: &[Input]) -> Result<Vec<Outcome>> {
         let request = json!({ "code": code, "name": name, "inputs": inputs }).to_string();
         let (sandbox, limits) = (self.toolchains.sandbox(), &self.grader.limits);
-        let ran = self.python()?.exec(sandbox, include_str!("run.py"), request.as_bytes(), limits);
+        let ran = self.python()?.exec(
+            sandbox,
+            include_str!("call_function.py"),
+            request.as_bytes(),
+            limits,
+        );
         let ran = ran.await.map_err(fault)?;
         let lines = ran.stdout.lines().map_while(|line| serde_json::from_str(line).ok());
         let mut outcomes = Vec::from_iter(lines);
