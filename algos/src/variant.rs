@@ -71,9 +71,7 @@ pub trait Variant: Serialize + DeserializeOwned + Send + Sync + 'static {
     }
 
     /// Makes its paths absolute, so that a run's stored config works from any folder.
-    fn anchor_paths(&mut self) -> Result<()> {
-        Ok(())
-    }
+    fn anchor_paths(&mut self) {}
 
     /// Refuses values out of range; see [`check`].
     fn check(&self) -> Result<()> {
@@ -94,7 +92,7 @@ struct Built<V> {
 impl<V: Variant> Plugin<dyn Algorithm> for Composed<V> {
     fn check(&mut self) -> Result<()> {
         self.0.check()?;
-        self.0.anchor_paths()?;
+        self.0.anchor_paths();
         check::unsigned("kl_coef", self.0.kl().coef)
     }
 

@@ -1,8 +1,6 @@
 //! On-policy distillation (arXiv 2306.13649): the student samples, and moves towards a teacher's
 //! distribution at each of its own tokens.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 use rltrain::{Algorithm, Datum, Loss, LossInputs, Step, Teacher};
 use serde::{Deserialize, Serialize};
@@ -64,11 +62,8 @@ impl Variant for Distill {
         self.reward_coef > 0.0
     }
 
-    fn anchor_paths(&mut self) -> Result<()> {
-        if Path::new(&self.teacher).is_dir() {
-            self.teacher = std::path::absolute(&self.teacher)?.display().to_string();
-        }
-        Ok(())
+    fn anchor_paths(&mut self) {
+        rlcore::config::anchor_path(&mut self.teacher);
     }
 
     fn check(&self) -> Result<()> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use envs::{HeldOut, SplitOptions, SynthReport, SynthStats};
 use futures::{StreamExt, stream};
-use rlcore::{BadInput, Config, LocalModels, Toolchains};
-use rltrain::{Policy, progress};
+use rlcore::{BadInput, LocalModels, Toolchains};
+use rltrain::{load_teacher, progress};
 use serde_json::json;
 use temper_hub::{Hub, Pulled, PushOptions, Pushed};
 
@@ -205,7 +205,9 @@ fn synth(
         let config = config.clone();
         // A runtime would wait for a blocking task of its own, and so ignore Ctrl-C during a download.
         let (done, loaded) = tokio::sync::oneshot::channel();
-        std::thread::spawn(move || done.send(load_teachers(&config, &models)));
+        std::thread::spawn(move || {
+            done.send(models.requested().iter().try_for_each(|model| load_teacher(&config, model)))
+        });
         loaded.await?
     };
     let making = envs::synth(&config, count as usize, out, load, progress);
@@ -215,17 +217,6 @@ fn synth(
     (row["tasks"], row["out"]) = (tasks.into(), out.as_str().into());
     print_result(json, row, format!("{out} holds {tasks} tasks. The teacher has {stats}"))?;
     failure.filter(|_| tasks < count as usize).map_or(Ok(()), Err)
-}
-
-fn load_teachers(config: &Config, models: &LocalModels) -> Result<()> {
-    for model in models.requested() {
-        let teacher: Box<dyn Policy> = match model.name() {
-            LocalModels::OWN => config.build()?,
-            name => config.for_teacher(name).build()?,
-        };
-        model.load(teacher.sampler(), teacher.template());
-    }
-    Ok(())
 }
 
 fn push(dir: &Path, id: &str, options: &PushOptions, json: bool) -> Result<()> {

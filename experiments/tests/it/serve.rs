@@ -13,6 +13,15 @@ const AGENTS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/agents");
 
 pub struct Running(pub Child);
 
+/// Starts the `temper serve` that `command` runs. The row has its URL and token.
+pub fn start(mut command: Command) -> (Running, Json) {
+    command.args(["--model", "model", "--device", "cpu", "--listen", "127.0.0.1:0", "--json"]);
+    command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped());
+    let mut server = Running(command.spawn().unwrap());
+    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    (server, line.parse().unwrap())
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         let _ = (self.0.kill(), self.0.wait());
@@ -23,12 +32,7 @@ impl Drop for Running {
 #[ignore = "needs OpenAI's client"]
 fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_none() {
     let project = Project::new();
-    let mut command =
-        project.command("serve --model model --device cpu --listen 127.0.0.1:0 --json --set sampling.ignore_stop_tokens=true");
-    let mut server =
-        Running(command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped()).spawn().unwrap());
-    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let ready: Json = line.parse().unwrap();
+    let (_server, ready) = start(project.command("serve --set sampling.ignore_stop_tokens=true"));
     let mut client = Command::new(format!("{AGENTS}/bin/python"));
     client.env_clear().arg("-I").arg(golden("../peers/client.py"));
     client.env("OPENAI_BASE_URL", ready["url"].as_str().unwrap());
@@ -67,15 +71,11 @@ fn openais_client_gets_the_same_reply_whole_and_streamed_and_a_stranger_gets_non
 #[cfg(target_os = "linux")]
 fn a_reply_is_held_to_its_response_format() {
     let project = Project::new();
-    let mut command =
-        project.command("serve --model model --device cpu --listen 127.0.0.1:0 --json");
-    let mut server =
-        Running(command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped()).spawn().unwrap());
-    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let (_server, ready) = start(project.command("serve"));
     let ask = |format: Json, tools: Json| {
         let messages = json!([{ "role": "user", "content": "hi" }]);
         let body = json!({ "messages": messages, "response_format": format, "tools": tools, "max_tokens": 300 });
-        crate::size::post(&line.parse().unwrap(), "chat/completions", &body.to_string())
+        crate::size::post(&ready, "chat/completions", &body.to_string())
     };
     let of = |schema: Json| json!({ "type": "json_schema", "json_schema": { "name": "x", "schema": schema } });
     let text =

@@ -1,14 +1,13 @@
 //! Huge prompts and requests, with 3 GiB of memory.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rlcore::Json;
 use serde_json::json;
 
-use crate::Project;
-use crate::serve::Running;
+use crate::{Project, serve};
 
 fn capped(project: &Project, arguments: &str) -> Command {
     let mut command = project.command_of("prlimit", &format!("--data={}", 3u64 << 30));
@@ -60,12 +59,7 @@ fn a_huge_prompt_is_refused_by_every_command() {
 fn a_server_refuses_huge_requests_and_goes_on() {
     let project = Project::new();
     project.write("model/chat_template.jinja", "{{ messages[0].content }}{{ suffix }}");
-    let mut command =
-        capped(&project, "serve --model model --device cpu --listen 127.0.0.1:0 --json");
-    command.env_remove("TEMPER_SERVE_TOKEN").stdout(Stdio::piped());
-    let mut server = Running(command.spawn().unwrap());
-    let line = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let ready: Json = line.parse().unwrap();
+    let (_server, ready) = serve::start(capped(&project, "serve"));
 
     let chat =
         |text: &str| json!({ "messages": [{ "role": "user", "content": text }], "max_tokens": 1 });

@@ -75,6 +75,11 @@ impl Http {
     }
 }
 
+/// A server's URL without the `/v1` that `temper serve` prints.
+pub(crate) fn root(url: &str) -> &str {
+    url.strip_suffix("/v1").unwrap_or(url)
+}
+
 impl Response {
     /// The body of a success.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, AttemptError> {

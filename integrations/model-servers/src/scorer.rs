@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use temper_http::{Fleet, fleet};
 
-use crate::http::Http;
+use crate::http::{Http, root};
 
 /// How many of the student's tokens make up the text on which the tokenizers are compared.
 const PROBE_TOKENS: usize = 128;
@@ -144,8 +144,7 @@ impl VllmScorer {
         (body["model"], body["max_tokens"]) = (self.model.as_str().into(), 1.into());
         let body = &body;
         let attempt = |url: String| async move {
-            let root = url.strip_suffix("/v1").unwrap_or(&url);
-            let request = self.http.post(root, "/v1/completions", body).timeout(TIMEOUT);
+            let request = self.http.post(root(&url), "/v1/completions", body).timeout(TIMEOUT);
             self.http.send(request).await?.read()
         };
         let Reply { choices: [choice] } = self.fleet.call(None, attempt).await?;

@@ -35,6 +35,7 @@ pub use plugins::UnselectedPlugin;
 use serde_json::json;
 pub use settings::{
     Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, ShellTasks, Train,
+    anchor_path,
 };
 pub use sources::Sources;
 pub(crate) use table::Table;

@@ -250,20 +250,23 @@ impl Settings {
     pub(super) fn anchor_paths(&mut self) {
         let names = [&mut self.model.name, &mut self.eval.tasks];
         let teacher = Some(&mut self.model.teacher).filter(|name| *name != LocalModels::OWN);
-        for name in names.into_iter().chain(teacher).chain(self.eval.sets.values_mut()) {
-            // What is not on disk is a Hub id or a bundled file, or is refused when it is read.
-            // A task file's name may have `:KEY=COLUMN` after it.
-            let options = name.match_indices(':').filter(|(at, _)| name[*at..].contains('='));
-            let mut ends = options.map(|(at, _)| at).chain([name.len()]);
-            let is_on_disk = ends.any(|end| Path::new(&name[..end]).exists());
-            let path = std::path::absolute(&name).ok().filter(|_| is_on_disk);
-            if let Some(path) = path.as_deref().and_then(Path::to_str) {
-                *name = path.into();
-            }
-        }
+        names.into_iter().chain(teacher).chain(self.eval.sets.values_mut()).for_each(anchor_path);
         if let Some(adapter) = &mut self.model.adapter {
             *adapter = std::path::absolute(&adapter).unwrap_or(adapter.clone());
         }
+    }
+}
+
+/// Makes the name of a model or of tasks absolute, if it is on disk. Any other is a Hub id or a
+/// bundled file, or is refused when it is read.
+pub fn anchor_path(name: &mut String) {
+    // A task file's name may have `:KEY=COLUMN` after it.
+    let options = name.match_indices(':').filter(|(at, _)| name[*at..].contains('='));
+    let mut ends = options.map(|(at, _)| at).chain([name.len()]);
+    let is_on_disk = ends.any(|end| Path::new(&name[..end]).exists());
+    let path = std::path::absolute(&name).ok().filter(|_| is_on_disk);
+    if let Some(path) = path.as_deref().and_then(Path::to_str) {
+        *name = path.into();
     }
 }
 

@@ -96,12 +96,7 @@ impl Batch {
         }
         let mut targets = Vec::new();
         let mut known = HashMap::new();
-        let mut pick = |target: (usize, u32)| {
-            *known.entry(target).or_insert_with(|| {
-                targets.push(target);
-                targets.len() - 1
-            })
-        };
+        let mut pick = |target| index_or_add(&mut targets, &mut known, target);
         let picks = sequences.iter().zip(&rows).map(|(sequence, rows)| {
             sequence.scored.iter().map(|&at| pick((rows[at - 1], sequence.tokens[at]))).collect()
         });
@@ -123,12 +118,21 @@ impl Batch {
         let mut known: HashMap<_, _> = targets.iter().copied().zip(0..).collect();
         move |beside, token| {
             let target = (targets[beside].0, token);
-            *known.entry(target).or_insert_with(|| {
-                targets.push(target);
-                targets.len() - 1
-            })
+            index_or_add(targets, &mut known, target)
         }
     }
+}
+
+/// The index of `target`, which is added if it is new. `known` has those of all `targets`.
+fn index_or_add(
+    targets: &mut Vec<(usize, u32)>,
+    known: &mut HashMap<(usize, u32), usize>,
+    target: (usize, u32),
+) -> usize {
+    *known.entry(target).or_insert_with(|| {
+        targets.push(target);
+        targets.len() - 1
+    })
 }
 
 fn shared_len(a: &[u32], b: &[u32]) -> usize {

@@ -30,4 +30,6 @@ pub use policy::{AdamW, OutOfMemory, Policy, Scores};
 pub use run_folder::checkpoint::Checkpoint;
 #[doc(hidden)]
 pub use run_folder::resume::{DERIVED_DECAY, check_folder};
+#[doc(hidden)]
+pub use trainer::load_teacher;
 pub use trainer::{Event, Outcome, Trainer, TrainerBuilder};

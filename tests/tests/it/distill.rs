@@ -4,15 +4,14 @@ use futures::executor::block_on;
 use rlcore::{Group, Json, Matrices, Scorer, text};
 use tests::{assert_matrices_close, golden};
 
-use crate::reference::{adapted, group, update};
+use crate::reference::{adapted, given_batch, update};
 
 /// The loss and gradients of `qwen2` with its adapter, when `qwen3` is its teacher.
 fn distil(beta: &Json, top_k: &Json, settings: &[&str]) -> (f64, Matrices) {
     let teacher = golden("qwen3/model").display().to_string();
     let keys = format!("algorithm.distill={{teacher='{teacher}',beta={beta},top_k={top_k}}}");
     let config = adapted(&golden("qwen2"), &[&["algorithm.use=distill", &keys], settings].concat());
-    let given: Json = text::read_json(&golden("qwen2/losses.json")).unwrap();
-    let groups: Vec<Group> = given["batch"].as_array().unwrap().chunks(4).map(group).collect();
+    let (_, groups) = given_batch(&golden("qwen2"), "");
     let scorer = config.for_teacher(&teacher).build::<dyn Scorer>().unwrap();
     let traces = groups.iter().flat_map(Group::traces);
     let segments = Vec::from_iter(traces.map(|(_, trace)| &trace.segments[0]));
@@ -54,8 +53,7 @@ fn an_entropy_bonus_has_the_same_gradient_beside_a_teacher_as_alone() {
         matrix.values.iter_mut().zip(&without.0[name].values).for_each(|(a, b)| *a -= b);
     }
     let alone = ["algorithm.entropy_coef=1", "algorithm.grpo={kl_coef=0,reduction='token_mean'}"];
-    let given: Json = text::read_json(&golden("qwen2/losses.json")).unwrap();
-    let groups: Vec<Group> = given["batch"].as_array().unwrap().chunks(4).map(group).collect();
+    let (_, groups) = given_batch(&golden("qwen2"), "");
     assert_matrices_close(
         &found,
         &update(&adapted(&golden("qwen2"), &alone), &groups, |_| {}).1,

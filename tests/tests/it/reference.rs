@@ -172,18 +172,23 @@ fn gradients_with_exact_clips(family: &Path, prefix: &str, settings: &[&str]) ->
     given_update(family, prefix, &settings, clip).1
 }
 
-/// One update on the batch of a family's `losses.json`, after `adjust` has had each datum.
+/// The rows of the batch in a family's `losses.json`, and the groups that they make.
+pub fn given_batch(family: &Path, prefix: &str) -> (Vec<Json>, Vec<Group>) {
+    let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
+    let rows = given["batch"].as_array().unwrap();
+    (rows.clone(), rows.chunks(4).map(group).collect())
+}
+
+/// One update on that batch, after `adjust` has had each datum.
 fn given_update(
     family: &Path,
     prefix: &str,
     settings: &[&str],
     adjust: impl Fn(usize, &mut Datum),
 ) -> (Metrics, Matrices) {
-    let given: Json = text::read_json(&family.join(format!("{prefix}losses.json"))).unwrap();
-    let rows = given["batch"].as_array().unwrap();
-    let groups: Vec<Group> = rows.chunks(4).map(group).collect();
+    let (rows, groups) = given_batch(family, prefix);
     update(&adapted(family, settings), &groups, |data| {
-        for (index, (datum, row)) in data.iter_mut().zip(rows).enumerate() {
+        for (index, (datum, row)) in data.iter_mut().zip(&rows).enumerate() {
             datum.advantages.fill(row["advantage"].as_f64().unwrap() as f32);
             datum.old_logprobs = Some(floats(&row["old_logprobs"]));
             datum.reference_logprobs = Some(floats(&row["reference_logprobs"]));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Config, Json, LocalModels, OpenContext, Seed};
+use rlcore::{Config, LocalModels, OpenContext, Seed};
 use temper_model_servers::{self as servers, Refusal, Reply, Usage};
 
 use super::local::LocalTeacher;
@@ -27,16 +27,11 @@ pub(super) trait Teacher: Send + Sync {
     fn server(&self) -> Option<&servers::Teacher>;
 }
 
-/// One user message. A server may ignore the constraints on its reply, so `text` describes it too.
+/// A message, with what only a model in this process is held to.
 pub(super) struct Question<'a> {
-    pub text: &'a str,
-    pub schema: Option<&'a Json>,
-    /// How the reply starts, and a regular expression for the rest.
+    pub message: servers::Question<'a>,
+    /// How the reply starts, and a regular expression for the rest. The message describes it too.
     pub form: Option<(&'a str, &'a str)>,
-    /// In place of `oai.max_tokens`.
-    pub max_tokens: Option<usize>,
-    /// Times `oai.temperature`.
-    pub temperature_scale: f64,
     pub seed: Seed,
 }
 
@@ -64,18 +59,14 @@ pub(super) async fn choose(config: &Config, cx: &OpenContext<'_>) -> Result<Arc<
 impl<'a> Question<'a> {
     /// A question that is answered in free text.
     pub fn new(text: &'a str, seed: Seed) -> Self {
-        Self { text, schema: None, form: None, max_tokens: None, temperature_scale: 1.0, seed }
+        Self { message: servers::Question::new(text), form: None, seed }
     }
 }
 
 #[async_trait]
 impl Teacher for ServerTeacher {
     async fn ask(&self, question: &Question<'_>) -> Result<Result<Reply, Refusal>> {
-        let mut sent = servers::Question::new(question.text);
-        sent.schema = question.schema;
-        sent.max_tokens = question.max_tokens;
-        sent.temperature_scale = question.temperature_scale;
-        self.client.ask(&sent).await
+        self.client.ask(&question.message).await
     }
 
     fn name(&self) -> &str {

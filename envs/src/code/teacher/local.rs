@@ -40,20 +40,20 @@ impl Teacher for LocalTeacher {
         let (start, regex) = question.form.unzip();
         let start = start.unwrap_or_default();
         // A reply that has been started skips a reasoning model's thinking.
-        let ids = template.render_prefilled(&[Message::user(question.text)], start)?;
+        let ids = template.render_prefilled(&[Message::user(question.message.text)], start)?;
         let prompt_tokens = ids.len();
         if prompt_tokens >= template.context_len() {
             return Ok(Err(Refusal::overflow("the question fills the teacher's context")));
         }
         let mut sampling = Sampling::default();
-        sampling.temperature = self.settings.temperature * question.temperature_scale;
-        sampling.max_new_tokens = question.max_tokens.unwrap_or(self.settings.max_tokens);
+        sampling.temperature = self.settings.temperature * question.message.temperature_scale;
+        sampling.max_new_tokens = question.message.max_tokens.unwrap_or(self.settings.max_tokens);
         if regex.is_some() {
             sampling.max_new_tokens = sampling.max_new_tokens.min(MAX_STEP_TOKENS);
             sampling.max_repeated_tokens = MAX_REPEATED_TOKENS;
         }
         let mut request = Request::new(ids, sampling, question.seed);
-        let schema = question.schema.cloned().map(Grammar::JsonSchema);
+        let schema = question.message.schema.cloned().map(Grammar::JsonSchema);
         request.grammar = regex.map(|regex| Grammar::Regex(regex.into())).or(schema);
         let completion = self.model.sample(request).await?;
         self.counts().tokens += (prompt_tokens + completion.ids.len()) as u64;

@@ -6,6 +6,7 @@
 mod client;
 mod consumer;
 mod dedup;
+mod determinism;
 mod function;
 mod generator;
 mod journal;

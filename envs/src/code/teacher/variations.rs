@@ -28,10 +28,11 @@ impl Originals {
     pub fn new(settings: &Settings, held_out: &[Task]) -> Result<Self> {
         let listed = Some(settings.vary.as_str()).filter(|path| !path.is_empty());
         let listed = listed.map(|path| read(path, held_out).context("`tasks.teacher.vary`"));
+        let watched = if settings.vary_nearly_solved { held_out } else { &[] };
         Ok(Self {
             listed: listed.transpose()?,
             nearly_solved: settings.vary_nearly_solved.then(VecDeque::new),
-            held_out_prompts: held_out.iter().map(|task| task.prompt.clone()).collect(),
+            held_out_prompts: watched.iter().map(|task| task.prompt.clone()).collect(),
         })
     }
 
@@ -40,7 +41,7 @@ impl Originals {
         let Some(tasks) = &mut self.nearly_solved else { return };
         let verdicts =
             Vec::from_iter(group.traces().filter_map(|(_, trace)| trace.verdict.as_ref()));
-        let solved = verdicts.iter().filter(|verdict| verdict.passed == verdict.total).count();
+        let solved = group.traces().filter(|(_, trace)| trace.passed() == Some(true)).count();
         let is_near =
             verdicts.iter().any(|verdict| verdict.passed > 0) && 2 * solved < verdicts.len();
         let task = &group.task;
@@ -95,7 +96,8 @@ mod tests {
     fn group(id: &str, passed: [usize; 4]) -> Group {
         let episode = |passed| {
             let mut trace = Trace::default();
-            trace.verdict = Some(Verdict::new(Status::WrongAnswer, passed, 3));
+            let status = if passed == 3 { Status::Ok } else { Status::WrongAnswer };
+            trace.verdict = Some(Verdict::new(status, passed, 3));
             Ok(Episode::new(vec![trace]))
         };
         let task = Task::new(id, code::KIND, format!("Do {id}."), serde_json::json!({}));

@@ -58,9 +58,8 @@ struct Models {
 }
 
 impl Server {
-    /// `url` may end in `/v1`, as `temper serve` prints it.
     pub fn new(url: &str) -> Arc<Self> {
-        Arc::new(Self { url: url.strip_suffix("/v1").unwrap_or(url).into(), ..Self::default() })
+        Arc::new(Self { url: crate::http::root(url).into(), ..Self::default() })
     }
 
     /// With no `version`, it samples from the base model.

@@ -3,10 +3,8 @@
 use rayon::prelude::*;
 
 use super::math::{dot, exp_all, max, sum};
+use super::scores::MIN_LOGPROB;
 use super::simd::vectorized;
-
-/// Smaller probabilities would make the products crawl through subnormal numbers.
-const MIN_LOGPROB: f32 = -50.0;
 
 /// The softmax of one row of logits.
 pub struct Distribution<'a> {

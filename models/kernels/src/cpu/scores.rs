@@ -13,6 +13,8 @@ use super::simd::vectorized;
 /// Logits of a row that exist at a time. With `BLOCK_ROWS` of them, they stay in the cache.
 const SLICE: usize = 128;
 const BLOCK_ROWS: usize = 144;
+/// Smaller probabilities would make the products crawl through subnormal numbers.
+pub(super) const MIN_LOGPROB: f32 = -50.0;
 
 /// An output layer, with the token that each row is scored on.
 pub(super) struct Output<'a> {
@@ -74,8 +76,7 @@ impl Output<'_> {
                                 let logprob = *logit - log_sum;
                                 let pull = grad_logprob + grad_entropy * (logprob + entropy)
                                     - grad_log_sum;
-                                // Tiny shares would make the products crawl through subnormal numbers.
-                                *logit = if logprob < -50.0 {
+                                *logit = if logprob < MIN_LOGPROB {
                                     0.0
                                 } else {
                                     -exp(logprob) * pull * inverse_temperature

@@ -164,12 +164,14 @@ impl TrainerBuilder {
         if models.requested().iter().any(|model| model.name() == LocalModels::OWN) {
             config.model.teacher = LocalModels::OWN.into();
         }
-        let mut distiller = Distiller::new(&config, algorithm.as_ref())?;
+        let scorer =
+            algorithm.teacher().map(|one| teachers::load_scorer(&config, one)).transpose()?;
         let load_policy = || self.policy.map_or_else(|| config.build(), Ok);
         let mut policy = teachers::load_with_policy(&config, &models, load_policy)?;
-        if let Some(distiller) = &mut distiller {
-            runtime.block_on(unless_stopped(distiller.check(policy.template().as_ref())))?;
-        }
+        let distiller = scorer.map(|(scorer, top_k)| {
+            runtime.block_on(unless_stopped(Distiller::new(scorer, top_k, &*policy.template())))
+        });
+        let distiller = distiller.transpose()?;
         let sampler = config.sampler(policy.sampler(), policy.template())?;
         check_staleness(&config, sampler.as_ref())?;
         let mut runner = Runner::with(toolchains, &config, sampler.clone(), policy.template())?;

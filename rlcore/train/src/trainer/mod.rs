@@ -29,6 +29,7 @@ use self::held_out::HeldOut;
 use self::rollout::PendingStep;
 use self::rows::{metrics_row, rollout_rows};
 use self::teachers::Distiller;
+pub use self::teachers::load_teacher;
 use crate::learner::distributed::Followers;
 use crate::learner::{Learner, retry_on_oom};
 use crate::run_folder::ahead::DrawnStep;
@@ -151,9 +152,8 @@ impl Trainer {
         let Some(rollout) = rollout.filter(|rollout| !rollout.groups.is_empty()) else {
             return Ok(None);
         };
-        let Some(_paused) = runtime.block_on(interrupt.or_cancel(self.pause_teachers()))? else {
-            return Ok(None);
-        };
+        let pausing = interrupt.or_cancel(async { Ok(self.models.pause().await) });
+        let Some(_paused) = runtime.block_on(pausing)? else { return Ok(None) };
         let rollout_time = start.elapsed();
         let groups = &rollout.groups;
 
@@ -198,10 +198,6 @@ impl Trainer {
         self.updating = false;
         self.tensorboard.add("train", &serde_json::json!(row))?;
         Ok(Some(row))
-    }
-
-    async fn pause_teachers(&self) -> Result<impl Sized + use<>> {
-        Ok(self.models.pause().await)
     }
 
     fn log(&self, log: &str, rows: &[impl serde::Serialize]) -> Result<()> {

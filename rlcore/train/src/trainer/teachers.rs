@@ -1,9 +1,9 @@
 //! The models beside the one in training: those that write tasks, and the one that is distilled from.
 
 use anyhow::{Context, Result, ensure};
-use rlcore::{Config, Group, LocalModels, NotFinite, Scorer, Template, TokenLogprobs};
+use rlcore::{Config, Group, LocalModel, LocalModels, NotFinite, Scorer, Template, TokenLogprobs};
 
-use crate::{Algorithm, Datum, Policy};
+use crate::{Datum, Policy, Teacher};
 
 /// The teacher of an algorithm that distils.
 pub(super) struct Distiller {
@@ -22,29 +22,38 @@ pub(super) fn load_with_policy(
 ) -> Result<Box<dyn Policy>> {
     let (own, others): (Vec<_>, Vec<_>) =
         models.requested().into_iter().partition(|model| model.name() == LocalModels::OWN);
-    for model in others {
-        let teacher: Box<dyn Policy> =
-            config.for_teacher(model.name()).build().context("`model.teacher`")?;
-        model.load(teacher.sampler(), teacher.template());
-    }
+    others.iter().try_for_each(|model| load_teacher(config, model))?;
     let policy = load_policy()?;
     own.iter().for_each(|model| model.load(policy.sampler(), policy.template()));
     Ok(policy)
 }
 
-impl Distiller {
-    /// `None` unless the algorithm has a teacher.
-    pub fn new(config: &Config, algorithm: &dyn Algorithm) -> Result<Option<Self>> {
-        let Some(teacher) = algorithm.teacher() else { return Ok(None) };
-        let scorer =
-            config.for_teacher(&teacher.model).build().context("the algorithm's teacher")?;
-        Ok(Some(Self { scorer, top_k: teacher.top_k, last_token: u32::MAX }))
-    }
+/// Loads a model that a task source has asked for, with weights of its own.
+pub fn load_teacher(config: &Config, model: &LocalModel) -> Result<()> {
+    let teacher: Box<dyn Policy> = match model.name() {
+        LocalModels::OWN => config.build()?,
+        name => config.for_teacher(name).build().context("`model.teacher`")?,
+    };
+    model.load(teacher.sampler(), teacher.template());
+    Ok(())
+}
 
+/// Loads an algorithm's teacher, and returns it with its `top_k`.
+pub(super) fn load_scorer(config: &Config, teacher: Teacher) -> Result<(Box<dyn Scorer>, usize)> {
+    let scorer = config.for_teacher(&teacher.model).build().context("the algorithm's teacher")?;
+    Ok((scorer, teacher.top_k))
+}
+
+impl Distiller {
     /// Refuses a teacher with another vocabulary.
-    pub async fn check(&mut self, student: &dyn Template) -> Result<()> {
-        self.last_token = student.vocabulary().into_keys().next_back().unwrap_or(u32::MAX);
-        self.scorer.check(student).await
+    pub async fn new(
+        scorer: Box<dyn Scorer>,
+        top_k: usize,
+        student: &dyn Template,
+    ) -> Result<Self> {
+        scorer.check(student).await?;
+        let last_token = student.vocabulary().into_keys().next_back().unwrap_or(u32::MAX);
+        Ok(Self { scorer, top_k, last_token })
     }
 
     /// Fills in [`Datum::teacher_logprobs`].

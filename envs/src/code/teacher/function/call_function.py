@@ -7,10 +7,11 @@ order follows from no statement.
 
 import ast
 import copy
+import functools
 import io
 import json
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 # A count of lines, and not a clock, ends a slow call, so that a problem's cases repeat.
@@ -41,10 +42,18 @@ def reverse_sets(items: object) -> object:
     return list(items)[::-1] if isinstance(items, set | frozenset) else items
 
 
-def load(tree: ast.AST, name: str) -> Any:
-    assert isinstance(tree, ast.Module)
+@functools.cache
+def compiled(code: str, reverses: bool) -> CodeType:
+    tree = ast.parse(code)
+    if reverses:
+        ReverseSets().visit(tree)
+    return compile(ast.fix_missing_locations(tree), "solution", "exec")
+
+
+def load(code: CodeType, name: str) -> Any:
+    """Each call gets fresh globals, so that it does not depend on earlier ones."""
     names: dict[str, Any] = {"__name__": "solution", "_reverse_sets": reverse_sets}
-    exec(compile(ast.fix_missing_locations(tree), "solution", "exec"), names)  # noqa: S102
+    exec(code, names)  # noqa: S102
     return names[name]
 
 
@@ -75,8 +84,8 @@ def call(function: Any, arguments: list[object]) -> str:
 
 def outcome(code: str, name: str, arguments: list[object]) -> dict[str, object]:
     try:
-        value = json.loads(call(load(ast.parse(code), name), arguments))
-        reverse = load(ReverseSets().visit(ast.parse(code)), name)
+        value = json.loads(call(load(compiled(code, False), name), arguments))
+        reverse = load(compiled(code, True), name)
         if json.loads(call(reverse, arguments)) != value:
             return {"error": "its result depends on the order of a set, or on chance"}
     except BaseException as error:  # noqa: BLE001

@@ -42,12 +42,15 @@ impl Cases {
 
     /// The inputs for which `other` has an output too: with the same one, and how many with another.
     pub fn compare(&self, other: &Self, tolerance: f64) -> (Self, usize) {
-        let verdict = |(input, ours): &(Input, Json)| {
-            let (_, theirs) = other.0.iter().find(|(other, _)| other == input)?;
-            Some(same(ours, theirs, tolerance))
-        };
-        let agreed = self.0.iter().filter(|case| verdict(case) == Some(true)).cloned().collect();
-        (Self(agreed), self.0.iter().filter(|case| verdict(case) == Some(false)).count())
+        let (mut agreed, mut differing) = (Vec::new(), 0);
+        for case @ (input, ours) in &self.0 {
+            match other.0.iter().find(|(other, _)| other == input) {
+                Some((_, theirs)) if same(ours, theirs, tolerance) => agreed.push(case.clone()),
+                Some(_) => differing += 1,
+                None => {}
+            }
+        }
+        (Self(agreed), differing)
     }
 
     /// The commonest output, if it is too common.

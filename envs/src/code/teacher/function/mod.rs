@@ -83,7 +83,7 @@ impl FunctionWriter {
     async fn ask(&self, step: &Step, scale: f64, seed: Seed) -> Result<Result<Reply, Refusal>> {
         let mut question = Question::new(&step.text, seed);
         question.form = Some((&step.start, &step.regex));
-        question.temperature_scale = scale;
+        question.message.temperature_scale = scale;
         let reply = self.teacher.ask(&question).await?;
         tracing::trace!("the teacher replies {reply:?}");
         Ok(reply)

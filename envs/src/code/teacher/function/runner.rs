@@ -1,15 +1,16 @@
 //! Running the teacher's functions in the sandbox.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
-use rlcore::{Config, Executor, Json, Program, Status, Tests, Toolchains, Verdict};
+use rlcore::{Config, Executor, Json, Program, Status, Tests, Toolchains};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::source::{Function, Input};
 use crate::code::grader::Grader;
 use crate::code::teacher::dedup::Tester;
-use crate::code::teacher::stats::{Reason, fault};
+use crate::code::teacher::determinism;
+use crate::code::teacher::stats::fault;
 use crate::data::spec::CodeSpec;
 
 pub(super) const LANGUAGE: &str = "python";
@@ -51,18 +52,9 @@ impl Runner {
         Ok(outcomes)
     }
 
-    /// Grades `code` as a completion would be, under another seed than a completion gets.
     pub async fn confirm(&self, code: &str, tests: &Tests, seed: u16) -> Result<()> {
-        let mut program = Program::new(code, tests, &self.grader.limits);
-        program.seed = seed;
-        let verdict = self.judge(program).await?;
-        ensure!(verdict.status == Status::Ok, Reason::Nondeterministic.because(&verdict.detail));
-        Ok(())
-    }
-
-    async fn judge(&self, mut program: Program<'_>) -> Result<Verdict> {
-        program.float_tolerance = self.grader.float_tolerance;
-        Ok(self.python()?.run(self.toolchains.sandbox(), &program).await.map_err(fault)?)
+        determinism::check(&self.toolchains, self.python()?, &self.grader, code, tests, &[seed])
+            .await
     }
 
     fn python(&self) -> Result<&dyn Executor> {
@@ -87,7 +79,10 @@ impl Tester for Runner {
         let mut program = Program::new(&renamed, &known.tests, &self.grader.limits);
         program.entry_point = Some(name);
         program.preamble = known.preamble.as_deref();
-        Ok(match self.judge(program).await?.status {
+        program.float_tolerance = self.grader.float_tolerance;
+        let verdict =
+            self.python()?.run(self.toolchains.sandbox(), &program).await.map_err(fault)?;
+        Ok(match verdict.status {
             Status::Ok => Some(true),
             Status::WrongAnswer => Some(false),
             _ => None,

@@ -73,8 +73,8 @@ impl ProgramWriter {
                 }
                 Err(refusal) if refusal.overflow => {
                     // vLLM counts the room for the reply too, so less of it may fit.
-                    question.max_tokens =
-                        Some(question.max_tokens.unwrap_or(self.max_tokens).div_ceil(2));
+                    question.message.max_tokens =
+                        Some(question.message.max_tokens.unwrap_or(self.max_tokens).div_ceil(2));
                     refusal.into()
                 }
                 Err(refusal) => refusal.into(),
@@ -88,8 +88,8 @@ impl ProgramWriter {
 impl Writer for ProgramWriter {
     async fn begin(&self, request: &ProblemRequest) -> Result<Result<Reply, Refusal>> {
         let text = prompt::problem(&request.instruction, &self.language, self.cases);
-        let question =
-            Question { schema: Some(&self.schema), ..Question::new(&text, request.seed) };
+        let mut question = Question::new(&text, request.seed);
+        question.message.schema = Some(&self.schema);
         self.teacher.ask(&question).await
     }
 

@@ -1,16 +1,15 @@
 //! Verification by execution. A problem that fails it gives a `Dropped` error.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use rlcore::compare::same_tokens;
-use rlcore::{Case, Config, Execution, Executor, Program, Status, Tests, Toolchains};
+use rlcore::{Case, Config, Execution, Executor, Status, Tests, Toolchains};
 
 use super::draft::{ClaimedCase, Draft};
 use crate::code::extract::ExtractedCode;
 use crate::code::grader::Grader;
 use crate::code::teacher::dedup::Tester;
+use crate::code::teacher::determinism;
 use crate::code::teacher::settings::Settings;
 use crate::code::teacher::stats::{Reason, fault};
 use crate::code::teacher::weak_tests::{self, same_input};
@@ -25,9 +24,6 @@ const TELLING_WORDS: usize = 8;
 const MAX_TIMEOUTS: usize = 2;
 /// Of another problem's cases, those that a reference is tried on.
 const TRIED_CASES: usize = 8;
-/// A program that may read the clock runs again only when its second has changed.
-const CLOCK_WORDS: [&str; 5] = ["time", "date", "datetime", "systemtime", "chrono"];
-const TICK: Duration = Duration::from_millis(1050);
 
 pub(super) struct Verifier {
     toolchains: Toolchains,
@@ -173,30 +169,15 @@ impl Verifier {
         Ok(Proven { statement, cases, corrected_cases, dropped_cases })
     }
 
-    /// Grades `code` as a completion would be, under other seeds than a completion gets.
     async fn check_repeats(
         &self,
         code: &str,
         draft_run: &DraftRun<'_>,
         seeds: &[u16],
     ) -> Result<()> {
-        let lower = code.to_lowercase();
-        if lower.split(|c: char| !c.is_alphabetic()).any(|word| CLOCK_WORDS.contains(&word)) {
-            tokio::time::sleep(TICK).await;
-        }
         let tests = Tests::Stdio(draft_run.cases(|_| true));
-        for seed in seeds {
-            let mut program = Program::new(code, &tests, &self.grader.limits);
-            program.seed = *seed;
-            program.float_tolerance = self.grader.float_tolerance;
-            let verdict =
-                self.executor()?.run(self.toolchains.sandbox(), &program).await.map_err(fault)?;
-            ensure!(
-                verdict.status == Status::Ok,
-                Reason::Nondeterministic.because(&verdict.detail)
-            );
-        }
-        Ok(())
+        determinism::check(&self.toolchains, self.executor()?, &self.grader, code, &tests, seeds)
+            .await
     }
 
     /// What `code` prints for each input on which it runs well, and its first run that does not.
