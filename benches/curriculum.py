@@ -22,9 +22,7 @@ SETTINGS = [
     "train.steps=32",
     "train.decay_steps=58",
     "sampling.max_new_tokens=64",
-    "rewards.compile.weight=0",
-    "rewards.format.weight=0",
-    "algorithm.grpo.kl_coef=0",
+    "algorithm.grpo.reduction=sequence_mean",
 ]
 
 

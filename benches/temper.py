@@ -36,10 +36,11 @@ def build() -> None:
     subprocess.run(["cargo", "build", "-p", "experiments"], cwd=ROOT, check=True)
 
 
-def train(profile: str, *settings: str) -> list[str]:
-    """The command that trains on the CPU."""
+def train(profiles: str, *settings: str) -> list[str]:
+    """The command that trains on the CPU, with profiles that are joined by `+`."""
     flags = (f"--set={setting}" for setting in ("device=cpu", *settings))
-    return [str(TEMPER), "train", f"--profile={profile}", "--json", *flags]
+    layers = (f"--profile={profile}" for profile in profiles.split("+"))
+    return [str(TEMPER), "train", *layers, "--json", *flags]
 
 
 def run(

@@ -50,7 +50,7 @@ class Clock(TrainerCallback):  # type: ignore[misc]
 
 def ask(command: str, *flags: str) -> list[Any]:
     """Temper grades and evaluates for both sides, so that they have one reward and one measure."""
-    argv = [str(TEMPER), command, f"--config={QUICK_START}", "--json", *flags]
+    argv = [str(TEMPER), command, f"--config={QUICK_START}", "--profile=shaped", "--json", *flags]
     printed = subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout
     return [json.loads(line) for line in printed.splitlines()]
 

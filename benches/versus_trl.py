@@ -17,6 +17,7 @@ import temper
 from temper import ROOT, TARGET, Run
 
 HERE = ROOT / "benches"
+RECIPE = "shaped+short"
 # From about 0.38. Both sides get there in a few evaluations.
 GOAL, EVAL_EVERY, MOST_STEPS, LEAST_LEARNING_RATIO = 0.5, 4, 48, 4
 
@@ -97,7 +98,7 @@ def time_learning(trl: list[str], seeds: int) -> bool:
     flags = [f"--steps={MOST_STEPS}", f"--eval-every={EVAL_EVERY}"]
     our_total, their_total = 0.0, 0.0
     for seed in range(seeds):
-        command = temper.train("short", *settings, f"eval.every={EVAL_EVERY}", f"seed={seed}")
+        command = temper.train(RECIPE, *settings, f"eval.every={EVAL_EVERY}", f"seed={seed}")
         ours = time_to_goal(f"Temper, seed {seed}", command)
         theirs = time_to_goal(f"TRL, seed {seed}", [*trl, *flags, f"--seed={seed}"])
         if ours is None or theirs is None:

@@ -36,7 +36,7 @@ impl Default for Grpo {
             kl_estimator: Estimator::K3,
             divide_by_std: true,
             std_eps: STD_EPS,
-            reduction: Reduction::SequenceMean,
+            reduction: Reduction::TokenMean,
             mask_truncated: false,
         }
     }

@@ -93,7 +93,8 @@ async fn guesses_near_misses_and_restated_questions_fail() {
 
 #[tokio::test]
 async fn the_defaults_for_code_do_not_apply() {
-    let trace = roll_out(&[], &asking("Double 9.", 18), "\\boxed{18}").await;
+    let shaped = ["rewards.compile.weight=0.3", "rewards.format.weight=0.1"];
+    let trace = roll_out(&shaped, &asking("Double 9.", 18), "\\boxed{18}").await;
     let asked = "Double 9.\n\nReason step by step, and put the final answer in \\boxed{}.";
     assert_eq!(trace.messages[0].content, asked);
     assert_eq!(json!(trace.scores), json!({ "format": 1.0, "pass": 1.0 }));

@@ -5,6 +5,15 @@ use serde_json::json;
 
 use crate::fakes::{ADD, roll_out, task};
 
+const SHAPED: [&str; 2] = ["rewards.compile.weight=0.3", "rewards.format.weight=0.1"];
+
+#[tokio::test]
+async fn by_default_no_wrong_answer_earns_more_than_another() {
+    for reply in ["```python\nwrong\n```", "```python\nbroken\n```", "```python\nwrong", ""] {
+        assert_eq!(roll_out(&[], &task(ADD), reply).await.reward, Some(0.0), "for {reply:?}");
+    }
+}
+
 #[tokio::test]
 async fn each_reply_earns_what_it_should() {
     for (reply, pass, compile, format) in [
@@ -23,7 +32,7 @@ async fn each_reply_earns_what_it_should() {
         ("```python\n \n```", 0.0, 0.0, 0.0),
         ("", 0.0, 0.0, 0.0),
     ] {
-        let trace = roll_out(&[], &task(ADD), reply).await;
+        let trace = roll_out(&SHAPED, &task(ADD), reply).await;
         let scores = ["pass", "compile", "format"].map(|name| trace.scores[name]);
         assert_eq!(scores, [pass, compile, format], "for {reply:?}");
         assert!((trace.reward.unwrap() - (pass + 0.3 * compile + 0.1 * format)).abs() < 1e-6);
@@ -41,7 +50,7 @@ async fn pass_can_be_all_or_nothing() {
 #[tokio::test]
 async fn a_trace_without_a_verdict_is_unscored() {
     let task = Task::new("a", "bench", "", json!({"window": 0}));
-    let trace = roll_out(&["env.use=bench"], &task, "```go\nx\n```").await;
+    let trace = roll_out(&["env.use=bench", SHAPED[1]], &task, "```go\nx\n```").await;
     assert_eq!(trace.scores, [("format".into(), 1.0)].into());
     assert_eq!(trace.reward, None);
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::scripted::{attempt, config, roll_out, runner, task, told};
 
+const FORMAT: &str = "rewards.format.weight=0.1";
 const DONE: &str = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT";
 
 fn job() -> Json {
@@ -35,7 +36,7 @@ fn outcome(trace: &Trace) -> (&str, usize, f32) {
 async fn each_command_gets_a_fresh_shell_and_only_replies_are_trained() {
     let replies =
         ["cat a; X=1; cd ..; echo no >&2; exit 3", "echo \"[$X]\"; cp a b", DONE].map(fence);
-    let trace = work(&[], &replies).await;
+    let trace = work(&[FORMAT], &replies).await;
     assert_eq!((outcome(&trace), trace.scores["format"]), (("submitted", 3, 1.0), 1.0));
     let shown = |code, text| format!("<returncode>{code}</returncode>\n<output>\n{text}</output>");
     assert_eq!(told(&trace), [shown(3, "one\nno\n"), shown(0, "[]\n")]);
@@ -75,7 +76,7 @@ async fn every_limit_ends_the_work_and_what_was_done_is_graded() {
         ("seconds=0.3", vec![fence("sleep 20; cp a b")], ("seconds", 1, 0.0)),
         ("turns=9", vec![fence("cp a b; seq 5000"), fence("rm b")], ("context", 2, 1.0)),
     ] {
-        let trace = work(&[&format!("env.bash.{setting}")], &replies).await;
+        let trace = work(&[FORMAT, &format!("env.bash.{setting}")], &replies).await;
         assert_eq!((outcome(&trace), trace.scores["format"]), (expected, 0.0));
     }
     assert_eq!(outcome(&work(&["env.bash.one_shot=true"], &[copy]).await), ("submitted", 1, 1.0));

@@ -73,8 +73,8 @@ async fn a_program_is_shown_its_input_and_a_reply_without_code_takes_nothing_bac
 async fn a_plan_is_scored_by_its_programs_and_cannot_pass_code_on() {
     let plan = format!("Add n to itself.\n```python\n{RIGHT}\n```");
     for (second, pass, no_error) in [(WRONG, 0.863_181, 1.0), (BROKEN, 0.880_797, 0.0)] {
-        let traces =
-            attempt(&["env.use=planner"], &double(), &[&plan, RIGHT, second]).await.unwrap().traces;
+        let settings = ["env.use=planner", "rewards.compile.weight=1", "rewards.format.weight=1"];
+        let traces = attempt(&settings, &double(), &[&plan, RIGHT, second]).await.unwrap().traces;
         let scores = &traces[0].scores;
         assert!((scores["pass"] - pass).abs() < 1e-5, "{scores:?}");
         assert_eq!((scores["compile"], scores["format"]), (no_error, 0.0));

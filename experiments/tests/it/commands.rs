@@ -5,6 +5,8 @@ use tests::{assert_close, floats, golden, rows};
 
 use crate::{Project, succeeded};
 
+const SHAPED: &str = "--set rewards.compile.weight=0.3 --set rewards.format.weight=0.1";
+
 #[test]
 fn grade_gives_each_status_and_reward_in_input_order() {
     let project = Project::new();
@@ -29,7 +31,8 @@ fn grade_gives_each_status_and_reward_in_input_order() {
         format!("{}\r\n", json!({ "task_id": id, "completion": completion, "language": "Py" }))
     });
     project.write("answers.jsonl", &format!("\u{feff}{}\r\n", lines.collect::<String>()));
-    let graded = project.run("grade --tasks tasks.jsonl --completions answers.jsonl");
+    let graded =
+        project.run(&format!("grade --tasks tasks.jsonl --completions answers.jsonl {SHAPED}"));
     assert_eq!(graded.len(), cases.len());
     for (row, (id, _, status, passed, reward)) in graded.iter().zip(cases) {
         assert!(
@@ -43,7 +46,7 @@ fn grade_gives_each_status_and_reward_in_input_order() {
 #[test]
 fn grade_agrees_with_training() {
     let project = Project::new();
-    project.run("train tiny.toml --steps 2 --out run");
+    project.run(&format!("train tiny.toml --steps 2 --out run {SHAPED}"));
     let rollouts = project.log("run", "rollouts.jsonl");
     let lines = rollouts.iter().map(|row| {
         format!(

@@ -11,7 +11,7 @@ use crate::Project;
 
 /// Without programs to run, most of a step goes into its checkpoint, where a kill can hurt most.
 const TRAIN: &str = "train tiny.toml --json --profile twice --set tasks.use=bench --set env.use=bench \
-    --set rewards.pass.weight=0 --set rewards.compile.weight=0 --set rewards.format.weight=0";
+    --set rewards.pass.weight=0";
 
 /// Starts a run that writes to `log`, and returns once it has finished `steps` steps or ended.
 fn start(project: &Project, arguments: &str, steps: usize) -> Child {

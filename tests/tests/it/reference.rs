@@ -10,6 +10,9 @@ use safetensors::SafeTensors;
 use serde_json::json;
 use tests::{FAMILIES, assert_close, assert_matrices_close, config, floats, ids, rows};
 
+/// As in TRL's loss of that name, which made the values.
+const PAPERS_GRPO: &str = "algorithm.grpo.reduction=sequence_mean";
+
 /// The config of a family's model with its adapter.
 pub fn adapted(family: &Path, settings: &[&str]) -> Config {
     let adapter = format!("model.adapter={}", family.join("adapter").display());
@@ -90,7 +93,7 @@ pub fn check_logprobs(root: &Path, settings: &[&str]) {
 pub fn check_grpo(root: &Path, settings: &[&str]) {
     let dense = FAMILIES.map(|family| (family, "", "model.quant=none"));
     for (family, prefix, quant) in dense.into_iter().chain([("qwen2", "nf4.", "model.quant=nf4")]) {
-        check_loss(&root.join(family), prefix, "grpo", &[settings, &[quant]].concat());
+        check_loss(&root.join(family), prefix, "grpo", &[settings, &[quant, PAPERS_GRPO]].concat());
     }
 }
 
@@ -162,7 +165,7 @@ pub fn check_bf16(root: &Path) {
 fn gradients_with_exact_clips(family: &Path, prefix: &str, settings: &[&str]) -> Matrices {
     let key = if prefix.is_empty() { "adapter" } else { "nf4_adapter" };
     let exact = rows(&family.join("logprobs.jsonl"));
-    let settings = [settings, &["algorithm.grpo.clip_eps=0.99"]].concat();
+    let settings = [settings, &[PAPERS_GRPO, "algorithm.grpo.clip_eps=0.99"]].concat();
     let clip = |index: usize, datum: &mut Datum| {
         let pairs = floats(&exact[index][key]).into_iter().zip(datum.old_logprobs.clone().unwrap());
         for (advantage, (new, old)) in datum.advantages.iter_mut().zip(pairs) {

@@ -107,8 +107,6 @@ impl Stateful for Watched {
 pub fn toy(settings: &[&str]) -> Config {
     let own = [
         "rewards.pass.weight=0",
-        "rewards.compile.weight=0",
-        "rewards.format.weight=0",
         "sampling.max_new_tokens=6",
         "train.lr=3e-3",
         "train.steps=40",

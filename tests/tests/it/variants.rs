@@ -68,7 +68,7 @@ fn losses_have_their_worked_values() {
     let (up, down) = ([1.5_f32.ln()], [0.5_f32.ln()]);
     let two_lengths: &[(f32, &[f32])] = &[(-2.0, &[0.0]), (-1.0, &[0.0; 3])];
     type Case<'a> = (&'a str, &'a [&'a str], &'a [(f32, &'a [f32])], f32);
-    let cases: [Case; 15] = [
+    let cases: [Case; 16] = [
         ("grpo", &[".kl_coef=1"], &[(0.0, &[0.5])], 0.148_721),
         ("grpo", &[".kl_coef=1"], &[(0.0, &[-0.5])], 0.106_531),
         ("grpo", &[".kl_coef=1", ".kl_estimator=k2"], &[(0.0, &[0.5])], 0.125),
@@ -83,7 +83,8 @@ fn losses_have_their_worked_values() {
         ("rloo", &[], &[(1.0, &[0.1, 0.3])], -1.2),
         ("sapo", &[], &[(1.0, &up)], -2.489_837),
         ("reinforce_pp", &[], two_lengths, 1.25),
-        ("grpo", &[], two_lengths, 1.5),
+        ("grpo", &[], two_lengths, 1.25),
+        ("grpo", &[".reduction=sequence_mean"], two_lengths, 1.5),
         ("dr_grpo", &["sampling.max_new_tokens=4"], two_lengths, 0.625),
     ];
     for (name, settings, completions, expected) in cases {
