@@ -22,6 +22,8 @@ SETTINGS = [
     "train.steps=32",
     "train.decay_steps=58",
     "sampling.max_new_tokens=64",
+    "sampling.temperature=1",
+    "algorithm.grpo.kl_coef=0",
     "algorithm.grpo.reduction=sequence_mean",
 ]
 

@@ -14,7 +14,7 @@ use rltrain::{Event, Trainer};
 
 const PROFILES: &str = include_str!("../../experiments/profiles/quickstart.toml");
 const STEPS: usize = 16;
-/// The last is the quick start's own, which its `short` profile turns off.
+/// The last is the `shaped` profile's own, which `short` turns off.
 const SETTINGS: [&str; 4] =
     ["device=cpu", "eval.every=0", "train.batch_size=2", "algorithm.grpo.kl_coef=0.005"];
 
@@ -56,7 +56,8 @@ fn seconds(step: &Json, phase: &str) -> f64 {
 }
 
 fn train(settings: &[&str], start: Run) -> Result<Run> {
-    let sources = Sources::text("the quick start", PROFILES)?.profile("short")?.toy();
+    let sources =
+        Sources::text("the quick start", PROFILES)?.profile("shaped")?.profile("short")?.toy();
     let stated = Vec::from_iter(std::env::args().filter(|word| word.contains('=')));
     let mut settings = SETTINGS.iter().chain(settings).copied().chain(stated.iter().map(|s| &**s));
     let config = settings.try_fold(sources, |all, one| all.assign(one))?.resolve()?;

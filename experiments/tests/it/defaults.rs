@@ -46,6 +46,28 @@ fn the_toys_settings_apply_to_the_toy_alone() {
 }
 
 #[test]
+fn real_tasks_get_the_settings_that_do_not_pay_for_brevity() {
+    let project = Project::new();
+    let learning = |flags: &str| {
+        let rows = project.run(&format!("train --show-config --tasks tasks.jsonl{flags}"));
+        let value = |key| rows.iter().find(|row| row["key"] == key).map(|row| &row["value"]);
+        json!(
+            [
+                "rewards.compile.weight",
+                "rewards.format.weight",
+                "algorithm.grpo.reduction",
+                "algorithm.grpo.kl_coef",
+                "sampling.temperature",
+                "train.lr",
+            ]
+            .map(value)
+        )
+    };
+    assert_eq!(learning(""), json!([null, null, "token_mean", 0.04, 0.6, 1e-4]));
+    assert_eq!(learning(" --profile shaped"), json!([0.3, 0.1, "sequence_mean", 0.005, 1.0, 2e-4]));
+}
+
+#[test]
 fn a_run_from_the_toy_on_other_tasks_leaves_its_settings_behind() {
     let project = Project::new();
     let toy = "--max-new-tokens 2 --set eval.tasks=bundled:heldout --set eval.samples=1 --set eval.greedy=false";

@@ -203,10 +203,15 @@ fn an_entropy_bonus_keeps_the_entropy_up() {
     assert!(with > without + 0.1, "{with} against {without}");
 }
 
+/// A single run drifts, and may collapse onto a low token by chance.
 #[test]
 fn shuffled_rewards_teach_nothing() {
-    let steps = train(&["train.shuffle_rewards=true"], Shape::Single);
-    assert!(mean(&steps[30..], "reward") < 0.4, "{}", mean(&steps[30..], "reward"));
+    let last = |seed| {
+        let steps = train(&["train.shuffle_rewards=true", &format!("seed={seed}")], Shape::Single);
+        mean(&steps[30..], "reward")
+    };
+    let rewards = Vec::from_iter((0..8).map(last));
+    assert!(rewards.iter().sum::<f64>() / 8.0 < 0.4, "{rewards:?}");
 }
 
 #[test]
