@@ -23,7 +23,6 @@ SETTINGS = [
     "train.decay_steps=58",
     "sampling.max_new_tokens=64",
     "sampling.temperature=1",
-    "algorithm.grpo.kl_coef=0",
     "algorithm.grpo.reduction=sequence_mean",
 ]
 

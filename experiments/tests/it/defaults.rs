@@ -63,7 +63,7 @@ fn real_tasks_get_the_settings_that_do_not_pay_for_brevity() {
             .map(value)
         )
     };
-    assert_eq!(learning(""), json!([null, null, "token_mean", 0.04, 0.6, 1e-4]));
+    assert_eq!(learning(""), json!([null, null, "token_mean", 0.0, 0.6, 5e-5]));
     assert_eq!(learning(" --profile shaped"), json!([0.3, 0.1, "sequence_mean", 0.005, 1.0, 2e-4]));
 }
 
