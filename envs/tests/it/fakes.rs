@@ -18,6 +18,9 @@ pub const ADD: &str = r#"{"id":"add","prompt":"Write add.","language":"python","
 /// A task in no one language.
 pub const SUM: &str = r#"{"id":"sum","prompt":"Sum.","cases":[{"input":"1 2\n","output":"3\n"}]}"#;
 
+/// Turns on the two rewards whose default weight is 0.
+pub const SHAPED: [&str; 2] = ["rewards.compile.weight=0.3", "rewards.format.weight=0.1"];
+
 /// How often code with the word `counted` has been judged.
 pub static COUNTED: AtomicUsize = AtomicUsize::new(0);
 

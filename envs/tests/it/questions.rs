@@ -3,7 +3,7 @@
 use rlcore::{Json, Status, Task};
 use serde_json::json;
 
-use crate::fakes::{dataset, refusal, roll_out, runner, task};
+use crate::fakes::{SHAPED, dataset, refusal, roll_out, runner, task};
 
 fn asking(prompt: &str, answer: impl Into<Json>) -> Task {
     task(&json!({ "id": "a", "prompt": prompt, "answer": answer.into() }).to_string())
@@ -93,8 +93,7 @@ async fn guesses_near_misses_and_restated_questions_fail() {
 
 #[tokio::test]
 async fn the_defaults_for_code_do_not_apply() {
-    let shaped = ["rewards.compile.weight=0.3", "rewards.format.weight=0.1"];
-    let trace = roll_out(&shaped, &asking("Double 9.", 18), "\\boxed{18}").await;
+    let trace = roll_out(&SHAPED, &asking("Double 9.", 18), "\\boxed{18}").await;
     let asked = "Double 9.\n\nReason step by step, and put the final answer in \\boxed{}.";
     assert_eq!(trace.messages[0].content, asked);
     assert_eq!(json!(trace.scores), json!({ "format": 1.0, "pass": 1.0 }));

@@ -3,12 +3,10 @@
 use rlcore::Task;
 use serde_json::json;
 
-use crate::fakes::{ADD, roll_out, task};
-
-const SHAPED: [&str; 2] = ["rewards.compile.weight=0.3", "rewards.format.weight=0.1"];
+use crate::fakes::{ADD, SHAPED, roll_out, task};
 
 #[tokio::test]
-async fn by_default_no_wrong_answer_earns_more_than_another() {
+async fn by_default_an_answer_that_passes_no_test_earns_nothing() {
     for reply in ["```python\nwrong\n```", "```python\nbroken\n```", "```python\nwrong", ""] {
         assert_eq!(roll_out(&[], &task(ADD), reply).await.reward, Some(0.0), "for {reply:?}");
     }

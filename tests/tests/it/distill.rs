@@ -52,7 +52,7 @@ fn an_entropy_bonus_has_the_same_gradient_beside_a_teacher_as_alone() {
     for (name, matrix) in &mut found.0 {
         matrix.values.iter_mut().zip(&without.0[name].values).for_each(|(a, b)| *a -= b);
     }
-    let alone = ["algorithm.entropy_coef=1", "algorithm.grpo={kl_coef=0,reduction='token_mean'}"];
+    let alone = ["algorithm.entropy_coef=1", "algorithm.grpo.kl_coef=0"];
     let (_, groups) = given_batch(&golden("qwen2"), "");
     assert_matrices_close(
         &found,

@@ -12,24 +12,26 @@ use crate::code::grader::Grader;
 const CLOCK_WORDS: [&str; 5] = ["time", "date", "datetime", "systemtime", "chrono"];
 const TICK: Duration = Duration::from_millis(1050);
 
-/// Grades `code` as a completion would be, under other seeds than a completion gets.
+/// Grades each code as a completion would be, but under the seed beside it.
 pub(super) async fn check(
     toolchains: &Toolchains,
     executor: &dyn Executor,
     grader: &Grader,
-    code: &str,
+    runs: &[(&str, u16)],
     tests: &Tests,
-    seeds: &[u16],
 ) -> Result<()> {
-    let lower = code.to_lowercase();
-    if lower.split(|c: char| !c.is_alphabetic()).any(|word| CLOCK_WORDS.contains(&word)) {
+    if runs.iter().any(|(code, _)| may_read_clock(code)) {
         tokio::time::sleep(TICK).await;
     }
-    for seed in seeds {
+    for (code, seed) in runs {
         let mut program = Program::new(code, tests, &grader.limits);
         (program.seed, program.float_tolerance) = (*seed, grader.float_tolerance);
         let verdict = executor.run(toolchains.sandbox(), &program).await.map_err(fault)?;
         ensure!(verdict.status == Status::Ok, Reason::Nondeterministic.because(&verdict.detail));
     }
     Ok(())
+}
+
+fn may_read_clock(code: &str) -> bool {
+    code.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| CLOCK_WORDS.contains(&word))
 }

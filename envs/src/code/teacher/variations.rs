@@ -20,7 +20,12 @@ pub(super) struct Originals {
     /// Those of `vary`.
     listed: Option<Spool>,
     /// `None` unless `vary_nearly_solved` is set.
-    nearly_solved: Option<VecDeque<Task>>,
+    nearly_solved: Option<NearlySolved>,
+}
+
+struct NearlySolved {
+    /// The latest is first.
+    tasks: VecDeque<Task>,
     held_out_prompts: HashSet<String>,
 }
 
@@ -28,17 +33,18 @@ impl Originals {
     pub fn new(settings: &Settings, held_out: &[Task]) -> Result<Self> {
         let listed = Some(settings.vary.as_str()).filter(|path| !path.is_empty());
         let listed = listed.map(|path| read(path, held_out).context("`tasks.teacher.vary`"));
-        let watched = if settings.vary_nearly_solved { held_out } else { &[] };
-        Ok(Self {
-            listed: listed.transpose()?,
-            nearly_solved: settings.vary_nearly_solved.then(VecDeque::new),
-            held_out_prompts: watched.iter().map(|task| task.prompt.clone()).collect(),
-        })
+        let nearly_solved = settings.vary_nearly_solved.then(|| NearlySolved {
+            tasks: VecDeque::new(),
+            held_out_prompts: held_out.iter().map(|task| task.prompt.clone()).collect(),
+        });
+        Ok(Self { listed: listed.transpose()?, nearly_solved })
     }
 
     /// A task is nearly solved if some test was passed, and under half of its completions pass all.
     pub fn observe(&mut self, group: &Group) {
-        let Some(tasks) = &mut self.nearly_solved else { return };
+        let Some(NearlySolved { tasks, held_out_prompts }) = &mut self.nearly_solved else {
+            return;
+        };
         let verdicts =
             Vec::from_iter(group.traces().filter_map(|(_, trace)| trace.verdict.as_ref()));
         let solved = group.traces().filter(|(_, trace)| trace.passed() == Some(true)).count();
@@ -46,7 +52,7 @@ impl Originals {
             verdicts.iter().any(|verdict| verdict.passed > 0) && 2 * solved < verdicts.len();
         let task = &group.task;
         tasks.retain(|known| known.id != task.id);
-        if is_near && can_vary(task) && !self.held_out_prompts.contains(&task.prompt) {
+        if is_near && can_vary(task) && !held_out_prompts.contains(&task.prompt) {
             tasks.push_front(task.clone());
             tasks.truncate(RECENT);
         }
@@ -54,7 +60,8 @@ impl Originals {
 
     /// One for this `share` of seeds, if there are any. Each of the two sources is as likely.
     pub fn choose(&self, share: f64, seed: Seed) -> Result<Option<Task>> {
-        let near = self.nearly_solved.as_ref().filter(|tasks| !tasks.is_empty());
+        let near =
+            self.nearly_solved.as_ref().map(|near| &near.tasks).filter(|tasks| !tasks.is_empty());
         let weights = [self.listed.is_some(), near.is_some()].map(f64::from);
         let source = seed.child("source", 0).choose(&weights).filter(|_| seed.uniform() < share);
         let index = seed.child("task", 0).0 as usize;

@@ -131,9 +131,7 @@ impl Writer for FunctionWriter {
             entry_point: signature.name.clone(),
             cases: cases.into_iter().map(case).collect(),
         };
-        for (program, seed) in programs.iter().zip(1..) {
-            self.runner.confirm(program, &tests, seed).await?;
-        }
+        self.runner.confirm(&programs, &tests).await?;
         let reference = programs.swap_remove(0);
         let mut spec = CodeSpec::new(tests);
         spec.entry_point = Some(signature.name);

@@ -52,9 +52,10 @@ impl Runner {
         Ok(outcomes)
     }
 
-    pub async fn confirm(&self, code: &str, tests: &Tests, seed: u16) -> Result<()> {
-        determinism::check(&self.toolchains, self.python()?, &self.grader, code, tests, &[seed])
-            .await
+    /// Each program must pass, under a seed of its own.
+    pub async fn confirm(&self, programs: &[String], tests: &Tests) -> Result<()> {
+        let runs = Vec::from_iter(programs.iter().map(String::as_str).zip(1..));
+        determinism::check(&self.toolchains, self.python()?, &self.grader, &runs, tests).await
     }
 
     fn python(&self) -> Result<&dyn Executor> {

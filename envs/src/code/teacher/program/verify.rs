@@ -176,8 +176,8 @@ impl Verifier {
         seeds: &[u16],
     ) -> Result<()> {
         let tests = Tests::Stdio(draft_run.cases(|_| true));
-        determinism::check(&self.toolchains, self.executor()?, &self.grader, code, &tests, seeds)
-            .await
+        let runs = Vec::from_iter(seeds.iter().map(|seed| (code, *seed)));
+        determinism::check(&self.toolchains, self.executor()?, &self.grader, &runs, &tests).await
     }
 
     /// What `code` prints for each input on which it runs well, and its first run that does not.
