@@ -4,19 +4,16 @@ Usage: curriculum.py HUMANEVAL [KEY=VALUE]..., where the first is anything that 
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
-from temper import ROOT, TEMPER, build
+import temper
 
 EACH_KIND = 70
 # With passing as the only reward, a group has zero variance exactly when all pass, or none.
 SETTINGS = [
-    "device=cpu",
     "eval.tasks=",
     "train.lr=2e-5",
     "train.steps=32",
@@ -27,31 +24,21 @@ SETTINGS = [
 ]
 
 
-def temper(*arguments: str | Path) -> str:
-    return subprocess.run(
-        [TEMPER, *arguments], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
-
-
-def rows(text: str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in text.splitlines()]
-
-
 def main() -> None:
-    build()
+    temper.build()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         hard, pool = folder / "hard.jsonl", folder / "pool.jsonl"
-        temper("tasks", "convert", sys.argv[1], "--out", hard)
+        temper.convert(sys.argv[1], hard)
         with pool.open("w") as file:
-            for difficulty, path in [("easy", ROOT / "envs/tasks/train.jsonl"), ("hard", hard)]:
-                for row in rows(path.read_text())[:EACH_KIND]:
+            for difficulty, path in [("easy", temper.TOY_TASKS), ("hard", hard)]:
+                for row in temper.read_rows(path)[:EACH_KIND]:
                     print(json.dumps(row | {"difficulty": difficulty}), file=file)
         for curriculum in ["false", "true"]:
             settings = [*SETTINGS, *sys.argv[2:], f"tasks.dataset.curriculum={curriculum}"]
             flags = [f"--set={setting}" for setting in settings]
             out = folder / curriculum
-            steps = rows(temper("train", "--json", "--tasks", pool, "--out", out, *flags))
+            steps = temper.ask("train", f"--tasks={pool}", f"--out={out}", *flags)
             shares = [step["flat_groups"] for step in steps]
             print(
                 f"curriculum={curriculum}: {mean(shares):.3f} zero-variance, {mean(shares[len(shares) // 2 :]):.3f} in the second half"

@@ -1,22 +1,26 @@
 """The learning benchmark: trains on MBPP's training part, and scores on its 500 test tasks.
 
-Each result is added to a file as soon as it is there. Repeating the command goes on from that file,
-and may add arms, seeds or measures.
+Each result gets a file of its own as soon as it is there. So repeating the command goes on from
+them, and may add arms, seeds or measures. Two commands may share a folder while they make different
+results.
 """
 
 import argparse
 import gzip
 import json
 import statistics
-import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from temper import TEMPER, build
+import temper
+from mbpp_report import print_results
+from versus_trl import install_trl
 
 SPLITS = {"train": range(511, 975), "test": range(11, 511)}
-# Each arm's flags for `temper train`.
-ARMS: dict[str, list[str]] = {"mbpp": ["--profile=mbpp"], "defaults": []}
+HOUR = 3600
 # A completion ends with its first block of code.
 LIMITS = ["--max-new-tokens=768", '--set=sampling.stop=["\\n```\\n"]']
 # Each measure's flags for `temper eval`. HumanEval+ follows EvalPlus's protocol.
@@ -26,19 +30,54 @@ MEASURES = {
     "pass@8": [*LIMITS, "--temperature=0.8", "--samples=8"],
 }
 
-# The measures of one model, by name. A trained one also has its `seconds`.
-Scores = dict[str, Any]
+Result = dict[str, Any]
 
 
-def temper(*arguments: str) -> list[Any]:
-    """The rows that a command prints."""
-    command = [str(TEMPER), *arguments, "--set=device=cpu", "--json"]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return [json.loads(line) for line in printed.splitlines()]
+def settings(flags: list[str]) -> dict[str, Any]:
+    return {row["key"]: row["value"] for row in temper.ask("train", *flags, "--show-config")}
 
 
-def read_rows(path: Path) -> list[Any]:
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
+def duration(steps: list[Any]) -> Result:
+    return {"steps": len(steps), "seconds": round(sum(row["seconds"]["total"] for row in steps))}
+
+
+def train(flags: list[str], run: Path) -> Result:
+    """Trains or resumes. An endless run is killed by the step that ends its hour, which is lost."""
+    is_endless = settings(flags)["train.steps"] < 0
+
+    def so_far() -> Result:
+        return duration(temper.read_rows(run / "metrics.jsonl"))
+
+    def is_over(_: object) -> bool:
+        return bool(is_endless and so_far()["seconds"] >= HOUR)
+
+    temper.ask("train", *flags, f"--out={run}", "--resume", until=is_over)
+    return so_far()
+
+
+def train_in_trl(flags: list[str], run: Path) -> Result:
+    """Trains for an hour of steps, with the settings that these flags give Temper."""
+    run.mkdir(exist_ok=True)
+    (run / "settings.json").write_text(json.dumps(settings(flags)))
+    command = [install_trl(), str(temper.ROOT / "benches" / "trl_mbpp.py"), f"--seconds={HOUR}"]
+    return duration(temper.run([*command, "settings.json"], str(run)).rows)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """`prompt` names the folder of the untrained model's results, which arms may share."""
+
+    profiles: tuple[str, ...]
+    prompt: str
+    train: Callable[[list[str], Path], Result] = train
+
+
+ARMS = {
+    "mbpp": Arm(("mbpp",), "bare"),
+    "rewards": Arm(("mbpp", "mbpp_rewards"), "bare"),
+    "trl": Arm(("mbpp", "mbpp_rewards"), "bare", train_in_trl),
+    "defaults": Arm((), "default"),
+}
 
 
 def split(mbpp: Path, out: Path) -> None:
@@ -46,20 +85,25 @@ def split(mbpp: Path, out: Path) -> None:
     numbers = [int(json.loads(line)["task_id"].removeprefix("MBPP/")) for line in lines]
     for name, wanted in SPLITS.items():
         part = (line for line, number in zip(lines, numbers, strict=True) if number in wanted)
-        (out / f"{name}.jsonl").write_bytes(b"".join(part))
+        keep(out / f"{name}.jsonl", partial(b"".join, part))
 
 
-def train(flags: list[str], run: Path) -> float:
-    """Trains or resumes, and returns the seconds of all steps."""
-    temper("train", *flags, f"--out={run}", "--resume")
-    return round(sum(row["seconds"]["total"] for row in read_rows(run / "metrics.jsonl")), 1)
+def keep(path: Path, make: Callable[[], bytes]) -> None:
+    """Writes the file, whole or not at all, unless it is there."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".partial").write_bytes(make())
+        path.with_suffix(".partial").replace(path)
 
 
-def evaluate(flags: list[str], samples: Path) -> dict[str, Any]:
+def record(path: Path, measure: Callable[..., Result], *arguments: object) -> None:
+    keep(path, lambda: json.dumps(measure(*arguments)).encode())
+
+
+def evaluate(flags: list[str], samples: Path) -> Result:
     """`solved` has a digit for each task: 1 if any of its completions passed."""
-    samples.parent.mkdir(parents=True, exist_ok=True)
-    temper("eval", *flags, f"--out={samples}")
-    rows = read_rows(samples)
+    temper.ask("eval", *flags, f"--out={samples}")
+    rows = temper.read_rows(samples)
     if any(row["status"] == "fault" for row in rows):
         raise SystemExit(f"{samples} has faults, which are no scores. Run this again")
     passed = {row["task_id"] for row in rows if row["status"] == "ok"}
@@ -71,68 +115,56 @@ def evaluate(flags: list[str], samples: Path) -> dict[str, Any]:
     }
 
 
-def summary(before: dict[str, Any], after: list[dict[str, Any]]) -> str:
-    """The change is paired by task, and averaged over seeds. Its interval covers the tasks only."""
-    old, *new = ([int(digit) for digit in one["solved"]] for one in [before, *after])
-    changes = [statistics.mean(now) - was for was, *now in zip(old, *new, strict=True)]
-    change = statistics.mean(changes)
-    margin = 1.96 * statistics.stdev(changes) / len(changes) ** 0.5
+def gather(out: Path) -> dict[str, Any]:
+    """For each arm that has run, the results `before` and those of each seed."""
 
-    def described(one: dict[str, Any]) -> str:
-        score = one["solved"].count("1") / len(one["solved"])
-        return f"{score:.3f} ({one['characters']} characters, {one['truncated']:.1%} cut)"
+    def read(folder: Path) -> Result:
+        return {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
 
-    interval = f"{change - margin:+.3f} to {change + margin:+.3f}"
-    return f"{described(before)} to {', '.join(map(described, after))}: {change:+.3f} ({interval})"
+    def trained(arm: str) -> list[Path]:
+        return sorted((out / arm).glob("seed-*/training.json"))
 
-
-def report(results: dict[str, dict[str, Scores]]) -> None:
-    for arm, models in results.items():
-        runs = [scores for name, scores in models.items() if name != "before"]
-        print(f"{arm}: trained for", ", ".join(f"{run['seconds']:.0f} s" for run in runs))
-        for measure, before in models["before"].items():
-            if after := [run[measure] for run in runs if measure in run]:
-                print(f"  {measure}: {summary(before, after)}")
+    return {
+        name: {"before": read(out / "untrained" / arm.prompt), "seeds": seeds}
+        for name, arm in ARMS.items()
+        if (seeds := {path.parent.name: read(path.parent) for path in trained(name)})
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mbpp", type=Path, help="MBXP's mbpp_release_v1.jsonl.gz")
     parser.add_argument("humaneval", type=Path, help="EvalPlus's HumanEvalPlus.jsonl.gz")
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--arms", nargs="*", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    parser.add_argument("--measures", nargs="*", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--out", type=Path, default=Path("runs/mbpp"))
     options = parser.parse_args()
-    out, stored = options.out, options.out / "results.json"
-    out.mkdir(parents=True, exist_ok=True)
+    out = options.out.resolve()
     split(options.mbpp, out)
-    build()
-    results = json.loads(stored.read_text()) if stored.exists() else {}
+    temper.build()
 
-    def record(scores: Scores, key: str, value: object) -> None:
-        scores[key] = value
-        stored.with_suffix(".partial").write_text(json.dumps(results, indent=1) + "\n")
-        stored.with_suffix(".partial").replace(stored)
+    def score(model: str, prompt: str, folder: Path) -> None:
+        on_test = [f"--tasks={out / 'test.jsonl'}", f"--set=prompt.template={json.dumps(prompt)}"]
+        for name in options.measures:
+            tasks = [f"--tasks={options.humaneval}"] if name == "humaneval+" else on_test
+            flags = [model, *tasks, *MEASURES[name]]
+            record(folder / f"{name}.json", evaluate, flags, folder / f"{name}.jsonl")
 
-    for arm in options.arms:
-        flags = [*ARMS[arm], f"--tasks={out / 'train.jsonl'}"]
-        config = {row["key"]: row["value"] for row in temper("train", *flags, "--show-config")}
-        prompt = f"--set=prompt.template={json.dumps(config['prompt.template'])}"
-        on_test = [f"--tasks={out / 'test.jsonl'}", prompt]
-        for seed in [None, *options.seeds]:
-            name = "before" if seed is None else f"seed-{seed}"
-            scores, folder = results.setdefault(arm, {}).setdefault(name, {}), out / arm / name
-            missing = [measure for measure in options.measures if measure not in scores]
-            model = f"--model={config['model.name']}"
-            if seed is not None and missing:
-                record(scores, "seconds", train([*flags, f"--set=seed={seed}"], folder / "run"))
-                model = f"--adapter={folder / 'run'}"
-            for measure in missing:
-                tasks = [f"--tasks={options.humaneval}"] if measure == "humaneval+" else on_test
-                arguments = [model, *tasks, *MEASURES[measure]]
-                record(scores, measure, evaluate(arguments, folder / f"{measure}.jsonl"))
-    report(results)
+    for name in options.arms:
+        arm = ARMS[name]
+        flags = [*(f"--profile={one}" for one in arm.profiles), f"--tasks={out / 'train.jsonl'}"]
+        config = settings(flags)
+        prompt = config["prompt.template"]
+        score(f"--model={config['model.name']}", prompt, out / "untrained" / arm.prompt)
+        for seed in options.seeds:
+            folder = out / name / f"seed-{seed}"
+            seeded = [*flags, f"--set=seed={seed}"]
+            record(folder / "training.json", arm.train, seeded, folder / "run")
+            score(f"--adapter={folder / 'run' / 'adapter'}", prompt, folder)
+    results = gather(out)
+    (out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    print_results(results)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 TEMPER = TARGET / "debug" / "temper"
 QUICK_START = ROOT / "experiments" / "profiles" / "quickstart.toml"
+TOY_TASKS = ROOT / "envs" / "tasks" / "train.jsonl"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # These would slow one side down, or change its workload.
 HANDICAPS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_", "TEMPER_", "HF_MODEL")
@@ -60,3 +61,17 @@ def run(
     if status != 0 and not stopped:
         sys.exit(f"this failed: {command}")
     return Run(rows, usage.ru_maxrss / 1024)
+
+
+def ask(*arguments: str, until: Callable[[dict[str, Any]], bool] = lambda _: False) -> list[Any]:
+    """The rows that one of Temper's commands prints, on the CPU."""
+    return run([str(TEMPER), *arguments, "--set=device=cpu", "--json"], ".", until).rows
+
+
+def convert(tasks: str, out: Path) -> None:
+    """Writes anything that `--tasks` takes as Temper's own rows."""
+    run([str(TEMPER), "tasks", "convert", tasks, f"--out={out}"], ".")
+
+
+def read_rows(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]

@@ -1,0 +1,69 @@
+"""TRL's arm of mbpp.py. It trains for a given time, and writes `adapter` in the current folder.
+
+It computes in bf16, which is TRL's fastest on a CPU that has the instructions.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import temper
+import torch
+import trl_common
+from transformers import AutoModelForCausalLM, TrainerCallback, set_seed
+
+
+class Deadline(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, clock: trl_common.Clock, seconds: float) -> None:
+        self.clock, self.seconds = clock, seconds
+
+    def on_step_end(self, _: Any, __: Any, control: Any, model: Any, **___: Any) -> None:
+        if self.clock.total >= self.seconds:
+            model.save_pretrained("adapter")
+            control.should_training_stop = True
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", type=Path, help="Temper's, as a JSON object by key")
+    parser.add_argument("--seconds", type=float, required=True)
+    flags = parser.parse_args()
+    settings = json.loads(flags.settings.read_text())
+    tasks, group = settings["tasks.dataset.path"], settings["sampling.group_size"]
+    [stop] = settings["sampling.stop"]
+
+    def reward(completions: list[Any], **columns: Any) -> list[float]:
+        replies = ["".join(reply[0]["content"].partition(stop)[:2]) for reply in completions]
+        return trl_common.grade(columns["id"], replies, f"--tasks={tasks}")
+
+    temper.convert(tasks, Path("tasks.jsonl"))
+    rows = [
+        trl_common.question(task["id"], settings["prompt.template"].format(prompt=task["prompt"]))
+        for task in temper.read_rows(Path("tasks.jsonl"))
+    ]
+    set_seed(settings["seed"])
+    clock = trl_common.Clock()
+    trl_common.train(
+        AutoModelForCausalLM.from_pretrained(temper.MODEL, dtype=torch.bfloat16),
+        rows,
+        reward,
+        [clock, Deadline(clock, flags.seconds)],
+        bf16=True,
+        max_steps=10**6,
+        seed=settings["seed"],
+        learning_rate=settings["train.lr"],
+        adam_beta2=settings["train.beta2"],
+        per_device_train_batch_size=group,
+        gradient_accumulation_steps=settings["train.batch_size"],
+        num_generations=group,
+        max_completion_length=settings["sampling.max_new_tokens"],
+        temperature=settings["sampling.temperature"],
+        beta=settings["algorithm.grpo.kl_coef"],
+        # The mean over tokens.
+        loss_type="dapo",
+    )
+
+
+if __name__ == "__main__":
+    main()
