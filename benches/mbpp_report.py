@@ -61,14 +61,17 @@ def plot(results: dict[str, Any], path: Path) -> None:
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     arms = [name for name in PLOTTED if name in results]
-    figure, panels = pyplot.subplots(
-        ncols=len(MEASURES),
+    found = {measure for name in arms for measure, _, _ in measured(results[name])}
+    shown = [measure for measure in MEASURES if measure in found]
+    figure, [panels] = pyplot.subplots(
+        ncols=len(shown),
+        squeeze=False,
         sharex=True,
         sharey=True,
         figsize=(9, 1.5 + 0.4 * len(arms)),
         layout="constrained",
     )
-    panel_of = dict(zip(MEASURES, panels, strict=True))
+    panel_of = dict(zip(shown, panels, strict=True))
     for row, name in enumerate(arms):
         for measure, before, after in measured(results[name]):
             change, panel = Change.of(before, after), panel_of[measure]
