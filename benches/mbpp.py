@@ -11,7 +11,6 @@ import json
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,22 +41,13 @@ def duration(steps: list[Any]) -> Result:
 
 
 def train(flags: list[str], run: Path) -> Result:
-    """Trains or resumes. An endless run is killed by the step that ends its hour, which is lost."""
-    is_endless = settings(flags)["train.steps"] < 0
-
-    def so_far() -> Result:
-        return duration(temper.read_rows(run / "metrics.jsonl"))
-
-    def is_over(_: object) -> bool:
-        return bool(is_endless and so_far()["seconds"] >= HOUR)
-
-    temper.ask("train", *flags, f"--out={run}", "--resume", until=is_over)
-    return so_far()
+    temper.ask("train", *flags, f"--out={run}", "--resume")
+    return duration(temper.read_rows(run / "metrics.jsonl"))
 
 
 def train_in_trl(flags: list[str], run: Path) -> Result:
     """Trains for an hour of steps, with the settings that these flags give Temper."""
-    run.mkdir(exist_ok=True)
+    run.mkdir(parents=True, exist_ok=True)
     (run / "settings.json").write_text(json.dumps(settings(flags)))
     command = [install_trl(), str(temper.ROOT / "benches" / "trl_mbpp.py"), f"--seconds={HOUR}"]
     return duration(temper.run([*command, "settings.json"], str(run)).rows)
@@ -67,16 +57,16 @@ def train_in_trl(flags: list[str], run: Path) -> Result:
 class Arm:
     """`prompt` names the folder of the untrained model's results, which arms may share."""
 
-    profiles: tuple[str, ...]
+    flags: list[str]
     prompt: str
     train: Callable[[list[str], Path], Result] = train
 
 
 ARMS = {
-    "mbpp": Arm(("mbpp",), "bare"),
-    "rewards": Arm(("mbpp", "mbpp_rewards"), "bare"),
-    "trl": Arm(("mbpp", "mbpp_rewards"), "bare", train_in_trl),
-    "defaults": Arm((), "default"),
+    "mbpp": Arm(["--profile=mbpp"], "bare"),
+    "defaults": Arm([], "default"),
+    # TRL pads a batch to its longest completion, so one that loops would cost it far more than us.
+    "trl": Arm(["--max-new-tokens=192"], "default", train_in_trl),
 }
 
 
@@ -85,19 +75,18 @@ def split(mbpp: Path, out: Path) -> None:
     numbers = [int(json.loads(line)["task_id"].removeprefix("MBPP/")) for line in lines]
     for name, wanted in SPLITS.items():
         part = (line for line, number in zip(lines, numbers, strict=True) if number in wanted)
-        keep(out / f"{name}.jsonl", partial(b"".join, part))
+        write_atomically(out / f"{name}.jsonl", b"".join(part))
 
 
-def keep(path: Path, make: Callable[[], bytes]) -> None:
-    """Writes the file, whole or not at all, unless it is there."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".partial").write_bytes(make())
-        path.with_suffix(".partial").replace(path)
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".partial").write_bytes(content)
+    path.with_suffix(".partial").replace(path)
 
 
 def record(path: Path, measure: Callable[..., Result], *arguments: object) -> None:
-    keep(path, lambda: json.dumps(measure(*arguments)).encode())
+    if not path.exists():
+        write_atomically(path, json.dumps(measure(*arguments)).encode())
 
 
 def evaluate(flags: list[str], samples: Path) -> Result:
@@ -153,7 +142,7 @@ def main() -> None:
 
     for name in options.arms:
         arm = ARMS[name]
-        flags = [*(f"--profile={one}" for one in arm.profiles), f"--tasks={out / 'train.jsonl'}"]
+        flags = [*arm.flags, f"--tasks={out / 'train.jsonl'}"]
         config = settings(flags)
         prompt = config["prompt.template"]
         score(f"--model={config['model.name']}", prompt, out / "untrained" / arm.prompt)

@@ -11,7 +11,7 @@ from typing import Any
 MEASURES = {"greedy": "MBPP, greedy pass@1", "pass@8": "MBPP, pass@8", "humaneval+": "HumanEval+"}
 PLOTTED = {
     "mbpp": "Temper, distilled from the 360M",
-    "rewards": "Temper, rewards alone",
+    "defaults": "Temper, rewards alone",
     "trl": "TRL, rewards alone",
 }
 

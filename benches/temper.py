@@ -63,9 +63,9 @@ def run(
     return Run(rows, usage.ru_maxrss / 1024)
 
 
-def ask(*arguments: str, until: Callable[[dict[str, Any]], bool] = lambda _: False) -> list[Any]:
+def ask(*arguments: str) -> list[Any]:
     """The rows that one of Temper's commands prints, on the CPU."""
-    return run([str(TEMPER), *arguments, "--set=device=cpu", "--json"], ".", until).rows
+    return run([str(TEMPER), *arguments, "--set=device=cpu", "--json"], ".").rows
 
 
 def convert(tasks: str, out: Path) -> None:

@@ -32,14 +32,18 @@ def question(task_id: str, text: str) -> dict[str, Any]:
     return {"prompt": [{"role": "user", "content": text}], "id": task_id}
 
 
-def grade(task_ids: list[str], replies: list[str], *flags: str) -> list[float]:
+def grader(*flags: str) -> Callable[..., list[float]]:
     """Temper grades for both sides, so that they have one reward."""
-    pairs = zip(task_ids, replies, strict=True)
-    rows = ({"task_id": task, "completion": reply} for task, reply in pairs)
-    Path("completions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    config = f"--config={temper.QUICK_START}"
-    graded = temper.ask("grade", config, "--completions=completions.jsonl", *flags)
-    return [row["reward"] for row in graded]
+
+    def reward(completions: list[Any], **columns: Any) -> list[float]:
+        pairs = zip(columns["id"], completions, strict=True)
+        rows = ({"task_id": task, "completion": reply[0]["content"]} for task, reply in pairs)
+        Path("completions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        config = f"--config={temper.QUICK_START}"
+        graded = temper.ask("grade", config, "--completions=completions.jsonl", *flags)
+        return [row["reward"] for row in graded]
+
+    return reward
 
 
 def train(

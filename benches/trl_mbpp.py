@@ -31,31 +31,27 @@ def main() -> None:
     flags = parser.parse_args()
     settings = json.loads(flags.settings.read_text())
     tasks, group = settings["tasks.dataset.path"], settings["sampling.group_size"]
-    [stop] = settings["sampling.stop"]
-
-    def reward(completions: list[Any], **columns: Any) -> list[float]:
-        replies = ["".join(reply[0]["content"].partition(stop)[:2]) for reply in completions]
-        return trl_common.grade(columns["id"], replies, f"--tasks={tasks}")
 
     temper.convert(tasks, Path("tasks.jsonl"))
+    template = settings["prompt.template"]
     rows = [
-        trl_common.question(task["id"], settings["prompt.template"].format(prompt=task["prompt"]))
+        trl_common.question(task["id"], template.replace("{prompt}", task["prompt"]))
         for task in temper.read_rows(Path("tasks.jsonl"))
     ]
     set_seed(settings["seed"])
     clock = trl_common.Clock()
     trl_common.train(
-        AutoModelForCausalLM.from_pretrained(temper.MODEL, dtype=torch.bfloat16),
+        AutoModelForCausalLM.from_pretrained(settings["model.name"], dtype=torch.bfloat16),
         rows,
-        reward,
+        trl_common.grader(f"--tasks={tasks}"),
         [clock, Deadline(clock, flags.seconds)],
         bf16=True,
         max_steps=10**6,
         seed=settings["seed"],
         learning_rate=settings["train.lr"],
-        adam_beta2=settings["train.beta2"],
         per_device_train_batch_size=group,
-        gradient_accumulation_steps=settings["train.batch_size"],
+        # A step of TRL is one update.
+        gradient_accumulation_steps=settings["train.batch_size"] // settings["train.minibatches"],
         num_generations=group,
         max_completion_length=settings["sampling.max_new_tokens"],
         temperature=settings["sampling.temperature"],

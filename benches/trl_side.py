@@ -49,11 +49,6 @@ def random_reward(completions: list[Any], **_: Any) -> list[float]:
     return [float(value) for value in torch.rand(len(completions))]
 
 
-def graded_reward(completions: list[Any], **columns: Any) -> list[float]:
-    replies = [reply[0]["content"] for reply in completions]
-    return trl_common.grade(columns["id"], replies, "--profile=shaped", f"--tasks={TOY_TASKS}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, required=True)
@@ -67,6 +62,7 @@ def main() -> None:
 
     set_seed(flags.seed)
     tasks = temper.read_rows(TOY_TASKS)
+    graded_reward = trl_common.grader("--profile=shaped", f"--tasks={TOY_TASKS}")
     questions = [trl_common.question(task["id"], task["prompt"] + SUFFIX) for task in tasks]
     nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4") if flags.nf4 else None
     trl_common.train(
