@@ -67,6 +67,9 @@ pub struct TrainArgs {
     /// Start a new run from the adapter of a checkpoint or a run, or from any PEFT adapter
     #[arg(long, value_name = "CHECKPOINT")]
     from: Option<PathBuf>,
+    /// A run that may have made this one's evaluation before training
+    #[arg(long = "baseline", hide = true)]
+    baselines: Vec<PathBuf>,
     /// Print every setting with its source, and stop
     #[arg(long)]
     pub(crate) show_config: bool,
@@ -176,7 +179,8 @@ impl TrainArgs {
         }
         config.memory.learns = true;
         defaults::fit_token_limit(&mut config);
-        let outcome = adjust(trainer(&config, self.out, self.resume, self.json)).run()?;
+        let trainer = trainer(&config, self.out, self.resume, self.json);
+        let outcome = adjust(trainer.baselines(self.baselines)).run()?;
         let steps = outcome.steps;
         let folder = outcome.folder.display();
         if outcome.rank > 0 {

@@ -2,7 +2,7 @@
 
 /** @typedef {{arm: number, step: Series, mean: Series, low?: Series, high?: Series}} Line */
 /** @typedef {number[]} Series */
-/** @typedef {{title: string, note: string, main: boolean, lines: Line[]}} Curve */
+/** @typedef {{title: string, note: string, main: boolean, from_zero: boolean, lines: Line[]}} Curve */
 /** @typedef {{node: SVGElement, x: Scale, y: Scale}} Plot */
 /** @typedef {((value: number) => number) & {ticks: number[]}} Scale From a value to a pixel. */
 
@@ -54,13 +54,13 @@ function chart(curve, arms, hidden) {
   const redraw = () => {
     if (area.clientWidth === 0) return;
     const [width, height] = [area.clientWidth, area.clientHeight];
-    const plot = drawPlot(shown(), width, height, "currentColor");
+    const plot = drawPlot(shown(), curve.from_zero, width, height, "currentColor");
     replace(area, svg("svg", { width, height, "aria-hidden": true }, plot.node));
     addReadout(area, plot, shown(), arms);
   };
   new ResizeObserver(redraw).observe(area);
   const save = html("button", {}, "Save SVG");
-  save.addEventListener("click", () => saveSvg(curve.title, shown(), arms));
+  save.addEventListener("click", () => saveSvg(curve, shown(), arms));
   const caption = html("figcaption", {}, html("h3", {}, curve.title), save, muted(curve.note));
   return { card: html("figure", { class: "card chart" }, caption, area), redraw };
 }
@@ -92,10 +92,11 @@ function scale(low, high, from, to, ticks) {
 
 /**
  * Axes, bands and lines, styled by attributes alone so that they can leave the page.
- * @type {(lines: Line[], width: number, height: number, ink: string) => Plot}
+ * @type {(lines: Line[], fromZero: boolean, width: number, height: number, ink: string) => Plot}
  */
-function drawPlot(lines, width, height, ink) {
-  let [low, high] = extent(lines.flatMap(({ mean, low, high }) => (low ? low.concat(high) : mean)));
+function drawPlot(lines, fromZero, width, height, ink) {
+  const values = lines.flatMap(({ mean, low, high }) => (low ? low.concat(high) : mean));
+  let [low, high] = extent(fromZero ? [0, ...values] : values);
   if (high - low <= Math.abs(high) * 1e-6) {
     const room = Math.abs(high) / 10;
     [low, high] = room === 0 ? [0, 1] : [low - room, high + room];
@@ -220,9 +221,9 @@ function addReadout(area, { node, x, y }, lines, arms) {
 
 /**
  * Downloads a chart as a file that needs nothing of the page, and is the same on any screen.
- * @type {(title: string, lines: Line[], arms: Arm[]) => void}
+ * @type {(curve: Curve, lines: Line[], arms: Arm[]) => void}
  */
-function saveSvg(title, lines, arms) {
+function saveSvg({ title, from_zero }, lines, arms) {
   const [width, margin, plotTop, plotHeight] = [720, 20, 48, 320];
   // XML has no way to write most control characters.
   const text = (attributes, words) =>
@@ -240,7 +241,7 @@ function saveSvg(title, lines, arms) {
   const banded = lines.some((line) => line.low);
   const key = "Lines are means over seeds; bands run from the least seed to the greatest.";
   const height = y + (banded ? 40 : 18);
-  const plot = drawPlot(lines, width - 2 * margin - 10, plotHeight, "#444").node;
+  const plot = drawPlot(lines, from_zero, width - 2 * margin - 10, plotHeight, "#444").node;
   const side = `translate(${margin + 4} ${plotTop + plotHeight / 2 - 14}) rotate(-90)`;
   const root = { width, height, viewBox: `0 0 ${width} ${height}`, fill: "#222" };
   const file = svg("svg", { ...root, "font-family": FONT, "font-size": 12 },

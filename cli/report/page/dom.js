@@ -59,7 +59,7 @@ function disclosure(attributes, summary, build) {
 /**
  * A table that scrolls within its card. A column's kind is the class of its cells.
  * @param {string} label
- * @param {[heading: Child, kind?: "number" | "graphic"][]} columns
+ * @param {[heading: Child, kind?: "number" | "graphic" | "wide"][]} columns
  * @param {Child[][]} rows
  */
 function table(label, columns, rows) {
@@ -82,14 +82,14 @@ function armStroke(arm) {
 }
 
 /**
- * An arm's name after a sample of its line.
+ * An arm's name after a sample of its line. It is never cut, since any part may tell two apart.
  * @type {(arms: Arm[], arm: number) => HTMLElement}
  */
 function armLabel(arms, arm) {
   const { name } = arms[arm];
   const line = svg("path", { d: "M0 4H22", ...armStroke(arm) });
   const sample = svg("svg", { width: 22, height: 8, "aria-hidden": true }, line);
-  return html("span", { class: "arm", title: name }, sample, html("span", { class: "clip" }, name));
+  return html("span", { class: "arm" }, sample, html("span", {}, name));
 }
 
 /** @type {(colour: string, ...children: Child[]) => HTMLElement} */
@@ -130,8 +130,14 @@ const integer = (value) => INTEGERS.format(value);
 /** @type {(count: number, noun: string) => string} */
 const counted = (count, noun) => `${integer(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** @type {(value: number | null) => string} */
-const fixed = (value) => (value === null ? MISSING : value.toFixed(3));
+/**
+ * Three decimals. As in the terminal, a tie goes to the even one; only odd sixteenths are ties.
+ * @type {(value: number | null) => string}
+ */
+function fixed(value) {
+  if (value === null) return MISSING;
+  return (Math.abs(value * 16) % 2 === 1 ? Math.round(value * 500) / 500 : value).toFixed(3);
+}
 
 /** @type {(value: number | null) => string} */
 const signed = (value) => (value > 0 ? "+" : "") + fixed(value);
@@ -146,7 +152,8 @@ const percent = (part, whole) => `${whole > 0 ? Math.round((100 * part) / whole)
 function figure(value, digits = 3) {
   if (value === null) return MISSING;
   const size = Math.abs(value);
-  const rounded = Number(value.toPrecision(digits));
+  const isShare = digits === 3 && size >= 0.1 && size < 1;
+  const rounded = Number(isShare ? fixed(value) : value.toPrecision(digits));
   if (size !== 0 && (size < 1e-3 || size >= 1e7)) return rounded.toExponential();
   return size >= 1000 && Number.isInteger(rounded) ? integer(Math.round(value)) : String(rounded);
 }

@@ -5,7 +5,7 @@
  * A run's groups, in columns. `chunk` and `at` say where a group's text is.
  * @typedef {{
  *   step: number[], task: string[], reward: (number | null)[], passed: number[], size: number[],
- *   zero_variance: boolean[], chunk: number[], at: number[]
+ *   zero_variance: boolean[], failures: number[][], chunk: number[], at: number[]
  * }} GroupIndex
  */
 /** @typedef {{role: string, content: string}} Message */
@@ -26,19 +26,11 @@
 
 const PAGE_SIZE = 14;
 
-/** @type {[name: string, holds: (index: GroupIndex, i: number) => boolean][]} */
-const KINDS = [
-  ["Any", () => true],
-  ["Mixed: rewards differ", (index, i) => !index.zero_variance[i]],
-  ["Zero variance: rewards are equal", (index, i) => index.zero_variance[i]],
-  ["All passed", (index, i) => index.passed[i] === index.size[i]],
-  ["None passed", (index, i) => index.passed[i] === 0],
-];
-
 class GroupBrowser {
-  /** @param {Run[]} runs */
-  constructor(runs) {
-    this.runs = runs;
+  /** @param {Report} report */
+  constructor({ runs, phases }) {
+    this.phases = phases;
+    this.filters = new Filters(runs, () => this.filter());
     /** @type {GroupIndex} */
     this.index = runs[0].groups;
     /** @type {number[]} The rows of the index that pass the filters. */
@@ -50,9 +42,6 @@ class GroupBrowser {
     /** @type {?{number: number, groups: Promise<Group[]>}} The chunk that was last read. */
     this.chunk = null;
 
-    fill(byId("filter-run"), {}, runs.map((run) => html("option", {}, shorten(run.name, 120))));
-    fill(byId("filter-kind"), {}, KINDS.map(([name]) => html("option", {}, name)));
-    byId("filters").addEventListener("input", () => this.filter());
     const turn = (id, target) => byId(id).addEventListener("click", () => {
       const page = Math.min(Math.max(target(), 0), this.lastPage);
       if (page !== this.page) this.choose(page * PAGE_SIZE);
@@ -80,15 +69,9 @@ class GroupBrowser {
 
   /** Applies the filters, and chooses the first group that passes them. */
   filter() {
-    const { groups: index, notes } = this.runs[byId("filter-run").selectedIndex];
-    const task = byId("filter-task").value.trim().toLowerCase();
-    const step = byId("filter-step").valueAsNumber;
-    const [, holds] = KINDS[byId("filter-kind").selectedIndex];
+    const { groups: index, notes } = this.filters.run;
     this.index = index;
-    this.matches = [...index.step.keys()].filter((i) =>
-      holds(index, i) &&
-      (Number.isNaN(step) || index.step[i] === step) &&
-      index.task[i].toLowerCase().includes(task));
+    this.matches = this.filters.matches();
     const all = counted(index.step.length, "group");
     const filtered = this.matches.length < index.step.length;
     replace(byId("group-count"), filtered && `${integer(this.matches.length)} of `, all);
@@ -137,21 +120,26 @@ class GroupBrowser {
   /** @returns {Promise<Child>} */
   async detail() {
     const { index } = this;
+    const { seconds, weights } = this.filters.run;
     if (index.step.length === 0) return muted("This run has no groups to show.");
     if (this.matches.length === 0) return muted("No group matches the filters.");
     const row = this.matches[this.place];
     const number = index.chunk[row];
     if (this.chunk?.number !== number) this.chunk = { number, groups: readChunk(number) };
     const { prompt, tests, completions } = (await this.chunk.groups)[index.at[row]];
+    const isPython = completions.some(({ language }) => language === "python");
+    const values = isPython && tests?.entry_point ? asPython : (text) => text;
+    const phases = seconds.steps[index.step[row]] ?? null;
     return [
       html("h3", {}, index.task[row]),
       muted(groupSummary(index, row)),
+      phases && [html("h4", {}, `The step took ${duration(sum(phases))}`), phaseView(this.phases, phases)],
       html("h4", {}, "Prompt"),
       prompt.map(({ role, content }) => labelled(role, content)),
       html("h4", {}, "Tests"),
-      tests ? testsView(tests) : muted("This task's tests are not in the report."),
+      tests ? testsView(tests, values) : muted("This task's tests are not in the report."),
       html("h4", {}, "Completions"),
-      completions.map(completionView),
+      completions.map((_, i) => completionView(completions, i, new Map(weights), values)),
     ];
   }
 }
@@ -175,7 +163,7 @@ function groupSummary({ step, passed, size, reward, zero_variance }, row) {
   return [
     `Step ${integer(step[row])}`,
     `${passed[row]} of ${size[row]} passed`,
-    `reward ${figure(reward[row])}`,
+    `reward ${fixed(reward[row])}`,
     ...(zero_variance[row] ? ["zero variance"] : []),
   ].join(" · ");
 }
@@ -185,8 +173,18 @@ function labelled(label, text, kind = null) {
   return html("div", {}, html("p", { class: "label" }, label), html("pre", { class: kind }, text));
 }
 
-/** @type {(tests: Tests) => Child} */
-function testsView({ total, entry_point = null, cases, asserts = null }) {
+/**
+ * Text with values in JSON, as Python would write them.
+ * @type {(text: string) => string}
+ */
+function asPython(text) {
+  const words = { null: "None", true: "True", false: "False" };
+  const token = /"(?:[^"\\]|\\.)*"?|\b(null|true|false)\b/g;
+  return text.replace(token, (found, word) => (word ? words[word] : found));
+}
+
+/** @type {(tests: Tests, values: (text: string) => string) => Child} */
+function testsView({ total, entry_point = null, cases, asserts = null }, values) {
   return [
     html("p", { class: "muted" },
       counted(total, "test"),
@@ -194,18 +192,25 @@ function testsView({ total, entry_point = null, cases, asserts = null }) {
       cases.length > 0 && cases.length < total && `, ${integer(cases.length)} shown`),
     cases.map(({ input, output }, i) =>
       html("div", { class: "case" },
-        labelled(`input ${i + 1}`, input),
-        labelled("expected", output))),
+        labelled(`input ${i + 1}`, values(input)),
+        labelled("expected", values(output)))),
     asserts !== null && labelled("assertions", asserts),
   ];
 }
 
-/** @type {(completion: Completion, i: number, completions: Completion[]) => HTMLElement} */
-function completionView(completion, i, completions) {
-  const { status, passed, total, reward, advantage, scores, detail } = completion;
+/**
+ * @type {(
+ *   completions: Completion[], i: number, weights: Map<string, number>, values: (text: string) => string
+ * ) => HTMLElement}
+ */
+function completionView(completions, i, weights, values) {
+  const completion = completions[i];
+  const { status, passed, total, reward, advantage, scores } = completion;
+  const detail = status === "wrong_answer" ? values(completion.detail) : completion.detail;
   const item = (...children) => html("span", {}, children);
   const tone = status === "ok" ? "good" : status === "untested" ? "muted" : "bad";
-  const parts = scores.map(([name, score]) => `${name} ${figure(score)}`).join(", ");
+  const weighted = (name) => (weights.has(name) ? ` × ${figure(weights.get(name))}` : "");
+  const parts = scores.map(([name, score]) => `${name} ${figure(score)}${weighted(name)}`).join(", ");
   return html("article", { class: "completion" },
     html("div", { class: "figures" },
       html("b", {}, `Completion ${i + 1}`),
@@ -216,7 +221,7 @@ function completionView(completion, i, completions) {
       item(counted(completion.tokens, "token")),
       completion.truncated && html("span", { class: "badge bad" }, "truncated")),
     html("div", { class: "figures" },
-      item("reward ", html("b", {}, figure(reward)), parts && ` (${parts})`),
+      item("reward ", html("b", {}, fixed(reward)), parts && ` (${parts})`),
       advantage === null
         ? item("not trained on")
         : item("advantage ", html("b", {}, signed(advantage)))),

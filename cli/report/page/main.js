@@ -5,15 +5,16 @@
  * @typedef {{
  *   name: string, arm: number, seed: number, steps: number, episodes: number,
  *   facts: [string, string][], config: string, hints: {title: string, text: string}[],
- *   seconds: [string, number][], verdicts: {language: string, counts: [string, number][]}[],
+ *   seconds: Timings, weights: [string, number][], failures: Failure[],
+ *   verdicts: {language: string, counts: [string, number][]}[],
  *   notes: string[], groups: GroupIndex
  * }} Run
  */
 /**
  * The first arm is the baseline, and `values` has an entry for each arm.
  * @typedef {{
- *   version: string, arms: Arm[], runs: Run[], curves: Curve[],
- *   comparison: ?{caption: string, rows: ComparisonRow[]},
+ *   version: string, arms: Arm[], runs: Run[], curves: Curve[], phases: string[],
+ *   comparison: ?{conclusion: string, caption: string, rows: ComparisonRow[]},
  *   differences: {key: string, values: (string | null)[]}[]
  * }} Report
  */
@@ -21,11 +22,12 @@
 /** @type {Report} */
 const report = JSON.parse(byId("data").textContent);
 showHeader(report);
-showHints(report);
 showComparison(report);
+showHints(report);
 showDifferences(report);
 showCurves(report);
 showPhases(report);
+showFailures(report);
 showVerdicts(report);
 showRuns(report);
-new GroupBrowser(report.runs).filter();
+new GroupBrowser(report).filter();

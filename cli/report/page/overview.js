@@ -1,12 +1,8 @@
-// What sums up the runs: hints, the comparison, settings, time, verdicts and facts.
+// What sums up the runs: hints, settings, verdicts and facts.
 
-/**
- * An arm's held-out result. `difference` and `interval` are from the baseline.
- * @typedef {{
- *   arm: string, seeds: number[], step: number, before: ?number, after: number,
- *   by_seed: number[], difference: ?number, interval: ?[number, number]
- * }} ComparisonRow
- */
+/** @typedef {{status: string, message: string, count: number}} Failure A kind of them. */
+
+const FAILURES_SHOWN = 8;
 
 /** The statuses in the order in which they are shown. Any other follows them, in grey. */
 const STATUS_COLOURS = new Map([
@@ -57,47 +53,7 @@ function showHints({ runs }) {
         disclosure({}, `As found in ${shorten(cases[0].name, 48)}; see all`, each));
   });
   byId("hints").append(
-    cards.length > 0 ? html("div", { class: "grid" }, cards) : empty("Nothing stands out."));
-}
-
-/** @type {(report: Report) => void} */
-function showComparison({ arms, comparison }) {
-  const section = byId("comparison");
-  if (!comparison) return section.append(empty("There are no held-out results to compare."));
-  const { caption, rows } = comparison;
-  const paired = rows.some((row) => row.difference !== null);
-  const range = extent([0, ...rows.flatMap((row) => [row.difference ?? 0, ...row.interval ?? []])]);
-  const columns = [
-    ["Arm"], ["Before", "number"], ["After", "number"],
-    ...(paired ? [["Difference", "number"], ["95% interval"], ["", "graphic"]] : []),
-    ["Step", "number"], ["Seeds"], ["By seed"],
-  ];
-  const cells = (row) => {
-    const arm = arms.findIndex(({ name }) => name === row.arm);
-    const interval = row.interval?.map(signed).join(" to ") ?? MISSING;
-    return [
-      arm < 0 ? row.arm : armLabel(arms, arm), fixed(row.before), html("b", {}, fixed(row.after)),
-      ...(paired ? [signed(row.difference), interval, intervalGraphic(row, range)] : []),
-      integer(row.step), row.seeds.join(", "), row.by_seed.map(fixed).join(", "),
-    ];
-  };
-  section.append(muted(caption), table("Held-out comparison", columns, rows.map(cells)));
-}
-
-/**
- * A difference and its interval against a mark at zero, coloured if the interval clears the mark.
- * @type {(row: ComparisonRow, range: [number, number]) => Child}
- */
-function intervalGraphic({ difference, interval }, [least, most]) {
-  if (difference === null) return null;
-  const x = (value) => `${most > least ? (100 * (value - least)) / (most - least) : 50}%`;
-  const [low, high] = interval ?? [0, 0];
-  const tone = low > 0 ? "good" : high < 0 ? "bad" : "muted";
-  const span = { x1: x(low), x2: x(high), y1: 10, y2: 10, "stroke-width": 2 };
-  return svg("svg", { class: tone, width: "100%", height: 20, "aria-hidden": true },
-    svg("line", { x1: x(0), x2: x(0), y1: -4, y2: 24, stroke: "#888", "stroke-dasharray": 2 }),
-    svg("line", { ...span, stroke: "currentColor" }),
-    svg("circle", { cx: x(difference), cy: 10, r: 4, fill: "currentColor" }));
+    cards.length > 0 ? html("div", { class: "grid" }, cards) : empty("Nothing stands out in the last steps."));
 }
 
 /** @type {(report: Report) => void} */
@@ -111,34 +67,32 @@ function showDifferences({ arms, differences }) {
   byId("differences").hidden = false;
 }
 
-/** @type {(report: Report) => void} */
-function showPhases({ arms, runs }) {
-  const section = byId("phases");
-  const names = [...new Set(runs.flatMap((run) => run.seconds.map(([name]) => name)))];
-  const colour = (name) => COLOURS.at(-1 - (names.indexOf(name) % COLOURS.length));
-  const timings = arms.map(({ runs: members }, arm) => {
-    const own = members.map((run) => runs[run]);
-    const phases = [...collect(own.flatMap((run) => run.seconds))]
-      .map(([name, seconds]) => ({ name, value: sum(seconds) / own.length }));
-    const steps = sum(own.map((run) => run.steps)) / own.length;
-    return { arm, phases, steps, total: sum(phases.map((phase) => phase.value)) };
-  }).filter(({ total }) => total > 0);
-  if (timings.length === 0) return section.append(empty("No step has been timed yet."));
+/** @type {(failure: Failure) => string} */
+const failureName = ({ status, message }) => (message ? `${status}: ${message}` : status);
 
-  const longest = Math.max(...timings.map(({ total }) => total));
-  const rows = timings.map(({ arm, phases, steps, total }) => {
-    const parts = phases.map(({ name, value }) => {
-      const title = `${name} ${duration(value)} (${percent(value, total)})`;
-      return { colour: colour(name), value, title };
-    });
-    const pace = steps > 0 ? `, ${duration(total / steps)} a step` : "";
-    const keys = parts.map((part) => colourKey(part.colour, part.title));
-    return html("div", { class: "phase" },
-      html("div", {}, armLabel(arms, arm), muted(duration(total) + pace)),
-      html("div", {}, stackedBar(parts, total / longest), html("div", { class: "figures" }, keys)));
-  });
-  if (runs.length > arms.length) section.append(muted("The mean over each arm's runs."));
-  section.append(html("div", { class: "card scroll" }, rows));
+/**
+ * The kinds of failure in all these runs, from the commonest down.
+ * @type {(runs: Run[]) => Failure[]}
+ */
+function commonestFailures(runs) {
+  const kinds = collect(runs.flatMap((run) => run.failures).map((kind) => [failureName(kind), kind]));
+  return [...kinds.values()]
+    .map((same) => ({ ...same[0], count: sum(same.map(({ count }) => count)) }))
+    .sort((a, b) => b.count - a.count);
+}
+
+/** @type {(report: Report) => void} */
+function showFailures({ runs }) {
+  const section = byId("failures");
+  const failures = commonestFailures(runs);
+  if (failures.length === 0) return section.append(empty("No completion has failed a test."));
+  const total = sum(failures.map(({ count }) => count));
+  const columns = [["Failure", "wide"], ["Completions", "number"], ["Share", "number"]];
+  const rows = failures.slice(0, FAILURES_SHOWN).map((kind) =>
+    [failureName(kind), integer(kind.count), percent(kind.count, total)]);
+  section.append(
+    muted(`Of ${counted(total, "failed completion")} in training. Names and values stand as “…”.`),
+    table("The commonest failures", columns, rows));
 }
 
 /** @type {(report: Report) => void} */

@@ -7,13 +7,16 @@ use rlcore::run::{EvalMetric, EvalRow};
 use rlcore::text::excerpt;
 use serde::Serialize;
 
+use crate::conclusion::{caption, conclusion};
 use crate::study::Arm;
-use crate::{Study, paired};
+use crate::{Run, Study, paired};
 
 /// The table that ends an ablation.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Comparison {
+    /// What the figures show beyond noise.
+    pub conclusion: String,
     /// What the figures mean.
     pub caption: String,
     /// The arms that have been evaluated.
@@ -24,23 +27,35 @@ pub struct Comparison {
     pub arms: Vec<String>,
 }
 
-/// One arm's held-out result, at the last step at which all its runs were evaluated.
+/// One arm's held-out result, at the last step at which any of its runs was evaluated.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ArmResult {
     /// Its name.
     pub arm: String,
-    /// Those of its runs.
+    /// Those of its runs that were evaluated at that step.
     pub seeds: Vec<u64>,
+    /// Those of the others, which are left out.
+    pub unfinished: Vec<u64>,
     /// What the figures are.
     pub metric: EvalMetric,
     /// That step.
     pub step: u64,
+    /// How many held-out tasks.
+    pub tasks: usize,
     /// The mean before training.
     pub before: Option<f64>,
-    /// The mean at that step.
-    pub after: f64,
-    /// Each seed's part of it.
+    /// The mean at that step, unless that is 0.
+    pub after: Option<f64>,
+    /// From before to after, paired by seed and task.
+    pub change: Option<f64>,
+    /// Its 95% interval.
+    pub change_interval: Option<[f64; 2]>,
+    /// The metric with greedy decoding, before and after.
+    pub greedy: [Option<f64>; 2],
+    /// The mean reward, before and after.
+    pub reward: [Option<f64>; 2],
+    /// Each seed's part of `after`.
     pub by_seed: Vec<f64>,
     /// From the baseline, over the seeds and tasks that both have. `None` if there are none.
     pub difference: Option<f64>,
@@ -58,8 +73,7 @@ pub struct Difference {
     pub values: Vec<Option<String>>,
 }
 
-/// By seed.
-type Finals<'a> = BTreeMap<u64, &'a EvalRow>;
+type BySeed<'a> = BTreeMap<u64, &'a EvalRow>;
 
 impl Study {
     /// Compares each arm with the first.
@@ -75,6 +89,7 @@ impl Study {
         };
         let rows = Vec::from_iter(self.arms.iter().filter_map(|arm| self.result(arm)));
         Comparison {
+            conclusion: conclusion(&self.arms[0].name, &rows),
             caption: caption(&self.arms[0].name, &rows),
             rows,
             differences: keys.into_iter().filter_map(difference).collect(),
@@ -83,37 +98,60 @@ impl Study {
     }
 
     fn result(&self, arm: &Arm) -> Option<ArmResult> {
-        let finals = self.finals(arm)?;
+        let step = self.last_step(arm)?;
+        let (runs, others): (Vec<_>, Vec<_>) =
+            self.runs_of(arm).partition(|run| run.evaluation(step).is_some());
+        let summary = &runs.first()?.evaluation(step)?.summary;
+        let before_and_after = |figure: fn(&Run, u64) -> Option<f64>| {
+            [Some(0), (step > 0).then_some(step)].map(|step| {
+                let all: Option<Vec<_>> = runs.iter().map(|run| figure(run, step?)).collect();
+                Some(paired::mean(all?.into_iter()))
+            })
+        };
+        let [before, after] = before_and_after(|run, step| run.evaluation(step)?.score());
+
+        let finals = self.finals(arm);
+        let change = paired::difference(&differences(&finals, &self.evaluations(arm, 0)));
         let baseline = &self.arms[0];
-        let starts = self.runs_of(arm).map(|run| run.evaluation(0)?.score());
         let tasks = |arm: &Arm| arm.settings.get("hash of held_out").cloned();
-        let is_comparable = arm.name != baseline.name && tasks(arm) == tasks(baseline);
-        let theirs = self.finals(baseline).filter(|_| is_comparable);
-        let found = theirs.and_then(|theirs| paired::difference(&differences(&finals, &theirs)));
+        let found = paired::difference(&differences(&finals, &self.finals(baseline)))
+            .filter(|_| arm.name != baseline.name && tasks(arm) == tasks(baseline));
         Some(ArmResult {
             arm: arm.name.clone(),
-            seeds: finals.keys().copied().collect(),
-            metric: finals.values().next()?.summary.metric,
-            step: finals.values().next()?.step,
-            before: starts.collect::<Option<Vec<_>>>().map(|all| paired::mean(all.into_iter())),
-            after: paired::mean(finals.values().filter_map(|one| one.score())),
+            seeds: self.evaluations(arm, step).into_keys().collect(),
+            unfinished: others.iter().map(|run| run.seed()).collect(),
+            metric: summary.metric,
+            step,
+            tasks: summary.tasks,
+            before,
+            after,
+            change: change.map(|(mean, _)| mean),
+            change_interval: change.and_then(|(_, interval)| interval),
+            greedy: before_and_after(|run, step| run.greedy.get(&step)?.score()),
+            reward: before_and_after(|run, step| run.evaluation(step)?.summary.reward),
             by_seed: finals.values().filter_map(|one| one.score()).collect(),
             difference: found.map(|(mean, _)| mean),
             interval: found.and_then(|(_, interval)| interval),
         })
     }
 
-    fn finals<'a>(&'a self, arm: &'a Arm) -> Option<Finals<'a>> {
-        let runs = self.runs_of(arm).filter(|run| !run.evaluations.is_empty());
-        let mut steps = runs.clone().next()?.evaluations.keys().rev();
-        steps.find_map(|step| {
-            runs.clone().map(|run| Some((run.seed(), run.evaluation(*step)?))).collect()
-        })
+    fn last_step(&self, arm: &Arm) -> Option<u64> {
+        self.runs_of(arm).filter_map(|run| run.evaluations.keys().next_back()).max().copied()
+    }
+
+    /// The arm's last evaluations. There are none if those were before training.
+    fn finals<'a>(&'a self, arm: &'a Arm) -> BySeed<'a> {
+        let step = self.last_step(arm).filter(|step| *step > 0);
+        step.map(|step| self.evaluations(arm, step)).unwrap_or_default()
+    }
+
+    fn evaluations<'a>(&'a self, arm: &'a Arm, step: u64) -> BySeed<'a> {
+        self.runs_of(arm).filter_map(|run| Some((run.seed(), run.evaluation(step)?))).collect()
     }
 }
 
 /// By seed and task, for those that all the evaluations share.
-pub(crate) fn differences(ours: &Finals, theirs: &Finals) -> Vec<Vec<f64>> {
+pub(crate) fn differences(ours: &BySeed, theirs: &BySeed) -> Vec<Vec<f64>> {
     let both = ours
         .iter()
         .filter_map(|(seed, one)| Some((one.task_scores(), theirs.get(seed)?.task_scores())));
@@ -121,38 +159,6 @@ pub(crate) fn differences(ours: &Finals, theirs: &Finals) -> Vec<Vec<f64>> {
     let mut tasks = both.first().map_or(Vec::new(), |(ours, _)| ours.keys().collect());
     tasks.retain(|task| both.iter().all(|(a, b)| a.contains_key(*task) && b.contains_key(*task)));
     both.iter().map(|(a, b)| tasks.iter().map(|task| a[*task] - b[*task]).collect()).collect()
-}
-
-fn caption(baseline: &str, rows: &[ArmResult]) -> String {
-    let metric = rows.first().map_or(EvalMetric::PassAt1, |row| row.metric);
-    let mut caption = format!("Held-out {metric}, as the mean over seeds.");
-    for row in rows.iter().filter(|row| row.metric != metric) {
-        caption += &format!(" For {} it is {}.", row.arm, row.metric);
-    }
-    let Some((first, others)) = rows.split_first().filter(|_| rows.len() > 1) else {
-        return caption;
-    };
-    if first.arm != baseline {
-        return caption
-            + &format!(" There are no differences, since {baseline} has no evaluation.");
-    }
-    caption +=
-        &format!(" Differences are from {baseline}, paired by seed and task, with 95% intervals.");
-    let shared =
-        |row: &ArmResult| row.seeds.iter().filter(|seed| first.seeds.contains(seed)).count();
-    if others.iter().any(|row| row.difference.is_some() && shared(row) == 1) {
-        caption += " With one seed in common, an interval covers the choice of tasks and not the luck of training.";
-    }
-    if others.iter().any(|row| row.interval.is_some_and(|[low, high]| high <= low)) {
-        caption += " An interval of no width means that every task gave the same difference, and not that it is certain.";
-    }
-    if others.iter().any(|row| row.difference.is_none()) {
-        caption += " An arm with other held-out tasks, or no seed in common, has none.";
-    }
-    if others.iter().any(|row| row.step != first.step) {
-        caption += " The arms have not all trained for as many steps.";
-    }
-    caption
 }
 
 impl fmt::Display for Comparison {
@@ -164,13 +170,13 @@ impl fmt::Display for Comparison {
                 row.arm.clone(),
                 row.step.to_string(),
                 or_dash(row.before.map(|rate| format!("{rate:.3}"))),
-                format!("{:.3}", row.after),
+                row.after.map_or("not yet".into(), |rate| format!("{rate:.3}")),
                 Vec::from_iter(row.by_seed.iter().map(|rate| format!("{rate:.3}"))).join(" "),
                 or_dash(row.difference.map(|gap| format!("{gap:+.3}"))),
                 or_dash(row.interval.map(|[low, high]| format!("{low:+.3} to {high:+.3}"))),
             ]
         });
-        writeln!(f, "{}\n", self.caption)?;
+        writeln!(f, "{}\n{}\n", self.conclusion, self.caption)?;
         table(f, header.map(String::from).into(), rows)?;
         if self.differences.is_empty() {
             return writeln!(f, "\nNo setting differs.");

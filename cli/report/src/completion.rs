@@ -23,10 +23,10 @@ pub(crate) struct Completion {
     pub other_traces: Vec<Completion>,
     pub messages: Vec<Message>,
     pub reward: Option<f64>,
+    pub verdict: Option<Verdict>,
     fault: Option<String>,
     role: String,
     segments: Vec<Segment>,
-    verdict: Option<Verdict>,
     scores: BTreeMap<String, f64>,
     advantage: Option<f64>,
 }

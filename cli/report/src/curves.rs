@@ -15,6 +15,7 @@ const MAX_POINTS: u64 = 400;
 /// Key, title and note. The page shows the first [`MAIN`] at once.
 const KNOWN: [(&str, &str, &str); 18] = [
     ("held_out", "Held-out pass@1", "On tasks that were never trained on."),
+    ("greedy", "Held-out pass@1, greedy", "One completion to each task, so it moves in jumps."),
     ("held_out_reward", "Held-out reward", "The mean reward of tasks that were never trained on."),
     ("reward", "Reward", "The mean over a step's completions, which varies with its tasks."),
     ("pass_rate", "Pass rate in training", "The share of completions that pass every test."),
@@ -27,7 +28,6 @@ const KNOWN: [(&str, &str, &str); 18] = [
     ("truncated", "Truncated completions", "The share that were stopped before they ended."),
     ("flat_groups", "Zero-variance groups", "The share with equal rewards, which teach nothing."),
     ("kl", "KL from the reference", "The k3 estimate, a token."),
-    ("greedy", "Held-out pass@1, greedy", "One completion to each task, so it moves in jumps."),
     ("greedy_reward", "Held-out reward, greedy", "One completion to each task."),
     ("surprisal", "Surprisal", "The entropy as estimated from all sampled tokens."),
     ("loss", "Loss", "No measure of progress: it stays near 0 in a run that learns."),
@@ -37,7 +37,9 @@ const KNOWN: [(&str, &str, &str); 18] = [
     ("lr", "Learning rate", "After warm-up and decay."),
     ("seconds/total", "Seconds a step", "Without checkpoints and evaluation."),
 ];
-const MAIN: usize = 9;
+const MAIN: usize = 10;
+/// The axes of the first few start at 0, so that one task does not look like a steep gain.
+const FROM_ZERO: usize = 3;
 
 /// One run's values by key and step.
 #[derive(Default)]
@@ -73,10 +75,6 @@ impl Series {
             }
         }
     }
-
-    pub fn total(&self, key: &str) -> f64 {
-        self.0.get(key).into_iter().flatten().fold(0.0, |sum, (_, value)| sum + value)
-    }
 }
 
 /// `series` has an entry for each run of the study.
@@ -99,11 +97,20 @@ pub(crate) fn curves(study: &Study, series: &[Series]) -> Vec<Json> {
             1 => note.to_owned(),
             _ => format!("{note} Each point is the mean of {width} steps."),
         };
-        Some(
-            json!({ "title": title, "note": note, "main": place < MAIN, "lines": Vec::from_iter(lines) }),
-        )
+        Some(json!({
+            "title": title,
+            "note": note,
+            "main": place < MAIN,
+            "from_zero": place < FROM_ZERO,
+            "lines": Vec::from_iter(lines),
+        }))
     };
     all.enumerate().filter_map(curve).collect()
+}
+
+/// Enough digits for the page to round the value as the terminal does.
+pub(crate) fn short(value: f64) -> f64 {
+    format!("{value:.6e}").parse().unwrap_or(value)
 }
 
 /// Each run is first averaged over buckets of `width` steps.
@@ -116,9 +123,7 @@ fn line(arm: &Arm, series: &[Series], key: &str, width: u64) -> Option<Json> {
             buckets.entry(middle).or_default().push(mean);
         }
     }
-    // Five digits are more than a chart shows.
     let column = |pick: fn(&[f64]) -> f64| {
-        let short = |value: f64| format!("{value:.4e}").parse().unwrap_or(value);
         json!(Vec::from_iter(buckets.values().map(|values| short(pick(values)))))
     };
     let mut line = json!({ "step": Vec::from_iter(buckets.keys()) });

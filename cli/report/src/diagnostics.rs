@@ -1,17 +1,14 @@
-//! Diagnostics of common training problems, each reported once, when it first shows.
+//! Diagnostics of common training problems, which hold only while the last steps show them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
-use anyhow::Result;
-use rlcore::run::{EvalRow, METRICS, MetricsRow};
+use rlcore::run::{EvalRow, MetricsRow};
 use serde::Serialize;
 
-use crate::run::for_each_row;
-use crate::{Run, comparison, paired};
+use crate::{comparison, paired};
 
-/// The steps that a finding rests on: at most, and while a run goes on at least.
-const WINDOW: usize = 5;
-const MIN_STEPS: usize = 3;
+/// The most steps that a finding rests on.
+const WINDOW: usize = 8;
 
 type Metric = fn(&MetricsRow) -> Option<f64>;
 
@@ -27,96 +24,54 @@ pub struct Diagnostic {
 
 /// Follows a run's rows, in their order, in bounded memory.
 #[derive(Default)]
-pub struct Monitor {
+pub(crate) struct Monitor {
     first: Vec<MetricsRow>,
     recent: VecDeque<MetricsRow>,
     /// The best evaluation so far, with the reward around then. Before training that is unknown.
     best: Option<(EvalRow, Option<f64>)>,
-    reported: BTreeSet<&'static str>,
+    /// What the last evaluation showed.
+    overfit: Option<Diagnostic>,
 }
 
 impl Monitor {
-    /// One that has seen the steps of `run` up to `done`, and reports afresh.
-    pub fn after(run: &Run, done: u64) -> Result<Self> {
-        Ok(Self { reported: BTreeSet::new(), ..Self::replay(run, done, |_| {})?.0 })
-    }
-
-    /// Takes a row of `metrics.jsonl`.
-    pub fn step(&mut self, row: &MetricsRow) -> Vec<Diagnostic> {
+    pub fn step(&mut self, row: &MetricsRow) {
         self.first.extend((self.first.len() < WINDOW).then(|| row.clone()));
         if self.recent.len() == WINDOW {
             self.recent.pop_front();
         }
         self.recent.push_back(row.clone());
-        if self.recent.len() < MIN_STEPS { Vec::new() } else { self.check() }
     }
 
-    /// Takes a row of `eval.jsonl`. All must have been sampled alike.
-    pub fn evaluation(&mut self, now: &EvalRow) -> Vec<Diagnostic> {
-        let found = self.overfit(now);
+    pub fn evaluation(&mut self, now: &EvalRow) {
+        self.overfit = self.overfit(now);
         if self.best.as_ref().is_none_or(|(best, _)| now.score() > best.score()) {
             self.best = Some((now.clone(), self.mean(|row| row.reward)));
         }
-        self.unreported([found])
     }
 
     /// What the last steps show, however few they are.
-    pub fn check(&mut self) -> Vec<Diagnostic> {
-        let found =
-            [self.zero_loss(), self.zero_variance(), self.truncated(), self.collapse(), self.gap()];
-        self.unreported(found)
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        let found = [
+            self.zero_gradient(),
+            self.zero_variance(),
+            self.truncated(),
+            self.collapse(),
+            self.gap(),
+            self.overfit.clone(),
+        ];
+        found.into_iter().flatten().collect()
     }
 
-    /// Goes through a run up to step `last`, and shows `visit` each step's row.
-    pub(crate) fn replay(
-        run: &Run,
-        last: u64,
-        mut visit: impl FnMut(&MetricsRow),
-    ) -> Result<(Self, Vec<Diagnostic>, usize)> {
-        let mut monitor = Self::default();
-        let mut found = Vec::new();
-        found.extend(run.evaluation(0).into_iter().flat_map(|one| monitor.evaluation(one)));
-        let unreadable = for_each_row(&run.folder, METRICS, |row: MetricsRow| {
-            if row.step <= last {
-                visit(&row);
-                found.extend(monitor.step(&row));
-                let evaluation = run.evaluation(row.step).into_iter();
-                found.extend(evaluation.flat_map(|one| monitor.evaluation(one)));
-            }
-        })?;
-        Ok((monitor, found, unreadable))
-    }
-
-    fn unreported<const N: usize>(&mut self, found: [Option<Diagnostic>; N]) -> Vec<Diagnostic> {
-        found
-            .into_iter()
-            .flatten()
-            .filter(|diagnostic| self.reported.insert(diagnostic.title))
-            .collect()
-    }
-
-    fn zero_loss(&self) -> Option<Diagnostic> {
-        let is_zero = |row: &MetricsRow| row.loss.is_some_and(|loss| loss.abs() < 5e-4);
-        if self.recent.is_empty() || !self.recent.iter().all(is_zero) {
-            return None;
-        }
-        let cause = match self.mean(|row| row.grad_norm).filter(|norm| *norm > 1e-7) {
-            Some(norm) => format!(
-                "but the gradient's norm is {norm:.3}, so the model learns. At a rollout's first \
-                 update every ratio is 1 and a group's advantages sum to 0. Judge the run by its \
-                 reward and held-out results"
-            ),
-            None => {
-                "and so is the gradient: no completion did better than its peers, or none was kept \
-                     for training. Nothing is being learned"
-                    .into()
-            }
-        };
-        self.diagnostic("The loss is zero", format!("the loss is about 0, {cause}"))
+    /// A loss of 0 is no sign of this: at a rollout's first update, a group's advantages cancel.
+    fn zero_gradient(&self) -> Option<Diagnostic> {
+        self.mean(|row| row.grad_norm).filter(|norm| *norm <= 1e-7)?;
+        let text = "the gradient is 0: no completion did better than its peers, or none was kept \
+                    for training";
+        self.diagnostic("Nothing is being learned", text.into())
     }
 
     fn zero_variance(&self) -> Option<Diagnostic> {
-        let share = self.mean(|row| row.zero_variance_groups).filter(|share| *share > 0.6)?;
+        let share = self.mean(|row| row.zero_variance_groups).filter(|share| *share > 0.75)?;
         let advice = match self.mean(|row| row.pass_rate) {
             Some(rate) if rate > 0.5 => "Most completions pass: use harder tasks, or a curriculum",
             Some(_) => {
@@ -132,8 +87,10 @@ impl Monitor {
         self.diagnostic("Most groups have zero variance", text)
     }
 
+    /// While many pass all the same, what is cut is mostly the talk after the code.
     fn truncated(&self) -> Option<Diagnostic> {
-        let share = self.mean(|row| row.truncated).filter(|share| *share > 0.5)?;
+        let few_pass = self.mean(|row| row.pass_rate).is_none_or(|rate| rate < 0.2);
+        let share = self.mean(|row| row.truncated).filter(|share| *share > 0.5 && few_pass)?;
         let text = format!(
             "{:.0}% of completions were truncated, at a token limit or for repeating themselves. The model \
              will learn to be brief as much as to be right. If that is not meant, raise \
@@ -175,7 +132,7 @@ impl Monitor {
         let (best, earlier) = self.best.as_ref()?;
         let earlier = earlier.or(mean(&self.first, |row| row.reward))?;
         let reward = self.mean(|row| row.reward)?;
-        let [ours, theirs] = [now, best].map(|one| BTreeMap::from([(0, one)]));
+        let [ours, theirs] = [now, best].map(|one| [(0, one)].into());
         let [_, high] = paired::difference(&comparison::differences(&ours, &theirs))?.1?;
         let text = format!(
             "the reward is {reward:.3}, up from {earlier:.3} around step {}, while held-out {} \
@@ -210,14 +167,16 @@ fn mean<'a>(rows: impl IntoIterator<Item = &'a MetricsRow>, metric: Metric) -> O
 
 #[cfg(test)]
 mod tests {
+    use std::ops::Range;
+
     use rlcore::Json;
     use serde_json::{from_value, json};
 
     use super::*;
 
-    /// The titles reported in 20 healthy steps, whose second half has these changes, and whose
-    /// held-out tasks pass this often, of 8, before and after.
-    fn titles(changes: Json, passed: [[u64; 4]; 2]) -> Vec<&'static str> {
+    /// The titles that hold after 30 healthy steps, of which the `changed` ones have these changes,
+    /// and whose held-out tasks pass this often, of 8, before and after.
+    fn titles(changes: Json, changed: Range<u64>, passed: [[u64; 4]; 2]) -> Vec<&'static str> {
         let evaluation = |step: u64, passed: [u64; 4]| {
             let by_task =
                 Vec::from_iter((0..).zip(passed).map(|(id, n)| json!([format!("{id}"), n, 8])));
@@ -225,30 +184,38 @@ mod tests {
             from_value(json!({ "step": step, "pass@1": rate, "by_task": by_task })).unwrap()
         };
         let mut monitor = Monitor::default();
-        let mut found = monitor.evaluation(&evaluation(0, passed[0]));
-        for step in 1..=20 {
+        monitor.evaluation(&evaluation(0, passed[0]));
+        for step in 1..=30 {
             let mut row = json!({
                 "step": step, "reward": 0.5, "pass_rate": 0.4, "loss": 0.02, "grad_norm": 0.3,
                 "flat_groups": 0.3, "truncated": 0.1, "surprisal": 1.0, "logprob_gap": 1e-6,
             });
-            for (key, value) in changes.as_object().unwrap().iter().filter(|_| step > 10) {
+            for (key, value) in
+                changes.as_object().unwrap().iter().filter(|_| changed.contains(&step))
+            {
                 row[key] = value.clone();
             }
-            found.extend(monitor.step(&from_value(row).unwrap()));
+            monitor.step(&from_value(row).unwrap());
         }
-        found.extend(monitor.evaluation(&evaluation(20, passed[1])));
-        found.iter().map(|diagnostic| diagnostic.title).collect()
+        monitor.evaluation(&evaluation(30, passed[1]));
+        monitor.diagnostics().iter().map(|diagnostic| diagnostic.title).collect()
     }
 
     #[test]
-    fn each_diagnostic_is_reported_once_and_only_when_it_shows() {
+    fn a_diagnostic_holds_only_while_it_shows() {
         let (level, fall, noise) =
             ([[4; 4]; 2], [[6, 5, 7, 6], [2; 4]], [[6, 2, 7, 1], [1, 6, 2, 4]]);
         for (changes, passed, expected) in [
             (json!({}), level, None),
-            (json!({ "loss": 1e-8 }), level, Some("The loss is zero")),
+            (json!({ "loss": 1e-8 }), level, None),
+            (json!({ "grad_norm": 0.0 }), level, Some("Nothing is being learned")),
             (json!({ "flat_groups": 0.9 }), level, Some("Most groups have zero variance")),
-            (json!({ "truncated": 0.8 }), level, Some("Most completions are truncated")),
+            (json!({ "truncated": 0.8 }), level, None),
+            (
+                json!({ "truncated": 0.8, "pass_rate": 0.1 }),
+                level,
+                Some("Most completions are truncated"),
+            ),
             (json!({ "surprisal": 0.1 }), level, Some("Entropy is collapsing")),
             (json!({ "surprisal": null, "flat_groups": null }), level, None),
             (json!({ "logprob_gap": 0.2 }), level, Some("The sampler differs from the trainer")),
@@ -258,7 +225,9 @@ mod tests {
             (json!({ "reward": 0.9 }), noise, None),
             (json!({ "reward": 0.1 }), fall, None),
         ] {
-            assert_eq!(titles(changes.clone(), passed), Vec::from_iter(expected), "{changes}");
+            let found = titles(changes.clone(), 11..31, passed);
+            assert_eq!(found, Vec::from_iter(expected), "{changes}");
+            assert!(titles(changes.clone(), 11..21, passed).is_empty(), "{changes} has cleared");
         }
     }
 }

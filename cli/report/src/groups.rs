@@ -1,6 +1,6 @@
 //! A run's episodes for the page: counts of all, and compressed groups that it unpacks on demand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use rlcore::run::ROLLOUTS;
 use serde_json::json;
 
 use crate::completion::Completion;
+use crate::failures::Failures;
 use crate::run::for_each_row;
 use crate::{Run, paired};
 
@@ -24,6 +25,7 @@ pub(crate) struct Groups {
     pub episodes: usize,
     /// By language and status.
     pub verdicts: BTreeMap<String, BTreeMap<String, usize>>,
+    pub failures: Failures,
     pub chunks: Vec<Chunk>,
     /// How many groups the log has, and how many of its lines cannot be read.
     pub count: usize,
@@ -48,6 +50,8 @@ pub(crate) struct Summary {
     pub passed: usize,
     pub size: usize,
     pub zero_variance: bool,
+    /// Indices into [`Failures::kinds`].
+    pub failures: BTreeSet<usize>,
 }
 
 impl Groups {
@@ -80,6 +84,8 @@ impl Groups {
             let counts = self.verdicts.entry(one.language().unwrap_or(usual).into()).or_default();
             *counts.entry(one.status()).or_default() += 1;
         }
+        let verdicts = completions.iter().filter_map(|one| one.verdict.as_ref());
+        let failures = verdicts.filter_map(|verdict| self.failures.add(verdict)).collect();
         self.episodes += episodes.len();
         self.count += 1;
 
@@ -98,6 +104,7 @@ impl Groups {
             passed: completions.iter().filter(|one| one.passed()).count(),
             size: completions.len(),
             zero_variance: rewards.iter().all(|reward| *reward == rewards[0]),
+            failures,
         });
     }
 

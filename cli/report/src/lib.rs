@@ -9,15 +9,21 @@
 
 mod comparison;
 mod completion;
+mod conclusion;
 mod curves;
 mod diagnostics;
+mod failures;
 mod groups;
 mod page;
 mod paired;
+mod progress;
 mod run;
 mod study;
+mod timings;
+mod trend;
 
 pub use comparison::{ArmResult, Comparison, Difference};
-pub use diagnostics::{Diagnostic, Monitor};
+pub use diagnostics::Diagnostic;
+pub use progress::Progress;
 pub use run::Run;
 pub use study::Study;

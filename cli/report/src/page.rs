@@ -4,9 +4,10 @@ use anyhow::Result;
 use rlcore::Json;
 use serde_json::json;
 
-use crate::curves::{Series, curves};
+use crate::curves::{Series, curves, short};
 use crate::groups::{Groups, Summary};
-use crate::{Monitor, Run, Study};
+use crate::timings::{PHASES, Timings};
+use crate::{Progress, Run, Study};
 
 const PAGE: &str = include_str!("../page/page.html");
 const STYLE: &str = include_str!("../page/page.css");
@@ -14,14 +15,16 @@ const SCRIPT: &str = concat!(
     "\"use strict\";\n",
     include_str!("../page/dom.js"),
     include_str!("../page/chart.js"),
+    include_str!("../page/results.js"),
     include_str!("../page/overview.js"),
+    include_str!("../page/time.js"),
+    include_str!("../page/filters.js"),
     include_str!("../page/groups.js"),
     include_str!("../page/main.js"),
 );
 
 /// What the completions of all runs may take together, compressed.
 const COMPLETION_BYTES: usize = 24 << 20;
-const PHASES: [&str; 4] = ["draw", "sample", "execute", "learn"];
 
 impl Study {
     /// One page that needs no other file, and no network.
@@ -36,7 +39,11 @@ impl Study {
             series.push(own);
         }
         let comparison = self.compare();
-        let table = json!({ "caption": comparison.caption, "rows": comparison.rows });
+        let table = json!({
+            "conclusion": comparison.conclusion,
+            "caption": comparison.caption,
+            "rows": comparison.rows,
+        });
         let arms = self.arms.iter().map(|arm| json!({ "name": arm.name, "runs": arm.runs }));
         let data = json!({
             "version": env!("CARGO_PKG_VERSION"),
@@ -44,6 +51,7 @@ impl Study {
             "curves": curves(self, &series),
             "comparison": (!comparison.rows.is_empty()).then_some(table),
             "differences": comparison.differences,
+            "phases": PHASES,
             "runs": runs,
         });
         // With no `<`, nothing in it can end its element.
@@ -78,12 +86,12 @@ fn fill(parts: &[(&str, &str)]) -> String {
 /// A run's entry in the page's data, and its series. Its packed groups are added to `chunks`.
 fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(Json, Series)> {
     let mut series = Series::of(run);
-    let mut steps = 0;
-    let (mut monitor, mut diagnostics, unreadable) = Monitor::replay(run, u64::MAX, |row| {
+    let (mut steps, mut timings) = (0, Timings::default());
+    let (progress, unreadable) = Progress::replay(run, u64::MAX, |row| {
         series.add(row);
+        timings.add(row);
         steps = row.step;
     })?;
-    diagnostics.extend(monitor.check());
 
     let groups = Groups::read(run, most_bytes)?;
     let places = groups.chunks.iter().zip(chunks.len()..).flat_map(|(chunk, id)| {
@@ -108,6 +116,9 @@ fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(J
     let verdicts = groups.verdicts.iter().map(
         |(language, counts)| json!({ "language": language, "counts": Vec::from_iter(counts) }),
     );
+    let weights = run.settings().filter_map(|(key, weight)| {
+        Some((key.strip_prefix("rewards.")?.strip_suffix(".weight")?, weight))
+    });
     let shown = json!({
         "name": run.name(),
         "seed": run.seed(),
@@ -115,8 +126,10 @@ fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(J
         "episodes": groups.episodes,
         "facts": facts(run),
         "config": run.config_text,
-        "hints": diagnostics,
-        "seconds": PHASES.map(|phase| (phase, series.total(&format!("seconds/{phase}")))),
+        "hints": progress.diagnostics(),
+        "seconds": timings.to_json(places.iter().map(|(.., one)| one.step).collect()),
+        "weights": Vec::from_iter(weights),
+        "failures": groups.failures.kinds(),
         "verdicts": Vec::from_iter(verdicts),
         "notes": notes,
         "groups": {
@@ -124,10 +137,11 @@ fn describe(run: &Run, most_bytes: usize, chunks: &mut Vec<String>) -> Result<(J
             "at": column(|(_, at, _)| json!(at)),
             "step": column(|(.., one)| json!(one.step)),
             "task": column(|(.., one)| json!(one.task)),
-            "reward": column(|(.., one)| json!((one.reward * 1e4).round() / 1e4)),
+            "reward": column(|(.., one)| json!(short(one.reward))),
             "passed": column(|(.., one)| json!(one.passed)),
             "size": column(|(.., one)| json!(one.size)),
             "zero_variance": column(|(.., one)| json!(one.zero_variance)),
+            "failures": column(|(.., one)| json!(one.failures)),
         },
     });
     chunks.extend(groups.chunks.into_iter().map(|chunk| chunk.text));

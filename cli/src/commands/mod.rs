@@ -41,7 +41,7 @@ enum Command {
     Train(TrainArgs),
     /// Train on a Ray cluster; follow or stop such a job
     Submit(submit::Args),
-    /// Train each of some profiles with several seeds, and compare them on held-out tasks
+    /// Train with each of some profiles or values, with several seeds, and compare them on held-out tasks
     Ablate(ablate::Args),
     /// Write one HTML page about one run or many
     Report(report::Args),

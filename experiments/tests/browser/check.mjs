@@ -46,7 +46,8 @@ function watch(page, url) {
     return dialog.dismiss();
   });
   page.on("request", (request) => {
-    if (request.url() !== url && !/^(data|blob):/.test(request.url())) requests.push(request.url());
+    const address = request.url().replace(/\?.*/, "");
+    if (address !== url && !/^(data|blob):/.test(address)) requests.push(address);
   });
   return { errors, requests };
 }
@@ -146,6 +147,46 @@ async function readGroups(page) {
 }
 
 /**
+ * The count of groups under each kind and failure. Then the filters and their list: as set, after a
+ * reload, and after leaving the page and going back.
+ * @type {(page: Page) => Promise<{filtered: Record<string, string>, kept: string[][]}>}
+ */
+async function useFilters(page) {
+  const filtered = {};
+  await page.locator("#filter-run").selectOption({ index: 0 });
+  for (const select of ["#filter-kind", "#filter-failure"].map((id) => page.locator(id))) {
+    for (const label of (await select.locator("option").allTextContents()).slice(0, 12)) {
+      await select.selectOption({ label });
+      filtered[label] = await page.locator("#group-count").innerText();
+    }
+    await select.selectOption({ index: 0 });
+  }
+  const state = async () => [
+    await page.locator("#filter-run option:checked").textContent(),
+    await page.locator("#filter-step").inputValue(),
+    await page.locator("#group-count").innerText(),
+    await page.locator("#group-list").innerText(),
+  ];
+  const runs = await page.locator("#filter-run option").count();
+  await page.locator("#filter-run").selectOption({ index: runs - 1 });
+  await page.locator("#filter-step").fill("2");
+  const kept = [await state()];
+  await page.reload();
+  kept.push(await state());
+  await page.goto("data:text/html,elsewhere");
+  await page.goBack();
+  return { filtered, kept: [...kept, await state()] };
+}
+
+/** @type {(page: Page) => Promise<string[]>} */
+async function slowestSteps(page) {
+  if ((await page.locator("#slowest").count()) === 0) return [];
+  await page.locator("#slowest > summary").click();
+  await page.locator("#slowest .phase").first().waitFor();
+  return texts(page, "slowest", ".phase");
+}
+
+/**
  * Whether the page scrolls sideways at a size, of which it saves screenshots if given a folder.
  * @type {(page: Page, name: string, size: typeof WIDE, folder?: string) => Promise<boolean>}
  */
@@ -171,10 +212,14 @@ async function observe(page, url, screenshots) {
   const load_ms = await page.evaluate(
     () => Math.round(performance.getEntriesByType("navigation")[0].domInteractive));
   const seen = {
+    sections: await page.locator("section:not([hidden]) > h2").allInnerTexts(),
+    conclusion: (await texts(page, "comparison", "#conclusion"))[0] ?? null,
     hints: await texts(page, "hints", ".hint h3"),
     comparison: await rows(page, "comparison"),
     verdicts: await rows(page, "verdicts"),
+    failures: await rows(page, "failures"),
     phases: await texts(page, "phases", ".phase"),
+    slowest: await slowestSteps(page),
     ...(await readCurves(page)),
     ...(await readGroups(page)),
   };
@@ -188,7 +233,10 @@ async function observe(page, url, screenshots) {
   };
   const injected = await page.evaluate(
     () => window.injected !== undefined || document.querySelector(".injected") !== null);
-  return { open_ms, load_ms, ...events, ...seen, injected, overflow };
+  const clipped = await page.locator(".arm, .arm *").evaluateAll((all) =>
+    all.some((element) => element.scrollWidth > element.clientWidth + 1));
+  const filters = await useFilters(page);
+  return { open_ms, load_ms, ...events, ...seen, ...filters, injected, overflow, clipped };
 }
 
 const options = { screenshots: { type: "string" } };

@@ -1,4 +1,4 @@
-//! Profiles times seeds.
+//! Profiles and values, times seeds.
 
 use std::fs;
 
@@ -53,6 +53,62 @@ fn each_arm_and_seed_is_a_plain_run_and_the_table_compares_them() {
     assert!(
         project.fail(2, &format!("{ABLATE} --set train.lr=0.5")).contains("train.lr: 0.01 -> 0.5")
     );
+}
+
+#[test]
+fn a_sweep_evaluates_before_training_only_where_that_can_differ() {
+    let project = project();
+    let sweep =
+        "ablate tiny.toml --profile held --steps 1 --seeds 0 --set eval.every=1 --out study";
+    let varied = format!("{sweep} --vary prompt.system=a,b --vary train.lr=1e-3,0.1");
+    let said = project.said(&varied);
+    // Each prompt has one with sampling, and a greedy one.
+    assert_eq!(said.matches("held-out before training").count(), 4, "{said}");
+    let rows = project.run(&varied);
+    assert_eq!(rows[3]["arm"], "prompt.system=b+train.lr=0.1");
+    assert!(rows.len() == 4 && rows[3]["settings"]["train.lr"] == 0.1 && rows[3]["before"] == 0.0);
+
+    project.run("train tiny.toml --profile held --steps 1 --set eval.every=1 --set prompt.system=b --lr 0.1 --out alone");
+    let arm = "study/prompt.system=b+train.lr=0.1/seed-0";
+    project.assert_same_runs("alone", arm);
+    for log in ["eval.jsonl", "eval_samples.jsonl"] {
+        assert_eq!(project.log("alone", log), project.log(arm, log));
+    }
+    assert_eq!(
+        project.json("alone/best/eval.json"),
+        project.json(&format!("{arm}/best/eval.json"))
+    );
+
+    for (vary, words) in [
+        ("train.lr", "Write KEY=A,B,C"),
+        ("train.lrr=1,2", "mean `lr`"),
+        ("train.lr=1,1", "named twice"),
+        ("seed=1,2", "Use --seeds"),
+        ("train.steps=1,2", "--steps would override"),
+    ] {
+        let message = project.fail(2, &format!("{sweep} --vary {vary}"));
+        assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_run_that_has_only_its_first_evaluation_is_no_result() {
+    let project = project();
+    project.run(
+        "ablate tiny.toml --profile held --profiles default,rloo --steps 1 --seeds 0,1 --out study",
+    );
+    let unfinish = |run: &str| {
+        let log = format!("study/{run}/eval.jsonl");
+        project.write(&log, &format!("{}\n", tests::rows(&project.path(&log))[0]));
+        let table = succeeded(project.command("report study").output().unwrap());
+        table.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let table = unfinish("rloo/seed-1");
+    assert!(table.contains("Seed 1 of rloo is left out"), "{table}");
+    assert!(table.contains("rloo 1 0.000 0.000 0.000 +0.000"), "{table}");
+    let table = unfinish("rloo/seed-0");
+    assert!(table.starts_with("No arm can be compared with default."), "{table}");
+    assert!(table.contains("rloo 0 0.000 not yet - -"), "{table}");
 }
 
 #[test]

@@ -18,6 +18,9 @@ fn open(project: &Project, page: &str) -> Json {
     let seen: Json = succeeded(node.output().unwrap()).parse().unwrap();
     let faults = json!([seen["errors"], seen["requests"], seen["injected"], seen["overflow"]]);
     assert_eq!(faults, json!([[], [], false, { "wide": false, "narrow": false }]));
+    assert_eq!(seen["clipped"], false, "an arm's name is cut");
+    let kept = &seen["kept"];
+    assert!(kept[0][1] == "2" && kept[1] == kept[0] && kept[2] == kept[0], "{kept}");
     seen
 }
 
@@ -62,7 +65,7 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
     assert!(!seen.to_string().contains("undefined"), "{seen}");
     let charts = seen["charts"].as_array().unwrap();
     assert!(
-        charts[..3] == ["Held-out pass@1", "Held-out reward", "Reward"]
+        charts[..3] == ["Held-out pass@1", "Held-out pass@1, greedy", "Held-out reward"]
             && seen["bands"].as_u64().unwrap() > 10
     );
     assert!(
@@ -75,6 +78,83 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
             && seen["svg"].as_str().unwrap().contains("<svg")
     );
     assert!(seen["hints"].to_string().contains("Most completions are truncated"));
+    assert_eq!(seen["conclusion"], "No arm differs from default beyond noise.");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_page_leads_with_the_result_and_names_the_commonest_failure() {
+    let project = Project::new();
+    let run = "a-name-that-is-as-long-as-those-that-a-sweep-over-two-keys-gives-its-arms";
+    let edit = |log: &str, change: &dyn Fn(usize, &mut Json)| {
+        let log = format!("{run}/{log}.jsonl");
+        let mut rows = tests::rows(&project.path(&log));
+        rows.iter_mut().enumerate().for_each(|(index, row)| change(index, row));
+        rewrite(&project, &log, rows.into_iter());
+    };
+    let page = || {
+        project.run(&format!("report {run}"));
+        open(&project, "report.html")
+    };
+    let evaluated = "--set eval.tasks=tasks.jsonl --set eval.samples=1 --set seed=41";
+    project
+        .run(&format!("train tiny.toml {evaluated} --set rewards.random.weight=0.25 --out {run}"));
+    edit("eval", &|index, row| {
+        if index == 2 {
+            (0..3).for_each(|task| row["by_task"][task][1] = 1.into());
+            row["pass@1"] = 0.75.into();
+        }
+    });
+    edit("metrics", &|index, row| {
+        if index == 2 {
+            (row["seconds"]["learn"], row["seconds"]["reference"]) = (500.into(), 400.into());
+        }
+    });
+    // Each of the 8 groups has 3 completions.
+    edit("rollouts", &|index, row| {
+        let (status, detail) = match index {
+            0 => ("wrong_answer", "f(\"null\") returned null, expected true".into()),
+            1 => ("ok", String::new()),
+            2..15 => ("runtime_error", format!("NameError: name 'f{index}' is not defined")),
+            _ => ("timeout", String::new()),
+        };
+        (row["verdict"]["status"], row["verdict"]["detail"]) = (status.into(), detail.into());
+        (row["verdict"]["language"], row["reward"]) = ("python".into(), 0.0625.into());
+        let case = json!({ "input": "[false]", "output": "1" });
+        row["tests"] = json!({ "total": 1, "entry_point": "f", "cases": [case] });
+    });
+
+    let seen = page();
+    assert_eq!(seen["sections"][0], "Held-out results");
+    assert!(
+        seen["conclusion"]
+            .as_str()
+            .unwrap()
+            .starts_with("On 4 tasks, held-out pass@1 changed by +0.750, which is within noise")
+    );
+    let result = json!([run, "0.000", "0.750", "+0.750\n\n-0.046 to +1.000", "0.000 → 0.000"]);
+    assert_eq!(json!(seen["comparison"][1].as_array().unwrap()[..5]), result);
+    assert_eq!(seen["comparison"][1][8], "seed 41: 0.750");
+    let unnamed = "runtime_error: NameError: name … is not defined";
+    assert_eq!(seen["failures"][1], json!([unnamed, "13", "57%"]));
+    for (filter, groups) in [(unnamed, 5), ("timeout", 3), ("Some passed, some failed", 1)] {
+        assert_eq!(seen["filtered"][filter], format!("{groups} of 8 groups"), "{filter}");
+    }
+    let slowest = seen["slowest"][0].as_str().unwrap();
+    assert!(slowest.starts_with("Step 3 ") && slowest.contains("reference 400.0 s"), "{slowest}");
+    let group = seen["first_group"].as_str().unwrap();
+    let rounded = format!("reward {:.3}", 0.0625);
+    for text in
+        ["f(\"null\") returned None, expected True", "[False]", "× 0.25", "The step took", &rounded]
+    {
+        assert!(group.contains(text), "{text}: {group}");
+    }
+
+    let log = format!("{run}/eval.jsonl");
+    rewrite(&project, &log, tests::rows(&project.path(&log)).into_iter().take(2));
+    let seen = page();
+    assert_eq!(seen["conclusion"], "Not evaluated yet after training.");
+    assert_eq!(seen["comparison"][1][2], "Not evaluated yet");
 }
 
 /// It prints the time to open, which `docs/benchmarks.md` gives from an idle machine.
@@ -181,9 +261,8 @@ fn tensorboard_reads_each_step_once_also_after_a_resume() {
 fn the_terminal_explains_each_diagnostic_once() {
     let project = Project::new();
     let said = project.said("train tiny.toml --steps 6 --set algorithm.grpo.kl_coef=0");
-    for words in ["The loss is zero", "so the model learns", "Most completions are truncated"] {
-        assert_eq!(said.matches(words).count(), 1, "{words}: {said}");
-    }
+    let notes = Vec::from_iter(said.lines().filter(|line| line.contains("note: ")));
+    assert!(notes.len() == 1 && notes[0].contains("Most completions are truncated"), "{said}");
     let zero_variance = "--set rewards={random.weight=0,compile.weight=0}";
     let said = project.said(&format!("train tiny.toml --steps 1 {zero_variance}"));
     assert!(
@@ -191,4 +270,35 @@ fn the_terminal_explains_each_diagnostic_once() {
             && said.contains("Nothing is being learned"),
         "{said}"
     );
+}
+
+#[test]
+fn the_terminal_sums_up_the_whole_run_also_after_a_resume() {
+    let project = Project::new();
+    project.run(
+        "train tiny.toml --steps 2 --set eval.tasks=tasks.jsonl --set eval.samples=1 --out run",
+    );
+    let said = project.said("train --out run --resume --steps 4");
+    let rewards = project.log("run", "metrics.jsonl");
+    let [first, last] = [0, 3].map(|step| rewards[step]["reward"].as_f64().unwrap());
+    let end = format!(" {last:.3}, held-out pass@1 0.000 at step 4\n");
+    assert!(said.contains(&format!("INFO reward {first:.3} ")) && said.contains(&end), "{said}");
+    assert!(said.contains("failures: ") && said.contains(" of 12 ("), "{said}");
+}
+
+#[test]
+fn a_long_run_evaluates_on_the_way() {
+    let project = Project::new();
+    for (flags, every) in [
+        ("--steps 99", 0),
+        ("--steps 100", 50),
+        ("--steps 3000", 300),
+        ("--steps -1", 100),
+        ("--steps 3000 --set eval.every=0", 0),
+    ] {
+        let rows = project
+            .run(&format!("train tiny.toml --set eval.tasks=tasks.jsonl {flags} --show-config"));
+        let row = rows.iter().find(|row| row["key"] == "eval.every").unwrap();
+        assert_eq!(row["value"], every, "{flags}");
+    }
 }

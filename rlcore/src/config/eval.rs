@@ -17,7 +17,8 @@ pub struct Eval {
     /// `best/`, reports and ablations.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sets: BTreeMap<String, String>,
-    /// Steps between evaluations; 0 evaluates only before and after training.
+    /// Steps between evaluations; 0 evaluates only before and after training. In `temper train`, a run
+    /// of 100 steps or more defaults to a tenth of them, and at least 50. An endless one has 100.
     pub every: u64,
     /// Completions per task.
     pub samples: usize,

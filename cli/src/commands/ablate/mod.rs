@@ -1,5 +1,6 @@
 //! `temper ablate`: a `temper train` for each arm and seed, and then their comparison.
 
+mod arms;
 mod jobs;
 
 use std::fs::{self, File};
@@ -14,18 +15,26 @@ use rltrain::Algorithm;
 use serde_json::json;
 use temper_report::Study;
 
+use self::arms::Arm;
 use self::jobs::Job;
 use super::report;
 use crate::output::print;
 use crate::{ConfigArgs, TrainArgs};
+
+/// The earlier arms that a run looks through, all of which its command line must hold.
+const MAX_BASELINES: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A config file; without one, the built-in experiment
     config: Option<PathBuf>,
     /// The arms, of which the first is the baseline. Each is a profile, or several stacked as A+B
-    #[arg(long = "profiles", value_name = "A,B+C", value_delimiter = ',', required = true)]
+    #[arg(long = "profiles", value_name = "A,B+C", value_delimiter = ',')]
+    #[arg(required_unless_present = "vary")]
     arms: Vec<String>,
+    /// An arm for each value of a config key; if repeated, for each combination
+    #[arg(long, value_name = "KEY=A,B,C")]
+    vary: Vec<String>,
     /// Each arm runs once with each of these
     #[arg(long, value_name = "0,1,2", value_delimiter = ',', default_values_t = [0, 1, 2])]
     seeds: Vec<u64>,
@@ -55,36 +64,27 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(mut self, built_in: &str) -> Result<()> {
-        self.arms.iter_mut().for_each(|arm| *arm = arm.replace(' ', "").to_lowercase());
-        for (index, arm) in self.arms.iter().enumerate() {
-            let is_plain = |c: char| c.is_alphanumeric() || "+-_".contains(c);
-            ensure_input!(
-                !arm.is_empty() && arm.chars().all(is_plain),
-                "--profiles: `{arm}` cannot name a folder. Use letters, digits, - and _, and + to stack"
-            );
-            ensure_input!(!self.arms[..index].contains(arm), "--profiles names `{arm}` twice");
-        }
+    pub fn run(self, built_in: &str) -> Result<()> {
+        let arms = arms::combine(&self.arms, &self.vary)?;
         for (index, seed) in self.seeds.iter().enumerate() {
             ensure_input!(!self.seeds[..index].contains(seed), "--seeds names {seed} twice");
         }
         // Seed by seed, so that an ablation which is stopped early can still be compared.
-        let pairs =
-            self.seeds.iter().flat_map(|seed| self.arms.iter().map(move |arm| (arm, *seed)));
         let mut waiting = Vec::new();
-        for (arm, seed) in pairs {
-            let job = self.plan(arm, seed, built_in).with_context(|| format!("the arm `{arm}`"))?;
-            waiting.push(job);
+        for seed in &self.seeds {
+            for (index, arm) in arms.iter().enumerate() {
+                let job = self.plan(arm, *seed, &arms[..index], built_in);
+                waiting.push(job.with_context(|| format!("the arm `{}`", arm.name))?);
+            }
         }
-        let _lock = self.claim()?;
+        let _lock = self.claim(&arms)?;
         let all = waiting.len();
         let Some(failed) = jobs::run(waiting, self.jobs.into())? else {
             tracing::info!("stopped; the same command resumes from here");
             return Ok(());
         };
 
-        let folders =
-            self.arms.iter().flat_map(|arm| self.seeds.iter().map(|n| self.folder(arm, *n)));
+        let folders = arms.iter().flat_map(|arm| self.seeds.iter().map(|n| self.folder(arm, *n)));
         let is_good = |folder: &PathBuf| failed.iter().all(|(job, _)| job.folder != *folder);
         let folders = Vec::from_iter(folders.filter(is_good));
         if !folders.is_empty() {
@@ -102,26 +102,30 @@ impl Args {
         Ok(())
     }
 
-    fn folder(&self, arm: &str, seed: u64) -> PathBuf {
-        self.out.join(arm).join(format!("seed-{seed}"))
+    fn folder(&self, arm: &Arm, seed: u64) -> PathBuf {
+        self.out.join(&arm.name).join(format!("seed-{seed}"))
     }
 
     /// Checks a run's config. A finished run has a job too, which finds whether its model, data or
-    /// evaluation has changed since.
-    fn plan(&self, arm: &str, seed: u64, built_in: &str) -> Result<Job> {
+    /// evaluation has changed since. An `earlier` arm may spare it the evaluation before training.
+    fn plan(&self, arm: &Arm, seed: u64, earlier: &[Arm], built_in: &str) -> Result<Job> {
         let shown = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
-        let profiles = self.layers.profiles.iter().map(String::as_str).chain(arm.split('+'));
-        let seeded = format!("seed={seed}");
+        let profiles = self.layers.profiles.iter().chain(&arm.profiles);
         let mut arguments = vec!["train".to_owned()];
         arguments.extend(profiles.map(|name| format!("--profile={name}")));
-        let assignments = self.layers.assignments.iter().chain([&seeded]);
-        arguments.extend(assignments.map(|assignment| format!("--set={assignment}")));
-        for (flag, value) in [
-            ("model", self.model.clone()),
-            ("tasks", self.tasks.clone()),
-            ("steps", self.steps.map(|steps| steps.to_string())),
-            ("from", shown(&self.from)),
+        arguments.extend(self.layers.assignments.iter().map(|one| format!("--set={one}")));
+        arguments.extend(arm.settings.iter().map(|(key, value)| format!("--set={key}={value}")));
+        arguments.push(format!("--set=seed={seed}"));
+        for (flag, key, value) in [
+            ("model", "model.name", self.model.clone()),
+            ("tasks", "tasks.dataset.path", self.tasks.clone()),
+            ("steps", "train.steps", self.steps.map(|steps| steps.to_string())),
+            ("from", "model.adapter", shown(&self.from)),
         ] {
+            ensure_input!(
+                value.is_none() || !arm.sets(key),
+                "--{flag} would override `{key}`, which --vary sets. Leave one out"
+            );
             arguments.extend(value.map(|value| format!("--{flag}={value}")));
         }
         let file = shown(&self.config).into_iter().flat_map(|file| ["--".into(), file]);
@@ -138,12 +142,14 @@ impl Args {
         rltrain::check_folder(&folder, &config)?;
         arguments.push(format!("--out={}", folder.display()));
         arguments.extend(folder.exists().then(|| "--resume".into()));
+        let baselines = earlier.iter().take(MAX_BASELINES).map(|arm| self.folder(arm, seed));
+        arguments.extend(baselines.map(|run| format!("--baseline={}", run.display())));
         arguments.extend(file);
-        Ok(Job { name: format!("{arm}/seed-{seed}"), folder, arguments })
+        Ok(Job { name: format!("{}/seed-{seed}", arm.name), folder, arguments })
     }
 
     /// Takes the folder, and notes the order of the arms.
-    fn claim(&self) -> Result<File> {
+    fn claim(&self, arms: &[Arm]) -> Result<File> {
         let out = self.out.display();
         let path = self.out.join(ABLATION);
         let is_empty = fs::read_dir(&self.out).map_or(true, |mut entries| entries.next().is_none());
@@ -162,7 +168,7 @@ impl Args {
         );
         // Running some of the arms again does not change the baseline.
         let earlier = stored["arms"].as_array().into_iter().flatten().filter_map(Json::as_str);
-        let mut arms = Vec::from_iter(self.arms.iter().map(String::as_str));
+        let mut arms = Vec::from_iter(arms.iter().map(|arm| arm.name.as_str()));
         let at = if earlier.clone().next().is_none_or(|first| arms.contains(&first)) {
             arms.len()
         } else {

@@ -1,6 +1,7 @@
 //! The run folder. Writes are atomic, so a crash leaves no partial file or checkpoint.
 
 pub(crate) mod ahead;
+pub(crate) mod baseline;
 pub(crate) mod best;
 pub(crate) mod checkpoint;
 mod checksums;

@@ -21,7 +21,7 @@ use crate::learner::distributed::{self, Followers};
 use crate::run_folder::checkpoint::{self, PluginStates};
 use crate::run_folder::provenance::{self, TaskHash};
 use crate::run_folder::tensorboard::TensorBoardWriter;
-use crate::run_folder::{RunFolder, best, logs, resume};
+use crate::run_folder::{RunFolder, baseline, best, logs, resume};
 use crate::{Algorithm, Interrupt, Policy};
 
 /// Sets up a [`Trainer`]. Whatever is not given here is built from the config.
@@ -31,6 +31,7 @@ pub struct TrainerBuilder {
     out: Option<PathBuf>,
     resume: bool,
     commit: Option<String>,
+    baselines: Vec<PathBuf>,
     policy: Option<Box<dyn Policy>>,
     algorithm: Option<Box<dyn Algorithm>>,
     tasks: Option<Box<dyn TaskSource>>,
@@ -47,6 +48,7 @@ impl Trainer {
             out: None,
             resume: false,
             commit: None,
+            baselines: Vec::new(),
             policy: None,
             algorithm: None,
             tasks: None,
@@ -71,6 +73,12 @@ impl TrainerBuilder {
     /// The commit that the program was built from, for the run's record.
     pub fn commit(self, commit: impl Into<String>) -> Self {
         Self { commit: Some(commit.into()), ..self }
+    }
+
+    /// Takes the evaluation before training from one of these runs, if it has the same seed, weights
+    /// and held-out tasks, and differs only in how it learns.
+    pub fn baselines(self, runs: Vec<PathBuf>) -> Self {
+        Self { baselines: runs, ..self }
     }
 
     /// Replaces the policy that the config names.
@@ -231,7 +239,8 @@ impl TrainerBuilder {
         let tensorboard = TensorBoardWriter::open(folder.path(), &config.train, done)?;
         runtime.block_on(tasks.start(folder.path()))?;
         let plugins = PluginStates { tasks: tasks.save()?, algorithm: algorithm.save()? };
-        let observer = self.observer;
+        let (observer, mut baselines) = (self.observer, self.baselines);
+        baselines.retain(|other| baseline::is_shared(other, folder.path()).unwrap_or(false));
         Ok(Trainer {
             config,
             policy,
@@ -241,6 +250,7 @@ impl TrainerBuilder {
             distiller,
             set_aside: Default::default(),
             held_out: sets,
+            baselines,
             runner: Arc::new(runner),
             sampler,
             followers,

@@ -11,8 +11,8 @@ use tokio::runtime::Runtime;
 use super::{Event, Trainer};
 use crate::run_folder::logs::{self, RowKey};
 use crate::run_folder::provenance::{TaskHash, short_hash};
-use crate::run_folder::{best, checkpoint};
-use crate::{Evaluator, Sample, load_tasks};
+use crate::run_folder::{baseline, best, checkpoint};
+use crate::{EvalReport, Evaluator, Sample, load_tasks};
 
 /// One set of held-out tasks.
 pub(super) struct HeldOut {
@@ -125,20 +125,19 @@ impl Trainer {
             if logs::has_evaluation(&self.folder, &key) {
                 continue;
             }
-            let mut evaluator = Evaluator::new(&self.runner, &self.config);
-            (evaluator.sampling.group_size, evaluator.sampling.temperature) = mode;
-            let mut samples = Vec::new();
-            let keep = |sample: &Sample| {
-                samples.push(set.sample_row(&key, sample));
-                Ok(())
+            let shared = self.baselines.iter().find_map(|run| baseline::read(run, &key));
+            let (row, samples, report) = if let Some((row, samples)) = shared {
+                tracing::info!("another run has made this evaluation before training");
+                (row, samples, None)
+            } else {
+                let measuring = self.interrupt.or_cancel(self.measure(set, mode, &key));
+                let Some((report, samples)) = runtime.block_on(measuring)? else { break };
+                (
+                    EvalRow { measure: key.measure, ..report.to_row(self.done) },
+                    samples,
+                    Some(report),
+                )
             };
-            let tasks = set.tasks.iter().cloned().map(Ok);
-            let evaluation = evaluator.run(tasks, set.tasks.len(), keep);
-            let Some(mut report) = runtime.block_on(self.interrupt.or_cancel(evaluation))? else {
-                break;
-            };
-            report.set.clone_from(&set.name);
-            let row = EvalRow { measure: key.measure, ..report.to_row(self.done) };
             let section =
                 set.name.iter().fold(section.into(), |all: String, name| all + "/" + name);
             if section == "eval" && eval.every > 0 {
@@ -148,9 +147,31 @@ impl Trainer {
             self.log(EVAL_SAMPLES, &samples)?;
             self.log(EVALS, std::slice::from_ref(&row))?;
             self.tensorboard.add(&section, &json!(row))?;
-            (self.observer)(Event::Eval(self.done, &report));
+            if let Some(report) = report {
+                (self.observer)(Event::Eval(self.done, &report));
+            }
         }
         Ok(())
+    }
+
+    /// `mode` is the samples to a task, and their temperature. Also returns the samples' rows.
+    async fn measure(
+        &self,
+        set: &HeldOut,
+        mode: (usize, f64),
+        key: &RowKey,
+    ) -> Result<(EvalReport, Vec<Json>)> {
+        let mut evaluator = Evaluator::new(&self.runner, &self.config);
+        (evaluator.sampling.group_size, evaluator.sampling.temperature) = mode;
+        let mut samples = Vec::new();
+        let keep = |sample: &Sample| {
+            samples.push(set.sample_row(key, sample));
+            Ok(())
+        };
+        let tasks = set.tasks.iter().cloned().map(Ok);
+        let mut report = evaluator.run(tasks, set.tasks.len(), keep).await?;
+        report.set.clone_from(&set.name);
+        Ok((report, samples))
     }
 
     fn keep_if_best(&self, result: &EvalRow) -> Result<()> {

@@ -19,7 +19,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use rlcore::run::{METRICS, MetricsRow, ROLLOUTS};
 use rlcore::{
-    Adapter, Config, LocalModels, NotFinite, Runner, Sampler, Segment, TaskSource, Weights,
+    Adapter, Config, Group, LocalModels, NotFinite, Runner, Sampler, Segment, TaskSource, Weights,
 };
 use tokio::runtime::Runtime;
 
@@ -51,6 +51,8 @@ pub struct Trainer {
     distiller: Option<Distiller>,
     set_aside: SetAside,
     held_out: Vec<HeldOut>,
+    /// Other runs, whose evaluation before training is also this one's.
+    baselines: Vec<PathBuf>,
     runner: Arc<Runner>,
     sampler: Arc<dyn Sampler>,
     followers: Option<Followers>,
@@ -78,6 +80,8 @@ pub struct Trainer {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// The number of a step that has just been taken, and its groups. Its row follows.
+    Rollouts(u64, &'a [Group]),
     /// A step's row of `metrics.jsonl`.
     Step(&'a MetricsRow),
     /// A held-out evaluation after this many steps.
@@ -197,6 +201,7 @@ impl Trainer {
         self.log(METRICS, std::slice::from_ref(&row))?;
         self.updating = false;
         self.tensorboard.add("train", &serde_json::json!(row))?;
+        (self.observer)(Event::Rollouts(self.done, groups));
         Ok(Some(row))
     }
 
