@@ -19,3 +19,19 @@ pip_install() {
   "$1/bin/python" -I -m pip install -q --disable-pip-version-check --no-compile \
     --root-user-action ignore --only-binary :all: "${@:2}"
 }
+
+# Usage: conda_tool NAME PACKAGE...
+# Installs packages of conda-forge as tmp/NAME, unless they are there.
+conda_tool() {
+  local folder manager
+  folder="$(tool_folder "$1")"
+  cmp -s "$folder/whole" <(echo "$@") && return
+  if ! manager="$(command -v micromamba || command -v mamba || command -v conda)"; then
+    echo "Install micromamba, and run this again." >&2
+    return 1
+  fi
+  rm -rf "$folder"
+  MAMBA_COMPILE_PYC=false "$manager" create -q -y -p "$folder" --override-channels -c conda-forge \
+    "${@:2}"
+  echo "$@" >"$folder/whole"
+}

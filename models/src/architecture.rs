@@ -19,6 +19,8 @@ const MAX_SIZE: usize = 1 << 24;
 /// A checked `config.json`. Which layers have a bias is read from the weights.
 #[derive(Clone, Debug)]
 pub(crate) struct Architecture {
+    /// `model_type`.
+    pub family: String,
     pub layers: usize,
     pub hidden: usize,
     pub intermediate: usize,
@@ -178,6 +180,7 @@ impl Architecture {
             },
             quantized,
             dense_modules,
+            family: stated.model_type,
         })
     }
 

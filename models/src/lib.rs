@@ -27,6 +27,6 @@ pub use architecture::{Dimensions, dimensions};
 #[doc(hidden)]
 pub use device::processor;
 #[doc(hidden)]
-pub use export::{Merged, copy_tokenizer, merge};
+pub use export::{Format, Layout, Merged, copy_tokenizer, merge};
 pub use plan::{Parts, Phases, Plan, Sizes, plan};
 pub use template::template;

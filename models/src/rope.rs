@@ -8,6 +8,8 @@ use rlcore::unknown_name;
 use serde::Deserialize;
 
 const KINDS: [&str; 5] = ["default", "linear", "dynamic", "llama3", "yarn"];
+const BETA_FAST: f64 = 32.0;
+const BETA_SLOW: f64 = 1.0;
 
 /// `rope_parameters` or `rope_scaling`.
 #[derive(Default, Deserialize)]
@@ -32,9 +34,29 @@ pub(crate) struct Rope {
     /// Radians per position, for each pair of a head.
     frequencies: Vec<f32>,
     /// Multiplies the sines and cosines.
-    gain: f32,
+    pub gain: f32,
+    pub theta: f32,
+    pub scaling: Scaling,
     /// The main settings, as text.
     pub identity: String,
+}
+
+/// How the frequencies came about, for an export to say.
+#[derive(Clone, Debug)]
+pub(crate) enum Scaling {
+    None,
+    Linear {
+        factor: f32,
+    },
+    /// With the paper's values for all else.
+    Yarn {
+        factor: f32,
+        original_context: u32,
+    },
+    /// What each frequency was divided by.
+    Other {
+        slowdowns: Vec<f32>,
+    },
 }
 
 impl RopeConfig {
@@ -75,8 +97,8 @@ impl RopeConfig {
                 context = context.max((original * factor) as usize);
                 let pair_with =
                     |turns: f64| size as f64 * (original / (turns * TAU)).ln() / (2.0 * theta.ln());
-                let mut first = pair_with(self.beta_fast.unwrap_or(32.0));
-                let mut last = pair_with(self.beta_slow.unwrap_or(1.0));
+                let mut first = pair_with(self.beta_fast.unwrap_or(BETA_FAST));
+                let mut last = pair_with(self.beta_slow.unwrap_or(BETA_SLOW));
                 if self.truncate != Some(false) {
                     (first, last) = (first.floor(), last.ceil());
                 }
@@ -91,9 +113,28 @@ impl RopeConfig {
             let share = slowed(pair).clamp(0.0, 1.0);
             (plain(pair) * (1.0 - share + share / factor)) as f32
         };
-        let frequencies = (0..size / 2).map(scaled).collect();
+        let frequencies = Vec::from_iter((0..size / 2).map(scaled));
+        let slowdown = |pair: usize| plain(pair) as f32 / frequencies[pair];
+        let scaling = match kind {
+            "default" | "dynamic" => Scaling::None,
+            "linear" => Scaling::Linear { factor: factor as f32 },
+            "yarn" if self.has_yarn_defaults() => {
+                Scaling::Yarn { factor: factor as f32, original_context: original as u32 }
+            }
+            _ => Scaling::Other { slowdowns: (0..size / 2).map(slowdown).collect() },
+        };
         let identity = format!("{kind} {theta} {factor}");
-        Ok((Rope { frequencies, gain: gain as f32, identity }, context))
+        Ok((
+            Rope { frequencies, gain: gain as f32, theta: theta as f32, scaling, identity },
+            context,
+        ))
+    }
+
+    fn has_yarn_defaults(&self) -> bool {
+        self.beta_fast.is_none_or(|turns| turns == BETA_FAST)
+            && self.beta_slow.is_none_or(|turns| turns == BETA_SLOW)
+            && self.attention_factor.is_none()
+            && self.truncate != Some(false)
     }
 }
 

@@ -1,5 +1,7 @@
-//! A whole Hugging Face model from a base and its adapter, a tensor at a time.
+//! A whole model from a base and its adapter, a tensor at a time.
 
+mod format;
+mod gguf;
 mod shards;
 
 use std::fs;
@@ -8,11 +10,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use burn::tensor::{Device, Tensor, TensorData};
 use kernels::{Processor, Stored};
-use rlcore::config::{Model, Precision, Quant};
+use rlcore::config::{Model, Quant};
 use rlcore::{Adapter, Json, Matrix, Seed, ensure_input, text};
 use rltrain::progress;
 
-use self::shards::{Format, Shards};
+pub use self::format::Format;
+use self::gguf::Gguf;
+use self::shards::Shards;
 use crate::architecture::{Architecture, describe};
 use crate::embeddings::Embeddings;
 use crate::fingerprint::Hashes;
@@ -39,6 +43,23 @@ const UNREAD: [&str; 7] = [
     "NOTICE",
 ];
 
+/// Values that are encoded at a time.
+const CHUNK: usize = 1 << 20;
+
+/// The files of a merged model.
+#[derive(Clone, Copy, Debug)]
+pub enum Layout<'a> {
+    /// A Hugging Face model.
+    Safetensors {
+        /// Where it goes.
+        folder: &'a Path,
+        /// The size of a shard.
+        shard_bytes: u64,
+    },
+    /// This file, and beside it a Modelfile for Ollama.
+    Gguf(&'a Path),
+}
+
 /// What [`merge`] has written.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -47,7 +68,7 @@ pub struct Merged {
     pub fingerprint: String,
     /// Whether the update was added to weights that had been rounded to NF4.
     pub onto_nf4: bool,
-    /// As `config.json` names it.
+    /// [`Format::name`].
     pub dtype: &'static str,
     /// How many files hold the weights.
     pub shards: usize,
@@ -63,27 +84,38 @@ struct TensorSpec {
     update: Option<usize>,
 }
 
-/// Writes `model` with `adapter` added into the folder `to`. The base is held as `model.quant` says,
-/// so a run's own settings give the weights that it trained with. `Auto` precision is f32, the only
-/// type in which a small update survives.
-pub fn merge(
-    model: &Model,
-    adapter: &Adapter,
-    precision: Precision,
-    shard_bytes: u64,
-    to: &Path,
-) -> Result<Merged> {
+/// Takes a model's tensors, in the order for which it was planned.
+trait Sink {
+    /// How the next one is stored.
+    fn format(&self) -> Format;
+    fn write(&mut self, values: &[f32]) -> Result<()>;
+}
+
+/// Writes `model` with `adapter` added. The base is held as `model.quant` says, so a run's own
+/// settings give the weights that it trained with.
+pub fn merge(model: &Model, adapter: &Adapter, format: Format, to: Layout<'_>) -> Result<Merged> {
     let (files, mut shape) = describe(model)?;
-    let format = Format::of(precision);
     let mut settings = model.lora.clone();
     (settings.rank, settings.alpha) = (adapter.rank, adapter.alpha);
     let matrices = lora::initialize(&shape, &settings, Seed(0), Some(adapter))?;
     let pairs = lora::check(&shape, &matrices, adapter.rank)?;
+    let template = ChatTemplate::load(&files, shape.context)?.with(&model.chat_template_kwargs)?;
     let mut weights = WeightLoader::open(&files, &Processor::cpu(), model.quant)?;
     Embeddings::choose(&mut weights, &mut shape, adapter.embeddings.as_ref())?;
     let parts = parts(&shape, &weights);
-    let listed = parts.iter().map(|part| (part.name.clone(), part.shape.clone()));
-    let mut shards = Shards::plan(to, listed.collect(), format, shard_bytes)?;
+    let (shards, mut sink): (usize, Box<dyn Sink>) = match to {
+        Layout::Safetensors { folder, shard_bytes } => {
+            let shards = Shards::plan(folder, &parts, format, shard_bytes)?;
+            let mut config = portable(text::read_json(&files.required("config.json")?)?, format);
+            config["tie_word_embeddings"] = shape.tied.into();
+            write(folder, "config.json", format!("{config:#}\n"))?;
+            copy(&files, folder)?;
+            (shards.count(), Box::new(shards))
+        }
+        Layout::Gguf(path) => {
+            (1, Box::new(Gguf::create(path, &files, &shape, &template, &parts, format)?))
+        }
+    };
 
     let bar = progress::bar("merging", Some(parts.len() as u64));
     let (mut moved, mut lost) = (0.0, 0.0);
@@ -94,28 +126,24 @@ pub fn merge(
             for (value, change) in values.iter_mut().zip(kernels::read(&change)?) {
                 *value += change;
                 moved += f64::from(change).powi(2);
-                lost += f64::from(format.round(*value) - *value).powi(2);
             }
         }
+        let error = squared_rounding_error(&values, sink.format());
         ensure_input!(
-            values.iter().all(|value| format.round(*value).is_finite()),
+            error.is_finite(),
             "`{name}` is not finite in {}. Choose another type",
             format.name()
         );
-        shards.write(&values)?;
+        lost += update.map_or(0.0, |_| error);
+        sink.write(&values)?;
         bar.inc(1);
     }
-
-    let mut config = portable(text::read_json(&files.required("config.json")?)?, format);
-    config["tie_word_embeddings"] = shape.tied.into();
-    write(to, "config.json", format!("{config:#}\n"))?;
-    copy(&files, to)?;
-    let tokenizer = ChatTemplate::load(&files, shape.context)?.hash;
+    let hashes = Hashes { weights: weights.finish()?, tokenizer: template.hash };
     Ok(Merged {
-        fingerprint: Hashes { weights: weights.finish()?, tokenizer }.fingerprint(&shape),
+        fingerprint: hashes.fingerprint(&shape),
         onto_nf4: model.quant == Quant::Nf4 || shape.quantized,
         dtype: format.name(),
-        shards: shards.count(),
+        shards,
         rounding: if moved > 0.0 { (lost / moved).sqrt() } else { 0.0 },
     })
 }
@@ -210,6 +238,11 @@ fn read(
         _ => Stored::Dense(weights.floats(name, shape)?),
     };
     Ok(stored.into_dense().iter().collect())
+}
+
+fn squared_rounding_error(values: &[f32], format: Format) -> f64 {
+    let rounded = values.chunks(CHUNK).flat_map(|chunk| format.round(chunk));
+    rounded.zip(values).map(|(rounded, value)| f64::from(rounded - value).powi(2)).sum()
 }
 
 fn tensor(matrix: &Matrix) -> Tensor<2> {

@@ -16,7 +16,8 @@ use rlcore::config::Model;
 use rlcore::{Json, Message, Template, bad_input, ensure_input};
 use serde_json::json;
 
-use self::source::{CHAT, Source, TOOL_USE};
+use self::source::TOOL_USE;
+pub(crate) use self::source::{CHAT, Source};
 use self::tags::THINK;
 pub(crate) use self::tokenizer::Stream;
 use self::tokenizer::Tokenizer;
@@ -82,7 +83,7 @@ impl ChatTemplate {
 
     /// The rendered conversation, with control tokens escaped in all text from outside the
     /// template.
-    fn text(&self, messages: &[Message], tools: Option<&[Json]>) -> Result<String> {
+    pub fn text(&self, messages: &[Message], tools: Option<&[Json]>) -> Result<String> {
         let for_tools = tools.and_then(|_| self.jinja.get_template(TOOL_USE).ok());
         let template = for_tools.or_else(|| self.jinja.get_template(CHAT).ok()).ok_or_else(|| {
             bad_input!("the model has no chat template. Name its instruct release, or put a chat_template.jinja in its folder")

@@ -9,11 +9,11 @@ use tokenizers::AddedToken;
 
 use crate::hub::Files;
 
-pub(super) const CHAT: &str = "chat";
+pub(crate) const CHAT: &str = "chat";
 /// The template that some models have for conversations with tools.
 pub(super) const TOOL_USE: &str = "tool_use";
 
-pub(super) struct Source {
+pub(crate) struct Source {
     pub tokenizer: tokenizers::Tokenizer,
     /// Each with its name.
     pub templates: Vec<(&'static str, String)>,

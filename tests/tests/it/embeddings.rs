@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::Path;
 
-use rlcore::config::Precision;
 use rlcore::{Adapter, BadInput, Config, Json, Weights, text};
 use rltrain::Policy;
 use safetensors::SafeTensors;
@@ -43,7 +42,8 @@ fn with_adapter(model: &Path, adapter: &Path) -> Config {
 /// The model with `adapter` merged in, whose config must say whether its head is tied.
 fn merged(config: &Config, adapter: &Adapter) -> TempDir {
     let to = TempDir::new().unwrap();
-    let done = models::merge(&config.model, adapter, Precision::F32, u64::MAX, to.path()).unwrap();
+    let layout = models::Layout::Safetensors { folder: to.path(), shard_bytes: u64::MAX };
+    let done = models::merge(&config.model, adapter, models::Format::F32, layout).unwrap();
     assert_eq!(done.fingerprint, config.build::<dyn Policy>().unwrap().fingerprint());
     let stated: Json = text::read_json(&to.path().join("config.json")).unwrap();
     assert_eq!(stated["tie_word_embeddings"], !tensors(to.path()).contains_key(HEAD));

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use models::Merged;
-use rlcore::config::{Model, Precision, Quant, Sources};
+use models::{Format, Layout, Merged};
+use rlcore::config::{Model, Quant, Sources};
 use rlcore::run::{ABLATION, METRICS};
 use rlcore::{Adapter, ensure_input};
 use rltrain::Checkpoint;
@@ -29,17 +29,17 @@ const NOTABLE: f64 = 0.05;
 pub struct Args {
     /// A run, one of its checkpoints such as RUN/best, or a PEFT adapter
     run: PathBuf,
-    /// A new folder
-    #[arg(long, alias = "out", value_name = "DIR")]
+    /// A new folder, or FILE.gguf for a merged model that llama.cpp and Ollama load
+    #[arg(long, alias = "out", value_name = "PATH")]
     to: PathBuf,
     /// Write a whole Hugging Face model, and not an adapter
     #[arg(long)]
     merge: bool,
     /// The weights to merge onto [default: trained]
-    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    #[arg(long, value_enum, ignore_case = true)]
     base: Option<Base>,
-    /// The merged weights' type. Only f32 keeps all of a small update [default: f32]
-    #[arg(long, value_enum, ignore_case = true, requires = "merge")]
+    /// The merged weights' type. Only f32 keeps all of a small update [default: f32, and f16 for GGUF]
+    #[arg(long, value_enum, ignore_case = true)]
     dtype: Option<Dtype>,
     /// The size of a shard [default: 4096]
     #[arg(long, value_name = "N", requires = "merge", allow_negative_numbers = true)]
@@ -80,6 +80,9 @@ enum Dtype {
     Bf16,
     #[value(alias = "float16")]
     F16,
+    /// Only for GGUF
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 impl Args {
@@ -89,8 +92,7 @@ impl Args {
     }
 
     pub fn run(self) -> Result<()> {
-        let mib = self.shard_mib();
-        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
+        self.check()?;
         ensure_input!(
             !self.run.join(ABLATION).is_file(),
             "{} is an ablation. Name one of its runs: {}",
@@ -119,15 +121,16 @@ impl Args {
             (None, None) => run.as_ref().and_then(|run| Some(run.hash("model")?.into())),
         };
 
-        let (merged, destination) = new_folder::create(&self.to, |folder| {
+        let merge = |to: Layout<'_>| self.merge(&model, &adapter, fingerprint.as_deref(), to);
+        let fill = |folder: &Path| {
             // A bad token is found before a merge of minutes, and a bad --to creates no repository.
             let destination = Destination::prepare(&self)?;
-            let merged =
-                self.merge.then(|| self.merge(&model, &adapter, fingerprint.as_deref(), folder));
+            let shard_bytes = (self.shard_mib() * f64::from(1 << 20)) as u64;
+            let merged = self.merge.then(|| merge(Layout::Safetensors { folder, shard_bytes }));
             let merged = merged.transpose()?;
             if merged.is_none() {
                 adapter.write(folder)?;
-                Origin::write(folder, model.quant, fingerprint)?;
+                Origin::write(folder, model.quant, fingerprint.clone())?;
                 models::copy_tokenizer(&model, folder)?;
             }
             let card =
@@ -135,7 +138,13 @@ impl Args {
             std::fs::write(folder.join("README.md"), card.to_string())
                 .context("cannot write the model card")?;
             Ok((merged, destination))
-        })?;
+        };
+        let (merged, destination) = if self.is_gguf() {
+            let files = [self.to.clone(), self.to.with_extension("Modelfile")];
+            (Some(new_folder::create_files(&files, |path| merge(Layout::Gguf(path)))?), None)
+        } else {
+            new_folder::create(&self.to, fill)?
+        };
 
         let of_step = step.map_or(String::new(), |step| format!(" of step {step}"));
         let mut row =
@@ -161,6 +170,25 @@ impl Args {
         )
     }
 
+    fn is_gguf(&self) -> bool {
+        self.to.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+    }
+
+    fn check(&self) -> Result<()> {
+        let mib = self.shard_mib();
+        ensure_input!(mib > 0.0, "--shard-mib is {mib}, but must be above 0");
+        ensure_input!(
+            self.merge || self.is_gguf() || self.base.is_none() && self.dtype.is_none(),
+            "--base and --dtype are for a merged model. Add --merge, or give --to FILE.gguf"
+        );
+        ensure_input!(
+            !self.is_gguf() || self.push.is_none() && self.shard_mib.is_none(),
+            "--push and --shard-mib are for a folder, and --to names a GGUF file. To upload one, \
+             use `hf upload`"
+        );
+        Ok(())
+    }
+
     fn shard_mib(&self) -> f64 {
         self.shard_mib.unwrap_or(4096.0)
     }
@@ -170,20 +198,22 @@ impl Args {
         model: &Model,
         adapter: &Adapter,
         fingerprint: Option<&str>,
-        folder: &Path,
+        to: Layout<'_>,
     ) -> Result<Merged> {
         let mut model = model.clone();
         let original = self.base == Some(Base::Original);
         if original {
             model.quant = Quant::None;
         }
-        let precision = match self.dtype.unwrap_or(Dtype::F32) {
-            Dtype::F32 => Precision::F32,
-            Dtype::Bf16 => Precision::Bf16,
-            Dtype::F16 => Precision::F16,
+        let format = match self.dtype {
+            Some(Dtype::F32) => Format::F32,
+            Some(Dtype::Bf16) => Format::Bf16,
+            Some(Dtype::F16) => Format::F16,
+            Some(Dtype::Q8_0) => Format::Q8_0,
+            None if self.is_gguf() => Format::F16,
+            None => Format::F32,
         };
-        let shard_bytes = (self.shard_mib() * f64::from(1 << 20)) as u64;
-        let merged = models::merge(&model, adapter, precision, shard_bytes, folder)?;
+        let merged = models::merge(&model, adapter, format, to)?;
         ensure_input!(
             !(original && merged.onto_nf4),
             "{} is stored in NF4, and has no original weights. Name its dense release with --model",
