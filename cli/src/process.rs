@@ -12,14 +12,15 @@ use tracing_subscriber::prelude::*;
 
 use crate::output::{Log, StdoutClosed};
 
-const EXPORTED: [&str; 3] = ["TEMPER_LOG", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
+const EXPORTED: [&str; 5] =
+    ["TEMPER_LOG", "TEMPER_CACHE_GIB", "TEMPER_PYTHON", "TEMPER_SIMD", "RAYON_NUM_THREADS"];
 
 /// Runs a command with logging set up. The status is 0 if it did its job, 2 for bad usage, config
 /// or input, and 1 for any other failure.
 ///
 /// `TEMPER_LOG` filters the log, as in `warn` or `models=debug,info`.
 pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
-    export_dotenv();
+    let exported = export_dotenv();
     if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
         // With no desktop, Mesa prints an error each time that it asks one for its preferred GPU.
         let _ = dotenvy::from_read(&b"NODEVICE_SELECT=1"[..]);
@@ -41,12 +42,13 @@ pub fn main(command: impl FnOnce() -> Result<()>) -> ExitCode {
     let log = log.with_ansi(false);
     // A caller's own subscriber stays in place.
     let _ = tracing_subscriber::registry().with(log).with(filter).try_init();
-    let Err(error) = command() else { return ExitCode::SUCCESS };
+    let Err(error) = exported.and_then(|()| command()) else { return ExitCode::SUCCESS };
     // The reader has all that it wanted, as with `| head`.
     if error.is::<StdoutClosed>() {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(Log, "error: {error:#}");
+    rlcore::caller::tell(&serde_json::json!({ "error": format!("{error:#}") }));
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }
 
@@ -56,18 +58,14 @@ pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// Puts `.env`'s variables that are not settings, such as `HF_TOKEN`, where libraries look for
-/// them. The config reads the rest, and reports what is wrong with the file.
-fn export_dotenv() {
-    if rlcore::config::Sources::dotenv().is_err() {
-        return;
-    }
-    let text = rlcore::text::read(".env".as_ref()).unwrap_or_default();
-    let is_exported = |line: &&str| {
-        let name =
-            line.trim_start().trim_start_matches("export ").split('=').next().unwrap_or("").trim();
-        (name.starts_with("HF_") && name != "HF_MODEL") || EXPORTED.contains(&name)
-    };
+/// them. The config reads the rest.
+fn export_dotenv() -> Result<()> {
+    let is_exported =
+        |name: &str| (name.starts_with("HF_") && name != "HF_MODEL") || EXPORTED.contains(&name);
     // The first of a repeated name wins here, and the environment wins over all.
-    let lines: Vec<_> = text.lines().rev().filter(is_exported).collect();
-    let _ = dotenvy::from_read(lines.join("\n").as_bytes());
+    for (name, value) in rlcore::config::Sources::dotenv(is_exported)?.into_iter().rev() {
+        let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('$', r"\$");
+        dotenvy::from_read(format!("{name}=\"{escaped}\"").as_bytes())?;
+    }
+    Ok(())
 }

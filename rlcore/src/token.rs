@@ -29,6 +29,6 @@ pub fn find(variable: &str) -> Result<Option<String>> {
     if let Some(token) = std::env::var(variable).ok().and_then(given) {
         return Ok(Some(token));
     }
-    let line = Sources::dotenv()?.into_iter().rfind(|line| line.0.eq_ignore_ascii_case(variable));
+    let line = Sources::dotenv(|name| name.eq_ignore_ascii_case(variable))?.pop();
     Ok(line.map(|line| line.1).and_then(given))
 }

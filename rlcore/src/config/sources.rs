@@ -8,7 +8,7 @@ use figment::value::{Dict, Map, Value};
 use super::depth::{MAX_DEPTH, check_depth};
 use super::layers::{Layer, Layers, Origin};
 use super::table::describe;
-use super::{Config, DEFAULTS, FORMAT_VERSION, dotenv, top_level_keys, trl};
+use super::{Config, DEFAULTS, FORMAT_VERSION, Oai, dotenv, top_level_keys, trl};
 use crate::{bad_input, ensure_input, text, unknown_name};
 
 const PREFIX: &str = "TEMPER_";
@@ -142,18 +142,23 @@ impl Sources {
         Self { overrides: Vec::new(), ..self.clone() }
     }
 
-    /// The variables in the working folder's `.env`, in its order.
-    pub fn dotenv() -> Result<Vec<(String, String)>> {
+    /// The variables in the working folder's `.env` whose names are `wanted`, in its order. Its
+    /// other lines may be anything.
+    pub fn dotenv(wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, String)>> {
         let path = Path::new(".env");
         if !path.is_file() {
             return Ok(Vec::new());
         }
-        dotenv::parse(&text::read_at_most(path, MAX_FILE_MIB)?)
+        dotenv::parse(&text::read_at_most(path, MAX_FILE_MIB)?, &wanted)
     }
 
     /// Adds the working folder's `.env`, then this process's environment.
     pub fn environment(self) -> Result<Self> {
-        let file = Self::dotenv()?;
+        let file = Self::dotenv(|name| {
+            let name = name.to_uppercase();
+            let is_common = COMMON_VARIABLES.iter().any(|(common, _)| *common == name);
+            is_common || name.starts_with(PREFIX) || name == Oai::KEY_VARIABLE
+        })?;
         let unicode = |(key, value): (std::ffi::OsString, std::ffi::OsString)| {
             key.into_string().ok().zip(value.into_string().ok())
         };

@@ -175,6 +175,18 @@ fn a_broken_dotenv_line_is_named_but_not_quoted() {
 }
 
 #[test]
+fn another_programs_lines_in_dotenv_are_left_alone() {
+    let dotenv = "[section]\nTITLE=My app\nNOTE='unclosed\nOWNER=me\nsource other.sh\n\
+        HF_MODEL='my/model'\nKEY=\"-----BEGIN\nTEMPER_TRAIN__STEPS=1\n-----END\" # PEM\n\
+        URL: http://a\nOAI_MODEL=${OWNER}/sage\nLAST=it's\nTEMPER_TRAIN__LR=0.5";
+    if in_child("another_programs_lines_in_dotenv_are_left_alone", dotenv, &[]) {
+        let config = Sources::default().environment().unwrap().resolve().unwrap();
+        assert_eq!((&*config.model.name, &*config.oai.model), ("my/model", "me/sage"));
+        assert!(config.train.lr == 0.5 && config.is_default("train.steps"));
+    }
+}
+
+#[test]
 fn a_misspelt_variable_is_refused() {
     if in_child("a_misspelt_variable_is_refused", "", &[("TEMPER_TRAIN__STPES", "1")]) {
         let message = refusal(Sources::default().environment().unwrap().resolve());
@@ -185,7 +197,7 @@ fn a_misspelt_variable_is_refused() {
 
 #[test]
 fn a_dotenv_value_that_keeps_doubling_is_refused() {
-    let dotenv = format!("A=xx\n# Twice\n{}", "A=${A}${A}\n".repeat(60));
+    let dotenv = format!("A=xx\n# Twice\n{}HF_MODEL=$A", "A=${A}${A}\n".repeat(60));
     if in_child("a_dotenv_value_that_keeps_doubling_is_refused", &dotenv, &[]) {
         let message = refusal(Sources::default().environment());
         assert!(message.starts_with(".env, line 18: the value is longer than"), "{message}");
