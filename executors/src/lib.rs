@@ -13,6 +13,9 @@ mod syntax;
 // For the worker and the integrations.
 #[doc(hidden)]
 pub use languages::{executor::PackagePolicy, interface::StandaloneProgram, remote::RemoteRunner};
+// For `temper clean`.
+#[doc(hidden)]
+pub use sandbox::remove_leftovers;
 // For tests that build a plugin without a config.
 #[doc(hidden)]
 pub use {

@@ -1,6 +1,7 @@
 //! The `temper` command. Each subcommand is a thin call into the crate that owns the job.
 
 mod ablate;
+mod clean;
 mod completions;
 mod doctor;
 mod eval;
@@ -45,7 +46,7 @@ enum Command {
     Ablate(ablate::Args),
     /// Write one HTML page about one run or many
     Report(report::Args),
-    /// Write a run's PEFT adapter, or a merged Hugging Face model
+    /// Write a run's PEFT adapter, or a merged model for transformers or llama.cpp
     Export(export::Args),
     /// Predict the memory that `train` would need, from config.json alone
     Plan(plan::Args),
@@ -71,6 +72,8 @@ enum Command {
     Mine(mine::Args),
     /// List the devices, sandbox guards and toolchains; with --gpu, check and time the GPU
     Doctor(doctor::Args),
+    /// Remove what killed runs have left, and trim the caches
+    Clean(clean::Args),
     /// List the linked plugins, with their keys and defaults
     Plugins(plugins::Args),
     /// Start a crate of your own, with an algorithm, a reward, a task source and a language
@@ -101,6 +104,7 @@ pub fn temper(built_in: &str) -> ExitCode {
             Command::Tasks(args) => args.run(),
             Command::Mine(args) => args.run(),
             Command::Doctor(args) => args.run(),
+            Command::Clean(args) => args.run(),
             Command::Plugins(args) => args.run(),
             Command::New(args) => args.run(),
             Command::Completions(args) => args.run(Command::command()),

@@ -18,3 +18,11 @@ mod windows;
 
 pub use pod::PodConfig;
 pub use windows::JobConfig;
+
+/// Removes the workspaces that killed runs have left on Linux, and returns their number.
+pub fn remove_leftovers() -> usize {
+    #[cfg(target_os = "linux")]
+    return process::folder::sweep(&std::env::temp_dir());
+    #[cfg(not(target_os = "linux"))]
+    return 0;
+}

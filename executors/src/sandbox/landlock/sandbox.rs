@@ -15,7 +15,7 @@ use super::backend::LandlockBackend;
 use super::layers::{self, IsolationLayers};
 use super::proxy::Proxy;
 use crate::sandbox::process::disk::Space;
-use crate::sandbox::process::folder::{Folder, TMPDIR_ADVICE};
+use crate::sandbox::process::folder::{self, Folder, TMPDIR_ADVICE};
 use crate::sandbox::process::view::Layout;
 use crate::sandbox::process::workspace::LocalWorkspace;
 use crate::sandbox::process::{group, system_paths};
@@ -44,6 +44,7 @@ impl LocalSandbox {
             format!("cannot make a workspace in {}. {TMPDIR_ADVICE}", temporary.display())
         })?;
         group::prepare()?;
+        folder::sweep(&temporary);
         let layers = layers
             .map(|config| IsolationLayers::new(config, &temporary))
             .transpose()?

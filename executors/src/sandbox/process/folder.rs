@@ -3,7 +3,7 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, fchown, lchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, fchown, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -11,6 +11,9 @@ use anyhow::{Context as _, Result};
 use crate::sandbox::spec::check_path;
 
 pub(crate) const TMPDIR_ADVICE: &str = "Set TMPDIR to a writable folder on a disk with room";
+const PREFIX: &str = "temper-";
+/// The file beside `work` that is locked for as long as the workspace's process lives.
+const LOCK: &str = "workspace.lock";
 
 pub(crate) struct Folder {
     /// Holds `work`, and is out of the command's reach.
@@ -22,6 +25,23 @@ pub(crate) struct Folder {
     in_place: bool,
     /// The user who gets what we make.
     owner: Option<u32>,
+    _lock: File,
+}
+
+/// Removes the workspaces that this user's killed processes have left, and returns their number.
+#[allow(unsafe_code)]
+pub(crate) fn sweep(temporary: &Path) -> usize {
+    // SAFETY: it takes no argument, and cannot fail.
+    let user = unsafe { libc::geteuid() };
+    let is_ours = |entry: &fs::DirEntry| {
+        entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|folder| folder.is_dir() && folder.uid() == user)
+    };
+    let is_removed = |outer: &PathBuf| {
+        open(&outer.join(LOCK)).is_ok_and(|lock| lock.try_lock().is_ok() && remove(outer).is_ok())
+    };
+    let entries = fs::read_dir(temporary).into_iter().flatten().flatten();
+    entries.filter(is_ours).map(|entry| entry.path()).filter(is_removed).count()
 }
 
 impl Folder {
@@ -29,10 +49,12 @@ impl Folder {
         let advice =
             || format!("cannot make a workspace in {}. {TMPDIR_ADVICE}", temporary.display());
         let mut builder = tempfile::Builder::new();
-        builder.prefix("temper-").permissions(Permissions::from_mode(0o700));
-        let outer = builder.tempdir_in(temporary).with_context(advice)?.keep();
+        builder.prefix(PREFIX).permissions(Permissions::from_mode(0o700));
+        let outer = builder.tempdir_in(temporary).with_context(advice)?;
+        let _lock = claim(outer.path()).with_context(advice)?;
+        let outer = outer.keep();
         let work = outer.join("work");
-        let folder = Self { outer, work, workdir: Vec::new(), in_place: false, owner: None };
+        let folder = Self { outer, work, workdir: Vec::new(), in_place: false, owner: None, _lock };
         fs::create_dir(&folder.work).with_context(advice)?;
         Ok(folder)
     }
@@ -115,41 +137,48 @@ impl Folder {
             open(&path)
         })
     }
-
-    /// `remove_dir_all` recurses, and stops at a folder made without permissions. This moves each
-    /// subfolder up beside the workspace, so that depth costs neither stack nor path length.
-    fn remove(&self) -> io::Result<()> {
-        if fs::remove_dir(&self.work).is_ok() {
-            return fs::remove_dir(&self.outer);
-        }
-        self.unlock()?;
-        let mut pending = vec![self.work.clone()];
-        let mut moved = 0_u64;
-        while let Some(folder) = pending.pop() {
-            for entry in fs::read_dir(&folder)? {
-                let entry = entry?;
-                if entry.file_type()?.is_dir() {
-                    moved += 1;
-                    let beside = self.outer.join(moved.to_string());
-                    fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
-                    fs::rename(entry.path(), &beside)?;
-                    pending.push(beside);
-                } else {
-                    fs::remove_file(entry.path())?;
-                }
-            }
-            fs::remove_dir(folder)?;
-        }
-        fs::remove_dir(&self.outer)
-    }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if let Err(error) = self.remove() {
+        if let Err(error) = remove(&self.outer) {
             tracing::warn!("cannot remove the workspace {}: {error}", self.outer.display());
         }
     }
+}
+
+/// The file gets its name only once it is locked, so that no sweep takes it for a dead one.
+fn claim(outer: &Path) -> io::Result<File> {
+    let lock = tempfile::NamedTempFile::new_in(outer)?;
+    // Where there are no locks, no sweep gets one either.
+    let _ = lock.as_file().try_lock();
+    Ok(lock.persist(outer.join(LOCK))?)
+}
+
+/// `remove_dir_all` recurses, and stops at a folder made without permissions. This moves each
+/// subfolder up into `outer`, so that depth costs neither stack nor path length. It cannot enter a
+/// mount either, since that cannot be moved.
+fn remove(outer: &Path) -> io::Result<()> {
+    let _ = fs::remove_dir(outer.join("work"));
+    let mut pending = vec![outer.to_owned()];
+    let mut free = (1_u64..).map(|number| outer.join(number.to_string()));
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(&folder)?.collect::<io::Result<Vec<_>>>()? {
+            if entry.file_type()?.is_dir() {
+                let beside = free.find(|path| !path.exists()).unwrap_or_default();
+                fs::set_permissions(entry.path(), Permissions::from_mode(0o700))?;
+                fs::rename(entry.path(), &beside)?;
+                pending.push(beside);
+            } else if entry.path() != outer.join(LOCK) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        if folder != outer {
+            fs::remove_dir(folder)?;
+        }
+    }
+    fs::remove_file(outer.join(LOCK))?;
+    fs::remove_dir(outer)
 }
 
 fn split(path: &str) -> Result<(Vec<&str>, &str)> {
