@@ -21,7 +21,7 @@ find_missing() {
   has go 'go1\.(2[2-9]|[3-9][0-9])' version || { conda+=('go-nocgo>=1.22') && apt+=(golang-go); }
   has dotnet '^8\.' --list-sdks || { conda+=('dotnet-sdk=8') && apt+=(dotnet-sdk-8.0); }
   has node '^v[2-9][0-9]' --version || { conda+=('nodejs>=20') && apt+=(nodejs npm); }
-  has python3 'python 3\.(1[1-9]|[2-9][0-9])' -m pip --version ||
+  has python3 'python 3\.(1[0-9]|[2-9][0-9])' -m pip --version ||
     { conda+=('python>=3.11' pip) && apt+=(python3 python3-pip); }
 }
 

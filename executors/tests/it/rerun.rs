@@ -38,15 +38,26 @@ pub(crate) fn private_folder() -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs Python 3.10"]
+fn python_is_judged_alike_in_its_oldest_version() {
+    let oldest = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python310/bin");
+    assert!(oldest.join("python3").exists(), "run scripts/python310.sh");
+    let mut suite = Command::new(std::env::current_exe().unwrap());
+    suite.args(["asserts::", "calls::", "stdio::", "trivial::", "--skip", "languages::"]);
+    suite.env("PATH", format!("{}:{}", oldest.display(), std::env::var("PATH").unwrap()));
+    assert_passes(&mut suite);
+}
+
+#[test]
 #[ignore = "needs root"]
 fn the_guards_hold_for_an_ordinary_user() {
     assert_eq!(Path::new("/proc/self").metadata().unwrap().uid(), 0, "this test needs root");
     // Root's own Python, and this binary, may lie where nobody else can go.
     let path = "/usr/local/bin:/usr/bin:/bin";
     let mut python = Command::new("python3");
-    python.args(["-c", "import tomllib"]).env_clear().env("PATH", path).uid(NOBODY).gid(NOBODY);
+    python.args(["-c", "from itertools import pairwise"]).env_clear().env("PATH", path).uid(NOBODY).gid(NOBODY);
     let found = python.output().is_ok_and(|output| output.status.success());
-    assert!(found, "an ordinary user has no Python 3.11 in {path}");
+    assert!(found, "an ordinary user has no Python 3.10 in {path}");
     let folder = tempfile::tempdir_in("/tmp").unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
     let [binary, home, temporary] = ["it", "home", "tmp"].map(|name| folder.path().join(name));

@@ -1,4 +1,4 @@
-//! Python 3.11 or later, with packages from pip.
+//! Python 3.10 or later, with packages from pip.
 //!
 //! Nothing is compiled ahead. Each run is one interpreter with a harness, which inspects the
 //! completion and reports on it before any of the completion runs.
@@ -82,7 +82,7 @@ const BUNDLES: [&[(&str, &str)]; 4] = [
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PythonConfig {
-    /// Python 3.11 or later: a path, or a name on `PATH`.
+    /// Python 3.10 or later: a path, or a name on `PATH`.
     pub interpreter: PathBuf,
     /// Where packages and build caches are kept. If unset, `temper/executors` in the user's cache
     /// folder.
@@ -136,11 +136,17 @@ impl Plugin<dyn Executor> for PythonConfig {
 #[async_trait]
 impl Language for Python {
     const NAMES: &[&str] = &["python", "py", "python3"];
-    const PROGRAMS: &[&str] =
-        &["python3", "python", "python3.14", "python3.13", "python3.12", "python3.11"];
+    const PROGRAMS: &[&str] = &[
+        "python3",
+        "python",
+        "python3.14",
+        "python3.13",
+        "python3.12",
+        "python3.11",
+        "python3.10",
+    ];
     const TOOLCHAIN_KEY: &str = "interpreter";
-    const INSTALL_ADVICE: &str =
-        "Python 3.11 or later (`apt install python3.11`, or your system's newer one)";
+    const INSTALL_ADVICE: &str = "Python 3.10 or later (`apt install python3`)";
     // These two are extension modules in most builds, so they show that libraries load.
     const HELLO: &str = "import _json, math\nprint('ok')";
     #[rustfmt::skip]
@@ -170,7 +176,7 @@ impl Language for Python {
         let printed = host::output(Command::new(program).args(probe)).await?;
         let found: Self = serde_json::from_str(&printed).ok().context("it is not Python")?;
         let (major, minor, patch) = found.version;
-        ensure!(found.version >= (3, 11, 0), "it is Python {major}.{minor}");
+        ensure!(found.version >= (3, 10, 0), "it is Python {major}.{minor}");
         let identity = format!("Python {major}.{minor}.{patch} at {}", found.executable);
         Ok(Self { program: program.into(), identity, ..found })
     }
@@ -210,7 +216,8 @@ impl Language for Python {
         folder: &Path,
     ) -> Result<()> {
         let mut pip = Command::new(&self.program);
-        pip.args(["-P", "-m", "pip", "install", "--quiet", "--no-input", "--retries=2"]);
+        let run = "import runpy; runpy.run_module('pip', run_name='__main__', alter_sys=True)";
+        pip.args(["-c", &with_safe_path(run), "install", "--quiet", "--no-input", "--retries=2"]);
         pip.args(["--only-binary=:all:", "--disable-pip-version-check", "--target"]).arg(folder);
         pip.args(builder.registry.map(|index| format!("--index-url={index}")));
         pip.args(packages.iter().map(|package| package.pinned("==")));
@@ -336,21 +343,18 @@ impl Python {
     /// Runs `source` with only the standard library on its path.
     fn argv(&self, source: &str) -> Vec<String> {
         // Not `-I`, which would ignore the hash seed.
-        strings![
-            self.executable,
-            "-S",
-            "-P",
-            "-B",
-            "-Xutf8",
-            "-Xint_max_str_digits=0",
-            "-c",
-            source
-        ]
+        let source = with_safe_path(source);
+        strings![self.executable, "-S", "-B", "-Xutf8", "-Xint_max_str_digits=0", "-c", source]
     }
 
     fn steps(&self, argv: Vec<String>) -> BuildSteps {
         BuildSteps { commands: vec![argv], spec: reading(&self.readable), ..BuildSteps::default() }
     }
+}
+
+/// A program for `-c` that imports nothing from the working folder. Python 3.10 lacks `-P`.
+fn with_safe_path(source: &str) -> String {
+    format!("import sys; sys.path[:] = filter(None, sys.path); {source}")
 }
 
 /// `None` for assertions, whose secret only a sandbox of ours keeps from the completion.
