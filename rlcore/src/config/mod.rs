@@ -34,8 +34,8 @@ pub use operational::is_operational;
 pub use plugins::UnselectedPlugin;
 use serde_json::json;
 pub use settings::{
-    Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, ShellTasks, Train,
-    anchor_path,
+    Decay, Device, Lora, Memory, Model, Precision, Prompt, Quant, Settings, ShellTasks, Tracker,
+    Train, anchor_path,
 };
 pub use sources::Sources;
 pub(crate) use table::Table;

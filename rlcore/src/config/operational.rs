@@ -12,6 +12,7 @@ const OPERATIONAL: &[&str] = &[
     "train.keep_checkpoints",
     "train.log_mib",
     "train.tensorboard",
+    "train.report_to",
     "train.concurrency",
     "train.max_fault_rate",
     "train.allow_shared_process",

@@ -150,6 +150,17 @@ pub struct Prompt {
     pub template: String,
 }
 
+/// A service that follows a run, through its own Python client.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Tracker {
+    /// Weights & Biases.
+    Wandb,
+    /// MLflow.
+    Mlflow,
+}
+
 /// The `train` table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -201,6 +212,8 @@ pub struct Train {
     pub log_mib: f64,
     /// Whether metrics also go to TensorBoard's files.
     pub tensorboard: bool,
+    /// Where the config, metrics and sample completions also go, live: `wandb`, `mlflow` or both.
+    pub report_to: Vec<Tracker>,
     /// A step's episodes in flight at once, and so the sampler's batch size.
     pub concurrency: usize,
     /// How many steps ahead of the learner episodes are rolled out, up to 16. 0 is synchronous.
@@ -338,6 +351,7 @@ impl Default for Train {
             keep_checkpoints: 2,
             log_mib: 4096.0,
             tensorboard: true,
+            report_to: Vec::new(),
             concurrency: 64,
             staleness: 0,
             max_fault_rate: 0.5,

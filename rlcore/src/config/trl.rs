@@ -19,6 +19,7 @@ const KEYS: &[(&str, &str)] = &[
     ("num_iterations", "train.epochs"),
     ("num_train_epochs", "train.steps"),
     ("per_device_train_batch_size", "train.batch_size"),
+    ("report_to", "train.report_to"),
     ("save_steps", "train.save_every"),
     ("save_total_limit", "train.keep_checkpoints"),
 ];

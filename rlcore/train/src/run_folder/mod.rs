@@ -8,6 +8,7 @@ mod checksums;
 pub(crate) mod logs;
 pub(crate) mod provenance;
 pub(crate) mod resume;
+pub(crate) mod scalars;
 pub(crate) mod tensorboard;
 
 use std::fs::{self, File, OpenOptions, TryLockError};

@@ -7,8 +7,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use prost::Message;
-use rlcore::Json;
 use rlcore::config::Train;
+
+use super::scalars::Scalars;
 
 const PREFIX: &str = "events.out.tfevents.";
 
@@ -78,17 +79,17 @@ impl TensorBoardWriter {
         Ok(Self { folder, half_limit_bytes, next_step: done + 1, file: None })
     }
 
-    /// Writes the numbers of a log's row under `section`.
-    pub fn add(&mut self, section: &str, row: &Json) -> Result<()> {
+    pub fn add(&mut self, Scalars { step, values }: &Scalars) -> Result<()> {
         let Some(folder) = self.folder.clone() else { return Ok(()) };
-        let step = row["step"].as_u64().unwrap_or(0);
-        let mut summary = Summary::default();
-        let keys = row.as_object().into_iter().flatten();
-        for (key, value) in keys.filter(|(key, _)| !["step", "version"].contains(&key.as_str())) {
-            add_scalars(&mut summary, &format!("{section}/{key}"), value);
-        }
-        let written = self
-            .write(&folder, &record(Event { step, summary: Some(summary), ..Event::default() }));
+        let scalar = |(tag, value): &(String, f64)| Scalar {
+            tag: tag.clone(),
+            simple_value: Some(*value as f32),
+        };
+        let summary = Summary { values: values.iter().map(scalar).collect() };
+        let written = self.write(
+            &folder,
+            &record(Event { step: *step, summary: Some(summary), ..Event::default() }),
+        );
         self.next_step = step + 1;
         written.with_context(|| format!("cannot write to {}", folder.display()))
     }
@@ -158,15 +159,6 @@ fn rewind(path: &Path, done: u64) -> Result<bool> {
         fs::remove_file(path)?;
     }
     Ok(kept > 0)
-}
-
-fn add_scalars(summary: &mut Summary, tag: &str, value: &Json) {
-    if let Some(number) = value.as_f64() {
-        summary.values.push(Scalar { tag: tag.into(), simple_value: Some(number as f32) });
-    }
-    for (key, inner) in value.as_object().into_iter().flatten() {
-        add_scalars(summary, &format!("{tag}/{key}"), inner);
-    }
 }
 
 /// An event of now, framed by its length and two checksums.

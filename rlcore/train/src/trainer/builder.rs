@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 
 use super::held_out::{HeldOut, Overlap};
 use super::teachers::{self, Distiller};
+use super::tracking::Trackers;
 use super::{Event, Outcome, Trainer, mismatch, shared_process};
 use crate::learner::distributed::{self, Followers};
 use crate::run_folder::checkpoint::{self, PluginStates};
@@ -153,6 +154,7 @@ impl TrainerBuilder {
         let mut algorithm: Box<dyn Algorithm> =
             self.algorithm.map_or_else(|| config.build(), Ok)?;
         let mut tasks: Box<dyn TaskSource> = self.tasks.map_or_else(|| config.build(), Ok)?;
+        let mut trackers = Trackers::start(&config.train.report_to)?;
         let sets = HeldOut::all(&config)?;
         let held_out = Vec::from_iter(sets.iter().flat_map(|set| set.tasks.clone()));
         let toolchains = Toolchains::new(&config)?;
@@ -237,6 +239,7 @@ impl TrainerBuilder {
         let hashes = [("tasks", data), ("held_out", sets[0].hash.clone()), ("measure", measure)];
         provenance::record(&folder, done, self.commit, policy.as_ref(), &config, hashes)?;
         let tensorboard = TensorBoardWriter::open(folder.path(), &config.train, done)?;
+        trackers.open(folder.path(), &config)?;
         runtime.block_on(tasks.start(folder.path()))?;
         let plugins = PluginStates { tasks: tasks.save()?, algorithm: algorithm.save()? };
         let (observer, mut baselines) = (self.observer, self.baselines);
@@ -256,6 +259,7 @@ impl TrainerBuilder {
             followers,
             folder,
             tensorboard,
+            trackers,
             interrupt,
             observer,
             done,

@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 use super::{Event, Trainer};
 use crate::run_folder::logs::{self, RowKey};
 use crate::run_folder::provenance::{TaskHash, short_hash};
+use crate::run_folder::scalars::Scalars;
 use crate::run_folder::{baseline, best, checkpoint};
 use crate::{EvalReport, Evaluator, Sample, load_tasks};
 
@@ -146,7 +147,9 @@ impl Trainer {
             // The samples come first, since a resume drops those that have no result.
             self.log(EVAL_SAMPLES, &samples)?;
             self.log(EVALS, std::slice::from_ref(&row))?;
-            self.tensorboard.add(&section, &json!(row))?;
+            let scalars = Scalars::of(&section, &json!(row));
+            self.trackers.add(&scalars);
+            self.tensorboard.add(&scalars)?;
             if let Some(report) = report {
                 (self.observer)(Event::Eval(self.done, &report));
             }

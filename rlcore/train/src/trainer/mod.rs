@@ -10,9 +10,10 @@ mod rows;
 mod shared_process;
 mod step_sampler;
 mod teachers;
+mod tracking;
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -30,10 +31,12 @@ use self::rollout::PendingStep;
 use self::rows::{metrics_row, rollout_rows};
 use self::teachers::Distiller;
 pub use self::teachers::load_teacher;
+use self::tracking::Trackers;
 use crate::learner::distributed::Followers;
 use crate::learner::{Learner, retry_on_oom};
 use crate::run_folder::ahead::DrawnStep;
 use crate::run_folder::checkpoint::{self, PluginStates};
+use crate::run_folder::scalars::Scalars;
 use crate::run_folder::tensorboard::TensorBoardWriter;
 use crate::run_folder::{RunFolder, logs};
 use crate::{AdamW, Algorithm, Batch, EvalReport, Interrupt, Policy, Sequence, Step, progress};
@@ -58,6 +61,7 @@ pub struct Trainer {
     followers: Option<Followers>,
     folder: RunFolder,
     tensorboard: TensorBoardWriter,
+    trackers: Trackers,
     interrupt: Interrupt,
     observer: Box<dyn FnMut(Event<'_>)>,
     /// Steps finished.
@@ -80,6 +84,8 @@ pub struct Trainer {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// The run starts or resumes in this folder, after this many steps.
+    Start(u64, &'a Path),
     /// The number of a step that has just been taken, and its groups. Its row follows.
     Rollouts(u64, &'a [Group]),
     /// A step's row of `metrics.jsonl`.
@@ -104,6 +110,7 @@ pub struct Outcome {
 
 impl Trainer {
     fn run(mut self, runtime: &Runtime) -> Result<Outcome> {
+        (self.observer)(Event::Start(self.done, self.folder.path()));
         runtime.block_on(self.begin())?;
         if let Err(error) = self.train(runtime) {
             self.pending.clear();
@@ -114,6 +121,7 @@ impl Trainer {
             let loss = checkpoint::describe_loss(&self.folder, self.done, &error);
             return Err(error.context(loss));
         }
+        self.trackers.succeed();
         let interrupted = self.interrupt.is_requested();
         Ok(Outcome { folder: self.folder.path().into(), steps: self.done, interrupted, rank: 0 })
     }
@@ -200,7 +208,10 @@ impl Trainer {
         };
         self.log(METRICS, std::slice::from_ref(&row))?;
         self.updating = false;
-        self.tensorboard.add("train", &serde_json::json!(row))?;
+        let scalars = Scalars::of("train", &serde_json::json!(row));
+        self.tensorboard.add(&scalars)?;
+        self.trackers.add(&scalars);
+        self.trackers.add_samples(self.done, groups);
         (self.observer)(Event::Rollouts(self.done, groups));
         Ok(Some(row))
     }
