@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import mean
 
-import temper
+import temper_cli
 
 EACH_KIND = 70
 # With passing as the only reward, a group has zero variance exactly when all pass, or none.
@@ -25,20 +25,20 @@ SETTINGS = [
 
 
 def main() -> None:
-    temper.build()
+    temper_cli.build()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         hard, pool = folder / "hard.jsonl", folder / "pool.jsonl"
-        temper.convert(sys.argv[1], hard)
+        temper_cli.convert(sys.argv[1], hard)
         with pool.open("w") as file:
-            for difficulty, path in [("easy", temper.TOY_TASKS), ("hard", hard)]:
-                for row in temper.read_rows(path)[:EACH_KIND]:
+            for difficulty, path in [("easy", temper_cli.TOY_TASKS), ("hard", hard)]:
+                for row in temper_cli.read_rows(path)[:EACH_KIND]:
                     print(json.dumps(row | {"difficulty": difficulty}), file=file)
         for curriculum in ["false", "true"]:
             settings = [*SETTINGS, *sys.argv[2:], f"tasks.dataset.curriculum={curriculum}"]
             flags = [f"--set={setting}" for setting in settings]
             out = folder / curriculum
-            steps = temper.ask("train", f"--tasks={pool}", f"--out={out}", *flags)
+            steps = temper_cli.ask("train", f"--tasks={pool}", f"--out={out}", *flags)
             shares = [step["flat_groups"] for step in steps]
             print(
                 f"curriculum={curriculum}: {mean(shares):.3f} zero-variance, {mean(shares[len(shares) // 2 :]):.3f} in the second half"

@@ -14,9 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import temper
+import temper_cli
 
-PYTHON = temper.TARGET / "tmp" / "evalplus" / "bin" / "python"
+PYTHON = temper_cli.TARGET / "tmp" / "evalplus" / "bin" / "python"
 # Each takes the tasks, the samples and the workers. EvalPlus leaves a thread that sleeps for 20 s.
 PEER = """
 import os, sys, time
@@ -59,7 +59,7 @@ def time_peer(peer: str, tasks: Path, samples: Path, workers: int) -> float:
 
 
 def time_temper(tasks: Path, samples: Path) -> float:
-    command = [str(temper.TEMPER), "grade", f"--tasks={tasks}", f"--completions={samples}"]
+    command = [str(temper_cli.TEMPER), "grade", f"--tasks={tasks}", f"--completions={samples}"]
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - start
@@ -91,8 +91,8 @@ def main() -> None:
     parser.add_argument("--samples", type=Path, help="for HumanEval+, from `temper eval --out`")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    temper.build()
-    subprocess.run([temper.ROOT / "scripts" / "evalplus.sh"], check=True)
+    temper_cli.build()
+    subprocess.run([temper_cli.ROOT / "scripts" / "evalplus.sh"], check=True)
     if arguments.humaneval:
         compare("human-eval", arguments.humaneval, None, arguments.rounds)
     if arguments.humaneval_plus:

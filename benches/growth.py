@@ -7,7 +7,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 
-import temper
+import temper_cli
 
 NOISE = 1.1
 # SmolLM2-135M's multiply-adds: for a row, for its logits, and for each position that it attends to.
@@ -39,12 +39,12 @@ class Shape:
             f"train.micro_batch_tokens={16 * self.prompt}",
         ]
         with tempfile.TemporaryDirectory() as folder:
-            run = temper.run(temper.train("bench", *settings), folder)
+            run = temper_cli.run(temper_cli.train("bench", *settings), folder)
         return run.steps()[0]["total"], run.peak_mib
 
 
 def main() -> None:
-    temper.build()
+    temper_cli.build()
     usual, missed = Shape(), False
     seconds, peak = usual.measure()
     print(f"usual: {seconds:.1f} s, {peak:.0f} MiB", flush=True)

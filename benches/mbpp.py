@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import temper
+import temper_cli
 from mbpp_report import print_results
 from versus_trl import install_trl
 
@@ -33,7 +33,7 @@ Result = dict[str, Any]
 
 
 def settings(flags: list[str]) -> dict[str, Any]:
-    return {row["key"]: row["value"] for row in temper.ask("train", *flags, "--show-config")}
+    return {row["key"]: row["value"] for row in temper_cli.ask("train", *flags, "--show-config")}
 
 
 def duration(steps: list[Any]) -> Result:
@@ -41,16 +41,16 @@ def duration(steps: list[Any]) -> Result:
 
 
 def train(flags: list[str], run: Path) -> Result:
-    temper.ask("train", *flags, f"--out={run}", "--resume")
-    return duration(temper.read_rows(run / "metrics.jsonl"))
+    temper_cli.ask("train", *flags, f"--out={run}", "--resume")
+    return duration(temper_cli.read_rows(run / "metrics.jsonl"))
 
 
 def train_in_trl(flags: list[str], run: Path) -> Result:
     """Trains for an hour of steps, with the settings that these flags give Temper."""
     run.mkdir(parents=True, exist_ok=True)
     (run / "settings.json").write_text(json.dumps(settings(flags)))
-    command = [install_trl(), str(temper.ROOT / "benches" / "trl_mbpp.py"), f"--seconds={HOUR}"]
-    return duration(temper.run([*command, "settings.json"], str(run)).rows)
+    command = [install_trl(), str(temper_cli.ROOT / "benches" / "trl_mbpp.py"), f"--seconds={HOUR}"]
+    return duration(temper_cli.run([*command, "settings.json"], str(run)).rows)
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ def record(path: Path, measure: Callable[..., Result], *arguments: object) -> No
 
 def evaluate(flags: list[str], samples: Path) -> Result:
     """`solved` has a digit for each task: 1 if any of its completions passed."""
-    temper.ask("eval", *flags, f"--out={samples}")
-    rows = temper.read_rows(samples)
+    temper_cli.ask("eval", *flags, f"--out={samples}")
+    rows = temper_cli.read_rows(samples)
     if any(row["status"] == "fault" for row in rows):
         raise SystemExit(f"{samples} has faults, which are no scores. Run this again")
     passed = {row["task_id"] for row in rows if row["status"] == "ok"}
@@ -131,7 +131,7 @@ def main() -> None:
     options = parser.parse_args()
     out = options.out.resolve()
     split(options.mbpp, out)
-    temper.build()
+    temper_cli.build()
 
     def score(model: str, prompt: str, folder: Path) -> None:
         on_test = [f"--tasks={out / 'test.jsonl'}", f"--set=prompt.template={json.dumps(prompt)}"]

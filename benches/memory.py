@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import temper
-from temper import ROOT, TEMPER
+import temper_cli
+from temper_cli import ROOT, TEMPER
 
 MOST_GIB, MOST_ERROR = 9, 0.1
 QWEN_7B = {
@@ -39,13 +39,13 @@ RUNS = [
 
 def measure(flags: list[str], folder: str) -> tuple[float, float, float]:
     """The planned and the measured peak in GiB, and the seconds of the last step."""
-    planned = temper.run([str(TEMPER), "plan", *flags], folder).rows[0]["peak_bytes"]
-    run = temper.run([str(TEMPER), "train", *flags], folder)
+    planned = temper_cli.run([str(TEMPER), "plan", *flags], folder).rows[0]["peak_bytes"]
+    run = temper_cli.run([str(TEMPER), "train", *flags], folder)
     return planned / 2**30, run.peak_mib / 1024, run.steps()[-1]["total"]
 
 
 def main() -> None:
-    temper.build()
+    temper_cli.build()
     missed = False
     for model, prompt, completion, more in RUNS:
         settings = [

@@ -13,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 
-import temper
-from temper import MODEL, TEMPER
+import temper_cli
+from temper_cli import MODEL, TEMPER
 
 SETTINGS = [
     *("model.lora.rank=528", "env.bench.prompt_tokens=2"),
@@ -23,7 +23,7 @@ SETTINGS = [
 
 
 def start(settings: list[str], folder: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-    command = temper.train("bench", *SETTINGS, *settings)
+    command = temper_cli.train("bench", *SETTINGS, *settings)
     return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder, env=os.environ | env)
 
 
@@ -64,7 +64,7 @@ def remote_sampler(folder: str) -> float:
 
 
 def main() -> None:
-    temper.build()
+    temper_cli.build()
     for way in (alone, two_learners, remote_sampler):
         with tempfile.TemporaryDirectory() as folder:
             print(f"{way.__name__.replace('_', ' ')}: {way(folder):.1f} s a step", flush=True)

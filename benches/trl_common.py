@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import temper
+import temper_cli
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoTokenizer, TrainerCallback
@@ -39,8 +39,8 @@ def grader(*flags: str) -> Callable[..., list[float]]:
         pairs = zip(columns["id"], completions, strict=True)
         rows = ({"task_id": task, "completion": reply[0]["content"]} for task, reply in pairs)
         Path("completions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        config = f"--config={temper.QUICK_START}"
-        graded = temper.ask("grade", config, "--completions=completions.jsonl", *flags)
+        config = f"--config={temper_cli.QUICK_START}"
+        graded = temper_cli.ask("grade", config, "--completions=completions.jsonl", *flags)
         return [row["reward"] for row in graded]
 
     return reward
@@ -72,7 +72,7 @@ def train(
             reward,
             config,
             Dataset.from_list(rows),
-            processing_class=AutoTokenizer.from_pretrained(temper.MODEL, padding_side="left"),
+            processing_class=AutoTokenizer.from_pretrained(temper_cli.MODEL, padding_side="left"),
             peft_config=lora,
             callbacks=callbacks,
         ).train()

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import temper
+import temper_cli
 import torch
 import trl_common
 from transformers import AutoModelForCausalLM, TrainerCallback, set_seed
@@ -32,11 +32,11 @@ def main() -> None:
     settings = json.loads(flags.settings.read_text())
     tasks, group = settings["tasks.dataset.path"], settings["sampling.group_size"]
 
-    temper.convert(tasks, Path("tasks.jsonl"))
+    temper_cli.convert(tasks, Path("tasks.jsonl"))
     template = settings["prompt.template"]
     rows = [
         trl_common.question(task["id"], template.replace("{prompt}", task["prompt"]))
-        for task in temper.read_rows(Path("tasks.jsonl"))
+        for task in temper_cli.read_rows(Path("tasks.jsonl"))
     ]
     set_seed(settings["seed"])
     clock = trl_common.Clock()

@@ -4,10 +4,10 @@ import argparse
 import json
 from typing import Any
 
-import temper
+import temper_cli
 import torch
 import trl_common
-from temper import MODEL, QUICK_START, TOY_TASKS
+from temper_cli import MODEL, QUICK_START, TOY_TASKS
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -32,7 +32,7 @@ class HeldOut(TrainerCallback):  # type: ignore[misc]
             config = (f"--config={QUICK_START}", "--profile=shaped", f"--set=seed={self.seed}")
             tasks = ("--tasks=bundled:heldout", "--set=eval.greedy=false")
             sampling = ("--temperature=1", f"--max-new-tokens={NEW_TOKENS}")
-            rows = temper.ask("eval", "--adapter=adapter", *config, *tasks, *sampling)
+            rows = temper_cli.ask("eval", "--adapter=adapter", *config, *tasks, *sampling)
             print(json.dumps(rows[-1]), flush=True)
 
 
@@ -61,7 +61,7 @@ def main() -> None:
     learns = flags.eval_every > 0
 
     set_seed(flags.seed)
-    tasks = temper.read_rows(TOY_TASKS)
+    tasks = temper_cli.read_rows(TOY_TASKS)
     graded_reward = trl_common.grader("--profile=shaped", f"--tasks={TOY_TASKS}")
     questions = [trl_common.question(task["id"], task["prompt"] + SUFFIX) for task in tasks]
     nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4") if flags.nf4 else None

@@ -13,8 +13,8 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-import temper
-from temper import ROOT, TARGET, Run
+import temper_cli
+from temper_cli import ROOT, TARGET, Run
 
 HERE = ROOT / "benches"
 RECIPE = "shaped+short"
@@ -67,9 +67,9 @@ def time_steps(work: Workload, trl: list[str], rounds: int, steps: int) -> bool:
     ours, theirs = [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            command = temper.train("bench", f"train.steps={steps}", *work.settings)
-            ours.append(temper.run(command, folder))
-            theirs.append(temper.run([*trl, f"--steps={steps}", *work.flags], folder))
+            command = temper_cli.train("bench", f"train.steps={steps}", *work.settings)
+            ours.append(temper_cli.run(command, folder))
+            theirs.append(temper_cli.run([*trl, f"--steps={steps}", *work.flags], folder))
     (seconds, peak), (trl_seconds, trl_peak) = summarise("Temper", ours), summarise("TRL", theirs)
     speed, memory = trl_seconds / seconds, peak / trl_peak
     print(f"  {speed:.2f} times as fast (target: {work.least_speed_ratio}), ", end="")
@@ -84,7 +84,7 @@ def time_to_goal(name: str, command: list[str]) -> float | None:
         return bool(row.get("pass@1", 0) >= GOAL)
 
     with tempfile.TemporaryDirectory() as folder:
-        run = temper.run(command, folder, has_reached)
+        run = temper_cli.run(command, folder, has_reached)
     seconds = sum(step["total"] for step in run.steps())
     rates = ", ".join(f"{row['pass@1']:.3f}" for row in run.rows if "pass@1" in row)
     print(f"  {name}: {seconds:.0f} s in {len(run.steps())} steps; pass@1 {rates}", flush=True)
@@ -98,7 +98,7 @@ def time_learning(trl: list[str], seeds: int) -> bool:
     flags = [f"--steps={MOST_STEPS}", f"--eval-every={EVAL_EVERY}"]
     our_total, their_total = 0.0, 0.0
     for seed in range(seeds):
-        command = temper.train(RECIPE, *settings, f"eval.every={EVAL_EVERY}", f"seed={seed}")
+        command = temper_cli.train(RECIPE, *settings, f"eval.every={EVAL_EVERY}", f"seed={seed}")
         ours = time_to_goal(f"Temper, seed {seed}", command)
         theirs = time_to_goal(f"TRL, seed {seed}", [*trl, *flags, f"--seed={seed}"])
         if ours is None or theirs is None:
@@ -121,7 +121,7 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.steps < 2 or flags.rounds < 1 or flags.seeds < 1:
         parser.error("it takes at least 2 steps, 1 round and 1 seed")
-    temper.build()
+    temper_cli.build()
     trl, met = [flags.python or install_trl(), str(HERE / "trl_side.py")], True
     for name in flags.only or names:
         print(name, flush=True)

@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 installers=(vulkan toolchains llama peers browser agents containers harbor runners releases
-  kubernetes bridges ray cuda)
+  kubernetes bridges ray cuda clients ollama python310)
 root_only=(layers::cgroups:: born_in_a_v2_cgroup hold_for_an_ordinary_user gvisor::
   reach_only_public_addresses)
 log="$(mktemp)"

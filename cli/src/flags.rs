@@ -105,8 +105,7 @@ pub(crate) fn trainer(
     resume: bool,
     json: bool,
 ) -> TrainerBuilder {
-    let resumed = out.clone().filter(|_| resume);
-    let mut observer = Observer::new(json, config.eval.temperature, resumed);
+    let mut observer = Observer::new(json, config.eval.temperature);
     let mut trainer =
         Trainer::builder(config).resume(resume).observer(move |event| observer.observe(event));
     if let Some(commit) = option_env!("TEMPER_COMMIT") {

@@ -1,8 +1,8 @@
 //! What a run prints as it goes: its results, its course, and why its metrics look as they do.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
+use rlcore::caller;
 use rltrain::Event;
 use rltrain::progress::Footer;
 use serde_json::json;
@@ -19,8 +19,6 @@ pub(crate) struct Observer {
     json: bool,
     /// That of the evaluations which are followed.
     temperature: f64,
-    /// A run that is resumed, until its past has been read.
-    resumed: Option<PathBuf>,
     progress: Progress,
     footer: Footer,
     /// The titles of the diagnostics that have been explained.
@@ -30,11 +28,10 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub fn new(json: bool, temperature: f64, resumed: Option<PathBuf>) -> Self {
+    pub fn new(json: bool, temperature: f64) -> Self {
         Self {
             json,
             temperature,
-            resumed,
             progress: Progress::default(),
             footer: Footer::default(),
             explained: BTreeSet::new(),
@@ -44,8 +41,15 @@ impl Observer {
 
     pub fn observe(&mut self, event: Event<'_>) {
         let (step, line) = match event {
-            Event::Rollouts(step, groups) => {
-                self.replay_past(step - 1);
+            Event::Start(step, folder) => {
+                // Only by now have a resumed run's logs been taken back to its checkpoint.
+                if step > 0 {
+                    let past = Run::open(folder).and_then(|run| Progress::after(&run, step));
+                    self.progress = past.unwrap_or_default();
+                }
+                return caller::tell(&json!({ "step": step, "out": folder.to_string_lossy() }));
+            }
+            Event::Rollouts(_, groups) => {
                 let traces = groups.iter().flat_map(|group| group.traces());
                 let verdicts = traces.filter_map(|(_, trace)| trace.verdict.as_ref());
                 return verdicts.for_each(|verdict| self.progress.verdict(verdict));
@@ -59,7 +63,6 @@ impl Observer {
                 (row.step, self.json.then(|| json!(row).to_string()))
             }
             Event::Eval(step, report) => {
-                self.replay_past(step);
                 if report.temperature == self.temperature && report.set.is_none() {
                     self.progress.evaluation(&report.to_row(step));
                 }
@@ -84,14 +87,6 @@ impl Observer {
             self.explain(diagnostics);
         }
         self.footer.show(&lines);
-    }
-
-    /// Only by its first event have a resumed run's logs been taken back to its checkpoint.
-    fn replay_past(&mut self, done: u64) {
-        if let Some(folder) = self.resumed.take() {
-            let past = Run::open(&folder).and_then(|run| Progress::after(&run, done));
-            self.progress = past.unwrap_or_default();
-        }
     }
 
     fn summarize(&mut self) {

@@ -10,6 +10,8 @@
 mod adapter;
 #[doc(hidden)]
 pub mod cache;
+#[doc(hidden)]
+pub mod caller;
 mod chat;
 pub mod compare;
 pub mod config;
@@ -53,7 +55,7 @@ pub use proof::{Flaw, FlawCounts, Purpose};
 pub use registry::{Context, Plugin};
 #[doc(hidden)]
 pub use repetition::Repetition;
-pub use rollout::{Env, Prepared, Reward, Rollout, Runner, TaskSize};
+pub use rollout::{BatchReward, Env, Prepared, Reward, Rollout, Runner, TaskSize};
 pub use sampler::{Budget, Completion, Grammar, Request, Sampler, Sampling, Stop, Weights};
 pub use sandbox::*;
 pub use scorer::{Scorer, TokenLogprobs};

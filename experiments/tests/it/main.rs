@@ -4,6 +4,8 @@ mod ablate;
 #[cfg(target_os = "linux")]
 mod agents;
 mod cases;
+#[cfg(target_os = "linux")]
+mod clean;
 mod commands;
 #[cfg(unix)]
 mod completions;
@@ -15,6 +17,7 @@ mod distill;
 mod evaluation;
 mod export;
 mod extending;
+mod gguf;
 mod hub;
 mod languages;
 #[cfg(target_os = "linux")]
@@ -24,6 +27,8 @@ mod manual;
 mod mine;
 mod plan;
 mod proof;
+#[cfg(target_os = "linux")]
+mod python;
 #[cfg(target_os = "linux")]
 mod ray;
 mod recovery;
@@ -42,6 +47,8 @@ mod signals;
 mod size;
 mod stored;
 mod teacher;
+#[cfg(unix)]
+mod tracking;
 mod train;
 #[cfg(feature = "gpu")]
 mod wgpu;
@@ -73,6 +80,9 @@ train = { steps = 4, lr = 1e-2, warmup_steps = 2, decay_steps = 4, save_every = 
 [twice.train]
 epochs = 2
 "#;
+
+/// The Python that `scripts/clients.sh` provides.
+const CLIENTS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/clients/bin/python");
 
 /// A working folder with `model`, `tasks.jsonl` and `tiny.toml`.
 struct Project(TempDir);

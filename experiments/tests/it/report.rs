@@ -78,7 +78,7 @@ fn a_browser_shows_an_ablation_and_markup_in_it_stays_text() {
             && seen["svg"].as_str().unwrap().contains("<svg")
     );
     assert!(seen["hints"].to_string().contains("Most completions are truncated"));
-    assert_eq!(seen["conclusion"], "No arm differs from default beyond noise.");
+    assert_eq!(seen["conclusion"], "No arm can be compared with default.", "there is one task");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Rolling out and scoring episodes.
 
+mod batch;
 mod streaming;
 
 use std::panic::AssertUnwindSafe;
@@ -11,6 +12,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
+pub use self::batch::BatchReward;
 pub use self::streaming::{Prepared, TaskSize};
 use crate::chat::{Script, Stopwatch};
 use crate::{
@@ -113,6 +115,11 @@ pub trait Reward: Send + Sync {
     /// Whether it means anything for `task`. If not, the other rewards score that task without it.
     fn applies_to(&self, _task: &Task) -> bool {
         true
+    }
+
+    /// If there is one, it scores a training step's traces together, in place of [`Reward::score`].
+    fn as_batched(&self) -> Option<&dyn BatchReward> {
+        None
     }
 }
 
@@ -236,7 +243,9 @@ impl Runner {
         results.sort_by_key(|(index, _)| *index);
         let mut episodes = results.into_iter().map(|(_, episode)| episode);
         let group = |one: Prepared| Group::new(one.task, episodes.by_ref().take(size).collect());
-        Ok(tasks.into_iter().map(group).collect())
+        let mut groups = Vec::from_iter(tasks.into_iter().map(group));
+        self.score_batch(&mut groups).await?;
+        Ok(groups)
     }
 
     /// Refuses a task that has no reference solution.
@@ -308,10 +317,14 @@ impl Runner {
         let mut episode = self.env.run(cx, task).await?;
         let sampling = *cx.stopwatch.lock().unwrap_or_else(PoisonError::into_inner);
         let scoring = Instant::now();
+        let is_in_batch = cx.group.is_some() && cx.purpose == Purpose::Training;
         // Children first, so that a parent's reward can read theirs.
         for index in (0..episode.traces.len()).rev() {
             let mut total = Some(0.0);
             for (name, weight, reward) in self.rewards_for(task) {
+                if is_in_batch && reward.as_batched().is_some() {
+                    continue;
+                }
                 let score = reward.score(cx, task, &episode, index).await;
                 let score = score.with_context(|| format!("reward `{name}`"))?;
                 if let Some(score) = score {

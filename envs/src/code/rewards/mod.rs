@@ -2,6 +2,7 @@
 
 mod command;
 mod efficiency;
+mod python;
 
 use anyhow::Result;
 use async_trait::async_trait;

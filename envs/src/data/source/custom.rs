@@ -61,6 +61,17 @@ pub(super) fn read(mut row: Fields, number: usize) -> Result<(Task, Id)> {
     Ok((native::parse(row)?, Id::Derived))
 }
 
+/// A task with no tests and no answer, whatever the row's other columns are called.
+pub(super) fn read_statement(row: Fields, number: usize) -> Result<(Task, Id)> {
+    check_layout(&row)?;
+    let statements = if row.has_any_case("prompt") {
+        vec!["prompt"]
+    } else {
+        [STATEMENTS, &["messages"]].concat()
+    };
+    read(row.partition(&[&statements[..], &["id"]].concat()).0, number)
+}
+
 fn has_id_and_tests(row: &Fields) -> bool {
     row.names(&["id"]) && (row.names(&["tests"]) || row.names(&["cases"]))
 }

@@ -28,6 +28,8 @@ const BUNDLED: [(&str, &str); 5] = [
     ("bundled:terminal", include_str!("../../../tasks/terminal.jsonl")),
     ("bundled:terminal-heldout", include_str!("../../../tasks/terminal-heldout.jsonl")),
 ];
+/// The key of a task's spec under which `:rows=plain` and `:rows=kept` put its whole row.
+pub(crate) const ROW: &str = "row";
 /// The bundled training tasks.
 pub(crate) const TRAIN: &str = "bundled:train";
 

@@ -1,9 +1,10 @@
-//! What may follow a task path as `:KEY=VALUE`: a mapping of columns, and a span of dates.
+//! What may follow a task path as `:KEY=VALUE`: a mapping of columns, a span of dates, and how
+//! rows are taken.
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use rlcore::ensure_input;
+use rlcore::{bad_input, ensure_input, unknown_name};
 
 use crate::data::fields::Fields;
 use crate::data::text::is_name_char;
@@ -11,8 +12,23 @@ use crate::data::text::is_name_char;
 /// LiveCodeBench's and LeetCodeDataset's.
 const DATE_COLUMNS: [&str; 2] = ["contest_date", "estimated_date"];
 
+const ROW_MODES: [(&str, RowMode); 3] =
+    [("plain", RowMode::Plain), ("kept", RowMode::Kept), ("numbered", RowMode::Numbered)];
+
+/// `:rows=MODE`, which the Python module adds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RowMode {
+    /// Only the id and the statement are read, and the whole row is kept for reward functions.
+    Plain,
+    /// The row is read as ever, and kept too.
+    Kept,
+    /// A task's id is its row's number, whatever the row says.
+    Numbered,
+}
+
 #[derive(Default)]
 pub(super) struct Options {
+    pub rows: Option<RowMode>,
     /// A file's column, and the key that it stands for.
     columns: Vec<(String, String)>,
     start_date: Option<String>,
@@ -73,6 +89,12 @@ impl Options {
             "`:{key}={value}` lacks a name. Write :KEY=COLUMN, as in :prompt=question"
         );
         let date = match key {
+            "rows" => {
+                let found = ROW_MODES.iter().find(|(name, _)| *name == value);
+                let unknown = || unknown_name("`rows`", value, ROW_MODES.map(|(name, _)| name));
+                self.rows = Some(found.ok_or_else(|| bad_input!("{}", unknown()))?.1);
+                return Ok(());
+            }
             "start_date" => &mut self.start_date,
             "end_date" => &mut self.end_date,
             _ => {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use rlcore::{Json, Task, bad_input};
 
-use super::options::Options;
-use super::{custom, shell_rows};
+use super::options::{Options, RowMode};
+use super::{ROW, custom, shell_rows};
 use crate::data::fields::{Fields, Unusable};
 use crate::data::files::{self, Place, Rows, json_rows};
 use crate::data::published::{self, Id};
@@ -159,11 +159,19 @@ impl<'a> RowReader<'a> {
             return Ok(None);
         }
         fields.hash_into(&mut self.hasher);
-        let (mut task, id) = if self.options.maps_tests() {
-            custom::read(fields, self.rows)?
-        } else {
-            (self.reader)(fields, base, self.rows)?
+        let mode = self.options.rows;
+        let kept = matches!(mode, Some(RowMode::Plain | RowMode::Kept)).then(|| fields.clone());
+        let (mut task, id) = match mode {
+            Some(RowMode::Plain) => custom::read_statement(fields, self.rows)?,
+            _ if self.options.maps_tests() => custom::read(fields, self.rows)?,
+            _ => (self.reader)(fields, base, self.rows)?,
         };
+        if let Some(row) = kept {
+            task.spec[ROW] = row.rest().into();
+        }
+        if mode == Some(RowMode::Numbered) {
+            task.id = self.rows.to_string();
+        }
         let file = self.file_names.len() - 1;
         while let Some((first_file, first, count)) = self.ids.get_mut(&task.id) {
             if id == Id::Given {
