@@ -4,11 +4,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/venv.sh
-requirements=tests/peers/clients.txt
-folder="$(tool_folder clients)"
-
-is_whole "$folder" requirements.txt "$requirements" && exit
-rm -rf "$folder"
-python3 -m venv "$folder"
-pip_install "$folder" -r "$requirements"
-cp "$requirements" "$folder/requirements.txt"
+pip_tool clients tests/peers/clients.txt

@@ -35,3 +35,15 @@ conda_tool() {
     "${@:2}"
   echo "$@" >"$folder/whole"
 }
+
+# Usage: pip_tool NAME REQUIREMENTS
+# Makes tmp/NAME an environment with the packages that this file lists, unless it is one.
+pip_tool() {
+  local folder
+  folder="$(tool_folder "$1")"
+  is_whole "$folder" requirements.txt "$2" && return
+  rm -rf "$folder"
+  python3 -m venv "$folder"
+  pip_install "$folder" -r "$2"
+  cp "$2" "$folder/requirements.txt"
+}
