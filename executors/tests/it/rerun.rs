@@ -55,7 +55,12 @@ fn the_guards_hold_for_an_ordinary_user() {
     // Root's own Python, and this binary, may lie where nobody else can go.
     let path = "/usr/local/bin:/usr/bin:/bin";
     let mut python = Command::new("python3");
-    python.args(["-c", "from itertools import pairwise"]).env_clear().env("PATH", path).uid(NOBODY).gid(NOBODY);
+    python
+        .args(["-c", "from itertools import pairwise"])
+        .env_clear()
+        .env("PATH", path)
+        .uid(NOBODY)
+        .gid(NOBODY);
     let found = python.output().is_ok_and(|output| output.status.success());
     assert!(found, "an ordinary user has no Python 3.10 in {path}");
     let folder = tempfile::tempdir_in("/tmp").unwrap();

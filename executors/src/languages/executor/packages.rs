@@ -1,11 +1,11 @@
 //! Which packages a completion may have, and fetching them.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
 use rlcore::{bad_input, ensure_input};
 use serde::{Deserialize, Serialize};
 
@@ -179,7 +179,7 @@ impl PackageResolver {
                 bail!("{error}");
             }
             tracing::info!("fetching {} for {}", names.join(", "), L::NAMES[0]);
-            language.fetch(builder, packages, &folder).await.inspect_err(|error| {
+            fetch_or_copy(language, builder, packages, &folder).await.inspect_err(|error| {
                 lock(&self.failures).insert(folder.clone(), (Instant::now(), format!("{error:#}")));
             })
         };
@@ -188,6 +188,26 @@ impl PackageResolver {
             .with_context(|| format!("cannot fetch {}", names.join(", ")))?;
         Ok(folder)
     }
+}
+
+/// With no network, what is installed stands in for the default registry. That holds only for common
+/// packages, since any other may be the user's private code.
+async fn fetch_or_copy<L: Language>(
+    language: &L,
+    builder: &Builder<'_>,
+    packages: &[Package],
+    folder: &Path,
+) -> Result<()> {
+    let Err(failure) = language.fetch(builder, packages, folder).await else { return Ok(()) };
+    let common = Vec::from_iter(L::COMMON_PACKAGES.iter().copied().filter_map(Package::parse));
+    let is_common = |package: &Package| common.iter().any(|one| one.name == package.name);
+    if builder.registry.is_some() || !packages.iter().all(is_common) {
+        return Err(failure);
+    }
+    let copied = language.copy_installed(builder, packages, folder).await;
+    copied.map_err(|error| anyhow!("{failure:#}\nNor can an installed copy serve: {error:#}"))?;
+    tracing::warn!("the registry is out of reach, so completions get the installed packages");
+    Ok(())
 }
 
 fn folder(builder: &Builder, packages: &[Package]) -> PathBuf {

@@ -85,6 +85,17 @@ pub trait Language: Send + Sync + Sized + 'static {
         anyhow::bail!("{} has no package manager", Self::NAMES[0])
     }
 
+    /// Fills `folder` with common packages that this machine has, when they cannot be fetched. It
+    /// must fail unless they work there.
+    async fn copy_installed(
+        &self,
+        _cx: &Builder<'_>,
+        _packages: &[Package],
+        _folder: &Path,
+    ) -> Result<()> {
+        anyhow::bail!("{} takes packages only from a registry", Self::NAMES[0])
+    }
+
     /// See [`rlcore::Executor::whole_program`].
     fn whole_program(program: &Program<'_>) -> String {
         program.code.into()

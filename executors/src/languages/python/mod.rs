@@ -224,6 +224,25 @@ impl Language for Python {
         host::output(&mut pip).await.map(drop)
     }
 
+    async fn copy_installed(
+        &self,
+        builder: &Builder<'_>,
+        packages: &[Package],
+        folder: &Path,
+    ) -> Result<()> {
+        let script = with_safe_path(include_str!("../harness/python/copy_installed.py"));
+        let mut copy = Command::new(&self.program);
+        copy.args(["-c", &script]).arg(folder);
+        host::output(copy.args(packages.iter().map(|package| package.pinned("==")))).await?;
+        // A package of conda's or of the system's may need libraries that are not its own.
+        let mut argv = self.argv("[__import__(name) for name in sys.argv[1:]]");
+        argv.extend(packages.iter().map(|package| package.import.clone()));
+        let mut steps = self.steps(argv);
+        steps.spec.readable.push(folder.into());
+        steps.env = variables([("PYTHONPATH", &folder.to_string_lossy())]);
+        builder.prepare(steps, None).await.map(drop)
+    }
+
     fn whole_program(program: &rlcore::Program<'_>) -> String {
         let (_, code) = complete(program.starter.unwrap_or(""), program.entry_point, program.code);
         program.preamble.map(|preamble| format!("{preamble}\n{code}")).unwrap_or(code)

@@ -129,6 +129,43 @@ async fn an_outage_is_our_fault() {
 }
 
 #[tokio::test]
+async fn with_no_registry_only_common_packages_that_work_come_from_those_installed() {
+    let folder = tempfile::tempdir().unwrap();
+    // With no pip, nothing can be fetched.
+    let mut venv = Command::new("python3");
+    assert!(
+        venv.args(["-m", "venv", "--without-pip"]).arg(folder.path()).status().unwrap().success()
+    );
+    let version = fs::read_dir(folder.path().join("lib")).unwrap().next().unwrap().unwrap();
+    let site = version.path().join("site-packages");
+    for (name, needs, code) in [
+        ("sympy", "mpmath>=1", "from mpmath import pi"),
+        ("mpmath", "private; extra == 'all'", "pi = 3"),
+        ("numpy", "absent; python_version < '3'", "import a_library_of_the_systems"),
+        ("private", "mpmath", "secret = 1"),
+    ] {
+        let info = site.join(format!("{name}-1.0.dist-info"));
+        fs::create_dir(&info).unwrap();
+        let metadata = format!("Name: {name}\nVersion: 1.0\nRequires-Dist: {needs}\n");
+        fs::write(info.join("METADATA"), metadata).unwrap();
+        fs::write(info.join("RECORD"), format!("{name}.py,,\n")).unwrap();
+        fs::write(site.join(format!("{name}.py")), code).unwrap();
+    }
+    let toolchains = toolchains(&[
+        &format!("executors.python.interpreter={}/bin/python", folder.path().display()),
+        &format!("executors.python.cache={}/cache", folder.path().display()),
+        r#"executors.python.packages.allow=["private"]"#,
+    ]);
+    let python = toolchains.executor("python").unwrap();
+    let run = async |code| python.exec(toolchains.sandbox(), code, b"", &Limits::default()).await;
+    let probe = "import importlib.util as u, sympy\nprint(sympy.pi, u.find_spec('private'))";
+    assert_prints(run(probe).await, "3 None");
+    for code in ["import numpy", "import private", "import scipy"] {
+        assert_fault(run(code).await);
+    }
+}
+
+#[tokio::test]
 #[ignore = "needs pip"]
 async fn pip_builds_no_source_and_an_unknown_name_is_the_models_failure() {
     let (index, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
