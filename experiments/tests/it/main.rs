@@ -142,7 +142,7 @@ impl Project {
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");
         let folder = format!("{}/", self.0.path().canonicalize().unwrap().display());
-        stderr.split_once("error: ").unwrap().1.trim_end().replace(&folder, "")
+        format!("\n{stderr}").split_once("\nerror: ").unwrap().1.trim_end().replace(&folder, "")
     }
 
     /// What a command that succeeds says on stderr.
