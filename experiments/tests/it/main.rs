@@ -142,7 +142,10 @@ impl Project {
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(status), "{arguments}: {stderr}");
         let folder = format!("{}/", self.0.path().canonicalize().unwrap().display());
-        format!("\n{stderr}").split_once("\nerror: ").unwrap().1.trim_end().replace(&folder, "")
+        // The log before it may name a status such as `compile_error`.
+        let mut marks = stderr.match_indices("error: ");
+        let (at, mark) = marks.find(|(at, _)| !stderr[..*at].ends_with('_')).unwrap();
+        stderr[at + mark.len()..].trim_end().replace(&folder, "")
     }
 
     /// What a command that succeeds says on stderr.
