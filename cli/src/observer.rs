@@ -49,7 +49,7 @@ impl Observer {
                 }
                 return caller::tell(&json!({ "step": step, "out": folder.to_string_lossy() }));
             }
-            Event::Rollouts(_, groups) => {
+            Event::Rollouts(groups) => {
                 let traces = groups.iter().flat_map(|group| group.traces());
                 let verdicts = traces.filter_map(|(_, trace)| trace.verdict.as_ref());
                 return verdicts.for_each(|verdict| self.progress.verdict(verdict));

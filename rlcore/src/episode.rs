@@ -152,6 +152,11 @@ impl Trace {
         self.segments.iter().flat_map(|segment| &segment.turns)
     }
 
+    /// The assistant's last message.
+    pub fn last_reply(&self) -> Option<&Message> {
+        self.messages.iter().rfind(|message| message.role == "assistant")
+    }
+
     /// Whether it passed every test; `None` if it was not tested.
     pub fn passed(&self) -> Option<bool> {
         self.verdict.as_ref().map(|verdict| verdict.status == Status::Ok)

@@ -115,7 +115,7 @@ impl Reward for Command {
         trace: usize,
     ) -> Result<Option<f32>> {
         let trace = &episode.traces[trace];
-        let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
+        let reply = trace.last_reply();
         let id = self.asked.fetch_add(1, Ordering::Relaxed);
         let request = json!({
             "version": VERSION,

@@ -109,7 +109,7 @@ impl Reward for Format {
         trace: usize,
     ) -> Result<Option<f32>> {
         let trace = &episode.traces[trace];
-        let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
+        let reply = trace.last_reply();
         let reply = reply.map_or("", |reply| &reply.content);
         if let Some(well_formed) = trace.well_formed {
             // Otherwise an agent would be paid for submitting at once.

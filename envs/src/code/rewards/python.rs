@@ -94,11 +94,10 @@ fn prompt(task: &Task) -> Json {
 
 /// The last reply as text, or for a conversation all messages from the model's first on.
 fn completion(task: &Task, trace: &Trace) -> Json {
-    let is_reply = |message: &Message| message.role == "assistant";
     if task.messages.is_empty() {
-        let last = trace.messages.iter().rfind(|message| is_reply(message));
-        return last.map_or("", |reply| &reply.content).into();
+        return trace.last_reply().map_or("", |reply| &reply.content).into();
     }
+    let is_reply = |message: &Message| message.role == "assistant";
     // The prompt may show replies as examples.
     let shown = task.messages.iter().filter(|message| is_reply(message)).count();
     let mut replies = (0..trace.messages.len()).filter(|at| is_reply(&trace.messages[*at]));

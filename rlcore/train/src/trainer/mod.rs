@@ -86,8 +86,8 @@ pub struct Trainer {
 pub enum Event<'a> {
     /// The run starts or resumes in this folder, after this many steps.
     Start(u64, &'a Path),
-    /// The number of a step that has just been taken, and its groups. Its row follows.
-    Rollouts(u64, &'a [Group]),
+    /// The groups of a step that has just been taken. Its row follows.
+    Rollouts(&'a [Group]),
     /// A step's row of `metrics.jsonl`.
     Step(&'a MetricsRow),
     /// A held-out evaluation after this many steps.
@@ -212,7 +212,7 @@ impl Trainer {
         self.tensorboard.add(&scalars)?;
         self.trackers.add(&scalars);
         self.trackers.add_samples(self.done, groups);
-        (self.observer)(Event::Rollouts(self.done, groups));
+        (self.observer)(Event::Rollouts(groups));
         Ok(Some(row))
     }
 

@@ -150,7 +150,7 @@ fn python() -> PathBuf {
 }
 
 fn sample(group: &Group, trace: &Trace) -> Json {
-    let reply = trace.messages.iter().rfind(|message| message.role == "assistant");
+    let reply = trace.last_reply();
     json!({
         "task_id": group.task.id,
         "prompt": group.task.prompt,
